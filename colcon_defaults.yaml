@@ -1,0 +1,6 @@
+build:
+  base-paths: [., interfaces]
+test:
+  base-paths: [., interfaces]
+list:
+  base-paths: [., interfaces]

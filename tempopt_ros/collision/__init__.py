@@ -1,0 +1,1 @@
+"""Shapes, the scene, and distances between them and the arm."""

@@ -1,0 +1,1 @@
+"""Stochastic temporal optimisation for any system."""

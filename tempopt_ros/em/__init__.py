@@ -1,0 +1,1 @@
+"""Temporal-optimisation EM on a Gaussian chain. It knows nothing of arms."""

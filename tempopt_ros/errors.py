@@ -1,0 +1,84 @@
+"""Refusals, and the checks that turn bad input into them."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from enum import StrEnum
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[np.float64]
+
+
+class Code(StrEnum):
+    """Why a request was refused. ROS messages carry the same words."""
+
+    INVALID_REQUEST = "invalid_request"
+    INVALID_FILE = "invalid_file"
+    UNKNOWN_FRAME = "unknown_frame"
+    INVALID_START = "invalid_start"
+    INVALID_GOAL = "invalid_goal"
+    UNREACHABLE = "unreachable"
+    START_IN_COLLISION = "start_in_collision"
+    GOAL_IN_COLLISION = "goal_in_collision"
+    COLLISION = "collision"
+    LIMIT_EXCEEDED = "limit_exceeded"
+    TOO_LITTLE_TIME = "too_little_time"
+    NO_SOLUTION = "no_solution"
+    TIMEOUT = "timeout"
+    NOT_READY = "not_ready"
+    STALE_STATE = "stale_state"
+    ARM_MOVING = "arm_moving"
+    NO_CONTROLLER = "no_controller"
+    NOT_FOLLOWING = "not_following"
+    CONTROLLER_FAILED = "controller_failed"
+    PREEMPTED = "preempted"
+    STOPPED = "stopped"
+    INTERNAL_ERROR = "internal_error"
+
+
+class PlanningError(Exception):
+    """A refusal: `code` gives its kind and the message its cause."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        super().__init__(code, message)
+        self.code, self.message = code, message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def finite(name: str, value: ArrayLike, *shape: int, code: Code = Code.INVALID_REQUEST) -> Array:
+    """A copy of `value` as finite floats of the given shape, in which -1 stands for any length."""
+    try:
+        array = np.array(value, dtype=float, order="C")
+    except (TypeError, ValueError, OverflowError):
+        raise PlanningError(code, f"{name} must be {_spell(shape)}, not {value!r:.80}") from None
+    if array.ndim != len(shape) or any(want not in (-1, got) for want, got in zip(shape, array.shape, strict=True)):
+        raise PlanningError(code, f"{name} must be {_spell(shape)}, not {_spell(array.shape)}")
+    if not np.isfinite(array).all():
+        raise PlanningError(code, f"{name} must be finite, not {array[~np.isfinite(array)][0]}")
+    return array
+
+
+def unit_quaternion(name: str, value: ArrayLike, code: Code = Code.INVALID_REQUEST) -> Array:
+    """`value` as a normalised (x, y, z, w) quaternion."""
+    quaternion = finite(name, value, 4, code=code)
+    length = np.hypot.reduce(quaternion)
+    if length < 1e-6:
+        raise PlanningError(code, f"{name} is a zero quaternion; no rotation is (0, 0, 0, 1)")
+    return quaternion / length
+
+
+def unknown(kind: str, name: object, known: Iterable[str], code: Code = Code.INVALID_REQUEST) -> PlanningError:
+    """The refusal of a name that does not exist, with the nearest one that does."""
+    names = list(known)
+    if nearest := get_close_matches(str(name)[:200], names, n=1):
+        hint = f"did you mean '{nearest[0]}'?"
+    else:
+        hint = f"known: {', '.join(names[:20]) or 'none'}{', ...' * (len(names) > 20)}"
+    return PlanningError(code, f"unknown {kind} {name!r:.80}; {hint}")
+
+
+def _spell(shape: tuple[int, ...]) -> str:
+    return f"{' x '.join('n' if size < 0 else str(size) for size in shape)} numbers" if shape else "a number"

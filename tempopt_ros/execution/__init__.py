@@ -1,0 +1,1 @@
+"""Following, splicing and stopping motions, and a simulated arm. It needs no ROS."""

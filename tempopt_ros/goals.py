@@ -1,0 +1,110 @@
+"""What a user asks the arm to reach, and to carry."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tempopt_ros.errors import Code, PlanningError, finite, unit_quaternion
+from tempopt_ros.options import Checked, option
+
+MAX_ALTERNATIVES = 1000
+LATEST = 3600.0  # s
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Arrival(Checked):
+    """When a goal is reached, in seconds from the start or as (earliest, latest), and whether the arm rests there."""
+
+    time: float | tuple[float, float] | None = None
+    stop: bool = False
+    dwell: float = option(0.0, "s", 0.0, LATEST, "Time to rest at the goal. It implies `stop`.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        earliest, latest = self.window
+        if not 0 <= earliest <= min(latest, LATEST) or latest == 0:
+            wanted = f"time must be above 0 and up to {LATEST:g} s, with the earliest first"
+            raise PlanningError(Code.INVALID_GOAL, f"{wanted}, not {self.time}")
+
+    @property
+    def window(self) -> tuple[float, float]:
+        if self.time is None:
+            return 0.0, np.inf
+        pair = self.time if isinstance(self.time, Sequence | np.ndarray) else (self.time, self.time)
+        earliest, latest = finite("time", pair, 2, code=Code.INVALID_GOAL)
+        return float(earliest), float(latest)
+
+    def _keep(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+
+@dataclass(frozen=True, eq=False)
+class JointGoal(Arrival):
+    """Joint positions, root to tip or by name. Joints that are not named stay where they were."""
+
+    positions: ArrayLike | Mapping[str, float]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        code = Code.INVALID_GOAL
+        if isinstance(self.positions, Mapping):
+            named = self.positions.items()
+            self._keep("positions", {name: float(finite(f"joint {name}", value, code=code)) for name, value in named})
+        else:
+            self._keep("positions", finite("the goal's positions", self.positions, -1, code=code))
+
+
+@dataclass(frozen=True, eq=False)
+class PoseGoal(Arrival):
+    """A position of the tip and, unless None, its (x, y, z, w) orientation.
+
+    `frame` names a fixed frame of the robot; the default is the root. `free_spin` leaves rotation about the tool
+    axis free. With `line`, the tool comes from the previous goal in a straight line and turns evenly along it.
+    """
+
+    position: ArrayLike
+    orientation: ArrayLike | None = None
+    position_tolerance: float = option(0.0, "m", 0.0, 10.0, "Distance by which the position may be missed.")
+    orientation_tolerance: float = option(0.0, "rad", 0.0, 3.2, "Angle by which the orientation may be missed.")
+    free_spin: bool = False
+    line: bool = False
+    frame: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._keep("position", finite("the goal's position", self.position, 3, code=Code.INVALID_GOAL))
+        if self.orientation is not None:
+            self._keep("orientation", unit_quaternion("the goal's orientation", self.orientation, Code.INVALID_GOAL))
+
+
+@dataclass(frozen=True, eq=False)
+class AnyOf:
+    """Alternative goals, of which the quickest is taken."""
+
+    goals: Sequence[JointGoal | PoseGoal]
+
+    def __post_init__(self) -> None:
+        goals = tuple(self.goals) if np.iterable(self.goals) else ()
+        if not 0 < len(goals) <= MAX_ALTERNATIVES or not all(isinstance(goal, Arrival) for goal in goals):
+            raise PlanningError(Code.INVALID_GOAL, f"AnyOf takes 1 to {MAX_ALTERNATIVES} joint or pose goals")
+        object.__setattr__(self, "goals", goals)
+
+
+Goal = JointGoal | PoseGoal | AnyOf
+
+
+@dataclass(frozen=True, eq=False)
+class Payload:
+    """A point mass in kg, with its centre in the tip's frame."""
+
+    mass: float
+    center: ArrayLike = (0.0, 0.0, 0.0)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "mass", float(finite("the payload's mass", self.mass)))
+        object.__setattr__(self, "center", finite("the payload's center", self.center, 3))
+        if self.mass < 0:
+            raise PlanningError(Code.INVALID_REQUEST, f"the payload's mass must not be negative, not {self.mass:g}")

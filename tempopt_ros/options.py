@@ -1,0 +1,70 @@
+"""Every option, declared once with its unit and range. ROS parameters, file keys and docs derive from here."""
+
+from dataclasses import dataclass, field, fields
+from numbers import Real
+from typing import Any, NamedTuple, Self
+
+from tempopt_ros.errors import Code, PlanningError, unknown
+
+
+class Option(NamedTuple):
+    default: Any
+    unit: str
+    lowest: float
+    highest: float
+    meaning: str
+
+
+def option(default: Any, unit: str, lowest: float, highest: float, meaning: str) -> Any:
+    """Declare a number. It is whole if its default is, and may be None if its default is."""
+    return field(default=default, metadata={"option": Option(default, unit, lowest, highest, meaning)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checked:
+    """A dataclass whose options are checked when it is made."""
+
+    @classmethod
+    def declared(cls) -> dict[str, Option]:
+        return {each.name: each.metadata["option"] for each in fields(cls) if "option" in each.metadata}
+
+    @classmethod
+    def of(cls, **values: Any) -> Self:
+        """Make one from a user's keywords, refusing those that are unknown."""
+        for name in values.keys() - cls.__dataclass_fields__.keys():
+            raise unknown("option", name, cls.__dataclass_fields__)
+        return cls(**values)
+
+    def __post_init__(self) -> None:
+        for name, (default, unit, lowest, highest, _) in self.declared().items():
+            value = getattr(self, name)
+            if value is default:
+                continue
+            whole = isinstance(default, int)
+            if not isinstance(value, Real) or not lowest <= float(value) <= highest or (whole and value % 1):
+                span = f"{'whole ' * whole}number from {lowest:g} to {highest:g} {unit}".strip()
+                raise PlanningError(Code.INVALID_REQUEST, f"{name} must be a {span}, not {value!r:.80}")
+            object.__setattr__(self, name, int(float(value)) if whole else float(value))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannerOptions(Checked):
+    """The keywords of `Planner`."""
+
+    time_cost: float = option(100.0, "", 1e-6, 1e6, "Price of a second against effort. Lower is slower and gentler.")
+    clearance: float = option(0.005, "m", 0.0, 0.5, "Distance that the optimiser keeps from obstacles.")
+    floor: float | None = option(None, "m", -100.0, 100.0, "Height in the root frame that the arm stays above.")
+    seeds: int = option(8, "", 1, 1000, "Most paths round obstacles that are tried in search of a quicker motion.")
+    timeout: float = option(5.0, "s", 1e-3, 3600.0, "Planning time after which a request is refused.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MoveOptions(Checked):
+    """The numeric keywords of `Planner.plan`."""
+
+    duration: float | None = option(None, "s", 1e-3, 3600.0, "Fixed duration of the whole motion.")
+    velocity_scale: float = option(1.0, "", 1e-3, 1.0, "Share of the velocity limits to use.")
+    acceleration_scale: float = option(1.0, "", 1e-3, 1.0, "Share of the acceleration and jerk limits to use.")
+    max_tool_speed: float | None = option(None, "m/s", 1e-3, 100.0, "Highest speed of the tip.")
+    max_tilt: float | None = option(None, "rad", 1e-3, 3.0, "Largest angle of the tool axis from its start.")
+    timeout: float | None = option(None, "s", 1e-3, 3600.0, "Replaces the planner's timeout for this request.")

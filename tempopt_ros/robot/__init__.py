@@ -1,0 +1,1 @@
+"""The arm: description files, limits, kinematics and dynamics."""

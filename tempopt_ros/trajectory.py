@@ -1,0 +1,98 @@
+"""A timed motion: knots, and the quintic curve that joint_trajectory_controller rebuilds from them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tempopt_ros.compiled import kernel
+from tempopt_ros.errors import Array
+
+
+class State(NamedTuple):
+    position: Array
+    velocity: Array
+    acceleration: Array
+
+
+class BindingLimit(NamedTuple):
+    """A limit that holds the motion back, and the seconds that 10% more of it would save."""
+
+    limit: str  # velocity, acceleration, jerk, torque or tool_speed
+    joint: str  # empty for a limit on the tool
+    saving: float
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectory:
+    """Times start at 0. Positions, velocities and accelerations have a row for each time, a column for each joint."""
+
+    joint_names: tuple[str, ...]
+    times: Array
+    positions: Array
+    velocities: Array
+    accelerations: Array
+    via_times: tuple[float, ...] = ()
+    choices: tuple[int, ...] = ()  # for each via point and the goal, the alternative taken (0 unless it is an AnyOf)
+    explanation: tuple[BindingLimit, ...] = ()  # largest saving first
+    notes: tuple[str, ...] = ()  # what the user should know, such as that this is a slow fallback
+
+    @property
+    def duration(self) -> float:
+        return float(self.times[-1])
+
+    @property
+    def choice(self) -> int:
+        """The alternative taken at the final goal."""
+        return self.choices[-1] if self.choices else 0
+
+    @cached_property
+    def control_points(self) -> Array:
+        """Each step's Bézier control points, (steps, 6, joints). The curve stays in their convex hull."""
+        return _control_points(self.times, self.positions, self.velocities, self.accelerations)
+
+    def at(self, time: ArrayLike) -> State:
+        """The state at a time, or at each of an array of times. The first and last knots hold outside the motion."""
+        times = np.array(time, dtype=float)
+        states = _sample(self.times, self.positions, self.velocities, self.accelerations, times.ravel())
+        return State(*states.reshape(3, *times.shape, len(self.joint_names)))
+
+
+@kernel
+def _control_points(times: Array, q: Array, v: Array, a: Array) -> Array:
+    points = np.empty((len(times) - 1, 6, q.shape[1]))
+    for k in range(len(points)):
+        h = times[k + 1] - times[k]
+        for j in range(q.shape[1]):
+            for i in range(3):
+                reach, bend = i * h / 5, (i == 2) * h * h / 20
+                points[k, i, j] = q[k, j] + reach * v[k, j] + bend * a[k, j]
+                points[k, 5 - i, j] = q[k + 1, j] - reach * v[k + 1, j] + bend * a[k + 1, j]
+    return points
+
+
+@kernel
+def _sample(times: Array, q: Array, v: Array, a: Array, wanted: Array) -> Array:
+    states = np.empty((3, len(wanted), q.shape[1]))
+    last, k = len(times) - 1, 0
+    for i, time in enumerate(wanted):
+        while k < last and times[k + 1] <= time:
+            k += 1
+        while k > 0 and times[k] > time:
+            k -= 1
+        after = min(k + 1, last)
+        h, t = (times[after] - times[k], max(time - times[k], 0.0)) if k < last else (1.0, 0.0)
+        for j in range(q.shape[1]):
+            # What a constant acceleration would leave of the step's change decides the three highest powers.
+            dq = (q[after, j] - q[k, j] - h * v[k, j] - h * h * a[k, j] / 2) / (h * h * h)
+            dv = (v[after, j] - v[k, j] - h * a[k, j]) / (h * h)
+            da = (a[after, j] - a[k, j]) / h
+            c3 = 10 * dq - 4 * dv + da / 2
+            c4 = (7 * dv - 15 * dq - da) / h
+            c5 = (6 * dq - 3 * dv + da / 2) / (h * h)
+            states[0, i, j] = q[k, j] + t * (v[k, j] + t * (a[k, j] / 2 + t * (c3 + t * (c4 + t * c5))))
+            states[1, i, j] = v[k, j] + t * (a[k, j] + t * (3 * c3 + t * (4 * c4 + t * 5 * c5)))
+            states[2, i, j] = a[k, j] + t * (6 * c3 + t * (12 * c4 + t * 20 * c5))
+    return states

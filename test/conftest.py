@@ -1,0 +1,22 @@
+import importlib.util
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of vendors' robots, benchmark problems and the referee, which is no part of this repository."""
+    if not (SHARED / "referee.py").exists():
+        pytest.skip("needs the reference robots and the referee in ../shared")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def referee_module(shared):
+    spec = importlib.util.spec_from_file_location("referee", shared / "referee.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
