@@ -1,0 +1,141 @@
+"""Limit files in the schema of MoveIt, Pilz and ros2_control, bare or wrapped as ROS parameters."""
+
+import math
+from collections.abc import Collection, Iterator
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from tempopt_ros import yaml_files
+from tempopt_ros.errors import Code, PlanningError, unknown
+from tempopt_ros.robot.limits import LARGEST, SCALES, Bound
+from tempopt_ros.robot.urdf import blame
+
+# Each key, with the kind of limit that it sets and the flag that goes with it.
+_RATES = {
+    "max_velocity": ("velocity", "has_velocity_limits"),
+    "max_acceleration": ("acceleration", "has_acceleration_limits"),
+    "max_deceleration": ("acceleration", "has_deceleration_limits"),
+    "max_jerk": ("jerk", "has_jerk_limits"),
+    "max_effort": ("torque", "has_effort_limits"),
+}
+_RANGES = {
+    "has_position_limits": ("min_position", "max_position"),
+    "has_soft_limits": ("soft_lower_limit", "soft_upper_limit"),
+}
+_KEYS = {
+    *_RATES,
+    *(flag for _, flag in _RATES.values()),
+    *_RANGES,
+    *(key for keys in _RANGES.values() for key in keys),
+    *("min_velocity", "angle_wraparound", "k_position", "k_velocity"),
+}
+_FACTORS = {f"default_{scale.removesuffix('_scale')}_scaling_factor": scale for scale in SCALES}
+_SCHEMA = "joint_limits: {<joint>: {max_velocity: ..., max_acceleration: ...}}"
+
+
+def read_limits(path: Path, chain: Collection[str], every_joint: Collection[str]) -> tuple[list[Bound], list[str]]:
+    """The bounds that a file sets on the chain, and what the user should be told about it."""
+    content = yaml_files.load(path)
+    bounds, notes, named = [], [], []
+    with blame(str(path)):
+        for key, value in _settings(content):
+            if key in _FACTORS:
+                if not 0 <= (factor := _number(key, value)) <= 1:
+                    raise ValueError(f"{key} must be from 0 to 1, not {factor:g}")
+                bounds += [Bound("", _FACTORS[key], factor, str(path))] * (factor > 0)  # 0 is MoveIt's "not set"
+                continue
+            if not isinstance(value, dict):
+                raise ValueError(f"joint_limits must look like {_SCHEMA}, not {value!r:.80}")
+            named += list(value)
+            for joint in (name for name in value if name in chain):
+                with blame(f"joint '{joint}'"):
+                    bounds += [Bound(joint, kind, limit, str(path)) for kind, limit in _joint_limits(value[joint])]
+                    notes += [f"{path}: {joint} {remark}" for remark in _remarks(value[joint])]
+    if not named and not bounds:
+        raise PlanningError(Code.INVALID_FILE, f"{path} {_other_schema(content)}; a limit file looks like {_SCHEMA}")
+    if named and not any(name in chain for name in named):
+        found = f"it names {', '.join(named):.200}, but the chain has {', '.join(chain)}"
+        raise PlanningError(Code.INVALID_FILE, f"{path} matches no joint: {found}")
+    if strangers := [name for name in named if name not in every_joint]:
+        notes.append(f"{path} names joints that the URDF does not have: {', '.join(strangers):.200}")
+    return bounds, notes
+
+
+def _settings(content: Any) -> Iterator[tuple[str, Any]]:
+    """Each joint_limits section and scaling factor, under whatever node and parameter names."""
+    for key, value in content.items() if isinstance(content, dict) else ():
+        name = key.rpartition(".")[2]
+        if name == "joint_limits" or name in _FACTORS:
+            if value is not None:
+                yield name, value
+        elif name.startswith("default_") and get_close_matches(name[:80], _FACTORS, cutoff=0.9):
+            raise unknown("key", name, _FACTORS)
+        else:
+            yield from _settings(value)
+
+
+def _joint_limits(entry: Any) -> Iterator[tuple[str, float]]:
+    if not isinstance(entry, dict):
+        raise ValueError(f"expected keys such as max_velocity, not {entry!r:.80}")
+    for key, (kind, flag) in _RATES.items():
+        wanted = _flag(entry, flag)
+        if wanted is False or entry.get(key) is None:
+            continue
+        value = _number(key, entry[key])
+        value = abs(value) if key == "max_deceleration" else value  # Pilz writes it negative
+        if 0 < value < LARGEST:
+            yield kind, value
+        elif value < 0 or (wanted and not value > 0):  # without the flag, 0 and NaN mean "unknown"
+            raise ValueError(f"{key} must be above 0, not {value:g}")
+    backwards = entry.get("min_velocity")
+    if backwards is not None and _flag(entry, "has_velocity_limits") is not False:
+        yield from [("velocity", -value)] if (value := _number("min_velocity", backwards)) < 0 else []
+
+    for flag, keys in _RANGES.items():
+        wanted = _flag(entry, flag)
+        ends = {key: _number(key, entry[key]) for key in keys if entry.get(key) is not None}
+        if wanted is False and (flag == "has_soft_limits" or not any(ends.values())):
+            continue  # as in MoveIt, positions apply whatever their flag, unless they are only placeholders
+        for key, value in ends.items():
+            if not math.isnan(value):
+                yield "lower" if key == keys[0] else "upper", value
+            elif wanted:
+                raise ValueError(f"{key} must be a number, not nan")
+
+
+def _remarks(entry: dict[str, Any]) -> Iterator[str]:
+    for key in sorted(entry.keys() - _KEYS):
+        if get_close_matches(key[:80].lower(), _KEYS, cutoff=0.75):  # a misspelt limit must not pass for no limit
+            raise unknown("key", key.lower() if key.lower() not in _KEYS else key, _KEYS)
+        yield f"has the unknown key {key!r:.80}, which is ignored"
+    for key, (_, flag) in _RATES.items():
+        if _flag(entry, flag) and entry.get(key) is None:
+            yield f"has {flag} but no {key}"
+
+
+def _flag(entry: dict[str, Any], key: str) -> bool | None:
+    value = entry.get(key)
+    if isinstance(value, str):
+        value = {"true": True, "false": False}.get(value.lower(), value)
+    if value not in (None, True, False):
+        raise ValueError(f"{key} must be true or false, not {value!r:.80}")
+    return None if value is None else bool(value)
+
+
+def _number(key: str, value: Any) -> float:
+    try:
+        return float(None if isinstance(value, bool) else value)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        raise ValueError(f"{key} must be a number such as 1.5, not {value!r:.80}") from None
+
+
+def _other_schema(content: Any) -> str:
+    if not content:
+        return "is empty"
+    if isinstance(content, dict):
+        if "joint_names" in content:
+            return "has parallel lists, as in kortex_description, and no joint_limits section"
+        if any(isinstance(entry, dict) and entry.keys() & {"limit", "lower"} for entry in content.values()):
+            return "is input for a vendor's xacro, whose values the URDF already has, with no joint_limits section"
+    return "has no joint_limits section"

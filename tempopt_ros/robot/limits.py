@@ -1,0 +1,144 @@
+"""The limits of a chain: the tightest of all that its files give, and cautious defaults where they give none."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.robot.urdf import Joint
+
+KINDS = ("lower", "upper", "velocity", "acceleration", "jerk", "torque")
+SCALES = ("velocity_scale", "acceleration_scale")
+URDF, DEFAULT = "URDF", "default"
+
+TURNING_DEFAULTS = {"velocity": 0.5, "acceleration": 1.0}  # rad/s, rad/s²
+SLIDING_DEFAULTS = {"velocity": 0.1, "acceleration": 0.25}  # m/s, m/s²
+DEFAULT_RAMP = 0.05  # seconds in which the default jerk reaches the acceleration limit
+SMALLEST_RATE, LARGEST = 1e-6, 1e9  # a limit of LARGEST or more is a way of writing "none"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """One entry for each joint of the chain."""
+
+    lower: Array  # -inf if continuous
+    upper: Array
+    velocity: Array
+    acceleration: Array
+    jerk: Array
+    torque: Array  # inf where unknown
+    continuous: NDArray[np.bool_]
+    velocity_scale: float = 1.0  # the limit files' default scaling factors
+    acceleration_scale: float = 1.0
+
+
+class Bound(NamedTuple):
+    """One value that one file gives."""
+
+    joint: str  # empty for a scale
+    kind: str  # of KINDS or SCALES
+    value: float
+    source: str
+
+
+def unit(kind: str, sliding: bool) -> str:
+    if kind == "torque":
+        return "N" if sliding else "N·m"
+    return ("m" if sliding else "rad") + {"velocity": "/s", "acceleration": "/s²", "jerk": "/s³"}.get(kind, "")
+
+
+def merge(
+    chain: Sequence[Joint], from_files: Sequence[Bound], has_inertia: bool
+) -> tuple[Limits, dict[tuple[str, str], str], list[str]]:
+    """The limits, the source of each by (joint, kind), and what the user should be told."""
+    given = [bound for joint in chain for bound in _urdf_bounds(joint)] + list(from_files)
+    given = [bound for bound in given if abs(bound.value) < LARGEST and (has_inertia or bound.kind != "torque")]
+    best: dict[tuple[str, str], Bound] = {}
+    for bound in given:
+        if _excess(best.setdefault((bound.joint, bound.kind), bound), bound) > 0:
+            best[bound.joint, bound.kind] = bound
+    for joint in chain:
+        _complete(joint, best)
+
+    def column(kind: str) -> Array:
+        absent = -math.inf if kind == "lower" else math.inf
+        return np.array([best[joint.name, kind].value if (joint.name, kind) in best else absent for joint in chain])
+
+    columns = {kind: column(kind) for kind in KINDS}
+    scales = {kind: best["", kind].value for kind in SCALES if ("", kind) in best}
+    limits = Limits(**columns, **scales, continuous=np.isinf(columns["lower"]))  # type: ignore[arg-type]
+    notes = [*_overruled(from_files, best), *_missing(chain, best, has_inertia)]
+    return limits, {key: bound.source for key, bound in best.items()}, notes
+
+
+def _urdf_bounds(joint: Joint) -> Iterator[Bound]:
+    given = joint.limits
+    if joint.kind != "continuous":
+        for side in ("lower", "upper"):
+            if "lower" in given or "upper" in given:
+                yield Bound(joint.name, side, given.get(side, 0.0), URDF)
+            soft = f"soft_{side}_limit"
+            if soft in given and (given.get("soft_lower_limit") or given.get("soft_upper_limit")):
+                yield Bound(joint.name, side, given[soft], "URDF soft limit")
+    for key in ("velocity", "acceleration", "deceleration", "jerk", "effort"):
+        if given.get(key, 0.0) > 0:  # exporters write 0 or -1 for "unknown"
+            yield Bound(
+                joint.name, {"effort": "torque", "deceleration": "acceleration"}.get(key, key), given[key], URDF
+            )
+
+
+def _excess(bound: Bound, other: Bound) -> float:
+    """How much looser one bound is than another."""
+    return other.value - bound.value if bound.kind == "lower" else bound.value - other.value
+
+
+def _complete(joint: Joint, best: dict[tuple[str, str], Bound]) -> None:
+    """Add the joint's defaults, and refuse limits that leave it no motion."""
+    name = joint.name
+    for kind, value in (SLIDING_DEFAULTS if joint.kind == "prismatic" else TURNING_DEFAULTS).items():
+        best.setdefault((name, kind), Bound(name, kind, value, DEFAULT))
+    best.setdefault((name, "jerk"), Bound(name, "jerk", best[name, "acceleration"].value / DEFAULT_RAMP, DEFAULT))
+    for kind in KINDS[2:]:
+        if (rate := best.get((name, kind))) and rate.value < SMALLEST_RATE:
+            message = f"{name} cannot move: its {kind} limit is {rate.value:g} ({rate.source})"
+            raise PlanningError(Code.INVALID_FILE, message)
+
+    lower, upper = best.get((name, "lower")), best.get((name, "upper"))
+    if lower and upper:
+        if lower.value >= upper.value:
+            span = f"from {lower.value:g} ({lower.source}) to {upper.value:g} ({upper.source})"
+            raise PlanningError(Code.INVALID_FILE, f"{name} cannot move: its range is {span}")
+    elif lower or upper or joint.kind == "prismatic" or not (joint.kind == "continuous" or "upper" in joint.limits):
+        raise PlanningError(Code.INVALID_FILE, f"{name} is {joint.kind} and needs both a lower and an upper limit")
+
+
+def _overruled(from_files: Sequence[Bound], best: dict[tuple[str, str], Bound]) -> Iterator[str]:
+    """MoveIt lets a file loosen the URDF, so its users are told that this does not happen here."""
+    joints = defaultdict(list)
+    for bound in from_files:
+        winner = best.get((bound.joint, bound.kind))
+        if winner and winner.source.startswith(URDF) and _excess(bound, winner) > 1e-3:
+            joints[bound.source, bound.kind].append(bound.joint)
+    for (source, kind), names in joints.items():
+        yield f"{source} gives {', '.join(names)} a looser {kind} limit than the URDF; the URDF's is used"
+
+
+def _missing(chain: Sequence[Joint], best: dict[tuple[str, str], Bound], has_inertia: bool) -> Iterator[str]:
+    for kind in ("velocity", "acceleration", "jerk"):
+        if joints := [joint for joint in chain if best[joint.name, kind].source == DEFAULT]:
+            values = {f"{best[each.name, kind].value:g} {unit(kind, each.kind == 'prismatic')}" for each in joints}
+            used = f"full acceleration in {DEFAULT_RAMP:g} s" if kind == "jerk" else " or ".join(sorted(values))
+            yield f"no {kind} limit for {_listed(joints, chain)}: using {used}; set max_{kind} in a limit file"
+    if not has_inertia:
+        yield "the URDF gives the moving links no mass, so torque is not checked"
+    elif joints := [joint for joint in chain if (joint.name, "torque") not in best]:
+        yield f"no effort limit for {_listed(joints, chain)}, so torque is not checked there"
+
+
+def _listed(joints: Sequence[Joint], chain: Sequence[Joint]) -> str:
+    return "any joint" if len(joints) == len(chain) > 1 else ", ".join(joint.name for joint in joints)

@@ -1,0 +1,218 @@
+"""The robot: a chain of joints with its limits, masses and collision geometry."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+from xml.etree import ElementTree
+
+import numpy as np
+import pinocchio as pin
+from numpy.typing import ArrayLike
+
+from tempopt_ros.errors import Array, Code, PlanningError, finite, unknown
+from tempopt_ros.robot.chain import Mount, build_model, chain_to, infer_tip, mount_links
+from tempopt_ros.robot.kinematics import Kinematics, place_bodies
+from tempopt_ros.robot.limit_files import read_limits
+from tempopt_ros.robot.limits import Limits, merge
+from tempopt_ros.robot.sources import Paths, Sources, XacroArguments, as_paths
+from tempopt_ros.robot.srdf import Semantics, read_srdf
+from tempopt_ros.robot.urdf import MOVING, Description, Solid, read_urdf
+from tempopt_ros.yaml_files import FilePath
+
+__all__ = ["DEMO", "Mount", "Robot", "Solid"]
+
+DEMO = Path(__file__).parent / "demo"
+_HOME_NAMES = ("ready", "home", "default")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Robot:
+    """Made by `from_urdf`, `from_xml` or `demo`. It never changes, so threads can share it."""
+
+    description: Description
+    urdf: str  # the URDF's text, with any xacro expanded
+    tip: str
+    joint_names: tuple[str, ...]  # root to tip
+    limits: Limits
+    limit_sources: Mapping[tuple[str, str], str]  # by (joint, kind of limit)
+    has_inertia: bool
+    disabled_pairs: frozenset[frozenset[str]] | None  # None without an SRDF
+    home: Array
+    notes: tuple[str, ...]  # what the user should be told once
+    other_joints: Mapping[str, float]  # the independent joints outside the chain, and where they stand
+    links: Mapping[str, Mount] = field(init=False)
+    kinematics: Kinematics = field(init=False)
+
+    def __post_init__(self) -> None:
+        chain = chain_to(self.description, self.tip)
+        links, kinematics = mount_links(self.description, chain, self.tip, self.other_joints)
+        vars(self).update(links=links, kinematics=kinematics)
+
+    @classmethod
+    def from_urdf(
+        cls,
+        urdf: FilePath,
+        tip: str | None = None,
+        srdf: FilePath | None = None,
+        limits: Paths = (),
+        package_dirs: Paths = (),
+        xacro_args: XacroArguments = None,
+    ) -> Self:
+        """Load a URDF or xacro file.
+
+        `tip` is the link that pose goals are for, and may be left out where only one link can be meant. `limits` are
+        files in MoveIt's schema; the tightest of their values and the URDF's wins. `package_dirs` are packages, or
+        folders of packages, that no sourced workspace provides. `xacro_args` go to both the URDF and the SRDF.
+        """
+        path = _one_path("urdf", urdf)
+        sources = Sources(package_dirs, xacro_args, path)
+        return cls._build(sources.read(path), str(path), tip, srdf, limits, sources)
+
+    @classmethod
+    def from_xml(
+        cls,
+        text: str,
+        tip: str | None = None,
+        srdf: FilePath | None = None,
+        limits: Paths = (),
+        package_dirs: Paths = (),
+        xacro_args: XacroArguments = None,
+    ) -> Self:
+        """As `from_urdf`, for the text of a description. In both, `srdf` may be a path or text."""
+        if not isinstance(text, str | bytes):
+            raise PlanningError(Code.INVALID_REQUEST, f"the description must be text, not {text!r:.80}")
+        sources = Sources(package_dirs, xacro_args)
+        return cls._build(sources.parse(text, "robot_description"), "robot_description", tip, srdf, limits, sources)
+
+    @classmethod
+    def demo(cls) -> Self:
+        """The bundled seven-joint arm."""
+        return cls.from_urdf(DEMO / "arm.urdf", "tool", DEMO / "arm.srdf", DEMO / "joint_limits.yaml")
+
+    @classmethod
+    def _build(
+        cls,
+        xml: ElementTree.Element,
+        origin: str,
+        tip: str | None,
+        srdf: FilePath | None,
+        limit_files: Paths,
+        sources: Sources,
+    ) -> Self:
+        description = read_urdf(xml, origin, sources)
+        semantics = _semantics(srdf, description, sources)
+        tip = tip or infer_tip(description, semantics.groups)
+        chain = chain_to(description, tip)
+        names = tuple(joint.name for joint in chain)
+        joints = {joint.name: joint for joint in description.joints.values()}
+
+        files = [read_limits(path, names, joints) for path in as_paths("limits", limit_files)]
+        moved = [link for link in description.links if any(j.name == names[0] for j in description.path_to(link))]
+        has_inertia = any(link in description.inertias for link in moved)
+        limits, limit_sources, notes = merge(chain, [bound for bounds, _ in files for bound in bounds], has_inertia)
+        notes += [*(note for _, remarks in files for note in remarks), *semantics.notes]
+        if not any(solid.link in moved for solid in description.solids):
+            notes.append("the URDF gives the moving links no collision geometry, so they are not checked for contact")
+
+        others = [name for name, joint in joints.items() if joint.kind in MOVING and not joint.mimic]
+        try:
+            text = ElementTree.tostring(xml, encoding="unicode")
+        except RecursionError:
+            raise PlanningError(Code.INVALID_FILE, f"{origin} is nested too deeply") from None
+        return cls(
+            description=description,
+            urdf=text,
+            tip=tip,
+            joint_names=names,
+            limits=limits,
+            limit_sources=limit_sources,
+            has_inertia=has_inertia,
+            disabled_pairs=semantics.disabled_pairs,
+            home=_home(names, limits, semantics),
+            notes=tuple(notes),
+            other_joints={name: 0.0 for name in others if name not in names},
+        )
+
+    @property
+    def name(self) -> str:
+        return self.description.name
+
+    @property
+    def root(self) -> str:
+        return self.description.root
+
+    @property
+    def solids(self) -> tuple[Solid, ...]:
+        return self.description.solids
+
+    @cached_property
+    def parents(self) -> dict[str, str]:
+        """The parent of each link but the root."""
+        return {link: joint.parent for link, joint in self.description.joints.items()}
+
+    @cached_property
+    def model(self) -> pin.Model:
+        """Pinocchio's model of the chain alone, with one coordinate for each joint. Give each thread its own Data."""
+        model = build_model(self.description, self.joint_names, self.kinematics, self.links)
+        model.lowerPositionLimit, model.upperPositionLimit = self.limits.lower, self.limits.upper
+        model.velocityLimit, model.effortLimit = self.limits.velocity, self.limits.torque
+        return model
+
+    def pose(self, posture: ArrayLike, link: str | None = None) -> Array:
+        """The pose of a link, by default the tip, as a 4 x 4 matrix in the root frame."""
+        body, offset = self._mount(self.tip if link is None else link)
+        frames, pose = np.empty((len(self.joint_names) + 2, 3, 4)), np.eye(4)
+        place_bodies(self.kinematics, finite("posture", posture, len(self.joint_names)), frames)
+        pose[:3] = frames[body] @ offset
+        return pose
+
+    def fixed_frame(self, name: str) -> Array:
+        """The pose in the root frame, 4 x 4, of a link that the chain does not move."""
+        body, offset = self._mount(name)
+        if body:
+            message = f"the frame '{name}' moves with the arm; use a fixed one such as '{self.root}'"
+            raise PlanningError(Code.UNKNOWN_FRAME, message)
+        return offset.copy()
+
+    def with_joints(self, values: Mapping[str, float]) -> Self:
+        """This robot with joints outside the chain at other values, in range or not. Other names are ignored."""
+        known = {name: float(finite(name, values[name])) for name in self.other_joints if name in values}
+        others = {**self.other_joints, **known}
+        return self if others == self.other_joints else replace(self, other_joints=others)
+
+    def _mount(self, link: str) -> Mount:
+        if not isinstance(link, str) or link not in self.links:
+            raise unknown("frame", link, self.links, Code.UNKNOWN_FRAME)
+        return self.links[link]
+
+    def __repr__(self) -> str:
+        return f"Robot({self.name!r}, {len(self.joint_names)} joints from {self.root!r} to {self.tip!r})"
+
+
+def _one_path(name: str, path: FilePath) -> Path:
+    paths = as_paths(name, path)
+    if len(paths) != 1:
+        raise PlanningError(Code.INVALID_REQUEST, f"{name} must be one path, not {path!r:.80}")
+    return paths[0]
+
+
+def _semantics(srdf: FilePath | None, description: Description, sources: Sources) -> Semantics:
+    if not srdf:
+        return Semantics()
+    if isinstance(srdf, str) and srdf.lstrip().startswith("<"):
+        return read_srdf(sources.parse(srdf, "the SRDF"), "the SRDF", description)
+    path = _one_path("srdf", srdf)
+    return read_srdf(sources.read(path), str(path), description)
+
+
+def _home(names: tuple[str, ...], limits: Limits, semantics: Semantics) -> Array:
+    """The SRDF's ready or home posture if it keeps the limits, or else the middle of each range."""
+    for wanted in _HOME_NAMES:
+        for name, values in semantics.postures:
+            posture = np.array([values.get(joint, np.nan) for joint in names])
+            if name.lower() == wanted and (limits.lower <= posture).all() and (posture <= limits.upper).all():
+                return posture
+    lower, upper = np.where(limits.continuous, 0.0, [limits.lower, limits.upper])
+    return (lower + upper) / 2

@@ -1,0 +1,129 @@
+"""Where descriptions come from: files, xacro, and the ROS packages that they refer to."""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.yaml_files import MAX_BYTES, FilePath, read_bytes
+
+Paths = FilePath | Iterable[FilePath] | None
+XacroArguments = Mapping[str, Any] | Iterable[str] | None  # a mapping, or "name:=value" as on xacro's command line
+
+_XACRO_LOCK = threading.Lock()  # xacro keeps its state in globals
+
+
+def as_paths(name: str, paths: Paths) -> list[Path]:
+    """One path or several as a list. Empty strings, which stand for nothing in ROS parameters, are dropped."""
+    try:
+        given = [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())
+        return [Path(path).expanduser() for path in given if path != ""]
+    except (TypeError, RuntimeError):
+        raise PlanningError(Code.INVALID_REQUEST, f"{name} must be a path or paths, not {paths!r:.80}") from None
+
+
+class Sources:
+    """Finds packages in `package_dirs`, then the sourced ROS workspaces, then the folders above the description."""
+
+    def __init__(self, package_dirs: Paths, xacro_args: XacroArguments, description: Path | None = None) -> None:
+        self.given = [folder.absolute() for folder in as_paths("package_dirs", package_dirs)]
+        prefixes = os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep)
+        self.installed = [Path(prefix, "share") for prefix in prefixes if prefix]
+        self.above = list(description.absolute().parents) if description else []
+        self.arguments = _arguments(xacro_args)
+
+    def packages(self, name: str) -> Iterator[Path]:
+        """Each folder that may be the package: a search folder can be its parent or the package itself."""
+        for folder in self.given + self.installed + self.above:
+            if os.path.isdir(folder / name):  # noqa: PTH112 (Path.is_dir raises on an overlong name)
+                yield folder / name
+            if name in (folder.name, _package_name(folder)):
+                yield folder
+
+    def package(self, name: str) -> str:
+        for folder in self.packages(name):
+            return str(folder)
+        raise PlanningError(
+            Code.INVALID_FILE, f"cannot find the package '{name}': source its workspace, or add it to package_dirs"
+        )
+
+    def find(self, uri: str) -> Path:
+        """The file that a package://, file:// or relative name stands for."""
+        scheme, _, rest = uri.rpartition("://")
+        if scheme in ("package", "model"):
+            package, _, rest = rest.partition("/")
+            folders = list(self.packages(package)) or [Path(self.package(package))]
+        elif scheme in ("file", ""):
+            folders = [*self.above[:1], *self.given] or [Path.cwd()]
+        else:
+            raise PlanningError(Code.INVALID_FILE, f"cannot open '{uri}': use package://, file:// or a path")
+        for folder in folders:
+            for path in (folder / rest, folder / unquote(rest)):
+                if os.path.isfile(path):  # noqa: PTH113
+                    return path
+        raise PlanningError(Code.INVALID_FILE, f"cannot find '{uri}': there is no {folders[0] / rest}")
+
+    def shown_as(self, uri: str, path: Path) -> str:
+        """A name by which RViz can load the file: it knows installed packages only."""
+        installed = uri.startswith("package://") and any(path.is_relative_to(share) for share in self.installed)
+        return uri if installed else path.as_uri()
+
+    def read(self, path: Path) -> Element:
+        return self.parse(read_bytes(path), str(path))
+
+    def parse(self, text: str | bytes, origin: str) -> Element:
+        """The <robot> element of a URDF or SRDF, with any xacro expanded."""
+        if len(text) > MAX_BYTES:
+            raise PlanningError(Code.INVALID_FILE, f"{origin} is larger than {MAX_BYTES >> 20} MB")
+        try:
+            robot = ElementTree.fromstring(text.lstrip())
+            if origin.endswith(".xacro") or any("xacro}" in element.tag for element in robot.iter()):
+                robot = ElementTree.fromstring(self._expand(text.lstrip(), origin))
+        except (ElementTree.ParseError, ValueError, LookupError) as error:
+            raise PlanningError(Code.INVALID_FILE, f"{origin} is not well-formed XML: {error}") from None
+        for element in robot.iter():  # some exporters put everything in a default namespace
+            element.tag = element.tag.rpartition("}")[2]
+        if robot.tag != "robot":
+            raise PlanningError(Code.INVALID_FILE, f"{origin} must hold a <robot>, not a <{robot.tag:.80}>")
+        return robot
+
+    def _expand(self, text: str | bytes, origin: str) -> str:
+        import xacro
+        from xacro import substitution_args
+
+        # Xacro has no hook for $(find), and its own looks in sourced workspaces only.
+        with _XACRO_LOCK:
+            own_find = substitution_args._eval_find
+            substitution_args._eval_find = substitution_args._eval_dict["find"] = self.package
+            try:
+                xacro.init_stacks(origin)
+                document = xacro.parse(text.decode("utf-8-sig") if isinstance(text, bytes) else text)
+                xacro.process_doc(document, mappings=dict(self.arguments))
+                return str(document.toxml())
+            except Exception as error:  # expressions in the file can raise anything
+                cause = " ".join(str(error).split())
+                raise PlanningError(Code.INVALID_FILE, f"xacro fails on {origin} (check xacro_args): {cause}") from None
+            finally:
+                substitution_args._eval_find = substitution_args._eval_dict["find"] = own_find
+
+
+def _package_name(folder: Path) -> str | None:
+    with suppress(OSError, ValueError, ElementTree.ParseError):
+        return ElementTree.parse(folder / "package.xml").findtext("name", "").strip()
+    return None
+
+
+def _arguments(given: XacroArguments) -> dict[str, str]:
+    if isinstance(given, Mapping):
+        return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in given.items()}
+    try:
+        pairs = given.split() if isinstance(given, str) else given or ()
+        return dict(pair.split(":=", 1) for pair in pairs if pair)
+    except (ValueError, TypeError, AttributeError):
+        raise PlanningError(Code.INVALID_REQUEST, f"xacro_args must be like name:=value, not {given!r:.80}") from None

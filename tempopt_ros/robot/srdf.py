@@ -1,0 +1,48 @@
+"""What an SRDF adds to a URDF: pairs of links that need no check, named postures, and where chains end."""
+
+from typing import NamedTuple
+from xml.etree.ElementTree import Element
+
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.robot.urdf import Description, blame, numbers
+
+
+class Semantics(NamedTuple):
+    disabled_pairs: frozenset[frozenset[str]] | None = None
+    postures: tuple[tuple[str, dict[str, float]], ...] = ()  # names repeat between groups
+    groups: tuple[frozenset[str], ...] = ()  # the links that each group names or moves
+    notes: tuple[str, ...] = ()
+
+
+def read_srdf(robot: Element, origin: str, description: Description) -> Semantics:
+    if robot.find("link") is not None:
+        raise PlanningError(Code.INVALID_FILE, f"{origin} is a URDF, but was given as the SRDF")
+    links = set(description.links)
+
+    def pairs(tag: str) -> set[frozenset[str]]:
+        return {frozenset((each.get("link1", ""), each.get("link2", ""))) for each in robot.findall(tag)}
+
+    ignored = {each.get("link", "") for each in robot.findall("disable_default_collisions")}
+    by_default = {frozenset((link, other)) for link in ignored for other in links}
+    disabled = (by_default - pairs("enable_collisions")) | pairs("disable_collisions")
+    known = frozenset(pair for pair in disabled if len(pair) == 2 and pair <= links)
+    strangers = ", ".join(sorted(set().union(*disabled) - links))
+    if strangers and not known:
+        raise PlanningError(Code.INVALID_FILE, f"{origin} is for another robot: the URDF has no {strangers:.200}")
+
+    joints = {joint.name: joint for joint in description.joints.values()}
+    postures = []
+    for state in robot.findall("group_state"):
+        with blame(f"{origin}, group_state '{state.get('name')}'"):
+            known_joints = [each for each in state.findall("joint") if each.get("name") in joints]
+            values = {each.attrib["name"]: numbers(each, "value", 1)[0] for each in known_joints}
+        postures.append((state.get("name", ""), values))
+
+    groups = []
+    for group in robot.findall("group"):  # a nested group is also listed by itself
+        members = {each.get("tip_link", "") for each in group.findall("chain")}
+        members |= {each.get("name", "") for each in group.findall("link")}
+        members |= {joints[name].child for each in group.findall("joint") if (name := each.get("name")) in joints}
+        groups.append(frozenset(members & links))
+    notes = (f"{origin} names links that the URDF does not have: {strangers:.200}",) if strangers else ()
+    return Semantics(known, tuple(postures), tuple(groups), notes)
