@@ -1,0 +1,219 @@
+"""The shapes that a scene is made of. They are checked when they are made, and never change."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import coal
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tempopt_ros.errors import Array, Code, PlanningError, finite, unit_quaternion
+from tempopt_ros.yaml_files import FilePath
+
+MAX_LENGTH = 1000.0  # m, of any size or coordinate
+MAX_MASS = 1e5  # kg
+MAX_TRIANGLES = 1_000_000
+MAX_POINTS = 2_000_000
+MAX_MEMBERS = 10_000
+MAX_FILE_BYTES = 256 << 20
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Shape:
+    """A solid at a position and (x, y, z, w) orientation. Its mass, in kg, loads the arm while it is attached."""
+
+    position: ArrayLike = (0.0, 0.0, 0.0)
+    orientation: ArrayLike = (0.0, 0.0, 0.0, 1.0)
+    mass: float = 0.0
+    pose: Array = field(init=False, repr=False)  # 4 x 4
+    derived: dict[Any, Any] = field(init=False, repr=False, default_factory=dict)  # shared with moved copies
+
+    def __post_init__(self) -> None:
+        self._place(self.position, self.orientation)
+        mass = float(finite(self._label("mass"), self.mass))
+        if not 0 <= mass <= MAX_MASS:
+            raise _refusal(f"{self._label('mass')} must be from 0 to {MAX_MASS:g} kg, not {mass:g}")
+        self._keep("mass", mass)
+
+    def moved(self, position: ArrayLike | None = None, orientation: ArrayLike | None = None) -> Self:
+        """The same shape at another position or orientation."""
+        shape = copy.copy(self)
+        shape._place(
+            self.position if position is None else position, self.orientation if orientation is None else orientation
+        )
+        return shape
+
+    def transformed(self, transform: Array) -> Self:
+        """The same shape in another frame, in which its present frame has the 4 x 4 pose `transform`."""
+        pose = transform @ self.pose
+        return self.moved(pose[:3, 3], coal.Quaternion(pose[:3, :3].copy()).coeffs())
+
+    def pieces(self) -> Iterator["Shape"]:
+        """The simple shapes that this one is made of, placed in the same frame as it."""
+        yield self
+
+    def _place(self, position: ArrayLike, orientation: ArrayLike) -> None:
+        pose, quaternion = np.eye(4), unit_quaternion(self._label("orientation"), orientation)
+        pose[:3, :3], pose[:3, 3] = coal.Quaternion(quaternion).matrix(), self._lengths("position", position, 3)
+        self._keep("pose", pose)
+        self._keep("position", pose[:3, 3])
+        self._keep("orientation", quaternion)
+
+    def _lengths(self, name: str, value: ArrayLike, *shape: int) -> Array:
+        lengths = finite(self._label(name), value, *shape)
+        if (largest := np.abs(lengths).max(initial=0)) > MAX_LENGTH:
+            raise _refusal(f"{self._label(name)} must be within ±{MAX_LENGTH:g} m, not {largest:g}")
+        return lengths
+
+    def _keep_size(self, name: str, *shape: int) -> None:
+        size = self._lengths(name, getattr(self, name), *shape)
+        if size.min() <= 0:
+            raise _refusal(f"{self._label(name)} must be above 0, not {size.min():g}")
+        self._keep(name, size if shape else float(size))
+
+    def _keep(self, name: str, value: Any) -> None:
+        if isinstance(value, np.ndarray):
+            value.flags.writeable = False
+        object.__setattr__(self, name, value)
+
+    def _label(self, name: str) -> str:
+        return f"the {type(self).__name__}'s {name}"
+
+    def _count(self, name: str, lowest: int, highest: int) -> None:
+        """Refuse too many items before they are copied."""
+        items = getattr(self, name)
+        try:
+            count = len(items)
+        except TypeError:
+            raise _refusal(f"{self._label(name)} must be a list or an array, not {items!r:.80}") from None
+        if not lowest <= count <= highest:
+            raise _refusal(f"{self._label(name)} must number {lowest} to {highest:,}, not {count:,}")
+
+
+@dataclass(frozen=True, eq=False)
+class Box(Shape):
+    """Full extents along x, y and z, centred on its position."""
+
+    size: ArrayLike
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._keep_size("size", 3)
+
+
+@dataclass(frozen=True, eq=False)
+class Cylinder(Shape):
+    """Along its own z axis, centred on its position."""
+
+    radius: float
+    height: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._keep_size("radius")
+        self._keep_size("height")
+
+
+@dataclass(frozen=True, eq=False)
+class Sphere(Shape):
+    radius: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._keep_size("radius")
+
+
+@dataclass(frozen=True, eq=False)
+class Plane(Shape):
+    """The solid half-space behind a plane through its position. `normal`, in its own frame, points to the free side."""
+
+    normal: ArrayLike = (0.0, 0.0, 1.0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        normal = finite(self._label("normal"), self.normal, 3)
+        if not 1e-9 < (length := np.hypot.reduce(normal)) < np.inf:
+            raise _refusal(f"{self._label('normal')} has no direction: {normal}")
+        self._keep("normal", normal / length)
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh(Shape):
+    """Vertices, and three vertex numbers for each triangle. A closed mesh is solid; an open one is a surface."""
+
+    vertices: ArrayLike
+    triangles: ArrayLike
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._count("vertices", 3, 3 * MAX_TRIANGLES)
+        self._count("triangles", 1, MAX_TRIANGLES)
+        vertices = self._lengths("vertices", self.vertices, -1, 3)
+        triangles = finite(self._label("triangles"), self.triangles, -1, 3)
+        if (wrong := (triangles < 0) | (triangles >= len(vertices)) | (triangles % 1 != 0)).any():
+            wanted = f"{self._label('triangles')} must hold vertex numbers from 0 to {len(vertices) - 1}"
+            raise _refusal(f"{wanted}, not {triangles[wrong][0]:g}")
+        self._keep("vertices", vertices)
+        self._keep("triangles", triangles.astype(np.int64))
+
+    @classmethod
+    def from_file(cls, path: FilePath, scale: ArrayLike = 1.0, **keywords: Any) -> Self:
+        """Read an STL, OBJ, COLLADA or PLY file. `scale` is one factor or three; the keywords are those of any shape."""
+        factors = finite("the Mesh's scale", scale if np.iterable(scale) else [scale] * 3, 3)
+        if not factors.all():
+            raise _refusal("the Mesh's scale must not be 0")
+        try:
+            file = Path(path).expanduser()
+            if file.stat().st_size > MAX_FILE_BYTES or not file.is_file():
+                raise ValueError(f"it must be a file of at most {MAX_FILE_BYTES >> 20} MB")
+            model = coal.MeshLoader().load(str(file), factors)
+            if not 0 < model.num_tris <= MAX_TRIANGLES:
+                raise ValueError(f"it must have 1 to {MAX_TRIANGLES:,} triangles, not {model.num_tris:,}")
+        except (OSError, ValueError, TypeError, RuntimeError, MemoryError) as error:
+            reason = getattr(error, "strerror", None) or " ".join(str(error).split())
+            raise PlanningError(Code.INVALID_FILE, f"cannot read the mesh '{path!s:.300}': {reason}") from None
+        return cls(*mesh_arrays(model), **keywords)
+
+
+@dataclass(frozen=True, eq=False)
+class PointCloud(Shape):
+    """A ball of `radius` round each point. The radius should close the gaps between neighbouring points."""
+
+    points: ArrayLike
+    radius: float = 0.005
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._count("points", 1, MAX_POINTS)
+        self._keep("points", self._lengths("points", self.points, -1, 3))
+        self._keep_size("radius")
+
+
+@dataclass(frozen=True, eq=False)
+class Compound(Shape):
+    """Several shapes that move as one. Their poses are in its frame, and their masses add to its own."""
+
+    shapes: Sequence[Shape]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._count("shapes", 1, MAX_MEMBERS)
+        if not all(isinstance(shape, Shape) and not isinstance(shape, Compound) for shape in self.shapes):
+            raise _refusal("a Compound is made of shapes other than compounds")
+        self._keep("shapes", tuple(self.shapes))
+
+    def pieces(self) -> Iterator[Shape]:
+        return (shape.transformed(self.pose) for shape in self.shapes)
+
+
+def mesh_arrays(model: Any) -> tuple[Array, NDArray[np.int64]]:
+    """The vertices and triangles of one of coal's meshes."""
+    triangles = map(model.tri_indices, range(model.num_tris))
+    return np.array(model.vertices()), np.array([(each[0], each[1], each[2]) for each in triangles], dtype=np.int64)
+
+
+def _refusal(message: str) -> PlanningError:
+    return PlanningError(Code.INVALID_REQUEST, message)
