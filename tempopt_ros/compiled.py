@@ -15,11 +15,17 @@ from numba.extending import is_jitted
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tempopt_ros"
+_SETTINGS = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz", "arcp"}, "no_cfunc_wrapper": True}
+
+
+def inner(function: Function) -> Function:
+    """Compile a small step that only kernels call, into its callers. It may not allocate or return arrays."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **_SETTINGS)(function)
 
 
 def kernel(function: Function) -> Function:
     """Compile on first use and keep the result on disk. Kernels release the GIL and keep NaN checks intact."""
-    compiler = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz", "arcp"})
+    compiler = numba.njit(cache=True, nogil=True, **_SETTINGS)
     # Numba notices edits only to a kernel's own file, so the folder is named after every source it can call.
     users_folder, config.CACHE_DIR = config.CACHE_DIR, str(CACHE / "kernels" / _digest(function.__module__))
     try:

@@ -1,0 +1,124 @@
+"""Hard limits as Gaussian sites of precision multiplier / slack: a primal-dual interior-point method."""
+
+import numpy as np
+
+from tempopt_ros.compiled import inner, kernel
+from tempopt_ros.em.sites import CHANGE, FORCE, LOWER, PRECISION, PULL, TOLERANCE, UPPER, VALUE, Sites
+from tempopt_ros.errors import Array
+
+EXACT = 1e8  # precision of a row whose bounds are equal, against a total cost of about 1
+LEAST_SLACK = 0.1  # given to a bound that is new, however close or broken it is
+TO_BOUNDARY = 0.99
+
+# The lines of `Bounds.sides`, each for a row's lower and then upper bound. An absent bound has no multiplier.
+SLACK, MULTIPLIER, MISMATCH, SLACK_STEP, MULTIPLIER_STEP, TARGET = range(6)
+
+
+class Bounds:
+    """`gap` is Σ slack · multiplier, which bounds the cost still to be saved. `excess` is the worst broken bound's."""
+
+    def __init__(self, sites: Sites, gap: float) -> None:
+        self._table = sites.table
+        self._sides = np.zeros((TARGET + 1, 2, sites.table.shape[1]))
+        self._barrier = gap / sites.table.shape[1]
+        self.gap, self.excess, self._dual_length = gap, np.inf, 0.0
+
+    def add_sites(self) -> None:
+        """Add the bounds to the sites of freshly linearised rows, as a predictor that aims for no gap at all."""
+        self.excess, self.gap, count = _add_sites(self._table, self._sides, self._barrier)
+        self._barrier = self.gap / count if count else self._barrier
+
+    def correct(self, least_gap: float) -> None:
+        """Knowing the rows' CHANGE under the predictor, aim for the gap that is in reach (Mehrotra's rule)."""
+        primal, dual = _find_steps(self._table, self._sides)
+        shrink = max((_gap_after(self._sides, primal, dual) / self.gap) ** 2, least_gap / self.gap)
+        _retarget(self._table, self._sides, self._barrier * min(shrink, 1.0), primal * dual)
+
+    def longest_step(self) -> float:
+        """The share of the rows' CHANGE that keeps every slack positive."""
+        primal, self._dual_length = _find_steps(self._table, self._sides)
+        return primal
+
+    def advance(self, length: float) -> None:
+        _advance(self._sides, length, self._dual_length)
+
+
+@inner
+def _sign(side: int) -> float:
+    return 1.0 - 2 * side
+
+
+@kernel
+def _add_sites(table: Array, sides: Array, barrier: float) -> tuple[float, float, int]:
+    excess, gap, count = 0.0, 0.0, 0
+    for i in range(table.shape[1]):
+        value, pull = table[VALUE, i], 0.0
+        exact = table[LOWER, i] == table[UPPER, i]
+        for side in range(2):
+            room = _sign(side) * (value - table[LOWER + side, i]) if value != np.inf else np.inf
+            excess = max(excess, -room - table[TOLERANCE, i])
+            slack, multiplier = sides[SLACK, side, i], sides[MULTIPLIER, side, i]
+            if room == np.inf or exact:
+                slack, multiplier, room = 1.0, 0.0, 1.0
+            elif multiplier == 0:
+                slack = max(abs(room), LEAST_SLACK)
+                multiplier = barrier / slack
+            else:
+                slack = max(slack, room)
+            sides[SLACK, side, i], sides[MULTIPLIER, side, i] = slack, multiplier
+            sides[MISMATCH, side, i], sides[TARGET, side, i] = room - slack, 0.0
+            table[PRECISION, i] += multiplier / slack
+            table[FORCE, i] -= _sign(side) * multiplier / slack * (room - slack)
+            pull -= _sign(side) * multiplier
+            gap, count = gap + slack * multiplier, count + (multiplier > 0)
+        if exact and value != np.inf:
+            table[PRECISION, i] += EXACT
+            table[FORCE, i] += EXACT * (table[LOWER, i] - value)
+        table[PULL, i] = pull
+    return excess, gap, count
+
+
+@kernel
+def _find_steps(table: Array, sides: Array) -> tuple[float, float]:
+    """Newton's step of each slack and multiplier, and the longest share of each kind that keeps them positive."""
+    primal, dual = TO_BOUNDARY, TO_BOUNDARY
+    for side in range(2):
+        for i in range(table.shape[1]):
+            slack, multiplier = sides[SLACK, side, i], sides[MULTIPLIER, side, i]
+            slack_step = _sign(side) * table[CHANGE, i] + sides[MISMATCH, side, i] if multiplier > 0 else 0.0
+            sides[SLACK_STEP, side, i] = slack_step
+            sides[MULTIPLIER_STEP, side, i] = (sides[TARGET, side, i] - multiplier * slack_step) / slack - multiplier
+        for i in range(table.shape[1]):
+            if -sides[SLACK_STEP, side, i] > primal * sides[SLACK, side, i]:
+                primal = -sides[SLACK_STEP, side, i] / sides[SLACK, side, i]
+            if -sides[MULTIPLIER_STEP, side, i] > dual * sides[MULTIPLIER, side, i]:
+                dual = -sides[MULTIPLIER_STEP, side, i] / sides[MULTIPLIER, side, i]
+    return TO_BOUNDARY / primal, TO_BOUNDARY / dual
+
+
+@kernel
+def _gap_after(sides: Array, primal: float, dual: float) -> float:
+    gap = 0.0
+    for side in range(2):
+        for i in range(sides.shape[2]):
+            slack = sides[SLACK, side, i] + primal * sides[SLACK_STEP, side, i]
+            gap += slack * (sides[MULTIPLIER, side, i] + dual * sides[MULTIPLIER_STEP, side, i])
+    return gap
+
+
+@kernel
+def _retarget(table: Array, sides: Array, barrier: float, trust: float) -> None:
+    for side in range(2):
+        for i in range(table.shape[1]):
+            second_order = trust * sides[SLACK_STEP, side, i] * sides[MULTIPLIER_STEP, side, i]
+            target = barrier - second_order if sides[MULTIPLIER, side, i] > 0 else 0.0
+            sides[TARGET, side, i] = target
+            table[FORCE, i] += _sign(side) * target / sides[SLACK, side, i]
+
+
+@kernel
+def _advance(sides: Array, primal: float, dual: float) -> None:
+    for side in range(2):
+        for i in range(sides.shape[2]):
+            sides[SLACK, side, i] += primal * sides[SLACK_STEP, side, i]
+            sides[MULTIPLIER, side, i] += dual * sides[MULTIPLIER_STEP, side, i]

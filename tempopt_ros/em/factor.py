@@ -1,0 +1,43 @@
+"""The one interface through which costs and limits enter the chain."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tempopt_ros.errors import Array
+
+Indices = NDArray[np.int64]
+
+
+class Rows(NamedTuple):
+    """A factor's storage: (groups, rows) arrays, and a (groups, rows, padded columns) Jacobian that starts at zero."""
+
+    value: Array
+    weight: Array
+    lower: Array
+    upper: Array
+    pull: Array  # each bound's multiplier: the cost saved by a unit more room, negative at a lower bound
+    jacobian: Array
+
+
+class Factor(ABC):
+    """Groups of rows, each group a function of one step: of knot k, then knot k + 1, side by side.
+
+    A row costs ½ · weight · value², times θ_k if the factor is `running`, and is kept from `lower` to `upper`.
+    With equal bounds it is met exactly. A row whose value is infinite is left out for that iteration.
+    """
+
+    steps: Indices  # the step of each group
+    count: int  # rows in a group
+    columns: Indices | None = None  # (groups, columns): the rising few that the Jacobian covers; None for them all
+    weight: ArrayLike = 0.0
+    lower: ArrayLike = -np.inf
+    upper: ArrayLike = np.inf
+    running = False
+    tolerance = 0.0  # how far past a bound a row may end
+
+    @abstractmethod
+    def linearise(self, knots: Array, rows: Rows) -> None:
+        """Fill in `rows.value` and `rows.jacobian` about the knots."""

@@ -1,0 +1,53 @@
+"""Pinocchio's dynamics of the chain, and the local linear model made from it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pinocchio as pin
+from numpy.typing import ArrayLike
+
+from tempopt_ros.errors import Array
+from tempopt_ros.robot.robot import Robot
+
+
+class Load(NamedTuple):
+    """A point mass in kg, with its centre in a link's frame."""
+
+    link: str
+    mass: float
+    center: ArrayLike
+
+
+class Dynamics:
+    """The arm with its loads. Each call holds the GIL until its result is copied out, or uses its own workspace."""
+
+    def __init__(self, robot: Robot, loads: Iterable[Load] = (), gravity: bool = True) -> None:
+        self._model = model = pin.Model(robot.model)
+        for link, mass, center in loads:
+            frame = model.frames[model.getFrameId(link, pin.FrameType.BODY)]
+            point_mass = pin.Inertia(mass, np.array(center, dtype=float), np.zeros((3, 3)))
+            model.appendBodyToJoint(frame.parentJoint, point_mass, frame.placement)
+        if not gravity:
+            model.gravity = pin.Motion.Zero()
+        self._data, self._pool = model.createData(), pin.ModelPool(model, 1)
+
+    def torques(self, q: Array, v: Array, a: Array) -> Array:
+        """Inverse dynamics of each row. Threads may share this method; the others share a workspace."""
+        if len(q) == 1:
+            return pin.rnea(self._model, self._data, q[0], v[0], a[0])[None]
+        return pin.rneaInParallel(1, self._pool, q.T, v.T, a.T).T.reshape(q.shape)
+
+    def acceleration(self, q: Array, v: Array, torque: Array) -> Array:
+        """Forward dynamics of one state."""
+        return pin.aba(self._model, self._data, q, v, torque).copy()
+
+    def inertia(self, q: Array) -> Array:
+        return pin.crba(self._model, self._data, q)
+
+    def linear_model(self, q: Array, v: Array, torque: Array) -> Array:
+        """The forward dynamics about each row: δa = A_q δq + A_v δv + M⁻¹ δτ, as (rows, 3, joints, joints)."""
+        model, data, derivatives = self._model, self._data, np.empty((len(q), 3, q.shape[1], q.shape[1]))
+        for out, *state in zip(derivatives, q, v, torque, strict=True):
+            out[0], out[1], out[2] = pin.computeABADerivatives(model, data, *state)
+        return derivatives
