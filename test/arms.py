@@ -2,6 +2,8 @@
 
 from functools import cache
 
+import numpy as np
+
 from tempopt_ros.robot.robot import Robot
 
 _GEN3 = "kinova_gen3_7dof_robotiq_2f_85_moveit_config/config"
@@ -68,6 +70,13 @@ def vendor_files(shared, name):
 @cache
 def vendor_arm(shared, name):
     return Robot.from_urdf(**vendor_files(shared, name))
+
+
+def random_postures(robot, count, seed=0):
+    """Uniform within the limits, colliding or not."""
+    limits = robot.limits
+    lower, upper = np.where(limits.continuous, [[-np.pi], [np.pi]], [limits.lower, limits.upper])
+    return np.random.default_rng(seed).uniform(lower, upper, (count, len(lower)))
 
 
 def one_joint_urdf(kind="revolute", limit='lower="-10" upper="10" velocity="1" effort="0"', extra=""):

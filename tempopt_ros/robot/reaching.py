@@ -1,0 +1,136 @@
+"""Damped least squares within joint limits: the one local solver behind all inverse kinematics."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tempopt_ros.compiled import inner, kernel
+from tempopt_ros.errors import Array
+from tempopt_ros.robot.kinematics import Kinematics, place_bodies, tip_jacobian
+from tempopt_ros.robot.pose_error import Target, pose_error
+
+EXACT = 1e-7  # m and rad
+MAX_STEPS = 100
+
+
+class Solver(NamedTuple):
+    """A chain with its bounds, and room to work in."""
+
+    kinematics: Kinematics
+    lower: Array
+    upper: Array
+    lever: float  # metres of error that weigh as much as a radian
+    freedom: Array  # how readily each joint moves
+    wish: Array  # the step that is preferred, as far as the target allows it
+    step: Array
+    miss: Array  # the distance and angle last measured
+    frames: Array
+    error: Array
+    jacobian: Array
+    active: Array  # `freedom`, but zero for joints held at a bound
+    system: Array
+
+
+def solver_for(kinematics: Kinematics, lower: Array, upper: Array) -> Solver:
+    joints = len(lower)
+    lever = max(0.25 * float(np.sqrt(np.square(kinematics.offsets[1:, :, 3]).sum(axis=1)).sum()), 0.05)
+    shapes = (joints, joints, 2, (joints + 2, 3, 4), 6, (6, joints), joints, (6, 7))
+    return Solver(kinematics, lower, upper, lever, np.ones(joints), *map(np.zeros, shapes))
+
+
+@kernel
+def reach(solver: Solver, target: Target, posture: Array, patience: int) -> bool:
+    """Move `posture` onto the target or, failing that, into its tolerances.
+
+    It gives up after `patience` steps that gain little, and leaves what remains of the error in `solver.miss`.
+    """
+    distance = angle = 0.0  # of error that is let pass
+    for _ in range(2):
+        best, idle = np.inf, 0
+        for steps in range(MAX_STEPS):
+            cost = measure(solver, target, posture, distance, angle)
+            if solver.miss[0] <= max(distance, EXACT) and solver.miss[1] <= max(angle, EXACT):
+                return True
+            best, idle = (cost, idle) if cost < 0.75 * best else (best, idle + 1)
+            if idle > patience or steps == MAX_STEPS - 1:
+                break
+            # Damping that fades with the error is steady far away, and converges quadratically close by.
+            advance(solver, posture, 0.1 * cost + 1e-12)
+        distance, angle = target.position_tolerance, target.orientation_tolerance
+        if not best < 4 * ((distance / solver.lever) ** 2 + angle**2):
+            break
+    return False
+
+
+@kernel
+def measure(solver: Solver, target: Target, posture: Array, distance: float, angle: float) -> float:
+    """Linearise the weighted error beyond the given distance and angle, and return its square."""
+    error, jacobian = solver.error, solver.jacobian
+    place_bodies(solver.kinematics, posture, solver.frames)
+    tip_jacobian(solver.kinematics, solver.frames, jacobian)
+    pose_error(target, solver.frames[-1], error, jacobian)
+    cost = 0.0
+    for part in range(2):
+        i, weight = 3 * part, 1.0 if part else 1 / solver.lever
+        x, y, z = error[i], error[i + 1], error[i + 2]
+        size = solver.miss[part] = np.sqrt(x * x + y * y + z * z)
+        allowed = 0.95 * (angle if part else distance)  # aiming inside the tolerance gets there in a few steps
+        kept = weight * max(1 - allowed / size, 0.0) if allowed else weight
+        radial = (weight - kept) / (size * size) if size > allowed > 0 else 0.0
+        for j in range(len(posture)):
+            outward = radial * (x * jacobian[i, j] + y * jacobian[i + 1, j] + z * jacobian[i + 2, j])
+            for row in range(i, i + 3):
+                jacobian[row, j] = kept * jacobian[row, j] + outward * error[row]
+        error[i], error[i + 1], error[i + 2] = kept * x, kept * y, kept * z
+        cost += (kept * size) ** 2
+    return cost
+
+
+@kernel
+def advance(solver: Solver, posture: Array, damping: float) -> None:
+    """Take the step nearest to `solver.wish` that cancels the error last measured, and use the wish up."""
+    step, wish, active = solver.step, solver.wish, solver.active
+    for j in range(len(posture)):
+        active[j] = solver.freedom[j]
+    blocked = True
+    while blocked:  # a joint that would pass its bound stops there, and the others make up for it
+        _least_squares(solver, damping)
+        blocked = False
+        for j in range(len(posture)):
+            room = min(max(step[j], solver.lower[j] - posture[j]), solver.upper[j] - posture[j])
+            if active[j] > 0 and abs(room - step[j]) > 0:
+                active[j], wish[j], blocked = 0.0, room, True
+    for j in range(len(posture)):
+        posture[j] = min(max(posture[j] + step[j], solver.lower[j]), solver.upper[j])
+        wish[j] = 0.0
+
+
+@inner
+def _least_squares(solver: Solver, damping: float) -> None:
+    """step = wish − W Jᵀ (J W Jᵀ + damping I)⁻¹ (error + J wish)"""
+    jacobian, system, active, wish = solver.jacobian, solver.system, solver.active, solver.wish
+    for row in range(6):
+        for column in range(row, 7):
+            system[row, column] = 0.0
+        system[row, row], system[row, 6] = damping, solver.error[row]
+    for j in range(len(wish)):
+        for row in range(6):
+            weighted = active[j] * jacobian[row, j]
+            for column in range(row, 6):
+                system[row, column] += weighted * jacobian[column, j]
+            system[row, 6] += jacobian[row, j] * wish[j]
+    for pivot in range(6):
+        inverse = system[pivot, pivot] = 1 / system[pivot, pivot]
+        for row in range(pivot + 1, 6):
+            factor = system[pivot, row] * inverse
+            for column in range(row, 7):
+                system[row, column] -= factor * system[pivot, column]
+    for row in range(5, -1, -1):
+        for column in range(row + 1, 6):
+            system[row, 6] -= system[row, column] * system[column, 6]
+        system[row, 6] *= system[row, row]
+    for j in range(len(wish)):
+        pull = 0.0
+        for row in range(6):
+            pull += jacobian[row, j] * system[row, 6]
+        solver.step[j] = wish[j] - active[j] * pull
