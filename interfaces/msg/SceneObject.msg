@@ -1,0 +1,22 @@
+# An obstacle, or an object that the arm holds. Zero or empty means "not set". Units are SI.
+
+string name           # entries of one name are parts of one object, which has the pose of the first
+string type           # box, sphere, cylinder, cone, plane, mesh or point_cloud
+
+float64[] size        # box: full extents along x, y, z
+float64 radius        # sphere, cylinder, cone; point_cloud: of each point
+float64 height        # cylinder, cone: along z, centred on the position
+float64[] normal      # plane: points to the free side; empty is up
+float64[] points      # point_cloud: x, y, z of each point in turn
+float64[] vertices    # mesh: x, y, z of each vertex in turn,
+uint32[] triangles    # and three vertex numbers for each triangle;
+string file           # or a file on the machine of the planner,
+float64[] scale       # with one factor or three
+
+float64[] position    # x, y, z
+float64[] orientation # quaternion x, y, z, w
+string frame          # a link of the robot or a TF frame; empty is `link`, or else the root of the URDF
+
+string link           # the link that holds it; empty for an obstacle
+string[] touch        # with `link`: the links and obstacles that it may touch
+float64 mass          # loads the arm while it is held
