@@ -1,0 +1,88 @@
+"""The collision model of the arm with what it holds."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tempopt_ros.collision.clearance import SOFTNESS
+from tempopt_ros.collision.pairs import self_checks
+from tempopt_ros.collision.shapes import Shape
+from tempopt_ros.collision.solids import core_tree, held_tree, link_tree, obstacle_tree
+from tempopt_ros.collision.space import CHECK, OBSTACLES, Space, alone
+from tempopt_ros.collision.trees import Records, Tree, plant
+from tempopt_ros.robot.dynamics import Load
+from tempopt_ros.robot.robot import Robot
+
+SKIN = 0.00025  # m by which a held object may press into what it rests on
+
+
+class Attachment(NamedTuple):
+    shape: Shape  # placed in the link's frame
+    link: str
+    touch: frozenset[str]  # the links and objects that it is not checked against
+
+
+_MODELS: WeakKeyDictionary[Robot, tuple[list[Tree], Records]] = WeakKeyDictionary()
+
+
+def link_model(robot: Robot) -> tuple[list[Tree], Records]:
+    """The tree of each of a robot's solids, and the checks between them."""
+    if robot not in _MODELS:
+        trees = [link_tree(solid.geometry) for solid in robot.solids]
+        _MODELS[robot] = trees, self_checks(robot, plant(trees))
+    return _MODELS[robot]
+
+
+class Arm:
+    """The parts are the robot's solids, each piece of each held object, and then the cores of those pieces.
+
+    A core is a piece without its skin. It stands in for the piece against an obstacle that the piece rests on.
+    """
+
+    def __init__(self, robot: Robot, attached: Mapping[str, Attachment]) -> None:
+        self.attached = dict(attached)
+        trees, own_checks = link_model(robot)
+        pieces = [(name, held.link, piece) for name, held in attached.items() for piece in held.shape.pieces()]
+        self.names = [solid.link for solid in robot.solids] + 2 * [name for name, _, _ in pieces]
+        self.held = range(len(trees), len(trees) + len(pieces))
+        self.cores = range(self.held.stop, len(self.names))
+        self._mounts = [(solid.link, solid.placement) for solid in robot.solids]
+        self._mounts += 2 * [(link, piece.pose) for _, link, piece in pieces]
+        trees = [*trees, *(held_tree(piece) for *_, piece in pieces), *(core_tree(piece, SKIN) for *_, piece in pieces)]
+        self._forest = plant(trees)
+        self.loads = tuple(load for held in attached.values() for load in _loads(held))
+
+        joints, bodies = len(robot.joint_names), np.array([robot.links[link].body for link, _ in self._mounts], int)
+        checks = [(part, OBSTACLES, -(part in self.cores), 0.0, 1.0) for part in np.flatnonzero(bodies)]
+        for part in self.held:
+            for other in range(part):
+                if bodies[part] != bodies[other] and not (self._allows(part, other) or self._allows(other, part)):
+                    checks.append((*sorted((part, other), key=lambda each: -bodies[each]), 0, 0.0, 1.0))
+        table = np.concatenate([np.array(checks, CHECK), own_checks])
+        own, listed = table["other"] != OBSTACLES, table["row"] >= 0
+        table["row"][listed] = (bodies[table["part"]] - 1 + joints * own)[listed]
+        self._checks = table[np.argsort(table["row"], kind="stable")]
+
+        proud, self.under_read = np.array([tree.proud for tree in trees]), np.zeros(2 * joints)
+        np.maximum.at(
+            self.under_read, table["row"][listed], (proud[table["part"]] + own * proud[table["other"]])[listed]
+        )
+        self.under_read += SOFTNESS
+
+    def space(self, robot: Robot) -> Space:
+        """The arm alone, with the joints outside its chain where `robot` has them."""
+        return alone(robot, self._forest, self._mounts, self._checks)
+
+    def _allows(self, part: int, other: int) -> bool:
+        return part in self.held and self.names[other] in self.attached[self.names[part]].touch
+
+
+def _loads(held: Attachment) -> list[Load]:
+    """Each mass sits in the middle of its shape's box. A compound's own is shared among its pieces."""
+    pieces = list(held.shape.pieces())
+    shared = 0.0 if pieces[0] is held.shape else held.shape.mass / len(pieces)
+    middles = [piece.pose[:3] @ (*obstacle_tree(piece)[0].nodes[0].item()[:3], 1.0) for piece in pieces]
+    loads = [Load(held.link, piece.mass + shared, middle) for piece, middle in zip(pieces, middles, strict=True)]
+    return [load for load in loads if load.mass]

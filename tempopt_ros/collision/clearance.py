@@ -1,0 +1,164 @@
+"""Smooth distances for the optimiser, from the spheres round the arm.
+
+A row's soft minimum d solves Σ max(0, d + SOFTNESS - dᵢ)² = SOFTNESS². It is smooth, equals the least distance
+when no other is within SOFTNESS of that, and is never lower by more than SOFTNESS. As farther spheres do not count
+at all, the search can leave them out.
+"""
+
+import math
+
+import numpy as np
+
+from tempopt_ros.collision.convex import TRIANGLE, Node, box_distance, center, extent, nearest_on_triangle
+from tempopt_ros.collision.space import OBSTACLES, Space
+from tempopt_ros.collision.trees import DEPTH, Indices, overlapping
+from tempopt_ros.collision.vectors import (
+    Pose,
+    Vector,
+    compose,
+    cross,
+    dot,
+    minus,
+    norm,
+    place,
+    point_at,
+    pose_at,
+    relative,
+    times,
+    turn,
+    turn_back,
+)
+from tempopt_ros.compiled import inner, kernel
+from tempopt_ros.errors import Array
+from tempopt_ros.robot.kinematics import place_bodies
+
+SOFTNESS = 0.002  # m
+_TERMS = 4096  # in one row, at most
+
+
+@inner
+def _distance(a: Node, pose: Pose, b: Node, points: Array) -> tuple[float, Vector]:
+    """A lower bound on the signed distances between the leaves of two nodes, which is exact for two leaves."""
+    point = place(pose, center(a))
+    if b.kind == TRIANGLE:
+        p, q, r = point_at(points, b.first), point_at(points, b.first + 1), point_at(points, b.first + 2)
+        way = nearest_on_triangle(minus(point, p), minus(point, q), minus(point, r))
+        distance = norm(way)
+        way = times(way, 1 / (distance + 1e-300))
+    else:
+        distance, way = box_distance(b, point)
+    return distance - extent(a, turn_back(pose, way)), way
+
+
+@inner
+def _settle(terms: Array, count: int, level: float) -> tuple[int, float]:
+    """Lower `level` to where the terms below it fill SOFTNESS², and drop those above it."""
+    while True:
+        total = squares = 0.0
+        for i in range(count):
+            total, squares = total + (level - terms[i, 0]), squares + (level - terms[i, 0]) ** 2
+        if squares <= SOFTNESS**2:
+            return count, level
+        discriminant = total * total - count * (squares - SOFTNESS**2)
+        level -= (total - math.sqrt(max(discriminant, 0.0))) / count
+        before = count
+        for i in range(count - 1, -1, -1):
+            if terms[i, 0] >= level:
+                count -= 1
+                for column in range(terms.shape[1]):
+                    terms[i, column] = terms[count, column]
+        if count == before:
+            return count, level
+
+
+@inner
+def _gather(
+    space: Space,
+    frames: Array,
+    index: int,
+    count: int,
+    level: float,
+    terms: Array,
+    memory: tuple[Indices, Array, Indices],
+) -> tuple[int, float]:
+    """Add to `terms` a check's distances below `level`: each with its direction, moment and the body that it is from."""
+    arm, check, (stack, bounds, found) = space.arm, space.checks[index], memory
+    part = arm.parts[check.part]
+    body = pose_at(frames, part.body)
+    middle, reach = place(body, center(part)), part.radius + max(level, 0.0)
+    if check.other == OBSTACLES:
+        others, near = space.obstacles, overlapping(space.boxes, middle, (reach, reach, reach), stack, found)
+    else:
+        target = arm.parts[check.other]
+        offset = minus(middle, place(pose_at(frames, target.body), center(target)))
+        reach += target.radius
+        others, near, found[0] = arm, int(dot(offset, offset) < reach * reach), check.other
+    for other in found[:near]:
+        if check.other == OBSTACLES and space.ignored[check.part, other]:
+            continue
+        target = others.parts[other]
+        base = compose(pose_at(frames, target.body), pose_at(others.poses, other))
+        pose, points = relative(base, compose(body, pose_at(arm.poses, check.part))), others.points[target.points :]
+        i, j = part.cover, target.root if check.other == OBSTACLES else target.cover
+        step_i, step_j, tried, top = 0, 0, 1, 0
+        while True:
+            # Try the roots, or the two children of a node, and stack what is left with the nearer on top.
+            floor = top
+            for _ in range(tried):
+                a, b = arm.nodes[np.uintp(i)], others.nodes[np.uintp(j)]
+                distance, way = _distance(a, pose, b, points)
+                distance += check.offset
+                if distance < level and (a.child or b.child):
+                    at = floor if top > floor and distance > bounds[floor] else top
+                    stack[2 * top], stack[2 * top + 1], bounds[top] = stack[2 * at], stack[2 * at + 1], bounds[at]
+                    stack[2 * at], stack[2 * at + 1], bounds[at] = i, j, distance
+                    top += 1
+                elif distance < level and count < _TERMS:
+                    way = turn(base, way)
+                    term = terms[count]
+                    term[0], term[7] = distance, target.body
+                    term[1], term[2], term[3] = way
+                    term[4], term[5], term[6] = cross(place(base, place(pose, center(a))), way)
+                    count, level = _settle(terms, count + 1, level)
+                i, j = i + step_i, j + step_j
+            top -= 1
+            while top >= 0 and bounds[top] >= level:
+                top -= 1
+            if top < 0:
+                break
+            i, j, tried = stack[2 * top], stack[2 * top + 1], 2
+            a, b = arm.nodes[np.uintp(i)], others.nodes[np.uintp(j)]
+            if a.child and not (b.child and b.radius - b.rounding > a.radius - a.rounding):
+                i, step_i, step_j = i + a.child, 1, 0
+            else:
+                j, step_i, step_j = j + b.child, 0, 1
+    return count, level
+
+
+@kernel
+def fill_clearances(space: Space, postures: Array, reach: float, distances: Array, gradients: Array) -> None:
+    """Set the rows that are within `reach`, and add to their gradients."""
+    checks, sliding = space.checks, space.kinematics.sliding
+    frames, terms = np.empty((len(sliding) + 2, 3, 4)), np.empty((_TERMS, 8))
+    memory = np.empty(2 * DEPTH, np.int64), np.empty(DEPTH), np.empty(len(space.obstacles.parts) + 1, np.int64)
+    for at in range(len(postures)):
+        place_bodies(space.kinematics, postures[at], frames)
+        count, level = 0, reach + SOFTNESS
+        for index in range(len(checks)):
+            row = checks[index].row
+            if row < 0:
+                continue
+            count, level = _gather(space, frames, index, count, level, terms, memory)
+            if index + 1 < len(checks) and checks[index + 1].row == row:
+                continue
+            if level < reach + SOFTNESS:
+                distances[at, row], total = level - SOFTNESS, 0.0
+                for i in range(count):
+                    total += level - terms[i, 0]
+                for term in terms[:count]:
+                    way, moment = (term[1], term[2], term[3]), (term[4], term[5], term[6])
+                    for j in range(int(term[7]), space.arm.parts[checks[index].part].body):
+                        joint = pose_at(frames, j + 1)
+                        rate = dot(joint[2], way if sliding[j] else minus(moment, cross(joint[3], way)))
+                        gradients[at, row, j] += rate * (level - term[0]) / total
+            count, level = 0, reach + SOFTNESS

@@ -1,0 +1,72 @@
+"""Which of the robot's solids are checked against each other, and which of those the optimiser can steer by."""
+
+from collections import defaultdict
+from itertools import permutations
+
+import numpy as np
+
+from tempopt_ros.collision.cache import cached
+from tempopt_ros.collision.queries import clearances, touch_at
+from tempopt_ros.collision.space import CHECK, Space, alone
+from tempopt_ros.collision.trees import Forest, Records
+from tempopt_ros.errors import Array
+from tempopt_ros.robot.robot import Robot
+
+_SAMPLES = 500
+_ALWAYS = 0.95  # the share of postures in which links touch if they are built to
+_CLOSE = 0.012  # m: spheres that are often closer than this, though the solids are apart, get an offset
+
+
+def self_checks(robot: Robot, forest: Forest) -> Records:
+    """The checks between solids. Their rows are 0, or -1 where only the proof looks at them."""
+    links, named = [solid.link for solid in robot.solids], set().union(*robot.disabled_pairs or ())
+    bodies = np.array([robot.links[link].body for link in links])
+    skipped = set(robot.disabled_pairs or ()) | {pair for pair in _neighbours(robot) if not pair <= named}
+    pairs = [
+        (part, other)
+        for part, other in permutations(range(len(links)), 2)
+        if bodies[part] > bodies[other] and frozenset((links[part], links[other])) not in skipped
+    ]
+    checks = np.array([(*pair, row, 0.0, 1.0) for row, pair in enumerate(pairs)], CHECK)
+    space = alone(robot, forest, [(solid.link, solid.placement) for solid in robot.solids], checks)
+    lower, upper = np.where(robot.limits.continuous, [[-np.pi], [np.pi]], [robot.limits.lower, robot.limits.upper])
+    sources = [*robot.kinematics, *space.arm, checks, lower, upper]
+    touching, distances = cached(lambda: _sample(space, lower, upper), sources)
+
+    by_links = defaultdict(list)
+    for index, (part, other) in enumerate(pairs):
+        by_links[frozenset((links[part], links[other]))].append(index)
+    kept = np.ones(len(checks), bool)
+    for pair, indices in by_links.items():
+        kept[indices] = pair <= named or touching[:, indices].any(axis=1).mean() < _ALWAYS
+
+    for check, touches, readings in zip(checks, touching.T, distances.T, strict=True):
+        free = np.sort(readings[~touches])
+        close = len(free) > 0 and free[len(free) // 4] < _CLOSE
+        joints = bodies[check["part"]] - bodies[check["other"]]
+        check["row"] = -1 if not touches.any() and (close or joints <= 2) else 0
+        if close:
+            check["offset"], check["roomy"] = _CLOSE - free[len(free) // 4], 0.0
+    return checks[kept]
+
+
+def _neighbours(robot: Robot) -> set[frozenset[str]]:
+    """Each link that has geometry, with the nearest one above it that has too."""
+    solid, pairs = {each.link for each in robot.solids}, set()
+    for link in solid:
+        parent = robot.parents.get(link)
+        while parent is not None and parent not in solid:
+            parent = robot.parents.get(parent)
+        if parent is not None:
+            pairs.add(frozenset((link, parent)))
+    return pairs
+
+
+def _sample(space: Space, lower: Array, upper: Array) -> tuple[np.ndarray, Array]:
+    """For random postures and each check, whether the solids touch, and how far apart their spheres are."""
+    postures = np.random.default_rng(0).uniform(lower, upper, (_SAMPLES, len(lower)))
+    distances, _ = clearances(space, postures, _CLOSE, len(space.checks))
+    touching = np.zeros(distances.shape, bool)
+    for at, index in np.argwhere(distances <= 0):
+        touching[at, index] = touch_at(space._replace(checks=space.checks[index : index + 1]), postures[at]) is not None
+    return touching, distances.astype(np.float32)

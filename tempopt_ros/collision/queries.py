@@ -1,0 +1,42 @@
+"""The compiled queries as Python calls them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tempopt_ros.collision.clearance import fill_clearances
+from tempopt_ros.collision.containment import contained
+from tempopt_ros.collision.space import OBSTACLES, Space
+from tempopt_ros.collision.sweeps import scratch_for, sweep
+from tempopt_ros.errors import Array
+
+
+class Touch(NamedTuple):
+    part: int
+    other: int  # a part of the arm if `own`, else an obstacle
+    own: bool
+    progress: float  # the number of curves before it, with the share of its own
+
+
+def first_touch(space: Space, curves: Array, margin: float = 0.0) -> Touch | None:
+    """Where a row of Bézier curves, each of which begins where the last ends, first comes within `margin`."""
+    scratch, progress = scratch_for(space), 0.0
+    # Nothing gets inside a mesh without crossing its surface, so the start settles that for the whole way.
+    check, other = contained(space, curves[0, 0], scratch.frames[0], scratch.stack, scratch.found)
+    if check < 0:
+        progress = sweep(space, scratch, curves, (margin, margin, margin, 0.0))
+        if progress == len(curves):
+            return None
+        check, other = scratch.culprits.tolist()
+    part, target = space.checks[check].item()[:2]
+    return Touch(part, other, target != OBSTACLES, progress)
+
+
+def touch_at(space: Space, posture: Array, margin: float = 0.0) -> Touch | None:
+    return first_touch(space, posture[None, None].repeat(6, axis=1), margin)
+
+
+def clearances(space: Space, postures: Array, reach: float, rows: int) -> tuple[Array, Array]:
+    distances, gradients = np.full((len(postures), rows), np.inf), np.zeros((len(postures), rows, postures.shape[1]))
+    fill_clearances(space, postures, reach, distances, gradients)
+    return distances, gradients

@@ -1,0 +1,188 @@
+"""The named objects round the arm, and those that it holds."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tempopt_ros.collision.arm import Attachment
+from tempopt_ros.collision.shapes import Plane, Shape
+from tempopt_ros.collision.world import World, Worlds
+from tempopt_ros.errors import Code, PlanningError, finite, unknown
+from tempopt_ros.robot.robot import Robot
+
+MAX_OBJECTS = 100_000
+MAX_ATTACHED = 100
+MAX_NAME = 1000  # characters
+
+
+class Scene:
+    """Threads may share a scene. A change that is refused leaves it as it was."""
+
+    def __init__(self, robot: Robot) -> None:
+        self._robot, self._version = robot, 0
+        self._objects: dict[str, Shape] = {}
+        self._attached: dict[str, Attachment] = {}
+        self._lock = threading.RLock()
+        self._worlds = Worlds(robot)
+        self._latest: tuple[int, float | None, World] | None = None
+
+    @property
+    def robot(self) -> Robot:
+        """Set it to a result of `with_joints` when a gripper or another arm has moved."""
+        return self._robot
+
+    @robot.setter
+    def robot(self, robot: Robot) -> None:
+        with self._lock:
+            if not isinstance(robot, Robot) or robot.solids is not self._robot.solids:
+                raise PlanningError(Code.INVALID_REQUEST, "a scene keeps its robot; only `with_joints` may change it")
+            self._version += robot is not self._robot
+            self._robot = robot
+
+    @property
+    def version(self) -> int:
+        """Rises with each change."""
+        return self._version
+
+    @property
+    def objects(self) -> dict[str, Shape]:
+        """The obstacles by name, placed in the root frame."""
+        with self._lock:
+            return dict(self._objects)
+
+    @property
+    def attached(self) -> dict[str, Attachment]:
+        """The objects that the arm holds, by name."""
+        with self._lock:
+            return dict(self._attached)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and (name in self._objects or name in self._attached)
+
+    def add(self, name: str, shape: Shape) -> None:
+        """Add an obstacle, or replace the one of that name."""
+        with self._lock:
+            self._check_new(name, shape, self._objects, MAX_OBJECTS)
+            self._check_loose(name)
+            self._objects[name] = shape
+            self._version += 1
+
+    def move(self, name: str, position: ArrayLike | None = None, orientation: ArrayLike | None = None) -> None:
+        """Give an obstacle another position, orientation or both."""
+        with self._lock:
+            self._check_known(name)
+            self._check_loose(name)
+            self.add(name, self._objects[name].moved(position, orientation))
+
+    def remove(self, name: str) -> None:
+        """Remove an obstacle or an attached object."""
+        with self._lock:
+            self._check_known(name)
+            self._objects.pop(name, None)
+            self._attached.pop(name, None)
+            self._version += 1
+
+    def clear(self, attached: bool = True) -> None:
+        """Remove every obstacle and, unless `attached` is false, every attached object."""
+        with self._lock:
+            self._objects = {}
+            if attached:
+                self._attached = {}
+            self._version += 1
+
+    def attach(
+        self,
+        name: str,
+        link: str | None = None,
+        *,
+        posture: ArrayLike | None = None,
+        shape: Shape | None = None,
+        touch: Iterable[str] = (),
+    ) -> None:
+        """Fix an object to a link, by default the tip.
+
+        Give either `shape`, placed in the link's frame, or the arm's `posture`, at which the scene's object of that
+        name is taken where it is. `touch` names the links and obstacles that it is not checked against.
+        """
+        with self._lock:
+            robot = self._robot
+            link = robot.tip if link is None else link
+            if not isinstance(link, str) or link not in robot.links:
+                raise unknown("link", link, robot.links, Code.UNKNOWN_FRAME)
+            if shape is None:
+                self._check_known(name)
+                if posture is None:
+                    raise PlanningError(Code.INVALID_REQUEST, f"attaching '{name}' needs the arm's posture or a shape")
+                shape = self._in_root_frame(name, posture).transformed(np.linalg.inv(robot.pose(posture, link)))
+            self._check_new(name, shape, self._attached, MAX_ATTACHED)
+            if any(isinstance(piece, Plane) for piece in shape.pieces()):
+                raise PlanningError(Code.INVALID_REQUEST, f"'{name}' is a plane, which cannot be attached")
+            touched = [touch] if isinstance(touch, str) or not np.iterable(touch) else list(touch)
+            for other in touched:
+                if not isinstance(other, str) or not (other in robot.links or other in self or other == "floor"):
+                    raise unknown("link or object", other, [*robot.links, *self._objects, *self._attached, "floor"])
+            self._objects.pop(name, None)
+            self._attached[name] = Attachment(shape, link, frozenset(touched))
+            self._version += 1
+
+    def detach(self, name: str, posture: ArrayLike) -> None:
+        """Leave an attached object in the world, where it is when the arm is at `posture`."""
+        with self._lock:
+            if not isinstance(name, str) or name not in self._attached:
+                raise unknown("attached object", name, self._attached)
+            self._objects[name] = self._in_root_frame(name, posture)
+            del self._attached[name]
+            self._version += 1
+
+    @contextmanager
+    def change(self) -> Iterator[None]:
+        """Make the changes in a `with` block as one: other threads see all of them, and an error undoes them."""
+        with self._lock:
+            before = self.objects, self.attached, self._robot, self._version
+            try:
+                yield
+            except BaseException:
+                self._objects, self._attached, self._robot, self._version = before
+                self._latest = None
+                raise
+
+    def world(self, floor: float | None = None) -> World:
+        """The scene as it is now, for queries. `floor` is a height in the root frame that the arm stays above."""
+        with self._lock:
+            if self._latest is None or self._latest[:2] != (self._version, floor):
+                height = None if floor is None else float(finite("floor", floor))
+                world = self._worlds.make(self._robot, self._objects, self._attached, height)
+                self._latest = self._version, height, world
+            return self._latest[2]
+
+    def _in_root_frame(self, name: str, posture: ArrayLike) -> Shape:
+        if name in self._objects:
+            return self._objects[name]
+        shape, link, _ = self._attached[name]
+        return shape.transformed(self._robot.pose(posture, link))
+
+    def _check_known(self, name: str) -> None:
+        if name not in self:
+            raise unknown("object", name, [*self._objects, *self._attached])
+
+    def _check_loose(self, name: str) -> None:
+        if name in self._attached:
+            message = f"'{name}' is attached to '{self._attached[name].link}'; detach or remove it first"
+            raise PlanningError(Code.INVALID_REQUEST, message)
+
+    @staticmethod
+    def _check_new(name: str, shape: Shape, present: dict, most: int) -> None:
+        if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME:
+            message = f"an object's name must be text of 1 to {MAX_NAME} characters, not {name!r:.80}"
+        elif not isinstance(shape, Shape) or type(shape) is Shape:
+            message = (
+                f"'{name}' must be a Box, Cylinder, Sphere, Plane, Mesh, PointCloud or Compound, not {shape!r:.80}"
+            )
+        elif len(present) >= most and name not in present:
+            message = f"'{name}' would be one more than the limit of {most:,} such objects"
+        else:
+            return
+        raise PlanningError(Code.INVALID_REQUEST, message)

@@ -1,0 +1,130 @@
+"""From shapes to trees."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import coal
+import numpy as np
+
+from tempopt_ros.collision.cache import Arrays, cached
+from tempopt_ros.collision.convex import BOX, CYLINDER, NODE
+from tempopt_ros.collision.cover import cover
+from tempopt_ros.collision.meshes import mesh_tree, survey
+from tempopt_ros.collision.shapes import MAX_LENGTH, Box, Cylinder, Mesh, Plane, PointCloud, Shape, Sphere, mesh_arrays
+from tempopt_ros.collision.trees import Tree, grow, leaves
+from tempopt_ros.errors import Array
+
+_PLANE = 10 * MAX_LENGTH  # half the side of the box that stands for a half-space
+_SIDES = 32  # of the prism round a cylinder
+
+
+def obstacle_tree(shape: Shape) -> tuple[Tree, Array]:
+    """The tree of a simple shape, and the pose of the tree's frame."""
+    if "tree" not in shape.derived:
+        shape.derived["tree"] = _tree(shape)
+    if isinstance(shape, Plane):
+        upright = np.eye(4)
+        upright[:3, :3] = coal.Quaternion.FromTwoVectors(np.array([0.0, 0.0, 1.0]), np.array(shape.normal)).matrix()
+        return shape.derived["tree"], shape.pose @ upright
+    return shape.derived["tree"], shape.pose
+
+
+def held_tree(shape: Shape) -> Tree:
+    """The tree of a simple shape with its spheres."""
+    if "held" not in shape.derived:
+        tree = obstacle_tree(shape)[0]
+        shape.derived["held"] = _with_spheres(tree, *_spheres(shape, tree))
+    return shape.derived["held"]
+
+
+def core_tree(shape: Shape, skin: float) -> Tree:
+    """The tree of a simple shape that has lost up to `skin` on every side."""
+
+    def thinner(length: Any, loss: float) -> Any:
+        return np.maximum(np.subtract(length, loss), np.divide(length, 10))
+
+    if isinstance(shape, Mesh):
+        vertices = np.asarray(shape.vertices)
+        middle, size = (vertices.min(axis=0) + vertices.max(axis=0)) / 2, np.ptp(vertices, axis=0) + 1e-12
+        changes = {"vertices": middle + (vertices - middle) * thinner(size, 2 * skin) / size}
+    else:
+        losses = {"size": 2 * skin, "height": 2 * skin, "radius": skin}
+        changes = {name: thinner(getattr(shape, name), loss) for name, loss in losses.items() if hasattr(shape, name)}
+    if ("core", skin) not in shape.derived:
+        shape.derived["core", skin] = _tree(replace(shape, **changes))
+    return shape.derived["core", skin]
+
+
+def link_tree(geometry: Any) -> Tree:
+    """As `held_tree`, for one of the robot's coal geometries. What is slow to derive is kept on disk."""
+    if isinstance(geometry, coal.Sphere):
+        tree = _primitive(BOX, 0.0, 0.0, 0.0, geometry.radius)
+        return tree._replace(cover=tree.nodes)
+    if isinstance(geometry, coal.Box | coal.Cylinder):
+        if isinstance(geometry, coal.Box):
+            tree = _primitive(BOX, *geometry.halfSide)
+        else:
+            tree = _primitive(CYLINDER, geometry.radius, geometry.radius, geometry.halfLength)
+        return _with_spheres(tree, *cached(lambda: cover(_faces(tree)), [tree.nodes]))
+    vertices, triangles = mesh_arrays(geometry)
+    corners = vertices[triangles]
+
+    def derive() -> Arrays:
+        return *cover(corners), *survey(corners)
+
+    spheres, proud, *facts = cached(derive, [corners])
+    return _with_spheres(mesh_tree(corners, *facts)._replace(hollow=True), spheres, proud)
+
+
+def _tree(shape: Shape) -> Tree:
+    match shape:
+        case Box():
+            return _primitive(BOX, *(np.asarray(shape.size) / 2).tolist())
+        case Cylinder():
+            return _primitive(CYLINDER, shape.radius, shape.radius, shape.height / 2)
+        case Sphere():
+            return _primitive(BOX, 0.0, 0.0, 0.0, shape.radius)
+        case PointCloud():
+            return Tree(grow(leaves(np.asarray(shape.points), 0.0, shape.radius)))
+        case Mesh():
+            corners = np.asarray(shape.vertices)[np.asarray(shape.triangles)]
+            return mesh_tree(corners, *survey(corners))
+    tree = _primitive(BOX, _PLANE, _PLANE, _PLANE)
+    tree.nodes["z"] = -_PLANE
+    return tree
+
+
+def _primitive(kind: int, x: float, y: float, z: float, rounding: float = 0.0) -> Tree:
+    radius = math.hypot(x, y * (kind == BOX), z) + rounding
+    return Tree(np.array([(0, 0, 0, x, y, z, rounding, radius, 0, 0, kind, 1)], NODE))
+
+
+def _spheres(shape: Shape, tree: Tree) -> tuple[Array, Array]:
+    match shape:
+        case Sphere():
+            return np.array([[0.0, 0.0, 0.0, shape.radius]]), np.array(0.0)
+        case PointCloud():
+            spheres, proud = cover(np.repeat(np.asarray(shape.points)[:, None], 3, axis=1))
+            return spheres + np.array([0.0, 0.0, 0.0, shape.radius]), proud
+        case Mesh():
+            return cover(np.asarray(shape.vertices)[np.asarray(shape.triangles)])
+    return cover(_faces(tree))
+
+
+def _with_spheres(tree: Tree, spheres: Array, proud: Array) -> Tree:
+    centers, radii = spheres[:, :3], spheres[:, 3]
+    reach = np.linalg.norm(centers - tree.nodes[0].item()[:3], axis=1) + radii
+    return tree._replace(cover=grow(leaves(centers, 0.0, radii)), reach=reach.max(), proud=float(proud))
+
+
+def _faces(tree: Tree) -> Array:
+    """The triangles of a box, or of a prism that holds a cylinder."""
+    (node,) = tree.nodes
+    sides = _SIDES if node["kind"] == CYLINDER else 4
+    angles = np.pi * (2 * np.arange(sides + 1) + 1) / sides
+    ring = np.c_[node["half_x"] * np.cos(angles), node["half_y"] * np.sin(angles)] / np.cos(np.pi / sides)
+    low, high = (np.c_[ring, np.full(sides + 1, sign * node["half_z"])] for sign in (-1, 1))
+    walls = [(low[:-1], low[1:], high[1:]), (low[:-1], high[1:], high[:-1])]
+    lids = [(rim[:-1], rim[1:], rim[1:] * [0, 0, 1]) for rim in (low, high)]
+    return np.concatenate([np.stack(corners, axis=1) for corners in walls + lids])

@@ -1,0 +1,48 @@
+"""Everything that the compiled queries need to know of the arm and its surroundings."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tempopt_ros.collision.convex import NODE
+from tempopt_ros.collision.trees import Forest, Records, placed, plant
+from tempopt_ros.errors import Array
+from tempopt_ros.robot.kinematics import Kinematics
+from tempopt_ros.robot.robot import Robot
+
+OBSTACLES = -1
+
+CHECK = np.dtype(
+    [
+        ("part", np.int64),  # of the arm
+        ("other", np.int64),  # a part on an earlier body, or OBSTACLES
+        ("row", np.int64),  # of the clearances; -1 leaves it out of them
+        ("offset", float),  # added to its clearance, for parts that are always close
+        ("roomy", float),  # 1 if a path can be asked to keep them apart by a margin, else 0
+    ]
+)
+
+
+class Space(NamedTuple):
+    kinematics: Kinematics
+    arm: Forest
+    balls: Array  # (bodies, 4): centre and radius round the parts of each body
+    checks: Records  # in order of their rows
+    obstacles: Forest
+    boxes: Records  # the tree over the obstacles' boxes in the root frame
+    ignored: NDArray[np.bool_]  # (parts of the arm, obstacles)
+
+
+def alone(robot: Robot, forest: Forest, mounts: Sequence[tuple[str, Array]], checks: Records) -> Space:
+    """An arm with nothing round it. Each part of `forest` is mounted on a link, at a pose in that link's frame."""
+    bodies = [robot.links[link].body for link, _ in mounts]
+    arm, _ = placed(forest, [robot.links[link].offset @ pose for link, pose in mounts], bodies)
+    centers, radii = np.stack([arm.parts[axis] for axis in "xyz"], axis=1), arm.parts["radius"]
+    balls = np.zeros((len(robot.joint_names) + 1, 4))
+    for body in set(bodies):
+        own = arm.parts["body"] == body
+        middle = ((centers[own] - radii[own, None]).min(axis=0) + (centers[own] + radii[own, None]).max(axis=0)) / 2
+        balls[body] = *middle, (np.linalg.norm(centers[own] - middle, axis=1) + radii[own]).max()
+    return Space(robot.kinematics, arm, balls, checks, plant([]), np.empty(0, NODE), np.empty((len(bodies), 0), bool))

@@ -1,0 +1,240 @@
+"""The proof that a stretch of motion touches nothing.
+
+Between two postures, every point of a link stays near the chord between its two places: within an eighth of the
+largest second derivative of its curve. So a convex piece stays in the hull of its two poses grown by that slack, and
+one separating plane clears the whole stretch. What is not cleared is halved, which quarters the slack.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tempopt_ros.collision.convex import BOX, HULL, apart, box_distance, center, extent
+from tempopt_ros.collision.space import OBSTACLES, Space
+from tempopt_ros.collision.trees import DEPTH, Forest, Indices, overlapping
+from tempopt_ros.collision.vectors import (
+    Pose,
+    along,
+    compose,
+    cross,
+    dot,
+    minus,
+    norm,
+    place,
+    place_back,
+    point_at,
+    pose_at,
+    relative,
+    times,
+    turn_back,
+)
+from tempopt_ros.compiled import inner, kernel
+from tempopt_ros.errors import Array
+from tempopt_ros.robot.kinematics import place_bodies
+
+GRAZE = 1e-5  # m: closer than this is touching
+RESOLUTION = 1e-4  # m: a part that moves less than this in a stretch, and is not cleared, touches
+_LEVELS = 48
+_MAX_STRETCHES = 1_000_000  # in one sweep, after which it is given up as not proved
+_COARSE = 0.06  # m of slack above which halving is cheaper than an exact test
+
+# The most margin to keep, that at a curve's start and at its end, and how much it grows from either over the curve.
+Margins = tuple[float, float, float, float]
+
+
+class Scratch(NamedTuple):
+    """The memory of a sweep. Each level is a stretch that waits its turn, half as long as the level before."""
+
+    curves: Array  # (levels, 6, joints): Bézier control points
+    frames: Array  # (levels + 1, bodies, 3, 4): at the end of each stretch, and last at the start of the present one
+    ends: Array  # (levels,): shares of the way
+    pending: Indices  # (levels, 1 + checks): the number of checks that are not yet cleared, and which
+    rates: Array  # (2, joints): bounds on the first and second derivatives over a stretch
+    slack: Array  # (2, bodies, bodies): bounds on straying from the chord and on travel, relative to an earlier body
+    stack: Indices
+    found: Indices
+    culprits: Indices  # the check that failed, and the part or obstacle that it met
+
+
+def scratch_for(space: Space) -> Scratch:
+    joints = len(space.kinematics.sliding)
+    return Scratch(
+        np.empty((_LEVELS, 6, joints)),
+        np.empty((_LEVELS + 1, joints + 2, 3, 4)),
+        np.empty(_LEVELS),
+        np.empty((_LEVELS, 1 + len(space.checks)), np.int64),
+        np.empty((2, joints)),
+        np.empty((2, joints + 1, joints + 1)),
+        np.empty(2 * DEPTH, np.int64),
+        np.empty(len(space.obstacles.parts) + 1, np.int64),
+        np.empty(2, np.int64),
+    )
+
+
+@inner
+def _bound_motion(space: Space, scratch: Scratch, level: int) -> None:
+    curve, rates, slack, sliding = scratch.curves[level], scratch.rates, scratch.slack, space.kinematics.sliding
+    before, after = scratch.frames[_LEVELS], scratch.frames[level]
+    for j in range(len(sliding)):
+        first = second = 0.0
+        for i in range(5):
+            first = max(first, abs(curve[i + 1, j] - curve[i, j]))
+        for i in range(4):
+            second = max(second, abs(curve[i + 2, j] - 2 * curve[i + 1, j] + curve[i, j]))
+        rates[0, j], rates[1, j] = 5 * first, 20 * second
+    for body in range(1, len(sliding) + 1):
+        ball = point_at(space.balls, body)
+        early, late = place(pose_at(before, body), ball), place(pose_at(after, body), ball)
+        speed = bend = 0.0  # of any point of the body, from the joints after j
+        for j in range(body - 1, -1, -1):
+            rate, lever = rates[0, j], 1.0
+            if not sliding[j]:
+                # The distance from this axis changes only through the joints after it.
+                a, b = pose_at(before, j + 1), pose_at(after, j + 1)
+                u, v = cross(a[2], minus(early, a[3])), cross(b[2], minus(late, b[3]))
+                lever = math.sqrt((dot(u, u) + dot(v, v)) / 2) + speed / 2 + space.balls[body, 3]
+                bend += rate * (lever * rate + 2 * speed)
+            bend += lever * rates[1, j]
+            speed += lever * rate
+            slack[0, body, j], slack[1, body, j] = bend / 8, speed
+
+
+@inner
+def _may_touch(
+    arm: Forest, part: int, start: Pose, end: Pose, others: Forest, other: int, gap: float, exact: bool, stack: Indices
+) -> bool:
+    """Whether a part, between two poses in another's frame, may come within `gap` of it."""
+    mine, theirs = arm.parts[part], others.parts[other]
+    stack[0], stack[1], top = mine.root, theirs.root, 2
+    while top:
+        top -= 2
+        i, j = stack[top], stack[top + 1]
+        a, b = arm.nodes[i], others.nodes[j]
+        early, late = place(start, center(a)), place(end, center(a))
+        half = times(minus(late, early), 0.5)
+        distance, way = box_distance(b, along(early, half, 1.0))
+        shift = dot(way, half)
+        if distance - max(extent(a, turn_back(start, way)) + shift, extent(a, turn_back(end, way)) - shift) > gap:
+            continue
+        if not exact:
+            return True
+        if not (a.child and b.child and a.kind == BOX and b.kind == BOX):
+            moving = a, arm.points[mine.points :], arm.cells[mine.cells :]
+            if apart(moving, start, end, (b, others.points[theirs.points :], others.cells[theirs.cells :]), way, gap):
+                continue
+        # Detail that is finer than the gap would seldom clear it.
+        open_a = a.child != 0 and (mine.dent if a.kind == HULL else a.radius) > gap
+        open_b = b.child != 0 and (theirs.dent if b.kind == HULL else b.radius) > gap
+        if open_a and not (open_b and b.radius > a.radius):
+            stack[top], stack[top + 2], stack[top + 3] = i + a.child, i + a.child + 1, j
+        elif open_b:
+            stack[top + 1], stack[top + 2], stack[top + 3] = j + b.child, i, j + b.child + 1
+        else:
+            return True
+        top += 4
+    return False
+
+
+@inner
+def _culprit(space: Space, scratch: Scratch, level: int, index: int, other: int, gap: float, exact: bool) -> int:
+    """The obstacle, or the other part, that a part may come within `gap` of in a stretch; else -1."""
+    arm, found, before, after = space.arm, scratch.found, scratch.frames[_LEVELS], scratch.frames[level]
+    part = arm.parts[index]
+    start, end = pose_at(before, part.body), pose_at(after, part.body)
+    early, late, reach = place(start, center(part)), place(end, center(part)), part.radius + gap
+    if other == OBSTACLES:
+        half = times(minus(late, early), 0.5)
+        size = abs(half[0]) + reach, abs(half[1]) + reach, abs(half[2]) + reach
+        others, count = space.obstacles, overlapping(space.boxes, along(early, half, 1.0), size, scratch.stack, found)
+    else:
+        target = arm.parts[other]
+        base, moved = pose_at(before, target.body), pose_at(after, target.body)
+        early, late = minus(place_back(base, early), center(target)), minus(place_back(moved, late), center(target))
+        chord = minus(late, early)
+        if min(dot(early, early), dot(late, late)) - dot(chord, chord) / 4 > (reach + target.radius) ** 2:
+            return -1
+        start, end = relative(base, start), relative(moved, end)
+        others, count, found[0] = arm, 1, other
+    if count:
+        start, end = compose(start, pose_at(arm.poses, index)), compose(end, pose_at(arm.poses, index))
+    for each in found[:count]:
+        if other != OBSTACLES or not space.ignored[index, each]:
+            pose = pose_at(others.poses, each)
+            if _may_touch(
+                arm, index, relative(pose, start), relative(pose, end), others, each, gap, exact, scratch.stack
+            ):
+                return each
+    return -1
+
+
+@inner
+def _halve(curves: Array, level: int) -> None:
+    """Leave the second half of a curve where it is, and put the first in the next level."""
+    for j in range(curves.shape[2]):
+        for i in range(6):
+            curves[level + 1, i, j] = curves[level, 0, j]
+            for k in range(5 - i):
+                curves[level, k, j] = (curves[level, k, j] + curves[level, k + 1, j]) / 2
+
+
+@inner
+def _sweep_curve(space: Space, scratch: Scratch, margins: Margins) -> float:
+    """The share of the curve in level 0 that is proved free; 1 only if all of it is."""
+    most, at_start, at_end, growth = margins
+    curves, frames, ends, pending = scratch.curves, scratch.frames, scratch.ends, scratch.pending
+    place_bodies(space.kinematics, curves[0, 0], frames[_LEVELS])
+    place_bodies(space.kinematics, curves[0, 5], frames[0])
+    ends[0], pending[0, 0], level, done = 1.0, len(space.checks), 0, 0.0
+    for index in range(len(space.checks)):
+        pending[0, index + 1] = index
+    for stretch in range(_MAX_STRETCHES + _LEVELS):
+        _bound_motion(space, scratch, level)
+        wanted = min(most, at_start + growth * done, at_end + growth * (1 - ends[level]))
+        count = 0
+        for index in pending[level, 1 : 1 + pending[level, 0]]:
+            check = space.checks[index]
+            body = space.arm.parts[check.part].body
+            base = 0 if check.other == OBSTACLES else space.arm.parts[check.other].body
+            margin, slack = max(GRAZE, wanted * check.roomy), scratch.slack[0, body, base]
+            last = not scratch.slack[1, body, base] > RESOLUTION + 12 * margin
+            last |= level == _LEVELS - 1 or stretch > _MAX_STRETCHES - _LEVELS
+            exact = last or (slack < _COARSE and count == 0)
+            culprit = _culprit(space, scratch, level, check.part, check.other, margin + slack, exact)
+            if culprit >= 0:
+                scratch.culprits[0], scratch.culprits[1] = index, culprit
+                if last:
+                    return done
+                count += 1
+                pending[level, count] = pending[level + 1, count] = index
+        if count:
+            pending[level, 0] = pending[level + 1, 0] = count
+            _halve(curves, level)
+            level += 1
+            ends[level] = (done + ends[level - 1]) / 2
+            place_bodies(space.kinematics, curves[level, 5], frames[level])
+        elif level == 0:
+            return 1.0
+        else:
+            for body in range(frames.shape[1]):
+                for row in range(3):
+                    for column in range(4):
+                        frames[_LEVELS, body, row, column] = frames[level, body, row, column]
+            done, level = ends[level], level - 1
+    return done
+
+
+@kernel
+def sweep(space: Space, scratch: Scratch, curves: Array, margins: Margins) -> float:
+    """How many of a row of quintic Bézier curves, (count, 6, joints), are proved free, with the share of the next.
+
+    Nothing is said of a solid that is wholly inside a mesh from the start.
+    """
+    for index in range(len(curves)):
+        for i in range(6):
+            for j in range(curves.shape[2]):
+                scratch.curves[0, i, j] = curves[index, i, j]
+        share = _sweep_curve(space, scratch, margins)
+        if share < 1:
+            return index + min(share, 1 - 1e-9)
+    return float(len(curves))

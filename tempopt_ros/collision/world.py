@@ -1,0 +1,136 @@
+"""A scene at one moment, and the questions that planning asks of it."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tempopt_ros.collision.arm import SKIN, Arm, Attachment
+from tempopt_ros.collision.queries import Touch, clearances, first_touch, touch_at
+from tempopt_ros.collision.shapes import Plane, Shape
+from tempopt_ros.collision.solids import obstacle_tree
+from tempopt_ros.collision.space import OBSTACLES, Space
+from tempopt_ros.collision.trees import grow, placed, plant
+from tempopt_ros.errors import Array, finite
+from tempopt_ros.robot.robot import Robot
+from tempopt_ros.trajectory import Trajectory
+
+FLOOR = "floor"
+_STAND = 0.005  # m above the base's origin up to which an obstacle under it counts as what the arm stands on
+_LINE = np.linspace(0.0, 1.0, 6)[:, None]
+
+
+class Contact(NamedTuple):
+    link: str  # or an attached object
+    other: str  # a link, an object or "floor"
+    time: float = 0.0
+
+
+class Obstacles:
+    """The objects of a scene and its floor, as one forest."""
+
+    def __init__(self, objects: Mapping[str, Shape], floor: float | None) -> None:
+        self.objects, self.floor = dict(objects), floor
+        pieces = [(name, piece) for name, shape in objects.items() for piece in shape.pieces()]
+        if floor is not None:
+            pieces.append((FLOOR, Plane(position=(0.0, 0.0, floor))))
+        self.names = [name for name, _ in pieces]
+        trees = [obstacle_tree(piece) for _, piece in pieces]
+        self.forest, self.boxes = placed(plant([tree for tree, _ in trees]), [pose for _, pose in trees])
+        self.tree = grow(self.boxes)
+
+
+class World:
+    """Made by `Scene.world`. It never changes, so threads can share it.
+
+    Clearances have two rows for each of the n moving bodies: first n against the obstacles and the floor, then n
+    against the rest of the arm. `under_read` is about the most by which each can fall short of the true distance.
+    """
+
+    def __init__(self, robot: Robot, arm: Arm, bare: Space, obstacles: Obstacles) -> None:
+        self.robot, self.loads, self.under_read = robot, arm.loads, arm.under_read
+        self._arm, self._obstacles = arm, obstacles
+        ignored = np.zeros((len(arm.names), len(obstacles.names)), bool)
+        ignored[bare.arm.parts["body"] == 1] = _underfoot(robot, obstacles)
+        for part in arm.held:
+            ignored[part] |= np.array([name in arm.attached[arm.names[part]].touch for name in obstacles.names], bool)
+        self._space = self._resting = bare._replace(obstacles=obstacles.forest, boxes=obstacles.tree, ignored=ignored)
+        if arm.held:
+            resting = ignored.copy()
+            resting[arm.held], resting[arm.cores], ignored[arm.cores] = True, ignored[arm.held], True
+            self._resting = self._space._replace(ignored=resting)
+
+    def contact(self, posture: ArrayLike) -> Contact | None:
+        """What touches at a posture, on the true geometry. A held object may rest on an obstacle."""
+        touch = touch_at(self._resting, self._posture(posture))
+        return touch and self._name(touch, 0.0)
+
+    def first_contact(self, trajectory: Trajectory) -> Contact | None:
+        """The earliest contact on the whole curve. None is a proof that there is none."""
+        curves = finite("the trajectory", trajectory.control_points, -1, 6, len(self.robot.joint_names))
+        if not len(curves):
+            return self.contact(trajectory.positions[0])
+        touch = first_touch(self.between([curves[0, 0], curves[-1, -1]]), curves)
+        return touch and self._name(touch, np.interp(touch.progress, np.arange(len(curves) + 1), trajectory.times))
+
+    def is_clear(self, start: ArrayLike, end: ArrayLike, margin: float = 0.0) -> bool:
+        """Whether the straight line between two postures is proved free, by about `margin` if one is given."""
+        a, b = self._posture(start), self._posture(end)
+        return first_touch(self.between([a, b]), (a + _LINE * (b - a))[None], float(margin)) is None
+
+    def clearances(self, postures: Array, reach: float) -> tuple[Array, Array]:
+        """For m postures, smooth signed distances (m, rows) and their gradients (m, rows, joints); inf beyond reach."""
+        postures = finite("postures", postures, -1, len(self.robot.joint_names))
+        return clearances(self._space, postures, float(reach), len(self.under_read))
+
+    def between(self, ends: Iterable[Array]) -> Space:
+        """What compiled queries need for motions between some postures, at which held objects may rest."""
+        arm, space = self._arm, self._space
+        if not arm.held:
+            return space
+        space = space._replace(ignored=space.ignored.copy())
+        held = np.isin(space.checks["part"], arm.held) & (space.checks["other"] == OBSTACLES)
+        for posture in ends:
+            while touch := touch_at(space._replace(checks=space.checks[held]), posture, SKIN):
+                space.ignored[[touch.part, touch.part + len(arm.held)], touch.other] = True, False
+        return space
+
+    def _posture(self, posture: ArrayLike) -> Array:
+        return finite("the posture", posture, len(self.robot.joint_names))
+
+    def _name(self, touch: Touch, time: float) -> Contact:
+        others = self._arm.names if touch.own else self._obstacles.names
+        return Contact(self._arm.names[touch.part], others[touch.other], float(time))
+
+
+class Worlds:
+    """Makes each World from as much of the last one as has not changed."""
+
+    def __init__(self, robot: Robot) -> None:
+        self._first = robot  # it settles which links are checked against each other
+        self._arm: Arm | None = None
+        self._bare: tuple[Robot, Arm, Space] | None = None
+        self._obstacles: Obstacles | None = None
+
+    def make(
+        self, robot: Robot, objects: Mapping[str, Shape], attached: Mapping[str, Attachment], floor: float | None
+    ) -> World:
+        if self._arm is None or self._arm.attached != attached:
+            self._arm = Arm(self._first, attached)
+        if self._bare is None or self._bare[:2] != (robot, self._arm):
+            self._bare = robot, self._arm, self._arm.space(robot)
+        if self._obstacles is None or (self._obstacles.floor, self._obstacles.objects) != (floor, objects):
+            self._obstacles = Obstacles(objects, floor)
+        return World(*self._bare, self._obstacles)
+
+
+def _underfoot(robot: Robot, obstacles: Obstacles) -> np.ndarray:
+    """Which obstacles the first link is not checked against, as it only spins above them and cannot get clear."""
+    boxes, joint = obstacles.boxes, robot.kinematics.offsets[0]
+    if robot.kinematics.sliding[0] or abs(joint[2, 2]) < 1 - 1e-9:
+        return np.zeros(len(boxes), bool)
+    base = next(robot.parents[link] for link, mount in robot.links.items() if mount.body == 1)
+    height = robot.links[base].offset[2, 3]
+    under = (np.abs(boxes["x"] - joint[0, 3]) < boxes["half_x"]) & (np.abs(boxes["y"] - joint[1, 3]) < boxes["half_y"])
+    return under & (boxes["z"] + boxes["half_z"] < height + _STAND) & (joint[2, 3] >= height)
