@@ -1,0 +1,1 @@
+"""Scene, problem and trajectory files."""

@@ -1,0 +1,170 @@
+"""Problem files: a robot, and one or many requests for its planner."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tempopt_ros.errors import Array
+from tempopt_ros.files.entries import Entry, keywords
+from tempopt_ros.files.scenes import Contents, read_contents
+from tempopt_ros.files.trajectories import read_path
+from tempopt_ros.goals import MAX_ALTERNATIVES, AnyOf, Goal, JointGoal, Payload, PoseGoal
+from tempopt_ros.options import MoveOptions, PlannerOptions
+from tempopt_ros.robot.robot import Robot
+from tempopt_ros.trajectory import Trajectory
+from tempopt_ros.yaml_files import FilePath
+
+if TYPE_CHECKING:
+    from tempopt_ros.planning.planner import Planner
+
+MAX_PROBLEMS = 10_000
+_PLAN_ONLY = ("start", "goal", "via", "start_velocity", "start_acceleration")
+_RETIME_ONLY = ("path", "deviation")
+
+
+@dataclass(frozen=True)
+class Problem:
+    request: dict[str, Any]  # the keywords of `Planner.retime` if it has a path, else of `Planner.plan`
+    name: str = ""
+    planner: PlannerOptions = field(default_factory=PlannerOptions)
+    scene: Contents = field(default_factory=Contents)
+    other_joints: dict[str, float] = field(default_factory=dict)
+
+    def solve(self, planner: Planner) -> Trajectory:
+        """Give the planner this problem's options, scene and gripper, whatever it had before, and plan."""
+        planner.options = self.planner
+        planner.measure(dict.fromkeys(planner.robot.other_joints, 0.0) | self.other_joints)
+        planner.scene.clear()
+        self.scene.add_to(planner.scene)
+        return planner.retime(**self.request) if "path" in self.request else planner.plan(**self.request)
+
+
+class ProblemFile(NamedTuple):
+    robot: Robot
+    problems: list[Problem]
+    inputs: set[Path]  # the file, and those that it names
+
+
+def read_problems(path: FilePath) -> ProblemFile:
+    """Read a whole file. What stands at its top holds for each of its `problems` that does not say otherwise."""
+    top = Entry.load(path)
+    given = top.mapping()
+    robot = _robot(given["robot"]) if "robot" in given else Robot.demo()
+    readers = _readers(robot, top)
+
+    def values(entry: Entry, *extra: str) -> dict[str, Any]:
+        keys = entry.mapping([*readers, *extra])
+        return {
+            key: each.value if each.value is None else readers[key](each)
+            for key, each in keys.items()
+            if key in readers
+        }
+
+    shared = values(top, "version", "robot", "problems")
+    entries = given["problems"].items(MAX_PROBLEMS) if "problems" in given else [top]
+    if not entries:
+        raise given["problems"].refusal("the list is empty")
+    problems = [_problem(entry, shared, shared if entry is top else values(entry)) for entry in entries]
+    return ProblemFile(robot, problems, top.inputs)
+
+
+def _problem(entry: Entry, shared: dict[str, Any], own: dict[str, Any]) -> Problem:
+    """A key with no value takes back what the top of the file gave."""
+    values = {key: value for key, value in (shared | own).items() if value is not None}
+    retimes = own.get("path") is not None or ("path" in values and "goal" not in values)
+    for key in _PLAN_ONLY if retimes else _RETIME_ONLY:
+        if values.pop(key, None) is not None and key in own:
+            raise entry.refusal(f"'{key}' does not go with '{'path' if retimes else 'goal'}'")
+    for key in () if retimes else ("goal", "start"):
+        if key not in values:
+            raise entry.refusal(f"'{key}' is missing; a problem has 'start' and 'goal', or a 'path' to retime")
+    settings = {key: values.pop(key) for key in keywords(Problem) if key in values}
+    return Problem(values, **settings)
+
+
+def _readers(robot: Robot, top: Entry) -> dict[str, Callable[[Entry], Any]]:
+    """How each key of a problem is read."""
+    scene_file = cache(lambda path: read_contents(Entry.load(path, top.inputs)))
+    return {
+        "name": Entry.text,
+        "planner": lambda entry: entry.build(PlannerOptions),
+        "scene": lambda entry: scene_file(entry.path()) if isinstance(entry.value, str) else read_contents(entry),
+        "other_joints": lambda entry: {key: float(x.numbers()) for key, x in entry.mapping(robot.other_joints).items()},
+        "start": lambda entry: _posture(entry, robot),
+        "start_velocity": lambda entry: _per_joint(entry, robot),
+        "start_acceleration": lambda entry: _per_joint(entry, robot),
+        "goal": lambda entry: _goal(entry, robot),
+        "via": lambda entry: [_goal(each, robot) for each in entry.items()],
+        "payload": lambda entry: entry.build(Payload),
+        "path": lambda entry: _path(entry, robot),
+        "deviation": lambda entry: float(entry.numbers()),
+        **{name: partial(_move_option, name) for name in MoveOptions.declared()},
+    }
+
+
+def _robot(entry: Entry) -> Robot:
+    if entry.value == "demo":
+        return Robot.demo()
+
+    def paths(each: Entry) -> list[Path]:
+        return [one.path() for one in each.one_or_more()]
+
+    def arguments(each: Entry) -> dict[str, Any]:
+        return {name: one.value for name, one in each.mapping().items()}
+
+    readers = {"urdf": Entry.path, "srdf": Entry.path, "limits": paths, "package_dirs": paths, "xacro_args": arguments}
+    return entry.build(Robot.from_urdf, (), **readers)
+
+
+def _move_option(name: str, entry: Entry) -> Any:
+    value = entry.numeric()
+    with entry.blamed():
+        return getattr(MoveOptions(**{name: value}), name)
+
+
+def _per_joint(entry: Entry, robot: Robot) -> Array:
+    """A number for each joint, root to tip or by name."""
+    if not isinstance(entry.value, dict):
+        return entry.numbers(len(robot.joint_names))
+    named = entry.mapping(robot.joint_names, required=robot.joint_names)
+    return np.array([named[joint].numbers() for joint in robot.joint_names])
+
+
+def _posture(entry: Entry, robot: Robot) -> Array:
+    return robot.home if entry.value == "home" else _per_joint(entry, robot)
+
+
+def _path(entry: Entry, robot: Robot) -> Array:
+    if not isinstance(entry.value, str):
+        return np.array([_posture(each, robot) for each in entry.items()]).reshape(-1, len(robot.joint_names))
+    path = entry.path()
+    with entry.blamed():
+        return read_path(path, robot.joint_names)
+
+
+def _goal(entry: Entry, robot: Robot, nested: bool = False) -> Goal:
+    if not isinstance(entry.value, dict):
+        return JointGoal(_posture(entry, robot))
+
+    def positions(each: Entry) -> Array | dict[str, Array]:
+        if isinstance(each.value, dict):
+            return {joint: one.numbers() for joint, one in each.mapping(robot.joint_names).items()}
+        return _posture(each, robot)
+
+    if "any_of" in entry.value and not nested:
+        alternatives = entry.mapping(["any_of"])["any_of"]
+        goals: list[Any] = [_goal(each, robot, nested=True) for each in alternatives.items(MAX_ALTERNATIVES)]
+        with alternatives.blamed():
+            return AnyOf(goals)
+    if "positions" in entry.value:
+        return entry.build(JointGoal, positions=positions)
+    if "position" not in entry.value:
+        entry.mapping([*keywords(JointGoal), *keywords(PoseGoal), *["any_of"] * (not nested)])
+        raise entry.refusal("a goal needs the joints' 'positions', the tool's 'position', or 'any_of'")
+    return entry.build(PoseGoal)

@@ -1,0 +1,1 @@
+"""Figures, made without pyplot so that they need no display."""

@@ -1,0 +1,61 @@
+"""The motions that a figure shows, and their values at the times that it draws."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tempopt_ros.collision.scene import Scene
+from tempopt_ros.errors import Array
+from tempopt_ros.goals import Payload
+from tempopt_ros.options import MoveOptions
+from tempopt_ros.robot.dynamics import Dynamics, Load
+from tempopt_ros.robot.kinematics import tip_motion
+from tempopt_ros.trajectory import Trajectory
+
+SAMPLES = 400  # in all, and more where there are many knots
+
+
+@dataclass(frozen=True)
+class Motion:
+    """A trajectory, with what it was planned for."""
+
+    trajectory: Trajectory
+    name: str = ""
+    payload: Payload | None = None
+    options: MoveOptions = field(default_factory=MoveOptions)
+
+
+class Samples(NamedTuple):
+    """A row for each time. Times count from the start of the first motion."""
+
+    motion: Motion
+    time: Array
+    position: Array
+    velocity: Array
+    acceleration: Array
+    jerk: Array
+    torque: Array
+    tool: Array
+    tool_speed: Array
+
+
+def sample(scene: Scene, motions: Sequence[Motion]) -> list[Samples]:
+    """One motion after another, with both sides of every knot, where the jerk jumps."""
+    robot, found, start = scene.robot, [], 0.0
+    held = scene.world().loads if scene.attached else ()
+    for motion in motions:
+        trajectory, payload = motion.trajectory, motion.payload
+        knots, count = trajectory.times, SAMPLES // len(motions) // len(trajectory.times) + 4
+        times = np.linspace(knots[:-1], knots[1:] - 1e-3 * np.diff(knots), count, axis=1).ravel()
+        nudge = np.repeat(1e-4 * np.diff(knots), count)
+        q, v, a = trajectory.at(times)
+        jerk = (trajectory.at(times + nudge).acceleration - a) / nudge[:, None]
+        loads = [*held, Load(robot.tip, payload.mass, payload.center)] if payload else held
+        torque = Dynamics(robot, loads).torques(q, v, a)
+        tips, jacobians = tip_motion(robot.kinematics, q)
+        speed = np.linalg.norm(np.einsum("mij,mj->mi", jacobians[:, :3], v), axis=1)
+        found.append(Samples(motion, start + times, q, v, a, jerk, torque, tips[:, :, 3], speed))
+        start += trajectory.duration
+    return found

@@ -1,0 +1,54 @@
+"""The look that every figure shares, and how one is saved."""
+
+import io
+import warnings
+from contextlib import AbstractContextManager
+from typing import Any
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from tempopt_ros.files.output import PICTURES, suffix_of, write_bytes
+from tempopt_ros.yaml_files import FilePath
+
+INK, GREY, FAINT, LIMIT = "#1f2933", "#66717e", "#e4e8ec", "#c0392b"
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#6a51a3", "#7f7f7f", "#8c6d31", "#000000")
+
+_SETTINGS: Any = {
+    "text.parse_math": False,  # names come from users' files
+    "text.usetex": False,
+    "font.size": 10,
+    "text.color": INK,
+    "axes.labelcolor": INK,
+    "axes.edgecolor": GREY,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "xtick.color": GREY,
+    "ytick.color": GREY,
+    "grid.color": FAINT,
+}
+
+
+def styled() -> AbstractContextManager[None]:
+    """Make a figure's parts inside this."""
+    return rc_context(_SETTINGS)
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def plain(text: str, width: int) -> str:
+    """Users' text as one short line without control characters."""
+    shown = "".join(letter if letter.isprintable() else " " for letter in text[:width])
+    return shown if len(text) <= width else shown[:-1] + "…"
+
+
+def save(figure: Figure, path: FilePath) -> None:
+    """Write a PNG, SVG or PDF file, as its suffix says."""
+    kind, content = suffix_of(path, PICTURES)[1:], io.BytesIO()
+    quick: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if kind == "png" else {}
+    with styled(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a letter that the font lacks is drawn as a box
+        figure.savefig(content, format=kind, **quick)
+    write_bytes(path, content.getvalue())
