@@ -50,12 +50,19 @@ def load(path: FilePath) -> Any:
 
     Mappings under a repeated key are merged, as ROS merges repeated `/**:` sections; values that disagree are refused.
     """
-    events = yaml.parse(read_bytes(path), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    content = read_bytes(path)
+    events = yaml.parse(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     try:
         return _Reader(events).document()
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise PlanningError(Code.INVALID_FILE, f"{path}{line}: {error.problem} {error.context or ''}".strip()) from None
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        message = f"{path}, line {line}: {error.problem}"
+        if isinstance(
+            error, yaml.scanner.ScannerError | yaml.parser.ParserError
+        ):  # the quote shows tabs and odd spaces
+            nearby = [text[:80].decode(errors="replace") for text in content.splitlines()[max(line - 2, 0) : line]]
+            message += f", in {' '.join(map(repr, nearby))}; indent with plain spaces and close each bracket and quote"
+        raise PlanningError(Code.INVALID_FILE, message) from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise PlanningError(Code.INVALID_FILE, f"{path} is not UTF-8 text: {str(error).splitlines()[0]}") from None
 
@@ -131,6 +138,7 @@ def _scalar(event: Any) -> Any:
     text, tag = event.value, event.tag
     if (event.style and not tag) or tag in ("!", _STANDARD + "str"):
         return text
+    value: Any
     if number := _NUMBER.fullmatch(text):
         value = int(text) if number[1] else float(text)
     else:

@@ -100,4 +100,7 @@ def build_model(
         if link in description.inertias:
             model.appendBodyToJoint(body, description.inertias[link], pin.SE3(offset))
         model.addFrame(pin.Frame(link, body, 0, pin.SE3(offset), pin.FrameType.BODY))
+    # Forward dynamics would divide by zero at a body that has no inertia.
+    weightless = [np.linalg.eigvalsh(inertia.inertia)[0] <= 0 for inertia in list(model.inertias)[1:]]
+    model.armature = np.where(weightless, 1e-6, 0.0)
     return model

@@ -37,21 +37,23 @@ _SCHEMA = "joint_limits: {<joint>: {max_velocity: ..., max_acceleration: ...}}"
 def read_limits(path: Path, chain: Collection[str], every_joint: Collection[str]) -> tuple[list[Bound], list[str]]:
     """The bounds that a file sets on the chain, and what the user should be told about it."""
     content = yaml_files.load(path)
-    bounds, notes, named = [], [], []
+    bounds, notes, named = list[Bound](), list[str](), list[str]()
     with blame(str(path)):
-        for key, value in _settings(content):
+        for key, value in _settings(content, chain):
             if key in _FACTORS:
                 if not 0 <= (factor := _number(key, value)) <= 1:
                     raise ValueError(f"{key} must be from 0 to 1, not {factor:g}")
-                bounds += [Bound("", _FACTORS[key], factor, str(path))] * (factor > 0)  # 0 is MoveIt's "not set"
+                if factor:  # 0 is MoveIt's "not set"
+                    bounds.append(Bound("", _FACTORS[key], factor, str(path)))
                 continue
             if not isinstance(value, dict):
                 raise ValueError(f"joint_limits must look like {_SCHEMA}, not {value!r:.80}")
             named += list(value)
             for joint in (name for name in value if name in chain):
+                entry = {} if value[joint] is None else value[joint]
                 with blame(f"joint '{joint}'"):
-                    bounds += [Bound(joint, kind, limit, str(path)) for kind, limit in _joint_limits(value[joint])]
-                    notes += [f"{path}: {joint} {remark}" for remark in _remarks(value[joint])]
+                    bounds += [Bound(joint, kind, limit, str(path)) for kind, limit in _joint_limits(entry)]
+                    notes += [f"{path}: {joint} {remark}" for remark in _remarks(entry)]
     if not named and not bounds:
         raise PlanningError(Code.INVALID_FILE, f"{path} {_other_schema(content)}; a limit file looks like {_SCHEMA}")
     if named and not any(name in chain for name in named):
@@ -62,7 +64,7 @@ def read_limits(path: Path, chain: Collection[str], every_joint: Collection[str]
     return bounds, notes
 
 
-def _settings(content: Any) -> Iterator[tuple[str, Any]]:
+def _settings(content: Any, chain: Collection[str]) -> Iterator[tuple[str, Any]]:
     """Each joint_limits section and scaling factor, under whatever node and parameter names."""
     for key, value in content.items() if isinstance(content, dict) else ():
         name = key.rpartition(".")[2]
@@ -71,8 +73,16 @@ def _settings(content: Any) -> Iterator[tuple[str, Any]]:
                 yield name, value
         elif name.startswith("default_") and get_close_matches(name[:80], _FACTORS, cutoff=0.9):
             raise unknown("key", name, _FACTORS)
+        elif _is_stray(key, value, chain):
+            raise ValueError(f"'{key:.80}' is outside the joint_limits section; a limit file looks like {_SCHEMA}")
         else:
-            yield from _settings(value)
+            yield from _settings(value, chain)
+
+
+def _is_stray(key: str, value: Any, chain: Collection[str]) -> bool:
+    """Whether this is a joint's limit that wrong indentation or a dotted name has put where it would not be read."""
+    names = {*key.split("."), *(value if isinstance(value, dict) else ())}
+    return bool(names & _KEYS) and any(part in chain for part in (key, *key.split(".")))
 
 
 def _joint_limits(entry: Any) -> Iterator[tuple[str, float]]:
@@ -88,9 +98,9 @@ def _joint_limits(entry: Any) -> Iterator[tuple[str, float]]:
             yield kind, value
         elif value < 0 or (wanted and not value > 0):  # without the flag, 0 and NaN mean "unknown"
             raise ValueError(f"{key} must be above 0, not {value:g}")
-    backwards = entry.get("min_velocity")
-    if backwards is not None and _flag(entry, "has_velocity_limits") is not False:
-        yield from [("velocity", -value)] if (value := _number("min_velocity", backwards)) < 0 else []
+    backwards = _number("min_velocity", entry.get("min_velocity") or 0)
+    if backwards < 0 and _flag(entry, "has_velocity_limits") is not False:
+        yield "velocity", -backwards
 
     for flag, keys in _RANGES.items():
         wanted = _flag(entry, flag)
@@ -107,7 +117,7 @@ def _joint_limits(entry: Any) -> Iterator[tuple[str, float]]:
 def _remarks(entry: dict[str, Any]) -> Iterator[str]:
     for key in sorted(entry.keys() - _KEYS):
         if get_close_matches(key[:80].lower(), _KEYS, cutoff=0.75):  # a misspelt limit must not pass for no limit
-            raise unknown("key", key.lower() if key.lower() not in _KEYS else key, _KEYS)
+            raise unknown("key", key, sorted(_KEYS))
         yield f"has the unknown key {key!r:.80}, which is ignored"
     for key, (_, flag) in _RATES.items():
         if _flag(entry, flag) and entry.get(key) is None:

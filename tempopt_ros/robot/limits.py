@@ -45,6 +45,10 @@ class Bound(NamedTuple):
     value: float
     source: str
 
+    @property
+    def looseness(self) -> float:
+        return -self.value if self.kind == "lower" else self.value
+
 
 def unit(kind: str, sliding: bool) -> str:
     if kind == "torque":
@@ -57,10 +61,10 @@ def merge(
 ) -> tuple[Limits, dict[tuple[str, str], str], list[str]]:
     """The limits, the source of each by (joint, kind), and what the user should be told."""
     given = [bound for joint in chain for bound in _urdf_bounds(joint)] + list(from_files)
-    given = [bound for bound in given if abs(bound.value) < LARGEST and (has_inertia or bound.kind != "torque")]
+    given = [bound for bound in given if bound.looseness < LARGEST and (has_inertia or bound.kind != "torque")]
     best: dict[tuple[str, str], Bound] = {}
     for bound in given:
-        if _excess(best.setdefault((bound.joint, bound.kind), bound), bound) > 0:
+        if bound.looseness < best.setdefault((bound.joint, bound.kind), bound).looseness:
             best[bound.joint, bound.kind] = bound
     for joint in chain:
         _complete(joint, best)
@@ -92,11 +96,6 @@ def _urdf_bounds(joint: Joint) -> Iterator[Bound]:
             )
 
 
-def _excess(bound: Bound, other: Bound) -> float:
-    """How much looser one bound is than another."""
-    return other.value - bound.value if bound.kind == "lower" else bound.value - other.value
-
-
 def _complete(joint: Joint, best: dict[tuple[str, str], Bound]) -> None:
     """Add the joint's defaults, and refuse limits that leave it no motion."""
     name = joint.name
@@ -122,7 +121,7 @@ def _overruled(from_files: Sequence[Bound], best: dict[tuple[str, str], Bound]) 
     joints = defaultdict(list)
     for bound in from_files:
         winner = best.get((bound.joint, bound.kind))
-        if winner and winner.source.startswith(URDF) and _excess(bound, winner) > 1e-3:
+        if winner and winner.source.startswith(URDF) and bound.looseness > winner.looseness + 1e-3:
             joints[bound.source, bound.kind].append(bound.joint)
     for (source, kind), names in joints.items():
         yield f"{source} gives {', '.join(names)} a looser {kind} limit than the URDF; the URDF's is used"

@@ -46,7 +46,7 @@ def reach(solver: Solver, target: Target, posture: Array, patience: int) -> bool
     """
     distance = angle = 0.0  # of error that is let pass
     for _ in range(2):
-        best, idle = np.inf, 0
+        best, last, idle, caution = np.inf, np.inf, 0, 0.1
         for steps in range(MAX_STEPS):
             cost = measure(solver, target, posture, distance, angle)
             if solver.miss[0] <= max(distance, EXACT) and solver.miss[1] <= max(angle, EXACT):
@@ -55,7 +55,8 @@ def reach(solver: Solver, target: Target, posture: Array, patience: int) -> bool
             if idle > patience or steps == MAX_STEPS - 1:
                 break
             # Damping that fades with the error is steady far away, and converges quadratically close by.
-            advance(solver, posture, 0.1 * cost + 1e-12)
+            caution, last = 4 * caution if cost > last else max(0.7 * caution, 0.1), cost
+            advance(solver, posture, caution * cost + 1e-12)
         distance, angle = target.position_tolerance, target.orientation_tolerance
         if not best < 4 * ((distance / solver.lever) ** 2 + angle**2):
             break

@@ -80,7 +80,7 @@ class Robot:
         package_dirs: Paths = (),
         xacro_args: XacroArguments = None,
     ) -> Self:
-        """As `from_urdf`, for the text of a description. In both, `srdf` may be a path or text."""
+        """As `from_urdf`, for the text of a URDF, which may not be xacro. In both, `srdf` may be a path or text."""
         if not isinstance(text, str | bytes):
             raise PlanningError(Code.INVALID_REQUEST, f"the description must be text, not {text!r:.80}")
         sources = Sources(package_dirs, xacro_args)
@@ -109,11 +109,14 @@ class Robot:
         joints = {joint.name: joint for joint in description.joints.values()}
 
         files = [read_limits(path, names, joints) for path in as_paths("limits", limit_files)]
-        moved = [link for link in description.links if any(j.name == names[0] for j in description.path_to(link))]
-        has_inertia = any(link in description.inertias for link in moved)
+        mounts, _ = mount_links(description, chain, tip, {})
+        last_with_mass = max((mounts[link].body for link in description.inertias), default=0)
+        has_inertia = last_with_mass > 0
         limits, limit_sources, notes = merge(chain, [bound for bounds, _ in files for bound in bounds], has_inertia)
         notes += [*(note for _, remarks in files for note in remarks), *semantics.notes]
-        if not any(solid.link in moved for solid in description.solids):
+        if has_inertia and (light := ", ".join(names[last_with_mass:])):
+            notes.append(f"the URDF gives no mass to what {light} moves, so torques are underestimated")
+        if not any(mounts[solid.link].body for solid in description.solids):
             notes.append("the URDF gives the moving links no collision geometry, so they are not checked for contact")
 
         others = [name for name, joint in joints.items() if joint.kind in MOVING and not joint.mimic]

@@ -75,25 +75,30 @@ class Sources:
         return uri if installed else path.as_uri()
 
     def read(self, path: Path) -> Element:
-        return self.parse(read_bytes(path), str(path))
+        return self.parse(read_bytes(path), str(path), from_file=True)
 
-    def parse(self, text: str | bytes, origin: str) -> Element:
-        """The <robot> element of a URDF or SRDF, with any xacro expanded."""
+    def parse(self, text: str | bytes, origin: str, from_file: bool = False) -> Element:
+        """The <robot> element of a URDF or SRDF. Xacro runs code, so it is expanded in files only, not in messages."""
         if len(text) > MAX_BYTES:
             raise PlanningError(Code.INVALID_FILE, f"{origin} is larger than {MAX_BYTES >> 20} MB")
         try:
             robot = ElementTree.fromstring(text.lstrip())
             if origin.endswith(".xacro") or any("xacro}" in element.tag for element in robot.iter()):
+                if not from_file:
+                    raise PlanningError(Code.INVALID_FILE, f"{origin} is xacro: expand it first, or give it as a file")
                 robot = ElementTree.fromstring(self._expand(text.lstrip(), origin))
         except (ElementTree.ParseError, ValueError, LookupError) as error:
             raise PlanningError(Code.INVALID_FILE, f"{origin} is not well-formed XML: {error}") from None
-        for element in robot.iter():  # some exporters put everything in a default namespace
-            element.tag = element.tag.rpartition("}")[2]
+        namespace = robot.tag[: robot.tag.find("}") + 1]  # some exporters put everything in one
+        for element in robot.iter():
+            element.tag = element.tag.removeprefix(namespace)
         if robot.tag != "robot":
             raise PlanningError(Code.INVALID_FILE, f"{origin} must hold a <robot>, not a <{robot.tag:.80}>")
         return robot
 
     def _expand(self, text: str | bytes, origin: str) -> str:
+        from xml.dom import minidom
+
         import xacro
         from xacro import substitution_args
 
@@ -103,7 +108,7 @@ class Sources:
             substitution_args._eval_find = substitution_args._eval_dict["find"] = self.package
             try:
                 xacro.init_stacks(origin)
-                document = xacro.parse(text.decode("utf-8-sig") if isinstance(text, bytes) else text)
+                document = minidom.parseString(text)
                 xacro.process_doc(document, mappings=dict(self.arguments))
                 return str(document.toxml())
             except Exception as error:  # expressions in the file can raise anything

@@ -38,11 +38,16 @@ def read_srdf(robot: Element, origin: str, description: Description) -> Semantic
             values = {each.attrib["name"]: numbers(each, "value", 1)[0] for each in known_joints}
         postures.append((state.get("name", ""), values))
 
-    groups = []
+    groups, flanges = [], {each.get("parent_link", "") for each in robot.findall("end_effector")}
     for group in robot.findall("group"):  # a nested group is also listed by itself
         members = {each.get("tip_link", "") for each in group.findall("chain")}
         members |= {each.get("name", "") for each in group.findall("link")}
-        members |= {joints[name].child for each in group.findall("joint") if (name := each.get("name")) in joints}
+        moved = {joints[name].child for each in group.findall("joint") if (name := each.get("name", "")) in joints}
+        # A list of joints does not tell which of the frames fixed to its last link is the tool's.
+        for link, joint in description.joints.items():
+            if joint.parent in moved - flanges and joint.kind == "fixed":
+                moved.add(link)
+        members |= moved
         groups.append(frozenset(members & links))
     notes = (f"{origin} names links that the URDF does not have: {strangers:.200}",) if strangers else ()
     return Semantics(known, tuple(postures), tuple(groups), notes)

@@ -1,0 +1,95 @@
+"""Stopping along a trajectory's own path, as quickly as the limits allow."""
+
+from collections.abc import Callable
+from math import comb
+
+import numpy as np
+
+from tempopt_ros.errors import Array
+from tempopt_ros.planning.slowing import MIN_STEP, SLIVER, Course, slow_down
+from tempopt_ros.robot.dynamics import Dynamics
+from tempopt_ros.robot.limits import Limits
+from tempopt_ros.trajectory import State, Trajectory
+
+HOLD = 0.01  # s; the length of a stop from rest
+TORQUE_SHARES = (0.99, 0.95, 0.8)  # of the limits, tried in turn: torque is interpolated, not exact
+TORQUE_SAMPLES = 48
+
+_BEZIER_TO_POWERS = np.array([[comb(5, k) * comb(k, i) * (-1.0) ** (k - i) for i in range(6)] for k in range(6)])
+
+
+def brake(
+    trajectory: Trajectory, time: float, limits: Limits, dynamics: Dynamics, is_valid: Callable[[Trajectory], bool]
+) -> Trajectory:
+    """A trajectory that starts at `trajectory.at(time)`, keeps to the same path and ends at rest.
+
+    `trajectory` must keep the limits and end at rest. If no quicker stop passes `is_valid`, the rest of it is returned.
+    """
+    time = min(max(time, 0.0), trajectory.duration)
+    state = trajectory.at(time)
+    if time == trajectory.duration or not (state.velocity.any() or state.acceleration.any()):
+        rest = np.zeros((2, len(state.position)))
+        return Trajectory(trajectory.joint_names, np.array([0.0, HOLD]), rest + state.position, rest, rest.copy())
+
+    expected = _expected_duration(state, limits)
+    for share in TORQUE_SHARES:
+        horizon, clocks = time, np.ones((1, 4))
+        while clocks[-1, 2] > 0 and horizon < trajectory.duration:
+            horizon = min(time + max(4 * (horizon - time), 1.25 * expected), trajectory.duration)
+            course = _course(trajectory, time, horizon, limits, share, dynamics, expected)
+            clocks = slow_down(course, time, horizon)
+        if clocks[-1, 2] != 0 or not clocks[-1, 0] < trajectory.duration - time:
+            break
+        if is_valid(stop := _warped(trajectory, clocks)):
+            return stop
+    return _remainder(trajectory, time)
+
+
+def _expected_duration(state: State, limits: Limits) -> float:
+    """About what the slowest joint would need to stop by itself."""
+    speed, ramp = np.abs(state.velocity), np.abs(state.acceleration) / limits.jerk
+    braking = speed / limits.acceleration + np.minimum(limits.acceleration / limits.jerk, np.sqrt(speed / limits.jerk))
+    return max(float((braking + 2 * ramp).max()), MIN_STEP)
+
+
+def _course(
+    trajectory: Trajectory,
+    time: float,
+    horizon: float,
+    limits: Limits,
+    torque_share: float,
+    dynamics: Dynamics,
+    expected: float,
+) -> Course:
+    knots, points = trajectory.times, trajectory.control_points
+    powers = np.zeros((len(knots), *points.shape[1:]))
+    powers[:-1] = _BEZIER_TO_POWERS @ (points - points[:, :1]) / (np.diff(knots)[:, None] ** np.arange(6))[..., None]
+    powers[:, 0] = trajectory.positions
+
+    grid, torques = np.empty(0), np.empty((0, 3, points.shape[2]))
+    if np.isfinite(limits.torque).any():
+        grid = np.union1d(np.linspace(time, horizon, TORQUE_SAMPLES), knots[(time < knots) & (knots < horizon)])
+        q, v, a = trajectory.at(grid)
+        still = np.zeros_like(q)
+        gravity = dynamics.torques(q, still, still)
+        torques = np.empty((len(grid), 3, q.shape[1]))
+        torques[:, 0] = gravity
+        torques[:, 1] = dynamics.torques(q, v, a) - gravity
+        torques[:, 2] = dynamics.torques(q, still, v) - gravity
+    bounds = np.array([limits.acceleration, limits.jerk, torque_share * limits.torque])
+    return Course(knots.copy(), powers, bounds, grid, torques, expected)
+
+
+def _warped(trajectory: Trajectory, clocks: Array) -> Trajectory:
+    """The trajectory as run by a clock with rows (t, s, ds/dt, d²s/dt²)."""
+    times, own_times, rate, change = clocks.T
+    q, v, a = trajectory.at(own_times)
+    velocities, accelerations = v * rate[:, None], a * rate[:, None] ** 2 + v * change[:, None]
+    velocities[-1] = accelerations[-1] = 0.0
+    return Trajectory(trajectory.joint_names, np.round(times, 9), q, velocities, accelerations)
+
+
+def _remainder(trajectory: Trajectory, time: float) -> Trajectory:
+    later = np.round(trajectory.times[trajectory.times > time + SLIVER] - time, 9)
+    times = np.concatenate([[0.0], later if len(later) else [HOLD]])
+    return _warped(trajectory, np.column_stack([times, time + times, np.ones_like(times), np.zeros_like(times)]))
