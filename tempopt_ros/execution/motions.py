@@ -1,0 +1,99 @@
+"""Turns a request and a start state into a verified trajectory. This is the slow part, and runs on a worker."""
+
+from dataclasses import replace
+from threading import Event
+from typing import Any
+
+import numpy as np
+
+from tempopt_ros.errors import Array, Code, PlanningError, unknown
+from tempopt_ros.execution.driver import Departure
+from tempopt_ros.execution.options import ExecutionOptions
+from tempopt_ros.execution.readings import wrapped
+from tempopt_ros.execution.requests import Request
+from tempopt_ros.execution.splicing import join
+from tempopt_ros.goals import AnyOf, JointGoal
+from tempopt_ros.planning.planner import Planner
+from tempopt_ros.trajectory import Trajectory
+
+# Refusals that may be due to the speed at the start rather than to the goal.
+_MAY_SUCCEED_FROM_REST = {Code.INVALID_START, Code.NO_SOLUTION, Code.LIMIT_EXCEEDED, Code.COLLISION}
+
+
+def plan(planner: Planner, request: Request, cancel: Event) -> Trajectory:
+    """Serve a request that has its start and all its options filled in."""
+    options: dict[str, Any] = {"payload": request.payload, **request.options}
+    if request.path is not None:
+        return planner.retime(request.path, request.deviation, **options)
+    if request.goal is None or request.start is None:
+        raise PlanningError(Code.INVALID_GOAL, "the request has no goal")
+    rates = {"start_velocity": request.start_velocity, "start_acceleration": request.start_acceleration}
+    return planner.plan(request.start, request.goal, via=request.via, cancel=cancel, **rates, **options)
+
+
+def plan_move(
+    planner: Planner, request: Request, cancel: Event, departure: Departure, options: ExecutionOptions
+) -> Trajectory:
+    """Serve a request with a trajectory that starts exactly at `departure`."""
+    position, velocity, acceleration = departure.state
+    if request.goal is None:
+        if departure.motion:
+            raise PlanningError(Code.ARM_MOVING, "a given path or trajectory starts at rest, but the arm is moving")
+        given = request.trajectory or plan(planner, request, cancel)
+        return _led_in(planner, _in_chain_order(given, planner.robot.joint_names), position, request, options)
+    try:
+        moving = replace(request, start=position, start_velocity=velocity, start_acceleration=acceleration)
+        return plan(planner, moving, cancel)
+    except PlanningError as refusal:
+        if not (departure.motion and velocity.any() and refusal.code in _MAY_SUCCEED_FROM_REST) or _bound(request):
+            raise
+    braking = planner.stop(departure.motion.follower.trajectory, departure.time, request.payload)
+    resting = replace(request, start=braking.positions[-1], start_velocity=None, start_acceleration=None)
+    joined = join(braking, plan(planner, resting, cancel))
+    return replace(joined, notes=(*joined.notes, "the arm brakes first, as no motion was found at its speed"))
+
+
+def _bound(request: Request) -> bool:
+    """Whether the request has a constraint that counts from its start, and that braking first would break."""
+    entries = [*request.via, request.goal]
+    goals = [goal for entry in entries if entry for goal in (entry.goals if isinstance(entry, AnyOf) else [entry])]
+    return any(map(request.options.get, ("duration", "max_tilt"))) or any(goal.time is not None for goal in goals)
+
+
+def columns(names: list[str] | tuple[str, ...], chain: tuple[str, ...]) -> list[int]:
+    """Where each joint of the chain stands among names that must be the chain's, in any order."""
+    for name in names:
+        if name not in chain:
+            raise unknown("joint", name, chain)
+    if sorted(names) != sorted(chain):
+        raise PlanningError(Code.INVALID_REQUEST, f"the joints must be {', '.join(chain)}, each named once")
+    return [names.index(name) for name in chain]
+
+
+def _in_chain_order(given: Trajectory, chain: tuple[str, ...]) -> Trajectory:
+    order = columns(given.joint_names, chain)
+    rows = {name: getattr(given, name).take(order, axis=1) for name in ("positions", "velocities", "accelerations")}
+    return replace(given, joint_names=chain, **rows)
+
+
+def _led_in(
+    planner: Planner, given: Trajectory, command: Array, request: Request, options: ExecutionOptions
+) -> Trajectory:
+    """A given trajectory, after a short move that closes the gap from the controller's present command."""
+    planner.verify(given, request.payload)
+    if max(np.abs(given.velocities[0]).max(), np.abs(given.accelerations[0]).max()) > 1e-6:
+        raise PlanningError(Code.INVALID_START, "the trajectory must start with zero velocities and accelerations")
+    gaps = wrapped(given.positions[0] - command, planner.robot.limits.continuous)
+    worst = int(np.abs(gaps).argmax())
+    if abs(gaps[worst]) > options.start_tolerance + 1e-9:
+        where = f"starts {abs(gaps[worst]):.3g} from the arm at {given.joint_names[worst]}"
+        raise PlanningError(
+            Code.INVALID_START, f"the trajectory {where}, and start_tolerance is {options.start_tolerance:g}"
+        )
+    turns = (command + gaps - given.positions[0]).round(9)
+    given = replace(given, positions=given.positions + turns)
+    if abs(gaps[worst]) > 1e-9:
+        scales: dict[str, Any] = {name: request.options[name] for name in ("velocity_scale", "acceleration_scale")}
+        given = join(planner.plan(command, JointGoal(given.positions[0]), payload=request.payload, **scales), given)
+        planner.verify(given, request.payload)
+    return given

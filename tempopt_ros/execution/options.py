@@ -1,0 +1,24 @@
+"""The options of execution. Angles are in rad; for a sliding joint read m."""
+
+from dataclasses import dataclass
+
+from tempopt_ros.options import Checked, option
+
+CAUTIOUS_SCALE = 0.25  # of the limits, until the user sets a scale
+_UNSET = f"By default {CAUTIOUS_SCALE:g}, or the limit files' default scaling factor if that is lower."
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExecutionOptions(Checked):
+    velocity_scale: float | None = option(None, "", 1e-3, 1.0, f"Share of the velocity limits to use. {_UNSET}")
+    acceleration_scale: float | None = option(
+        None, "", 1e-3, 1.0, f"Share of the acceleration and jerk limits to use. {_UNSET}"
+    )
+    latency: float = option(0.04, "s", 1e-3, 2.0, "Longest time that a message takes to or from the controller.")
+    state_timeout: float = option(0.5, "s", 0.01, 60.0, "Age at which a joint's reading counts as lost.")
+    pause_timeout: float = option(5.0, "s", 0.5, 3600.0, "Time without progress after which a move is given up.")
+    rest_speed: float = option(0.05, "rad/s", 1e-4, 1.0, "Reported speed up to which a joint counts as resting.")
+    rest_noise: float = option(0.002, "rad", 1e-6, 0.1, "Amount by which a resting joint's readings may vary.")
+    start_tolerance: float = option(0.01, "rad", 0.0, 0.5, "Distance from the arm at which a given motion may start.")
+    path_tolerance: float = option(0.1, "rad", 1e-4, 3.0, "Distance from the motion at which a move is given up.")
+    goal_tolerance: float = option(0.01, "rad", 1e-6, 1.0, "Distance from the goal within which the arm has arrived.")

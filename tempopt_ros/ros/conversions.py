@@ -1,0 +1,184 @@
+"""ROS messages to and from the library's types. In a request, zero or empty means "not set"."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import coal
+import numpy as np
+from builtin_interfaces.msg import Duration, Time
+from geometry_msgs.msg import Point, Quaternion
+from numpy.typing import ArrayLike
+from tempopt_interfaces import msg
+from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
+
+from tempopt_ros.errors import Array, Code, PlanningError, finite, unit_quaternion
+from tempopt_ros.execution import simulated_controller
+from tempopt_ros.execution.motions import columns
+from tempopt_ros.execution.requests import Outcome, Request
+from tempopt_ros.goals import LATEST, AnyOf, Goal, JointGoal, Payload, PoseGoal
+from tempopt_ros.options import MoveOptions
+from tempopt_ros.trajectory import Trajectory
+
+MAX_GOALS = 2000  # in one request, alternatives included
+MAX_POINTS = 20_000  # of a path or trajectory
+NANO = 10**9
+_POSE_OPTIONS = ("position_tolerance", "orientation_tolerance", "free_spin", "line")
+
+
+def xyz(point: Point) -> tuple[float, float, float]:
+    return point.x, point.y, point.z
+
+
+def xyzw(quaternion: Quaternion) -> tuple[float, float, float, float]:
+    return quaternion.x, quaternion.y, quaternion.z, quaternion.w
+
+
+def nanoseconds(time: Time | Duration) -> int:
+    return time.sec * NANO + time.nanosec
+
+
+def time_message(time: int, kind: type = Time) -> Any:
+    return kind(sec=time // NANO, nanosec=time % NANO)
+
+
+def trajectory_message(trajectory: Trajectory, stamp: int = 0) -> JointTrajectory:
+    """Every knot with all three of its values, from which the controller rebuilds the very curve that was verified."""
+    times = np.rint(trajectory.times * NANO).astype(np.int64).tolist()
+    rows = (trajectory.positions.tolist(), trajectory.velocities.tolist(), trajectory.accelerations.tolist())
+    points = [
+        JointTrajectoryPoint(positions=q, velocities=v, accelerations=a, time_from_start=time_message(time, Duration))
+        for time, q, v, a in zip(times, *rows, strict=True)
+    ]
+    message = JointTrajectory(joint_names=list(trajectory.joint_names), points=points)
+    message.header.stamp = time_message(stamp)
+    return message
+
+
+def trajectory_from(message: JointTrajectory) -> Trajectory:
+    """A trajectory whose first point is at time 0. It is well shaped, but not verified."""
+    rows = [_rows(message, field) for field in ("positions", "velocities", "accelerations")]
+    times = np.array([nanoseconds(point.time_from_start) for point in message.points])
+    if len(times) < 2 or (np.diff(times) <= 0).any():
+        raise PlanningError(Code.INVALID_REQUEST, "a trajectory needs two or more points at strictly rising times")
+    return Trajectory(tuple(message.joint_names), (times - times[0]) / NANO, rows[0], rows[1], rows[2])
+
+
+def simulator_message(message: JointTrajectory) -> simulated_controller.Message:
+    points = [
+        simulated_controller.Point(nanoseconds(p.time_from_start), p.positions, p.velocities, p.accelerations, p.effort)
+        for p in message.points
+    ]
+    return simulated_controller.Message(nanoseconds(message.header.stamp), message.joint_names, points)
+
+
+def pose_matrix(what: str, position: ArrayLike, orientation: ArrayLike, code: Code = Code.INVALID_GOAL) -> Array:
+    """A position and an (x, y, z, w) quaternion, checked, as a 4 x 4 matrix."""
+    pose = np.eye(4)
+    pose[:3, 3] = finite(f"{what}'s position", position, 3, code=code)
+    pose[:3, :3] = coal.Quaternion(unit_quaternion(f"{what}'s orientation", orientation, code)).matrix()
+    return pose
+
+
+def position_and_quaternion(pose: Array) -> tuple[Array, Array]:
+    return pose[:3, 3], coal.Quaternion(pose[:3, :3].copy()).coeffs().copy()
+
+
+def goal_from(goal: msg.Goal, frame_pose: Callable[[str], Array]) -> JointGoal | PoseGoal:
+    if goal.time and (goal.earliest or goal.latest):
+        raise PlanningError(Code.INVALID_GOAL, "a goal takes either `time` or `earliest` and `latest`")
+    window = (goal.earliest, goal.latest or LATEST) if goal.earliest or goal.latest else None
+    arrival = {"time": goal.time or window, "stop": goal.stop, "dwell": goal.dwell}
+    if len(goal.joints) or goal.joint_names:
+        for name in ("position", "orientation", "frame", *_POSE_OPTIONS):
+            if getattr(goal, name):
+                raise PlanningError(Code.INVALID_GOAL, f"a goal with `joints` cannot have `{name}`")
+        return JointGoal(_by_name("the goal", goal.joint_names, goal.joints), **arrival)
+    if not goal.position:
+        raise PlanningError(Code.INVALID_GOAL, "a goal needs `joints` or `position`")
+    pose = frame_pose(goal.frame) @ pose_matrix("the goal", goal.position, goal.orientation or (0, 0, 0, 1))
+    position, orientation = position_and_quaternion(pose)
+    options = {name: getattr(goal, name) for name in _POSE_OPTIONS}
+    return PoseGoal(position, orientation if goal.orientation else None, **options, **arrival)
+
+
+def request_from(message: Any, chain: tuple[str, ...], frame_pose: Callable[[str], Array]) -> Request:
+    """The request in a Plan.Request or a Move.Goal."""
+    has_goal, has_path = message.goal != _NO_GOAL, bool(message.path.points)
+    if has_goal + bool(message.any_of) + has_path != 1:
+        raise PlanningError(Code.INVALID_GOAL, "a request needs exactly one of `goal`, `any_of` and `path`")
+    check_count("goals", len(message.via) + len(message.any_of), MAX_GOALS)
+    fields: dict[str, Any] = {"options": {name: x for name in MoveOptions.declared() if (x := getattr(message, name))}}
+    if message.payload_mass:
+        fields["payload"] = Payload(message.payload_mass, xyz(message.payload_center))
+    start = _start(message, chain) if hasattr(message, "start") else {}
+    if has_path:
+        if message.via or start:
+            raise PlanningError(Code.INVALID_REQUEST, "a request with a `path` cannot have `via` or `start`")
+        names = message.path.joint_names or chain
+        path = _rows(message.path, "positions", len(names)).take(columns(names, chain), axis=1)
+        return Request(path=path, deviation=message.deviation or Request.deviation, **fields)
+
+    via: list[list[JointGoal | PoseGoal]] = []
+    for entry in message.via:
+        if not (entry.or_previous and via):
+            via.append([])
+        via[-1].append(goal_from(entry, frame_pose))
+    goals = [goal_from(entry, frame_pose) for entry in message.any_of or [message.goal]]
+    return Request(_one_of(goals), [_one_of(each) for each in via], **start, **fields)
+
+
+def fill_result(result: Any, outcome: Outcome) -> Any:
+    """Fill a Plan.Response or a Move.Result."""
+    result.success, result.code, result.message = outcome.success, outcome.code, outcome.message
+    result.planning_time = outcome.planning_time
+    if trajectory := outcome.trajectory:
+        result.trajectory, result.duration = trajectory_message(trajectory), trajectory.duration
+        result.via_times, result.choices = list(map(float, trajectory.via_times)), list(map(int, trajectory.choices))
+        result.explanation = [
+            msg.BindingLimit(limit=limit, joint=joint, saving=float(saving))
+            for limit, joint, saving in trajectory.explanation
+        ]
+    return result
+
+
+def check_count(what: str, count: int, most: int) -> None:
+    if count > most:
+        raise PlanningError(Code.INVALID_REQUEST, f"a request may have {most} {what}, not {count}")
+
+
+_NO_GOAL = msg.Goal()
+
+
+def _one_of(goals: list[JointGoal | PoseGoal]) -> Goal:
+    return goals[0] if len(goals) == 1 else AnyOf(goals)
+
+
+def _rows(message: JointTrajectory, field: str, count: int | None = None) -> Array:
+    check_count("points", len(message.points), MAX_POINTS)
+    count = count or len(message.joint_names)
+    rows = [getattr(point, field) for point in message.points]
+    for index, row in enumerate(rows):
+        if len(row) != count:
+            raise PlanningError(Code.INVALID_REQUEST, f"point {index} has {len(row)} {field} for {count} joints")
+    return finite(f"the points' {field}", np.reshape(rows, (len(rows), count)), -1, count)
+
+
+def _by_name(what: str, names: Sequence[str], values: Sequence[float], code: Code = Code.INVALID_GOAL) -> Any:
+    if names and not len(values) == len(names) == len(set(names)):
+        raise PlanningError(code, f"{what} has {len(values)} values for {len(set(names))} different joint names")
+    return dict(zip(names, values, strict=True)) if names else list(values)
+
+
+def _start(message: Any, chain: tuple[str, ...]) -> dict[str, Any]:
+    state, fields = message.start, {}
+    given = {
+        "start": state.position,
+        "start_velocity": state.velocity,
+        "start_acceleration": message.start_acceleration,
+    }
+    for key, values in given.items():
+        if len(values) or (key == "start" and state.name):
+            fields[key] = _by_name(key, state.name, values, Code.INVALID_START)
+            if state.name and key != "start":
+                fields[key] = [fields[key].get(name, 0.0) for name in chain]
+    return fields

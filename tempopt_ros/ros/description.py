@@ -1,0 +1,56 @@
+"""Finds a node's robot: in its parameters, or else on the topics that robot_state_publisher and MoveIt latch."""
+
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from std_msgs.msg import String
+
+from tempopt_ros.robot.robot import DEMO, Robot
+from tempopt_ros.ros.running import LATCHED, RunningNode
+
+_URDF, _SRDF = "robot_description", "robot_description_semantic"
+_SRDF_WAIT = 0.5  # s after the URDF has come, and six times that if the SRDF is known to have a publisher
+
+
+class Description:
+    """`offer` gives a function that loads the robot, once for each description that is complete."""
+
+    def __init__(self, node: RunningNode, settings: Mapping[str, Any]) -> None:
+        self._node, self._settings = node, settings
+        self._texts = {name: settings[name] for name in (_URDF, _SRDF)}
+        self._offered: dict[str, str] | None = None
+        self._came = 0.0
+        self.from_topic = not (settings["urdf"] or settings[_URDF])
+        if self.from_topic:
+            self.topic = node.resolve_topic_name(_URDF)
+            for name in (_URDF,) if settings["srdf"] or settings[_SRDF] else (_URDF, _SRDF):
+                node.create_subscription(String, name, partial(self._receive, name), LATCHED)
+
+    @property
+    def changed(self) -> bool:
+        """Whether the URDF on the topic is no longer the one that was offered last."""
+        return self._offered is not None and self._offered[_URDF] != self._texts[_URDF]
+
+    def offer(self) -> Callable[[], Robot] | None:
+        settings, texts = self._settings, self._texts
+        srdf = settings["srdf"] or texts[_SRDF]
+        if texts == self._offered or (self.from_topic and not (texts[_URDF] and (srdf or self._srdf_overdue()))):
+            return None
+        self._offered = dict(texts)
+        keywords = {name: settings[name] for name in ("tip", "limits", "package_dirs", "xacro_args")} | {"srdf": srdf}
+        if settings["urdf"] == "demo":
+            keywords["tip"], keywords["srdf"] = keywords["tip"] or "tool", srdf or DEMO / "arm.srdf"
+            keywords["limits"] = [DEMO / "joint_limits.yaml", *keywords["limits"]]
+            return partial(Robot.from_urdf, DEMO / "arm.urdf", **keywords)
+        if settings["urdf"]:
+            return partial(Robot.from_urdf, settings["urdf"], **keywords)
+        return partial(Robot.from_xml, texts[_URDF], **keywords)
+
+    def _receive(self, name: str, message: String) -> None:
+        self._texts[name], self._came = message.data, time.monotonic()
+
+    def _srdf_overdue(self) -> bool:
+        expected = self._node.count_publishers(self._node.resolve_topic_name(_SRDF))
+        return time.monotonic() - self._came > _SRDF_WAIT * (6 if expected else 1)

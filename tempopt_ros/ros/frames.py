@@ -1,0 +1,52 @@
+"""Finds frames: the robot's links by its own kinematics, and all others through TF."""
+
+import numpy as np
+from builtin_interfaces.msg import Time as Stamp
+from geometry_msgs.msg import Pose
+from rclpy.node import Node
+from rclpy.time import Time
+from std_msgs.msg import Header
+
+from tempopt_ros.errors import Array, Code, PlanningError, unknown
+from tempopt_ros.execution.commander import Commander
+from tempopt_ros.ros.conversions import nanoseconds, pose_matrix, position_and_quaternion, xyz, xyzw
+
+try:
+    import tf2_ros
+except ImportError:
+    tf2_ros = None
+
+_AHEAD = 0.5e9  # ns by which a stamp may be newer than the newest transform, as a goal stamped "now" always is
+
+
+class Frames:
+    def __init__(self, node: Node, commander: Commander) -> None:
+        self._commander = commander
+        if tf2_ros:
+            self._buffer = tf2_ros.Buffer()
+            self._listener = tf2_ros.TransformListener(self._buffer, node)
+
+    def transform(self, frame: str, stamp: Stamp | None = None) -> Array:
+        """The pose of a frame in the root frame, 4 x 4. Moving links are taken where they are measured to be."""
+        robot, frame = self._commander.planner.robot, frame.removeprefix("/")
+        if frame in ("", robot.root):
+            return np.eye(4)
+        if frame in robot.links:
+            robot = robot.with_joints(self._commander.readings.other_joints())
+            return robot.pose(self._commander.posture(), frame) if robot.links[frame].body else robot.fixed_frame(frame)
+        refusal = unknown("frame", frame, robot.links, Code.UNKNOWN_FRAME)
+        if not tf2_ros:
+            raise PlanningError(refusal.code, f"{refusal} (other frames need tf2_ros, which is not installed)")
+        try:
+            found = self._buffer.lookup_transform(robot.root, frame, Time())
+            newest, wanted = nanoseconds(found.header.stamp), nanoseconds(stamp) if stamp else 0
+            if wanted > 0 and newest and not 0 <= wanted - newest <= _AHEAD:
+                found = self._buffer.lookup_transform(robot.root, frame, Time(nanoseconds=wanted))
+        except (tf2_ros.TransformException, ValueError) as error:
+            raise PlanningError(refusal.code, f"{refusal} (TF: {error!s:.300})") from None
+        return pose_matrix(frame, xyz(found.transform.translation), xyzw(found.transform.rotation), refusal.code)
+
+    def resolve(self, header: Header, pose: Pose) -> tuple[Array, Array]:
+        """A stamped pose as a position and a quaternion in the root frame."""
+        frame = self.transform(header.frame_id, header.stamp)
+        return position_and_quaternion(frame @ pose_matrix("the pose", xyz(pose.position), xyzw(pose.orientation)))

@@ -1,0 +1,174 @@
+"""ROS parameters, made from the declarations of options. `python -m` this module prints their reference page."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
+from rclpy.node import Node
+from rclpy.parameter import Parameter
+
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.execution.options import ExecutionOptions
+from tempopt_ros.options import Checked, Option, PlannerOptions, option
+
+
+class Setting(NamedTuple):
+    """A parameter that is read once, at the start. Its default gives its type."""
+
+    default: str | bool | float | list
+    meaning: str
+
+
+ROBOT = {
+    "urdf": Setting("", "URDF or xacro file, or `demo` for the bundled arm. Empty waits for `robot_description`."),
+    "robot_description": Setting("", "The text of a URDF, in place of the file or the topic."),
+    "srdf": Setting(
+        "", "SRDF or xacro file. With no `urdf`, empty takes `robot_description_semantic` if there is one."
+    ),
+    "robot_description_semantic": Setting("", "The text of an SRDF, in place of the file or the topic."),
+    "tip": Setting("", "The link that pose goals are for. It may be left out where only one link can be meant."),
+    "limits": Setting([], "Joint limit files in MoveIt's schema. The tightest value wins."),
+    "package_dirs": Setting([], "Packages, or folders of packages, that no sourced workspace provides."),
+    "xacro_args": Setting([], "Arguments for xacro, each as `name:=value`."),
+    "controller": Setting("joint_trajectory_controller", "Name of the trajectory controller."),
+}
+PLANNER = {
+    "use_action": Setting(False, "Send through FollowJointTrajectory, not the topic. It needs control_msgs."),
+    "joint_states_topic": Setting("joint_states", "Where the arm's state comes from."),
+    "scene": Setting("", "Scene file to load."),
+}
+SIMULATOR = {
+    "start": Setting([], "Posture to start in, root to tip. Empty is the robot's home."),
+    "rate": Setting(100.0, "Joint states published in each second, from 1 to 1000."),
+}
+FLOOR = "`base`, the default, is the height of the arm's base, and `none` removes it."
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimulatorOptions(Checked):
+    speed_scaling: float = option(1.0, "", 0.0, 1.0, "Speed at which trajectories are played. 0 pauses.")
+    delay: float = option(0.0, "s", 0.0, 1.0, "Time that each trajectory on the topic spends in transit.")
+
+
+def declare_settings(node: Node, settings: Mapping[str, Setting]) -> dict[str, Any]:
+    values = {}
+    for name, (default, meaning) in settings.items():
+        descriptor = ParameterDescriptor(description=meaning, read_only=True, dynamic_typing=True)
+        value = node.declare_parameter(name, None if default == [] else default, descriptor).value
+        if isinstance(default, list):
+            value = [] if value is None else [value] if isinstance(value, str | int | float) else list(value)
+        elif type(value) is not type(default) and not (isinstance(default, float) and type(value) is int):
+            raise PlanningError(Code.INVALID_REQUEST, f"{name} must be a {type(default).__name__}, not {value!r:.80}")
+        values[name] = value
+    return values
+
+
+class Options:
+    """Parameters that can change at run time. A change that is refused leaves all of them as they were."""
+
+    def __init__(self, node: Node, *kinds: type[Checked], changed: Callable[[], None]) -> None:
+        self._kinds, self._changed, self.values = kinds, changed, {}
+        for name, declared in _declared(*kinds):
+            descriptor = ParameterDescriptor(
+                description=declared.meaning, additional_constraints=_span(declared), dynamic_typing=True
+            )
+            self.values[name] = node.declare_parameter(name, declared.default, descriptor).value
+        self._check({})
+        node.add_on_set_parameters_callback(self._on_set)
+        node.add_post_set_parameters_callback(self._after_set)
+
+    def get(self, kind: type[Checked], base: float = 0.0, **changes: Any) -> Any:
+        """The present values of one kind. `base` is the height that the floor's word `base` stands for."""
+        values = {name: changes.get(name, self.values[name]) for name in kind.declared()}
+        if isinstance(floor := values.get("floor"), str):
+            values["floor"] = {"base": base, "none": None}.get(floor.lower(), floor)
+        for name, value in values.items():
+            if isinstance(value, bool):
+                raise PlanningError(Code.INVALID_REQUEST, f"{name} must be a number, not {value}")
+        return kind(**values)
+
+    def _check(self, changes: dict[str, Any]) -> None:
+        for kind in self._kinds:
+            try:
+                self.get(kind, **changes)
+            except PlanningError as error:
+                hint = f". {FLOOR}" if error.message.startswith("floor") else ""
+                raise PlanningError(error.code, error.message + hint) from None
+
+    def _on_set(self, parameters: list[Parameter]) -> SetParametersResult:
+        changes = self._ours(parameters)
+        try:
+            if None in changes.values():
+                raise PlanningError(Code.INVALID_REQUEST, "a parameter of this node cannot be deleted")
+            self._check(changes)
+        except PlanningError as error:
+            return SetParametersResult(successful=False, reason=error.message)
+        return SetParametersResult(successful=True)
+
+    def _after_set(self, parameters: list[Parameter]) -> None:
+        if changes := self._ours(parameters):
+            self.values.update(changes)
+            self._changed()
+
+    def _ours(self, parameters: list[Parameter]) -> dict[str, Any]:
+        return {parameter.name: parameter.value for parameter in parameters if parameter.name in self.values}
+
+
+def warn_of_misspellings(node: Node) -> None:
+    """ROS drops a parameter that is not declared without a word, which for `velocity_scal` would be a hazard."""
+    known = list(node.get_parameters_by_prefix(""))
+    for name in node._parameter_overrides.keys() - set(known):
+        for nearest in get_close_matches(name, known, n=1, cutoff=0.75):
+            node.get_logger().warning(f"unknown parameter '{name}' is ignored; did you mean '{nearest}'?")
+
+
+def reference() -> str:
+    """The text of docs/parameters.md."""
+    return "\n".join(
+        [
+            "# Parameters",
+            "",
+            "This page is made by `python -m tempopt_ros.ros.parameters > docs/parameters.md`.",
+            *_settings_table("Both nodes, read at the start", ROBOT),
+            *_settings_table("`planner_node`, read at the start", PLANNER),
+            *_options_table("`planner_node`, changeable at run time", PlannerOptions, ExecutionOptions),
+            "",
+            "A change applies to the next request. For a sliding joint, read m for rad.",
+            *_settings_table("`simulator_node`, read at the start", SIMULATOR),
+            *_options_table("`simulator_node`, changeable at run time", SimulatorOptions),
+        ]
+    )
+
+
+def _declared(*kinds: type[Checked]) -> Iterator[tuple[str, Option]]:
+    for kind in kinds:
+        for name, declared in kind.declared().items():
+            if name == "floor":  # the library assumes none, but a node moves a real arm
+                declared = declared._replace(default="base", meaning=f"{declared.meaning} {FLOOR}")
+            yield name, declared
+
+
+def _span(declared: Option) -> str:
+    return f"{declared.lowest:g} to {declared.highest:g} {declared.unit}".strip()
+
+
+def _shown(default: object) -> str:
+    return "" if default in (None, "", []) else f"`{str(default).lower()}`"
+
+
+def _settings_table(title: str, settings: Mapping[str, Setting]) -> Iterator[str]:
+    yield from ("", f"## {title}", "", "| Name | Type | Default | Meaning |", "| --- | --- | --- | --- |")
+    for name, (default, meaning) in settings.items():
+        yield f"| `{name}` | {type(default).__name__} | {_shown(default)} | {meaning} |"
+
+
+def _options_table(title: str, *kinds: type[Checked]) -> Iterator[str]:
+    yield from ("", f"## {title}", "", "| Name | Default | Range | Meaning |", "| --- | --- | --- | --- |")
+    for name, declared in _declared(*kinds):
+        yield f"| `{name}` | {_shown(declared.default)} | {_span(declared)} | {declared.meaning} |"
+
+
+if __name__ == "__main__":
+    print(reference())

@@ -1,0 +1,106 @@
+"""The simulator's FollowJointTrajectory action and controller_state, which need control_msgs."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+from builtin_interfaces.msg import Duration
+from control_msgs.action import FollowJointTrajectory
+from control_msgs.msg import JointTrajectoryControllerState
+from rclpy.action import ActionServer, CancelResponse, GoalResponse
+from rclpy.action.server import ServerGoalHandle
+from rclpy.callback_groups import ReentrantCallbackGroup
+from rclpy.node import Node
+from rclpy.task import Future
+from trajectory_msgs.msg import JointTrajectoryPoint
+
+from tempopt_ros.execution.simulated_arm import SimulatedArm
+from tempopt_ros.ros.conversions import nanoseconds, simulator_message, time_message
+
+Result: TypeAlias = FollowJointTrajectory.Result
+
+
+class SimulatorAction:
+    def __init__(self, node: Node, arm: SimulatedArm, controller: str, catch_up: Callable[[], None]) -> None:
+        self._node, self._arm, self._catch_up = node, arm, catch_up
+        self._active: tuple[ServerGoalHandle, Future] | None = None
+        self._endings: dict[bytes, Future] = {}
+        self._ended_at = 0
+        self._states = node.create_publisher(JointTrajectoryControllerState, f"{controller}/controller_state", 1)
+        self._server = ActionServer(
+            node,
+            FollowJointTrajectory,
+            f"{controller}/follow_joint_trajectory",
+            self._result,
+            callback_group=ReentrantCallbackGroup(),
+            goal_callback=self._receive,
+            handle_accepted_callback=self._accept,
+            cancel_callback=lambda _: CancelResponse.ACCEPT,
+            result_timeout=10,
+        )
+
+    def update(self) -> None:
+        arm, controller = self._arm, self._arm.controller
+        q, v, a = (row.tolist() for row in controller.reference)
+        state = JointTrajectoryControllerState(joint_names=list(controller.joint_names))
+        state.header.stamp = time_message(arm.time)
+        state.reference = JointTrajectoryPoint(positions=q, velocities=v, accelerations=a)
+        state.reference.time_from_start = time_message(controller.time, Duration)
+        state.feedback = JointTrajectoryPoint(positions=arm.position.tolist(), velocities=arm.velocity.tolist())
+        state.error.positions = (controller.reference.position - arm.position).tolist()
+        if hasattr(state, "speed_scaling_factor"):
+            state.speed_scaling_factor = controller.speed_scaling
+        self._states.publish(state)
+        if self._active:
+            handle = self._active[0]
+            feedback = FollowJointTrajectory.Feedback(header=state.header, joint_names=state.joint_names)
+            feedback.desired, feedback.actual, feedback.error = state.reference, state.feedback, state.error
+            handle.publish_feedback(feedback)
+            self._judge(handle, dict(zip(state.joint_names, np.abs(state.error.positions), strict=True)))
+
+    def _judge(self, handle: ServerGoalHandle, errors: dict[str, float]) -> None:
+        goal, arm = handle.request, self._arm
+        tolerances = goal.goal_tolerance if arm.controller.finished else goal.path_tolerance
+        astray = any(0 < tolerance.position < errors.get(tolerance.name, 0) for tolerance in tolerances)
+        if not arm.controller.finished:
+            self._ended_at = arm.time
+        if handle.is_cancel_requested:
+            self._end(Result.SUCCESSFUL, "", hold=True)
+        elif astray and not arm.controller.finished:
+            self._end(Result.PATH_TOLERANCE_VIOLATED, "path tolerance violated", hold=True)
+        elif astray and 0 < nanoseconds(goal.goal_time_tolerance) < arm.time - self._ended_at:
+            self._end(Result.GOAL_TOLERANCE_VIOLATED, "goal tolerance violated", hold=True)
+        elif arm.controller.finished and not astray:
+            self._end(Result.SUCCESSFUL, "")
+
+    def _receive(self, goal: FollowJointTrajectory.Goal) -> GoalResponse:
+        self._catch_up()
+        if objection := self._arm.controller.receive(simulator_message(goal.trajectory), self._arm.time):
+            self._node.get_logger().error(f"rejected a goal: {objection}")
+            return GoalResponse.REJECT
+        return GoalResponse.ACCEPT
+
+    def _accept(self, handle: ServerGoalHandle) -> None:
+        if self._active:
+            self._end(Result.INVALID_GOAL, "a new goal replaced this one")
+        self._active = handle, self._endings.setdefault(bytes(handle.goal_id.uuid), Future())
+        handle.execute()
+
+    def _end(self, code: int, message: str, hold: bool = False) -> None:
+        assert self._active
+        if hold:
+            self._arm.controller.hold(self._arm.position)
+        self._active[1].set_result(Result(error_code=code, error_string=message))
+        self._active = None
+
+    async def _result(self, handle: ServerGoalHandle) -> Result:
+        key = bytes(handle.goal_id.uuid)
+        result = await self._endings[key]
+        del self._endings[key]
+        if handle.is_cancel_requested:
+            handle.canceled()
+        elif result.error_code == Result.SUCCESSFUL:
+            handle.succeed()
+        else:
+            handle.abort()
+        return result

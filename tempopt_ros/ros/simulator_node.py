@@ -1,0 +1,115 @@
+"""The simulated arm behind the topics of joint_trajectory_controller and joint_state_broadcaster."""
+
+import time
+from collections import deque
+
+import numpy as np
+from rclpy.qos import QoSProfile
+from sensor_msgs.msg import JointState
+from trajectory_msgs.msg import JointTrajectory
+
+from tempopt_ros.errors import Code, PlanningError, finite
+from tempopt_ros.execution.simulated_arm import SimulatedArm
+from tempopt_ros.execution.simulated_controller import PERIOD, Message
+from tempopt_ros.robot.robot import Robot
+from tempopt_ros.ros import parameters
+from tempopt_ros.ros.conversions import NANO, simulator_message, time_message, trajectory_message
+from tempopt_ros.ros.description import Description
+from tempopt_ros.ros.running import Inbox, RunningNode, run
+from tempopt_ros.trajectory import State, Trajectory
+
+_LONGEST_CATCH_UP = 10 * NANO  # past this, the clock has jumped
+
+
+class SimulatorNode(RunningNode):
+    """The arm catches up with the clock at each tick, and takes each trajectory in the cycle in which it arrived.
+    So a busy machine delays the joint states, but does not change the motion."""
+
+    def __init__(self) -> None:
+        super().__init__("simulator")
+        self._settings = parameters.declare_settings(self, parameters.ROBOT | parameters.SIMULATOR)
+        self._options = parameters.Options(self, parameters.SimulatorOptions, changed=lambda: None)
+        parameters.warn_of_misspellings(self)
+        rate = self._settings["rate"]
+        if not 1 <= rate <= 1000:
+            raise PlanningError(Code.INVALID_REQUEST, f"rate must be from 1 to 1000, not {rate}")
+        self._description = Description(self, self._settings)
+        self._arm: SimulatedArm | None = None
+        self._in_transit: deque[tuple[int, Message]] = deque()
+        self._states = self.create_publisher(JointState, "joint_states", 10)
+        self._commands = self.create_publisher(JointTrajectory, "~/command", 1000)
+        self.every(1 / rate, self._tick)
+        if self._description.from_topic:
+            self.get_logger().info(f"no `urdf` is set: waiting for {self._description.topic}")
+
+    def _tick(self) -> None:
+        if self._arm:
+            self._catch_up(self._arm)
+            self._publish_state(self._arm)
+        elif load := self._description.offer():
+            try:
+                self._begin(load())
+            except PlanningError as error:
+                self.get_logger().error(f"cannot start: {error}")
+                self.exit_code = None if self._description.from_topic else 1
+
+    def _begin(self, robot: Robot) -> None:
+        controller = self._settings["controller"]
+        posture = finite("start", self._settings["start"] or robot.home, len(robot.joint_names))
+        arm = SimulatedArm(robot, posture, 0)
+        arm.step()  # compiles its kernel
+        arm.time = self.get_clock().now().nanoseconds
+        self._arm, self._others, self._action = arm, robot.other_joints, None
+        self._inbox = Inbox(self, JointTrajectory, f"{controller}/joint_trajectory", QoSProfile(depth=10))
+        try:
+            from tempopt_ros.ros.simulator_action import SimulatorAction
+        except ModuleNotFoundError:
+            self.get_logger().info("no action and no controller_state, as control_msgs is not installed")
+        else:
+            self._action = SimulatorAction(self, arm, controller, lambda: self._catch_up(arm))
+        self.get_logger().info(f"simulating {robot.name} on {self._inbox.subscription.topic_name}")
+
+    def _catch_up(self, arm: SimulatedArm) -> None:
+        options = self._options.get(parameters.SimulatorOptions)
+        now, steady_now = self.get_clock().now().nanoseconds, time.monotonic()
+        for message, arrived in self._inbox.take():
+            due = now + round((arrived - steady_now + options.delay) * NANO)
+            self._in_transit.append((due, simulator_message(message)))
+        if not 0 <= now - arm.time <= _LONGEST_CATCH_UP:
+            arm.time = now
+        commands: list[tuple[int, State]] = []
+        while arm.time + PERIOD <= now:
+            while self._in_transit and self._in_transit[0][0] <= arm.time:
+                if objection := arm.controller.receive(self._in_transit.popleft()[1], arm.time):
+                    self.get_logger().error(f"rejected a trajectory: {objection}")
+            resting = arm.resting
+            arm.step()
+            if not resting:
+                commands.append((arm.time, arm.controller.reference))
+        arm.controller.speed_scaling = options.speed_scaling
+        if commands and self._commands.get_subscription_count():
+            times, states = zip(*commands, strict=True)
+            q, v, a = np.array(states).swapaxes(0, 1)
+            cycles = Trajectory(arm.controller.joint_names, (np.array(times) - times[0]) / NANO, q, v, a)
+            self._commands.publish(trajectory_message(cycles, times[0]))
+
+    def _publish_state(self, arm: SimulatedArm) -> None:
+        still = [0.0] * len(self._others)
+        state = JointState(
+            name=[*arm.controller.joint_names, *self._others],
+            position=[*arm.position.tolist(), *self._others.values()],
+            velocity=arm.velocity.tolist() + still,
+            effort=arm.torque.tolist() + still,
+        )
+        state.header.stamp = time_message(arm.time)
+        self._states.publish(state)
+        if self._action:
+            self._action.update()
+
+
+def main(args: list[str] | None = None) -> None:
+    run(SimulatorNode, args)
+
+
+if __name__ == "__main__":
+    main()
