@@ -57,7 +57,7 @@ class Shape:
 
     def _place(self, position: ArrayLike, orientation: ArrayLike) -> None:
         pose, quaternion = np.eye(4), unit_quaternion(self._label("orientation"), orientation)
-        pose[:3, :3], pose[:3, 3] = coal.Quaternion(quaternion).matrix(), self._lengths("position", position, 3)
+        pose[:3, :3], pose[:3, 3] = rotation_matrix(quaternion), self._lengths("position", position, 3)
         self._keep("pose", pose)
         self._keep("position", pose[:3, 3])
         self._keep("orientation", quaternion)
@@ -207,6 +207,11 @@ class Compound(Shape):
 
     def pieces(self) -> Iterator[Shape]:
         return (shape.transformed(self.pose) for shape in self.shapes)
+
+
+def rotation_matrix(quaternion: ArrayLike) -> Array:
+    """The rotation by a unit (x, y, z, w) quaternion."""
+    return coal.Quaternion(np.array(quaternion, dtype=float)).matrix()
 
 
 def mesh_arrays(model: Any) -> tuple[Array, NDArray[np.int64]]:
