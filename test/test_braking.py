@@ -49,12 +49,15 @@ def assert_sound(robot, trajectory, time, stop):
     assert stop.times[0] == 0
     assert np.diff(np.rint(stop.times * 1e9)).min() > 0
 
-    curve = BPoly.from_derivatives(np.round(stop.times, 9), knots.transpose(1, 0, 2))
-    samples = np.r_[np.linspace(0, stop.duration, 500), stop.times, stop.times[1:] - 1e-10]
-    for order, limit in enumerate([robot.limits.velocity, robot.limits.acceleration, robot.limits.jerk], 1):
-        assert (np.abs(curve(samples, order)) <= 1.001 * limit).all()
+    limits, samples = 1.001 * np.array([robot.limits.velocity, robot.limits.acceleration, robot.limits.jerk]), []
+    for k, h in enumerate(np.diff(np.round(stop.times, 9))):
+        ends, times = knots[:, k : k + 2].transpose(1, 0, 2).copy(), np.linspace(0, h, 20)
+        ends[:, 0] -= stop.positions[k]  # which spares a short step the rounding of large positions
+        curve = BPoly.from_derivatives([0, h], ends)
+        assert (np.abs([curve(times, order) for order in (1, 2, 3)]).max(axis=1) <= limits).all()
+        samples += list(stop.positions[k] + curve(times))
     path = trajectory.at(np.linspace(time, time + stop.duration, 1 + int(stop.duration * 1e5))).position
-    assert KDTree(path).query(curve(samples))[0].max() < 5e-5
+    assert KDTree(path).query(samples)[0].max() < 5e-5
 
 
 @pytest.mark.parametrize("jerk", [10, 100, 5000])
@@ -95,9 +98,18 @@ def test_at_rest_it_holds():
 def test_the_rest_of_the_trajectory_is_the_last_resort():
     robot = one_joint(velocity=2, acceleration=5)
     trajectory = quickest(robot, ([0], [0]), ([4], [0]))
-    stop = stop_at(robot, trajectory, 1 / 3, is_valid=lambda _: False)
+    stop = stop_at(robot, trajectory, 1 / 3, is_valid=lambda stop: stop.duration > 2)
     assert_sound(robot, trajectory, 1 / 3, stop)
     assert (stop.duration, *stop.positions[-1]) == pytest.approx((trajectory.duration - 1 / 3, 4))
+    assert stop_at(robot, trajectory, 1 / 3, is_valid=lambda _: False).duration < 0.5
+
+
+@pytest.mark.parametrize("gap", [1e-9, 1e-7, 5e-6, 1e-5, 3e-5, 1e-4, 1e-3])
+def test_a_stop_that_starts_just_before_a_knot(gap):
+    robot = one_joint(velocity=2, acceleration=5)
+    trajectory = quickest(robot, ([1], [0]), ([3], [0]))
+    for time in trajectory.times[1:] - gap:
+        assert_sound(robot, trajectory, time, stop_at(robot, trajectory, time))
 
 
 @pytest.mark.parametrize("weak", [False, True])

@@ -6,7 +6,7 @@ from math import comb
 import numpy as np
 
 from tempopt_ros.errors import Array
-from tempopt_ros.planning.slowing import MIN_STEP, SLIVER, Course, slow_down
+from tempopt_ros.planning.slowing import MIN_STEP, SHORT, SLIVER, Course, slow_down
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.trajectory import State, Trajectory
@@ -23,7 +23,8 @@ def brake(
 ) -> Trajectory:
     """A trajectory that starts at `trajectory.at(time)`, keeps to the same path and ends at rest.
 
-    `trajectory` must keep the limits and end at rest. If no quicker stop passes `is_valid`, the rest of it is returned.
+    `trajectory` must keep the limits and end at rest. If no quicker stop passes `is_valid`, the rest of it is returned,
+    unless that fails too: then the arm is better off stopping.
     """
     time = min(max(time, 0.0), trajectory.duration)
     state = trajectory.at(time)
@@ -31,18 +32,20 @@ def brake(
         rest = np.zeros((2, len(state.position)))
         return Trajectory(trajectory.joint_names, np.array([0.0, HOLD]), rest + state.position, rest, rest.copy())
 
-    expected = _expected_duration(state, limits)
+    expected, refused = _expected_duration(state, limits), []
     for share in TORQUE_SHARES:
         horizon, clocks = time, np.ones((1, 4))
         while clocks[-1, 2] > 0 and horizon < trajectory.duration:
             horizon = min(time + max(4 * (horizon - time), 1.25 * expected), trajectory.duration)
             course = _course(trajectory, time, horizon, limits, share, dynamics, expected)
             clocks = slow_down(course, time, horizon)
-        if clocks[-1, 2] != 0 or not clocks[-1, 0] < trajectory.duration - time:
+        if clocks[-1, 2] != 0 or not clocks[-1, 0] < trajectory.duration - time - SHORT:
             break
         if is_valid(stop := _warped(trajectory, clocks)):
             return stop
-    return _remainder(trajectory, time)
+        refused.append(stop)
+    remainder = _remainder(trajectory, time)
+    return refused[0] if refused and not is_valid(remainder) else remainder
 
 
 def _expected_duration(state: State, limits: Limits) -> float:
@@ -85,11 +88,26 @@ def _warped(trajectory: Trajectory, clocks: Array) -> Trajectory:
     times, own_times, rate, change = clocks.T
     q, v, a = trajectory.at(own_times)
     velocities, accelerations = v * rate[:, None], a * rate[:, None] ** 2 + v * change[:, None]
+    times = np.round(times, 9)
+    for k in np.flatnonzero(np.diff(times) < SHORT):
+        start = State(q[k], velocities[k], accelerations[k])
+        end = _short_step(start, accelerations[k + 1], times[k + 1] - times[k])
+        q[k + 1], velocities[k + 1], accelerations[k + 1] = end
     velocities[-1] = accelerations[-1] = 0.0
-    return Trajectory(trajectory.joint_names, np.round(times, 9), q, velocities, accelerations)
+    return Trajectory(trajectory.joint_names, times, q, velocities, accelerations)
+
+
+def _short_step(start: State, acceleration: Array, h: float) -> State:
+    """The end of a step towards `acceleration`, with a constant jerk that rounding the position can only lessen."""
+    q, v, a = start
+    drift, bend = h * (v + h * a / 2), (acceleration - a) * h * h / 6
+    end = q + (drift + bend)
+    end = np.where((end - q - drift - bend) * bend > 0, np.nextafter(end, end - np.sign(bend)), end)
+    jerk = 6 * (end - q - drift) / h**3
+    return State(end, v + h * (a + h * jerk / 2), a + h * jerk)
 
 
 def _remainder(trajectory: Trajectory, time: float) -> Trajectory:
     later = np.round(trajectory.times[trajectory.times > time + SLIVER] - time, 9)
-    times = np.concatenate([[0.0], later if len(later) else [HOLD]])
+    times = np.concatenate([[0.0], later if trajectory.duration - time > SHORT else [HOLD]])
     return _warped(trajectory, np.column_stack([times, time + times, np.ones_like(times), np.zeros_like(times)]))

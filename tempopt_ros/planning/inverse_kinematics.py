@@ -88,7 +88,7 @@ def _postures(
             low, high = (near[j] - np.pi, near[j] + np.pi) if np.isinf(solver.lower[j]) else (lower[j], upper[j])
             spread = 1.0 if attempt else min(2 * i / tries, 1.0)  # quick postures tend to lie close by
             posture[j] = near[j] + spread * (low + draws[i, j] * (high - low) - near[j])
-        reached = reach(solver, target, posture, 3 + 6 * min(attempt, 4))
+        reached = reach(solver, target, posture, np.int64(3 + 6 * min(attempt, 4)))
         miss = np.hypot(solver.miss[0] / solver.lever, solver.miss[1])
         if not miss >= least:
             least, nearest[0], nearest[1] = miss, solver.miss[0], solver.miss[1]

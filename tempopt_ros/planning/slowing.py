@@ -15,7 +15,8 @@ import numpy as np
 from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.errors import Array
 
-SLIVER = 4e-5  # s; in a shorter step, rounding shows up as jerk
+SHORT = 1e-4  # s; in a shorter step, the rounding of positions shows up as jerk
+SLIVER = 3e-6  # s; a knot this close ahead is passed over
 MIN_STEP = 1e-3  # s
 STEPS = 24  # over the expected stop; steps lengthen if it takes longer
 MAX_STEPS = 2000
@@ -94,7 +95,7 @@ def _step(course: Course, clock: Clock, u: float) -> Clock:
         later = Clock(later.t, course.knots[-1], 0.0, 0.0)
     if clock.u == 0 and u == 0:
         return later
-    if not (h >= SLIVER / 2 and (r > 0 or halts)):
+    if not (h >= SHORT and (r > 0 or halts)):
         return refused
 
     first, last = _knot_before(course.knots, clock.s), _knot_before(course.knots, s)
@@ -103,7 +104,8 @@ def _step(course: Course, clock: Clock, u: float) -> Clock:
         q1, v1, a1, _ = _derivatives(course, last, j, s)
         a0, a1 = a0 * clock.r**2 + v0 * clock.u, a1 * r**2 + v1 * u
         acceleration, jerk = _peaks(h, q1 - q0, v0 * clock.r, v1 * r, a0, a1)
-        if not (acceleration <= course.limits[0, j] and jerk <= course.limits[1, j]):
+        rounding = 5e-14 * abs(q0) / h**3
+        if not (acceleration <= course.limits[0, j] and jerk + rounding <= course.limits[1, j]):
             return refused
     if len(course.grid):
         half = h / 2, (clock.u + u) / 2

@@ -1,6 +1,6 @@
 """Damped least squares within joint limits: the one local solver behind all inverse kinematics."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,12 +34,12 @@ class Solver(NamedTuple):
 def solver_for(kinematics: Kinematics, lower: Array, upper: Array) -> Solver:
     joints = len(lower)
     lever = max(0.25 * float(np.sqrt(np.square(kinematics.offsets[1:, :, 3]).sum(axis=1)).sum()), 0.05)
-    shapes = (joints, joints, 2, (joints + 2, 3, 4), 6, (6, joints), joints, (6, 7))
+    shapes: tuple[Any, ...] = (joints, joints, 2, (joints + 2, 3, 4), 6, (6, joints), joints, (6, 7))
     return Solver(kinematics, lower, upper, lever, np.ones(joints), *map(np.zeros, shapes))
 
 
 @kernel
-def reach(solver: Solver, target: Target, posture: Array, patience: int) -> bool:
+def reach(solver: Solver, target: Target, posture: Array, patience: np.int64) -> bool:
     """Move `posture` onto the target or, failing that, into its tolerances.
 
     It gives up after `patience` steps that gain little, and leaves what remains of the error in `solver.miss`.
