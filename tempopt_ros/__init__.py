@@ -1,0 +1,29 @@
+"""A motion planner for robot arms that optimises path and timing together. Importing it needs no ROS."""
+
+from tempopt_ros.collision.scene import Scene
+from tempopt_ros.collision.shapes import Box, Compound, Cylinder, Mesh, Plane, PointCloud, Sphere
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.goals import AnyOf, JointGoal, Payload, PoseGoal
+from tempopt_ros.planning.planner import Planner
+from tempopt_ros.robot.robot import Robot
+from tempopt_ros.trajectory import Trajectory
+
+__all__ = [
+    "AnyOf",
+    "Box",
+    "Code",
+    "Compound",
+    "Cylinder",
+    "JointGoal",
+    "Mesh",
+    "Payload",
+    "Plane",
+    "Planner",
+    "PlanningError",
+    "PointCloud",
+    "PoseGoal",
+    "Robot",
+    "Scene",
+    "Sphere",
+    "Trajectory",
+]

@@ -3,15 +3,16 @@
 import numpy as np
 
 from tempopt_ros.compiled import inner, kernel
-from tempopt_ros.em.sites import CHANGE, FORCE, LOWER, PRECISION, PULL, TOLERANCE, UPPER, VALUE, Sites
+from tempopt_ros.em.sites import CHANGE, COMPLIANCE, FORCE, LOWER, PRECISION, PULL, TOLERANCE, UPPER, VALUE, Sites
 from tempopt_ros.errors import Array
 
 EXACT = 1e8  # precision of a row whose bounds are equal, against a total cost of about 1
 LEAST_SLACK = 0.1  # given to a bound that is new, however close or broken it is
+LEAST_GAP = 1e-3
 TO_BOUNDARY = 0.99
 
 # The lines of `Bounds.sides`, each for a row's lower and then upper bound. An absent bound has no multiplier.
-SLACK, MULTIPLIER, MISMATCH, SLACK_STEP, MULTIPLIER_STEP, TARGET = range(6)
+SLACK, MULTIPLIER, MISMATCH, GIVE, SLACK_STEP, MULTIPLIER_STEP, TARGET = range(7)
 
 
 class Bounds:
@@ -28,10 +29,10 @@ class Bounds:
         self.excess, self.gap, count = _add_sites(self._table, self._sides, self._barrier)
         self._barrier = self.gap / count if count else self._barrier
 
-    def correct(self, least_gap: float) -> None:
+    def correct(self) -> None:
         """Knowing the rows' CHANGE under the predictor, aim for the gap that is in reach (Mehrotra's rule)."""
         primal, dual = _find_steps(self._table, self._sides)
-        shrink = max((_gap_after(self._sides, primal, dual) / self.gap) ** 2, least_gap / self.gap)
+        shrink = max((_gap_after(self._sides, primal, dual) / self.gap) ** 2, LEAST_GAP / self.gap)
         _retarget(self._table, self._sides, self._barrier * min(shrink, 1.0), primal * dual)
 
     def longest_step(self) -> float:
@@ -52,12 +53,13 @@ def _sign(side: int) -> float:
 def _add_sites(table: Array, sides: Array, barrier: float) -> tuple[float, float, int]:
     excess, gap, count = 0.0, 0.0, 0
     for i in range(table.shape[1]):
-        value, pull = table[VALUE, i], 0.0
+        value, compliance, pull = table[VALUE, i], table[COMPLIANCE, i], 0.0
         exact = table[LOWER, i] == table[UPPER, i]
         for side in range(2):
-            room = _sign(side) * (value - table[LOWER + side, i]) if value != np.inf else np.inf
-            excess = max(excess, -room - table[TOLERANCE, i])
             slack, multiplier = sides[SLACK, side, i], sides[MULTIPLIER, side, i]
+            room = _sign(side) * (value - table[LOWER + side, i]) + compliance * multiplier
+            room = np.inf if value == np.inf else room
+            excess = max(excess, -room - table[TOLERANCE, i]) if room == room else np.inf
             if room == np.inf or exact:
                 slack, multiplier, room = 1.0, 0.0, 1.0
             elif multiplier == 0:
@@ -65,10 +67,11 @@ def _add_sites(table: Array, sides: Array, barrier: float) -> tuple[float, float
                 multiplier = barrier / slack
             else:
                 slack = max(slack, room)
-            sides[SLACK, side, i], sides[MULTIPLIER, side, i] = slack, multiplier
+            give = 1 / (slack + compliance * multiplier)
+            sides[SLACK, side, i], sides[MULTIPLIER, side, i], sides[GIVE, side, i] = slack, multiplier, give
             sides[MISMATCH, side, i], sides[TARGET, side, i] = room - slack, 0.0
-            table[PRECISION, i] += multiplier / slack
-            table[FORCE, i] -= _sign(side) * multiplier / slack * (room - slack)
+            table[PRECISION, i] += multiplier * give
+            table[FORCE, i] += _sign(side) * multiplier * (1 - room * give)
             pull -= _sign(side) * multiplier
             gap, count = gap + slack * multiplier, count + (multiplier > 0)
         if exact and value != np.inf:
@@ -85,9 +88,9 @@ def _find_steps(table: Array, sides: Array) -> tuple[float, float]:
     for side in range(2):
         for i in range(table.shape[1]):
             slack, multiplier = sides[SLACK, side, i], sides[MULTIPLIER, side, i]
-            slack_step = _sign(side) * table[CHANGE, i] + sides[MISMATCH, side, i] if multiplier > 0 else 0.0
-            sides[SLACK_STEP, side, i] = slack_step
-            sides[MULTIPLIER_STEP, side, i] = (sides[TARGET, side, i] - multiplier * slack_step) / slack - multiplier
+            change = _sign(side) * table[CHANGE, i] + sides[MISMATCH, side, i] if multiplier > 0 else 0.0
+            step = (sides[TARGET, side, i] - multiplier * (slack + change)) * sides[GIVE, side, i]
+            sides[SLACK_STEP, side, i], sides[MULTIPLIER_STEP, side, i] = change + table[COMPLIANCE, i] * step, step
         for i in range(table.shape[1]):
             if -sides[SLACK_STEP, side, i] > primal * sides[SLACK, side, i]:
                 primal = -sides[SLACK_STEP, side, i] / sides[SLACK, side, i]
@@ -113,7 +116,7 @@ def _retarget(table: Array, sides: Array, barrier: float, trust: float) -> None:
             second_order = trust * sides[SLACK_STEP, side, i] * sides[MULTIPLIER_STEP, side, i]
             target = barrier - second_order if sides[MULTIPLIER, side, i] > 0 else 0.0
             sides[TARGET, side, i] = target
-            table[FORCE, i] += _sign(side) * target / sides[SLACK, side, i]
+            table[FORCE, i] += _sign(side) * target * sides[GIVE, side, i]
 
 
 @kernel

@@ -58,7 +58,9 @@ def _send_forward(potentials: Array, pivots: Array, roles: Roles, width: int) ->
                 pivot = potentials[row + i]
                 scale = pivots[k * size + i] = -1 / pivot if roles[k, i] == FREE and pivot > 0 else 0.0
                 for below in range(i + 1, top + TILE):
-                    add_scaled(potentials, at + below * width, scale * potentials[row + below], potentials, row, i, width)
+                    add_scaled(
+                        potentials, at + below * width, scale * potentials[row + below], potentials, row, i, width
+                    )
                 for column in range(i + 1):
                     potentials[row + column] = 0.0
         if not last:  # What is left on knot k + 1 is α.
@@ -77,7 +79,9 @@ def _hand_on_duration(potentials: Array, at: int, size: int, width: int) -> None
             entry = at + min(i, own) * width + max(i, own)
             potentials[at + i * width + next_] += potentials[entry]
             potentials[entry] = 0.0
-    potentials[at + next_ * width + next_] += potentials[at + own * width + own] + 2 * potentials[at + own * width + next_]
+    potentials[at + next_ * width + next_] += (
+        potentials[at + own * width + own] + 2 * potentials[at + own * width + next_]
+    )
 
 
 @kernel

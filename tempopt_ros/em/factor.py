@@ -4,11 +4,9 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from tempopt_ros.errors import Array
-
-Indices = NDArray[np.int64]
+from tempopt_ros.errors import Array, Indices
 
 
 class Rows(NamedTuple):
@@ -37,6 +35,7 @@ class Factor(ABC):
     upper: ArrayLike = np.inf
     running = False
     tolerance = 0.0  # how far past a bound a row may end
+    compliance = 0.0  # how far a bound gives way for each unit of its pull
 
     @abstractmethod
     def linearise(self, knots: Array, rows: Rows) -> None:

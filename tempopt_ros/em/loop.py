@@ -22,34 +22,44 @@ class Progress(NamedTuple):
     gap: float  # about the most that the bounds still withhold of the cost
     excess: float  # of the worst broken bound; 0 if all hold
     length: float  # share of the last Newton step that was taken
-    gain: float  # cost that the last Newton step promised to save
 
 
 class EM:
-    def __init__(self, chain: Chain, factors: Sequence[Factor], price: float, gap: float = 0.3, least_gap: float = 1e-3) -> None:
-        self.chain, self.sites, self.least_gap = chain, Sites(chain, factors, price), least_gap
+    """Minimises the factors' costs plus `price` for each second, over the chain's knots and durations.
+
+    Scale the costs to a total of about 1. `gap` is how much of that the bounds hold back at first.
+    """
+
+    def __init__(self, chain: Chain, factors: Sequence[Factor], price: float, gap: float = 3.0) -> None:
+        self.chain, self.sites = chain, Sites(chain, factors, price)
         self.bounds = Bounds(self.sites, gap)
         chain.reach[-1] = DURATION_REACH
 
     def __iter__(self) -> Iterator[Progress]:
         """Iterate for as long as the caller keeps asking."""
-        length, cost = 0.0, np.inf
+        length = 0.0
         while True:
-            before, cost = cost, self.sites.linearise()
+            cost = self.sites.linearise()
             self.bounds.add_sites()
-            yield Progress(cost, self.bounds.gap, self.bounds.excess, length, before - cost)
+            yield Progress(cost, self.bounds.gap, self.bounds.excess, length)
             length = self.m_step(self.e_step())
 
     def e_step(self) -> Array:
+        """Pass the messages, and return the posterior mean as a shift of the knots."""
         chain, sites, bounds = self.chain, self.sites, self.bounds
         sites.fill_potentials()
         chain.send_forward()
-        if bounds.gap:
+        if bounds.gap:  # the sites of the bounds are updated once more, under the same messages
             sites.predict(chain.mean(sites.information()))
-            bounds.correct(self.least_gap)
+            bounds.correct()
         return chain.mean(sites.information())
 
     def m_step(self, shift: Array) -> float:
+        """Take Newton's step on the log evidence in log θ, and return the share of it that was taken.
+
+        As log θ rides in the messages, they have left it the Schur complement of the states as its curvature. So its
+        part of `shift` is that step, and the rest is how the states' mean follows.
+        """
         chain = self.chain
         self.sites.predict(shift)
         length = _move(chain.knots, chain.roles, chain.orders, chain.reach, shift, self.bounds.longest_step())

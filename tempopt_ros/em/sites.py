@@ -6,12 +6,12 @@ import numpy as np
 
 from tempopt_ros.compiled import kernel
 from tempopt_ros.em.chain import Chain
-from tempopt_ros.em.factor import Factor, Indices, Rows
+from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.em.products import TILE, add_outer_products, dot, padded, sum_rows
-from tempopt_ros.errors import Array
+from tempopt_ros.errors import Array, Indices
 
 # The lines of `Sites.table`, which has a column for each row of each factor. The first five are those of `Rows`.
-VALUE, WEIGHT, LOWER, UPPER, PULL, TOLERANCE, PRECISION, FORCE, CHANGE = range(9)
+VALUE, WEIGHT, LOWER, UPPER, PULL, TOLERANCE, COMPLIANCE, PRECISION, FORCE, CHANGE = range(10)
 
 
 class Sites:
@@ -32,7 +32,7 @@ class Sites:
         for factor, (groups, count, width, listed, row, entry, column, _) in zip(factors, layout, strict=True):
             table = self.table[:, row : row + groups * count].reshape(-1, groups, count)
             table[WEIGHT], table[LOWER], table[UPPER] = factor.weight, factor.lower, factor.upper
-            table[TOLERANCE] = factor.tolerance
+            table[TOLERANCE], table[COMPLIANCE] = factor.tolerance, factor.compliance
             jacobian = self._jacobians[entry : entry + groups * count * width].reshape(groups, count, width)
             self.rows[factor] = Rows._make((*table[: PULL + 1], jacobian))
             places = self._places[column : column + groups * (1 + listed)].reshape(groups, -1)

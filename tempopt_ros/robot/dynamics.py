@@ -20,7 +20,7 @@ class Load(NamedTuple):
 
 
 class Dynamics:
-    """The arm with its loads. Each call holds the GIL until its result is copied out, or uses its own workspace."""
+    """The arm with its loads. It has one workspace, so each thread needs its own."""
 
     def __init__(self, robot: Robot, loads: Iterable[Load] = (), gravity: bool = True) -> None:
         self._model = model = pin.Model(robot.model)
@@ -28,12 +28,13 @@ class Dynamics:
             frame = model.frames[model.getFrameId(link, pin.FrameType.BODY)]
             point_mass = pin.Inertia(mass, np.array(center, dtype=float), np.zeros((3, 3)))
             model.appendBodyToJoint(frame.parentJoint, point_mass, frame.placement)
+        model.armature = model.armature + 1e-9  # keeps M invertible where a link has no mass
         if not gravity:
             model.gravity = pin.Motion.Zero()
         self._data, self._pool = model.createData(), pin.ModelPool(model, 1)
 
     def torques(self, q: Array, v: Array, a: Array) -> Array:
-        """Inverse dynamics of each row. Threads may share this method; the others share a workspace."""
+        """Inverse dynamics of each row."""
         if len(q) == 1:
             return pin.rnea(self._model, self._data, q[0], v[0], a[0])[None]
         return pin.rneaInParallel(1, self._pool, q.T, v.T, a.T).T.reshape(q.shape)

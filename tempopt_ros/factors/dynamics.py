@@ -1,0 +1,117 @@
+"""The torque that the curve needs, from Pinocchio's forward dynamics as a local linear model.
+
+About a sample, δa = A_q δq + A_v δv + M⁻¹ δτ. So the curve needs δτ = M (δa − A_q δq − A_v δv).
+"""
+
+import numpy as np
+
+from tempopt_ros.compiled import kernel
+from tempopt_ros.em.factor import Factor, Rows
+from tempopt_ros.errors import Array
+from tempopt_ros.factors.curve import Samples, chain_rule, evaluate, spread_samples
+from tempopt_ros.robot.dynamics import Dynamics
+from tempopt_ros.robot.limits import Limits
+
+FINEST_DRIFT = 3e-3
+
+
+class _Torque(Factor):
+    """Each joint's torque at each sample, measured in its limit.
+
+    A sample's model is made again once the sample has drifted further than the model can be trusted.
+    """
+
+    def __init__(self, dynamics: Dynamics, limits: Limits, samples: Samples) -> None:
+        self.steps, self.count = samples.steps, len(limits.torque)
+        self._dynamics, self._samples = dynamics, samples
+        self._units = np.array([np.ones(self.count), limits.velocity, 4 * limits.acceleration, limits.torque])
+        self._anchors = np.full((4, len(self.steps), self.count), np.nan)  # q, v, a and torque of each model
+        self._partials = np.zeros((len(self.steps), self.count, 3, self.count))
+
+    def linearise(self, knots: Array, rows: Rows) -> None:
+        states, slopes = evaluate(knots, self._samples, 3, self.count)
+        drifts = _predict(states, self._anchors, self._partials, self._units, rows.value)
+        (stale,) = (~(drifts <= self._trust(rows))).nonzero()
+        if len(stale):
+            q, v, a = states[:, stale]
+            torques = self._dynamics.torques(q, v, a)
+            self._anchors[:, stale] = q, v, a, torques
+            self._partials[stale] = _solve_for_torque(self._dynamics.linear_model(q, v, torques), self._units[3])
+            rows.value[stale] = torques / self._units[3]
+        chain_rule(knots, self._samples, slopes, rows.value, self._partials, rows.jacobian)
+
+    def _trust(self, rows: Rows) -> Array | float:
+        """How far each sample may drift."""
+        raise NotImplementedError
+
+
+class Effort(_Torque):
+    """The transition density: ½ ∫ Σ (torque / limit)² dt by Simpson's rule, at `price`.
+
+    Give it dynamics without gravity, or the arm would swing upright to save the torque of holding itself.
+    """
+
+    running = True
+
+    def __init__(self, dynamics: Dynamics, limits: Limits, durations: Array, price: float, time_price: float) -> None:
+        super().__init__(dynamics, limits, Samples(*spread_samples(np.full(len(durations), 2))))
+        simpson = np.empty((len(durations), 2))
+        simpson[:] = 4 * price / 6, price / 6
+        simpson[:-1, 1] *= 1 + durations[1:] / durations[:-1]
+        self.weight, self._against_time = simpson.reshape(-1, 1), price / time_price / (2 * len(self.steps))
+
+    def _trust(self, rows: Rows) -> float:
+        share = self._against_time * np.vdot(rows.value, rows.value)
+        return FINEST_DRIFT / min(max(share, 1e-9), 1.0)
+
+
+class TorqueLimits(_Torque):
+    tolerance, compliance = 2e-3, 1e-4
+
+    def __init__(self, dynamics: Dynamics, limits: Limits, samples: Samples, usable: float) -> None:
+        super().__init__(dynamics, limits, samples)
+        self.lower, self.upper = -usable, usable
+
+    def _trust(self, rows: Rows) -> Array:
+        return 0.02 + 0.5 * np.maximum(1 - np.abs(rows.value).max(axis=1), 0.0)
+
+
+@kernel
+def _predict(states: Array, anchors: Array, partials: Array, units: Array, values: Array) -> Array:
+    """Fill `values` from the linear models, and return how far each sample is from its model's anchor."""
+    _, count, joints = states.shape
+    drifts = np.zeros(count)
+    for i in range(count):
+        for row in range(joints):
+            values[i, row] = anchors[3, i, row] / units[3, row]
+        for order in range(3):
+            for j in range(joints):
+                change = states[order, i, j] - anchors[order, i, j]
+                drifts[i] += (change / units[order, j]) ** 2
+                for row in range(joints):
+                    values[i, row] += partials[i, row, order, j] * change
+        drifts[i] = np.sqrt(drifts[i])
+    return drifts
+
+
+@kernel
+def _solve_for_torque(models: Array, limits: Array) -> Array:
+    """From each (A_q, A_v, M⁻¹), the partials M (−A_q, −A_v, I) / limit, by Gauss-Jordan elimination."""
+    count, _, joints, _ = models.shape
+    partials, system = np.empty((count, joints, 3, joints)), np.empty((joints, 4 * joints))
+    for i in range(count):
+        for row in range(joints):
+            for j in range(joints):
+                system[row, j], system[row, joints + j] = -models[i, 0, row, j], -models[i, 1, row, j]
+                system[row, 2 * joints + j], system[row, 3 * joints + j] = row == j, models[i, 2, row, j]
+        for pivot in range(joints):
+            for row in range(joints):
+                ratio = system[row, 3 * joints + pivot] / system[pivot, 3 * joints + pivot] * (row != pivot)
+                for column in range(4 * joints):
+                    system[row, column] -= ratio * system[pivot, column]
+        for row in range(joints):
+            scale = 1 / (system[row, 3 * joints + row] * limits[row])
+            for order in range(3):
+                for j in range(joints):
+                    partials[i, row, order, j] = scale * system[row, order * joints + j]
+    return partials

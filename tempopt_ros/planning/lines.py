@@ -1,0 +1,52 @@
+"""Straight tool lines: the poses along one, and the postures that follow it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.planning.inverse_kinematics import follow
+from tempopt_ros.planning.request import Request
+from tempopt_ros.robot.kinematics import tip_motion
+from tempopt_ros.robot.pose_error import Target, pose_error
+from tempopt_ros.robot.robot import Robot
+
+SPACING, TURN = 0.01, 0.04  # m and rad between the postures that follow a line
+
+
+class ToolLine(NamedTuple):
+    middle: Target
+    half: Array  # the pose error of the line's end from its middle
+    postures: Array  # along it, without the first
+
+
+def error_from(target: Target, robot: Robot, posture: Array) -> Array:
+    """The tip's offset from the target, and then its rotation vector in the target's frame."""
+    (tip,), (jacobian,) = tip_motion(robot.kinematics, posture[None].copy())
+    pose_error(target, tip, error := np.empty(6), jacobian)
+    return error
+
+
+def shifted(target: Target, errors: Array) -> list[Target]:
+    """The poses that have each of these errors from the target."""
+    x, y, z = errors[:, 3:].T
+    angles, zero = np.sqrt(x * x + y * y + z * z)[:, None, None] / np.pi, np.zeros_like(x)
+    cross = np.array([[zero, -z, y], [z, zero, -x], [-y, x, zero]]).transpose(2, 0, 1)
+    turns = np.eye(3) + np.sinc(angles) * cross + np.sinc(angles / 2) ** 2 / 2 * cross @ cross
+    poses = zip(target.position + errors[:, :3], target.rotation @ turns, strict=True)
+    return [Target(*pose, *target[2:]) for pose in poses]
+
+
+def trace_line(request: Request, start: Array, target: Target, name: str) -> ToolLine:
+    """Follow the line from the posture `start` to the target, or refuse it and say where it ends."""
+    robot = request.robot
+    away = error_from(target, robot, start)
+    length = np.linalg.norm(away[:3])
+    count = int(np.ceil(min(max(length / SPACING, np.linalg.norm(away[3:]) / TURN, 2), 2000)))
+    *targets, middle = shifted(target, np.r_[1 - np.arange(1, count + 1) / count, 0.5][:, None] * away)
+    postures = follow(robot, start, targets, request.limits)
+    if len(postures) < count:
+        point = ", ".join(f"{value:.3f}" for value in target.position + away[:3] * (1 - len(postures) / count))
+        where = f"({point}), after {length * len(postures) / count:.3f} of its {length:.3f} m"
+        raise PlanningError(Code.UNREACHABLE, f"the line to {name} leaves the workspace at {where}")
+    return ToolLine(middle, error_from(middle, robot, postures[-1]), postures)

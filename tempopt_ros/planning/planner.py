@@ -1,0 +1,158 @@
+"""The planner's public face."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from time import monotonic
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tempopt_ros.collision.scene import Scene
+from tempopt_ros.collision.world import World
+from tempopt_ros.errors import Code, PlanningError, finite
+from tempopt_ros.goals import Goal, Payload
+from tempopt_ros.options import MoveOptions, PlannerOptions
+from tempopt_ros.planning import retime, search
+from tempopt_ros.planning.braking import brake
+from tempopt_ros.planning.request import Request, start_state
+from tempopt_ros.planning.verify import MAX_POINTS, Fault, check_clear, check_limits, well_formed
+from tempopt_ros.robot.dynamics import Dynamics, Load
+from tempopt_ros.robot.robot import Robot
+from tempopt_ros.trajectory import Trajectory
+
+DEVIATIONS = 1e-4, 10.0
+
+
+class Planner:
+    """Plans for one robot among the objects of `scene`. The keywords are those of `PlannerOptions`.
+
+    Every trajectory that it returns has passed the verifier, and every refusal is a `PlanningError`. Threads may
+    share a planner.
+    """
+
+    def __init__(self, robot: Robot, **options: Any) -> None:
+        if not isinstance(robot, Robot):
+            raise PlanningError(Code.INVALID_REQUEST, f"a Planner needs a Robot, not {robot!r:.80}")
+        self.options = PlannerOptions.of(**options)
+        self.scene = Scene(robot)
+
+    @property
+    def robot(self) -> Robot:
+        return self.scene.robot
+
+    def measure(self, joints: Mapping[str, float]) -> None:
+        """Set joints outside the chain, such as a gripper's, for the collision checks. Others are ignored."""
+        self.scene.robot = self.robot.with_joints(joints)
+
+    def plan(
+        self,
+        start: ArrayLike,
+        goal: Goal,
+        via: Iterable[Goal] = (),
+        *,
+        start_velocity: ArrayLike | None = None,
+        start_acceleration: ArrayLike | None = None,
+        payload: Payload | None = None,
+        cancel: threading.Event | None = None,
+        **options: Any,
+    ) -> Trajectory:
+        """The quickest motion from `start`, through each of `via`, to rest at `goal`.
+
+        The further keywords are those of `MoveOptions`. Setting `cancel` from another thread ends the planning.
+        """
+        if via is not None and not np.iterable(via):
+            raise PlanningError(Code.INVALID_GOAL, f"via must be a list of goals, not {via!r:.80}")
+        request = self._request(start, start_velocity, start_acceleration, payload, cancel, options)
+        return search.plan(request, [*(() if via is None else via), goal])
+
+    def retime(
+        self,
+        path: ArrayLike,
+        deviation: float = 0.01,
+        *,
+        payload: Payload | None = None,
+        cancel: threading.Event | None = None,
+        **options: Any,
+    ) -> Trajectory:
+        """The quickest motion, from rest to rest, along the straight segments between the postures of `path`.
+
+        It stays within `deviation` of them, as a Euclidean distance between postures.
+        """
+        points = finite("the path", path, -1, len(self.robot.joint_names))
+        if not 0 < len(points) <= MAX_POINTS:
+            raise PlanningError(Code.INVALID_REQUEST, f"a path has 1 to {MAX_POINTS} points, not {len(points)}")
+        if not DEVIATIONS[0] <= finite("deviation", deviation) <= DEVIATIONS[1]:
+            raise PlanningError(
+                Code.INVALID_REQUEST, "deviation must be from {:g} to {:g}, not ".format(*DEVIATIONS) + str(deviation)
+            )
+        return retime.retime(self._request(points[0], None, None, payload, cancel, options), points, float(deviation))
+
+    def stop(self, trajectory: Trajectory, time: float, payload: Payload | None = None) -> Trajectory:
+        """Brake along the trajectory's own path from its state at `time`, as hard as the full limits allow.
+
+        If the arm cannot stop short of an obstacle it still brakes, and the result's `notes` say so.
+        """
+        world = self.scene.world(self.options.floor)
+        limits, dynamics = world.robot.limits, self._dynamics(world, payload)
+
+        def is_valid(braking: Trajectory) -> bool:
+            try:
+                check_limits(braking, limits, dynamics)
+            except Fault:
+                return False
+            return True
+
+        braking = brake(well_formed(trajectory, world.robot), float(finite("time", time)), limits, dynamics, is_valid)
+        check_limits(braking, limits, dynamics)
+        try:
+            check_clear(braking, world)
+        except Fault as fault:
+            return replace(braking, notes=(f"contact cannot be avoided: {fault}",))
+        return braking
+
+    def verify(self, trajectory: Trajectory, payload: Payload | None = None) -> None:
+        """Refuse a trajectory unless it ends at rest, keeps the full limits and is clear of the present scene."""
+        world = self.scene.world(self.options.floor)
+        trajectory = well_formed(trajectory, world.robot)
+        check_limits(trajectory, world.robot.limits, self._dynamics(world, payload))
+        check_clear(trajectory, world)
+
+    def warm_up(self) -> None:
+        """Compile every kernel or load it from the cache, and build this robot's collision model."""
+        from tempopt_ros.planning.warm_up import warm_up  # it plans with a Planner of its own
+
+        warm_up()
+        self.scene.world(self.options.floor)
+
+    def _request(
+        self,
+        position: ArrayLike,
+        velocity: ArrayLike | None,
+        acceleration: ArrayLike | None,
+        payload: Payload | None,
+        cancel: threading.Event | None,
+        options: Mapping[str, Any],
+    ) -> Request:
+        settings, move = self.options, MoveOptions.of(**options)
+        world = self.scene.world(settings.floor)
+        start = start_state(world.robot, position, velocity, acceleration)
+        dynamics, weightless = (self._dynamics(world, payload, gravity) for gravity in (True, False))
+        request = Request(world, dynamics, weightless, start, move, settings, monotonic(), cancel)
+        request.check_posture(start.position, "the start", (Code.START_IN_COLLISION, Code.LIMIT_EXCEEDED))
+        return request
+
+    def _dynamics(self, world: World, payload: Payload | None, gravity: bool = True) -> Dynamics | None:
+        if not isinstance(payload, Payload | None):
+            raise PlanningError(Code.INVALID_REQUEST, f"payload must be a Payload, not {payload!r:.80}")
+        loads = [*world.loads, *([Load(world.robot.tip, payload.mass, payload.center)] if payload else [])]
+        key = tuple(Load(link, mass, tuple(np.asarray(center))) for link, mass, center in loads)
+        return _dynamics(world.robot, key, gravity, threading.get_ident())
+
+
+@lru_cache(maxsize=32)
+def _dynamics(robot: Robot, loads: tuple[Load, ...], gravity: bool, thread: int) -> Dynamics | None:
+    """One for each thread, or None if there is no torque limit to keep."""
+    return Dynamics(robot, loads, gravity) if np.isfinite(robot.limits.torque).any() else None

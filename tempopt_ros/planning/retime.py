@@ -1,0 +1,89 @@
+"""Timing a path from another planner, within a distance of it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tempopt_ros.compiled import kernel
+from tempopt_ros.errors import Array, Code, Indices
+from tempopt_ros.goals import JointGoal
+from tempopt_ros.planning.motion import optimise_motion, stop_and_go
+from tempopt_ros.planning.request import Request, check_range
+from tempopt_ros.planning.routes import Route, Stop
+from tempopt_ros.planning.search import meet_deadlines, refusal, slow_fallback
+from tempopt_ros.planning.stretches import COINCIDE, Stretch, stretches_of
+from tempopt_ros.planning.verify import Fault
+from tempopt_ros.trajectory import Trajectory
+
+SIMPLIFIED = 0.5  # share of the deviation that dropping points may use
+
+
+def retime(request: Request, path: Array, deviation: float) -> Trajectory:
+    limits = request.limits
+    worst = np.maximum(limits.lower - path, path - limits.upper).max(axis=1).argmax()
+    check_range(request.robot, limits, path[worst], f"point {worst + 1} of the path", Code.INVALID_GOAL)
+    turns = np.rint(np.diff(path, axis=0, prepend=path[:1]) / (2 * np.pi)) * limits.continuous
+    path = path - 2 * np.pi * np.cumsum(turns, axis=0)
+    request.check_posture(path[-1], "the path's end", (Code.GOAL_IN_COLLISION, Code.LIMIT_EXCEEDED))
+    stops = (Stop(JointGoal(path[-1]), 0, path[-1]),)
+    try:
+        return _along(request, stops, path, deviation)
+    except Fault as fault:
+        if request.options.duration and fault.kind != "collision":
+            patient = replace(request, patient=True)
+            try:
+                return meet_deadlines(request, [Route(0.0, stops)], _along(patient, stops, path, deviation))
+            except Fault:
+                pass
+        raise refusal(fault) from None
+
+
+def _along(request: Request, stops: tuple[Stop, ...], path: Array, deviation: float) -> Trajectory:
+    start, end = stretches_of(request, stops)
+    kept, errors = _simplify(path, SIMPLIFIED * deviation)
+    # The motion is within a segment's radius of it, and the segment within its error of the path.
+    stretches = [start, *(Stretch(path[i]) for i in kept[1:-1]), end]
+    if len(stretches) == 2 and np.abs(end.posture - start.posture).max() <= COINCIDE:
+        return stop_and_go(request, stops, stretches)
+    for stretch, error in zip(stretches[1:], errors, strict=True):
+        stretch.radius = deviation - error
+    try:
+        return optimise_motion(request, stops, stretches)
+    except Fault as fault:
+        return slow_fallback(request, stops, stretches, fault)
+
+
+@kernel
+def _simplify(path: Array, tolerance: float) -> tuple[Indices, Array]:
+    """The points to keep, and how far the path strays from each segment between them. Each is as long as can be."""
+    kept, errors, count = np.zeros(len(path) + 1, np.int64), np.zeros(len(path)), 0
+    while count == 0 or kept[count] < len(path) - 1:
+        # Double the segment while it fits, and then bisect.
+        first, reach, growing = kept[count], 1, True
+        last = min(first + 1, len(path) - 1)
+        while reach:
+            error = _stray(path, first, last + reach) if last + reach < len(path) else np.inf
+            if error <= tolerance:
+                last, errors[count] = last + reach, error
+            growing &= error <= tolerance
+            reach = 2 * reach if growing else reach // 2
+        count += 1
+        kept[count] = last
+    return kept[: count + 1], errors[:count]
+
+
+@kernel
+def _stray(path: Array, first: int, last: int) -> float:
+    """The furthest that the path gets from a point which only ever moves forward along the segment."""
+    worst, share, length = 0.0, 0.0, 1e-30
+    for j in range(path.shape[1]):
+        length += (path[last, j] - path[first, j]) ** 2
+    for i in range(first + 1, last):
+        along, distance = 0.0, 0.0
+        for j in range(path.shape[1]):
+            along += (path[i, j] - path[first, j]) * (path[last, j] - path[first, j])
+        share = min(max(along / length, share), 1.0)
+        for j in range(path.shape[1]):
+            distance += (path[i, j] - path[first, j] - share * (path[last, j] - path[first, j])) ** 2
+        worst = max(worst, distance)
+    return np.sqrt(worst)
