@@ -64,7 +64,7 @@ class Follower:
         latest = min(self.elapsed + SLACK, self.trajectory.duration)
         earliest = min(max(self.time - SLACK, 0.0), latest)
         told = reading.progress and earliest <= reading.progress <= self.elapsed + SLACK
-        guess = min(reading.progress if told else self.time + step, latest)
+        guess = min(reading.progress if told else self.time + step * max(self.rate, 0.05), latest)
         if reading.command is None:
             time = self._project(reading.positions, noise, guess, earliest, latest)
         else:

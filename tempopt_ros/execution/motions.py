@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 from threading import Event
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tempopt_ros.errors import Array, Code, PlanningError, unknown
 from tempopt_ros.execution.driver import Departure
@@ -22,13 +23,13 @@ _MAY_SUCCEED_FROM_REST = {Code.INVALID_START, Code.NO_SOLUTION, Code.LIMIT_EXCEE
 
 def plan(planner: Planner, request: Request, cancel: Event) -> Trajectory:
     """Serve a request that has its start and all its options filled in."""
-    options: dict[str, Any] = {"payload": request.payload, **request.options}
+    options: dict[str, Any] = {"payload": request.payload, "cancel": cancel, **request.options}
     if request.path is not None:
         return planner.retime(request.path, request.deviation, **options)
-    if request.goal is None or request.start is None:
+    if request.goal is None:
         raise PlanningError(Code.INVALID_GOAL, "the request has no goal")
-    rates = {"start_velocity": request.start_velocity, "start_acceleration": request.start_acceleration}
-    return planner.plan(request.start, request.goal, via=request.via, cancel=cancel, **rates, **options)
+    options |= {"start_velocity": request.start_velocity, "start_acceleration": request.start_acceleration}
+    return planner.plan(cast(ArrayLike, request.start), request.goal, request.via, **options)
 
 
 def plan_move(

@@ -8,6 +8,7 @@ from typing import Any
 from std_msgs.msg import String
 
 from tempopt_ros.robot.robot import DEMO, Robot
+from tempopt_ros.robot.sources import Sources
 from tempopt_ros.ros.running import LATCHED, RunningNode
 
 _URDF, _SRDF = "robot_description", "robot_description_semantic"
@@ -39,14 +40,21 @@ class Description:
         if texts == self._offered or (self.from_topic and not (texts[_URDF] and (srdf or self._srdf_overdue()))):
             return None
         self._offered = dict(texts)
-        keywords = {name: settings[name] for name in ("tip", "limits", "package_dirs", "xacro_args")} | {"srdf": srdf}
-        if settings["urdf"] == "demo":
-            keywords["tip"], keywords["srdf"] = keywords["tip"] or "tool", srdf or DEMO / "arm.srdf"
-            keywords["limits"] = [DEMO / "joint_limits.yaml", *keywords["limits"]]
-            return partial(Robot.from_urdf, DEMO / "arm.urdf", **keywords)
-        if settings["urdf"]:
-            return partial(Robot.from_urdf, settings["urdf"], **keywords)
-        return partial(Robot.from_xml, texts[_URDF], **keywords)
+        return partial(self._load, texts[_URDF], srdf)
+
+    def file(self, name: Any) -> Any:
+        """The file that a parameter names, which may be as package://."""
+        in_package = isinstance(name, str) and name.startswith("package://")
+        return Sources(self._settings["package_dirs"], None).find(name) if in_package else name
+
+    def _load(self, text: str, srdf: Any) -> Robot:
+        settings = self._settings
+        urdf, tip, limits = settings["urdf"], settings["tip"], list(map(self.file, settings["limits"]))
+        if urdf == "demo":
+            urdf, tip, srdf = DEMO / "arm.urdf", tip or "tool", srdf or DEMO / "arm.srdf"
+            limits.append(DEMO / "joint_limits.yaml")
+        arguments = tip, self.file(srdf), limits, settings["package_dirs"], settings["xacro_args"]
+        return Robot.from_urdf(self.file(urdf), *arguments) if urdf else Robot.from_xml(text, *arguments)
 
     def _receive(self, name: str, message: String) -> None:
         self._texts[name], self._came = message.data, time.monotonic()

@@ -70,7 +70,7 @@ class Options:
 
     def __init__(self, node: Node, *kinds: type[Checked], changed: Callable[[], None]) -> None:
         self._kinds, self._changed, self.values = kinds, changed, {}
-        for name, declared in _declared(*kinds):
+        for name, declared in declared_options(*kinds):
             descriptor = ParameterDescriptor(
                 description=declared.meaning, additional_constraints=_span(declared), dynamic_typing=True
             )
@@ -131,6 +131,7 @@ def reference() -> str:
             "# Parameters",
             "",
             "This page is made by `python -m tempopt_ros.ros.parameters > docs/parameters.md`.",
+            "A file may be named by its path or as `package://name/path`.",
             *_settings_table("Both nodes, read at the start", ROBOT),
             *_settings_table("`planner_node`, read at the start", PLANNER),
             *_options_table("`planner_node`, changeable at run time", PlannerOptions, ExecutionOptions),
@@ -142,7 +143,7 @@ def reference() -> str:
     )
 
 
-def _declared(*kinds: type[Checked]) -> Iterator[tuple[str, Option]]:
+def declared_options(*kinds: type[Checked]) -> Iterator[tuple[str, Option]]:
     for kind in kinds:
         for name, declared in kind.declared().items():
             if name == "floor":  # the library assumes none, but a node moves a real arm
@@ -166,7 +167,7 @@ def _settings_table(title: str, settings: Mapping[str, Setting]) -> Iterator[str
 
 def _options_table(title: str, *kinds: type[Checked]) -> Iterator[str]:
     yield from ("", f"## {title}", "", "| Name | Default | Range | Meaning |", "| --- | --- | --- | --- |")
-    for name, declared in _declared(*kinds):
+    for name, declared in declared_options(*kinds):
         yield f"| `{name}` | {_shown(declared.default)} | {_span(declared)} | {declared.meaning} |"
 
 

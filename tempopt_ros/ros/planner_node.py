@@ -151,7 +151,7 @@ class PlannerNode(RunningNode):
         robot = load()
         planner = Planner(robot, **asdict(self._planner_options(robot)))
         if self._settings["scene"]:
-            load_scene(self._settings["scene"], planner.scene)
+            load_scene(self._description.file(self._settings["scene"]), planner.scene)
         planner.warm_up()
         return planner
 

@@ -12,7 +12,7 @@ from typing import Any
 import rclpy
 from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.clock import Clock, ClockType
-from rclpy.executors import SingleThreadedExecutor
+from rclpy.executors import Executor, SingleThreadedExecutor
 from rclpy.logging import get_logger
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
@@ -32,7 +32,7 @@ def best_effort(depth: int) -> QoSProfile:
 class RunningNode(Node):
     """A node for `run`."""
 
-    executor: SingleThreadedExecutor
+    executor: Executor
     exit_code: int | None = None  # set to make it leave
 
     def every(self, period: float, callback: Callable[[], None]) -> None:
