@@ -65,4 +65,6 @@ class Roboplan:
             motion = self._timer.generate(path, self._timing)
         except RuntimeError:
             return None
-        return Samples(motion.times, motion.positions, motion.velocities, motion.accelerations)
+        velocities = np.array(motion.velocities)
+        velocities[-1] = 0.0  # rounding leaves a little
+        return Samples(np.array(motion.times), np.array(motion.positions), velocities, np.array(motion.accelerations))

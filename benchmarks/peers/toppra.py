@@ -32,12 +32,14 @@ class Toppra:
         return self._time(toppra.SplineInterpolator(_progress(points), points, bc_type=ends))
 
     def along(self, points: ArrayLike, deviation: float) -> Samples | None:
-        """Time the polyline, its corners rounded by parabolas that pass within `deviation` of them."""
+        """Time the polyline, its corners rounded by parabolas that stay within a distance of it."""
         points = np.asarray(points, dtype=float)
         corners = _progress(points)
         slopes = np.diff(points, axis=0) / np.diff(corners)[:, None]
         room = 0.49 * np.minimum(np.diff(corners)[:-1], np.diff(corners)[1:])
-        reach = np.minimum(4 * deviation / np.linalg.norm(np.diff(slopes, axis=0), np.inf, axis=1), room)
+        change, mean = np.diff(slopes, axis=0), (slopes[1:] + slopes[:-1]) / 2
+        change, mean, speed = (np.linalg.norm(each, axis=1) for each in (change, mean, slopes[1:]))
+        reach = np.minimum(4 * deviation / change * speed / mean, room)  # mean / speed is the cosine of half the turn
         knots = np.r_[0, np.c_[corners[1:-1] - reach, corners[1:-1] + reach].ravel(), 1]
         postures = np.transpose([np.interp(knots, corners, joint) for joint in points.T])
         path = toppra.SplineInterpolator(knots, postures)
@@ -52,7 +54,9 @@ class Toppra:
         if motion is None:
             return None
         times = np.linspace(0, motion.duration, round(motion.duration / PERIOD) + 2)
-        return Samples(times, *(motion(times, order) for order in range(3)))
+        q, v, a = (motion(times, order) for order in range(3))
+        v[-1] = 0.0  # rounding leaves a little
+        return Samples(times, q, v, a)
 
 
 def _progress(points: Array) -> Array:

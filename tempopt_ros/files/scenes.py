@@ -88,11 +88,12 @@ def _points(entry: Entry) -> Array:
         content = read_bytes(path)
     try:
         return _parse_points(path, content)
-    except (ValueError, EOFError, MemoryError, OverflowError) as error:
+    except Exception as error:  # NumPy raises nearly anything on a damaged file
         raise entry.refusal(f"{path} must be a .npy array, or text with x y z on each line: {error}") from None
 
 
 def _parse_points(path: Path, content: bytes) -> Array:
     if path.suffix.lower() == ".npy":
-        return np.load(io.BytesIO(content), allow_pickle=False)
-    return np.loadtxt(content.decode("utf-8-sig").replace(",", " ").splitlines(), ndmin=2)
+        return np.lib.format.read_array(io.BytesIO(content)).astype(float, casting="same_kind")
+    lines = content.decode("utf-8-sig").replace(",", " ").splitlines()
+    return np.loadtxt(lines, ndmin=2) if lines else np.empty((0, 3))

@@ -21,7 +21,7 @@ MOST_REASONS = 5
 _LEFT, _RIGHT, _BOTTOM, _TOP = 0.575, 0.985, 0.065, 0.915  # of the curves. Fixed places draw far quicker than a layout
 
 
-def figure(scene: Scene, *motions: Motion | Trajectory, title: str = "") -> Figure:
+def figure(scene: Scene, *motions: Motion | Trajectory, title: str = "", floor: float | None = None) -> Figure:
     """Draw motions of the scene's robot, one after another in time."""
     robot, shown = scene.robot, [each if isinstance(each, Motion) else Motion(each) for each in motions]
     if not shown or any(tuple(each.trajectory.joint_names) != robot.joint_names for each in shown):
@@ -31,7 +31,9 @@ def figure(scene: Scene, *motions: Motion | Trajectory, title: str = "") -> Figu
     with styled():
         page = Figure(figsize=(15, 8.6), dpi=100)
         _heading(page, robot, shown, title)
-        path = draw_space(page.add_axes((0.0, 0.2, 0.51, 0.74), projection="3d", computed_zorder=False), scene, samples)
+        path = draw_space(
+            page.add_axes((0.0, 0.2, 0.51, 0.74), projection="3d", computed_zorder=False), scene, samples, floor
+        )
         bar = page.colorbar(path, cax=page.add_axes((0.4, 0.935, 0.11, 0.013)), orientation="horizontal")
         bar.ax.locator_params(nbins=4)
         bar.ax.set_title("tool speed (m/s)", size=10, y=1)
@@ -42,7 +44,7 @@ def figure(scene: Scene, *motions: Motion | Trajectory, title: str = "") -> Figu
         for row, quantity in enumerate(reversed(names)):
             axes = page.add_axes((_LEFT, _BOTTOM + row * height, _RIGHT - _LEFT, 0.88 * height))
             draw_curves(axes, quantity, robot, samples)
-            axes.yaxis.set_label_coords(-0.065, 0.5)
+            axes.yaxis.set_label_coords(-0.075, 0.5)
             axes.set(xticks=[]) if row else axes.set(xlabel="time (s)")
     return page
 
@@ -60,7 +62,14 @@ def _heading(page: Figure, robot: Robot, motions: Sequence[Motion], title: str) 
     for joint, name in enumerate(names):
         row, column = divmod(joint, columns)
         x = _LEFT + column * (_RIGHT - _LEFT) / columns
-        page.text(x, 0.965 - 0.021 * row, f"● {name}", color=colour(joint), size=9, weight="bold")
+        page.text(
+            x,
+            0.94 + 0.021 * ((len(names) - 1) // columns - row),
+            f"● {name}",
+            color=colour(joint),
+            size=9,
+            weight="bold",
+        )
 
 
 def _explanation(axes: Axes, robot: Robot, motions: Sequence[Motion]) -> None:

@@ -24,7 +24,7 @@ SURROUNDINGS = 0.35  # m round the motion, within which obstacles widen the view
 _LIGHT = np.array([0.35, -0.5, 0.8])
 
 
-def draw_space(axes: Axes3D, scene: Scene, motions: Sequence[Samples]) -> Line3DCollection:
+def draw_space(axes: Axes3D, scene: Scene, motions: Sequence[Samples], floor: float | None) -> Line3DCollection:
     """Returns the path, for a colour bar."""
     robot, path = scene.robot, np.concatenate([each.tool for each in motions])
     first, last = motions[0].position[0], motions[-1].position[-1]
@@ -37,10 +37,18 @@ def draw_space(axes: Axes3D, scene: Scene, motions: Sequence[Samples]) -> Line3D
     del pieces[MOST_PIECES:]
 
     low, high = _extent(np.concatenate([path, spine, ghost.reshape(-1, 3), arm.reshape(-1, 3)]), pieces)
+    if floor is not None and floor > low[2] - SURROUNDINGS:
+        low[2] = min(low[2], floor)
     _frame(axes, low, high, path)
     obstacles = np.concatenate([np.empty((0, 3, 3)), *(_obstacle(piece, low, high) for piece in pieces)])
     _fill(
-        axes, [(ghost, ARM, 0.13), (arm, ARM, 1.0), (_posed(robot, held, last), HELD, 1.0), (obstacles, OBSTACLE, 0.3)]
+        axes,
+        [
+            (ghost, ARM, 0.13),
+            (arm, ARM, 1.0),
+            (_posed(robot, held, last), HELD, 1.0),
+            (surfaces.cropped(obstacles, low, high), OBSTACLE, 0.3),
+        ],
     )
     for cloud in (piece for piece in pieces if isinstance(piece, PointCloud)):
         points = surfaces.placed(np.asarray(cloud.points), cloud.pose)
@@ -82,23 +90,26 @@ def _extent(moving: Array, pieces: Sequence[Shape]) -> tuple[Array, Array]:
 
 
 def _obstacle(piece: Shape, low: Array, high: Array) -> Array:
-    """Its triangles, drawn in to the edges of the view. Nothing if it lies outside."""
+    """Its triangles. A plane is a square that fills the view."""
     triangles = surfaces.of_shape(piece)
     if isinstance(piece, Plane):
         normal, middle = piece.pose[:3, :3] @ np.asarray(piece.normal), (low + high) / 2
-        across = np.linalg.svd(normal[None])[2][1:] * (high - low).max() / 2
-        corners = middle - normal * (normal @ (middle - piece.pose[:3, 3])) + [[1, 1], [1, -1], [-1, -1], [-1, 1]] @ across
+        across = np.linalg.svd(normal[None])[2][1:] * (high - low).max()
+        corners = (
+            middle - normal * (normal @ (middle - piece.pose[:3, 3])) + [[1, 1], [1, -1], [-1, -1], [-1, 1]] @ across
+        )
         triangles = corners[[[0, 1, 2], [0, 2, 3]]]
-    seen = (triangles.max(axis=1) >= low - 1e-6).all(axis=1) & (triangles.min(axis=1) <= high).all(axis=1)
-    return triangles[seen]
+    return triangles
 
 
 def _frame(axes: Axes3D, low: Array, high: Array, path: Array) -> None:
-    """Equal scales, seen from one side of where the arm works."""
+    """Equal scales, seen from in front of the arm at the angle that spreads the path widest."""
     axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), zlim=(low[2], high[2]), facecolor="none")
     axes.set_box_aspect(high - low, zoom=1.02)
     x, y, _ = path.mean(axis=0)
-    axes.view_init(elev=22, azim=90 * round(np.degrees(np.arctan2(y, x)) / 90) - 58)
+    turns = np.radians(90 * round(np.degrees(np.arctan2(y, x)) / 90) + np.array([-58, -32, 32, 58]))
+    widths = np.ptp(path[:, :2] @ [-np.sin(turns), np.cos(turns)], axis=0)
+    axes.view_init(elev=24, azim=np.degrees(turns[widths.round(2).argmax()]))
     for name, axis in zip("xyz", (axes.xaxis, axes.yaxis, axes.zaxis), strict=True):
         axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
         axis.set_pane_color((*to_rgb(FAINT), 0.3))
@@ -114,7 +125,9 @@ def _fill(axes: Axes3D, groups: Sequence[tuple[Array, str, float]]) -> None:
         light = 0.55 + 0.45 * np.abs(normals @ _LIGHT) / (np.linalg.norm(normals, axis=1) * 1.01 + 1e-30)
         shades.append(np.c_[np.outer(light, to_rgb(colour)), np.full(len(light), opacity)])
     if len(faces := np.concatenate([group[0] for group in groups])):
-        solid = Poly3DCollection(faces, facecolors=np.concatenate(shades), linewidth=0, antialiased=False, zorder=2)
+        fill = np.concatenate(shades)
+        edges = np.c_[fill[:, :3], fill[:, 3] == 1]  # they close the seams between opaque faces
+        solid = Poly3DCollection(faces, facecolors=fill, edgecolors=edges, linewidth=0.3, zorder=2)
         axes.add_collection(solid, autolim=False)
 
 
@@ -135,4 +148,4 @@ def _mark_goals(axes: Axes3D, robot: Robot, motions: Sequence[Samples], ground: 
     for index in np.unique(np.linspace(0, len(labels) - 1, MOST_LABELS).round().astype(int)):
         (x, y, z), texts = labels[index]
         axes.plot([x, x], [y, y], [ground, z], ":", color=GREY, linewidth=0.8, zorder=1)
-        axes.text(x, y, z + size / 45, "\n".join(texts[:3]), ha="center", va="bottom", size=9, bbox=box, zorder=6)
+        axes.text(x, y, z + size / 36, "\n".join(texts[:3]), ha="center", va="bottom", size=9, bbox=box, zorder=6)

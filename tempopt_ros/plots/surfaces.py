@@ -3,11 +3,10 @@
 import coal
 import numpy as np
 
-from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, Shape, Sphere, mesh_arrays
+from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, Shape, Sphere
 from tempopt_ros.errors import Array
 from tempopt_ros.robot.robot import Robot
 
-ARM_TRIANGLES = 3000
 MESH_TRIANGLES = 4000
 SIDES = 14
 
@@ -43,9 +42,27 @@ def of_links(robot: Robot) -> list[tuple[str, Array]]:
         elif isinstance(geometry, coal.Sphere):
             triangles = _sphere(geometry.radius)
         else:
-            triangles = _simplified(*mesh_arrays(geometry), max(ARM_TRIANGLES // len(robot.solids), 50))
+            triangles = _wrapped(np.asarray(geometry.vertices()))
         found.append((solid.link, placed(triangles, solid.placement)))
     return found
+
+
+def cropped(triangles: Array, low: Array, high: Array) -> Array:
+    """The parts of the triangles that lie in a box."""
+    for axis, side, bound in [(axis, side, end[axis]) for axis in range(3) for side, end in ((1, low), (-1, high))]:
+        depths = side * (triangles[:, :, axis] - bound) + 1e-6
+        order = np.argsort(-depths)  # corners inside first
+        depths, triangles = np.take_along_axis(depths, order, 1), np.take_along_axis(triangles, order[:, :, None], 1)
+        (a, b, c), inside = triangles.swapaxes(0, 1), (depths > 0).sum(axis=1)
+        ab, ac, bc = (_crossing(triangles[:, edge], depths[:, edge]) for edge in ([0, 1], [0, 2], [1, 2]))
+        parts = [(1, a, ab, ac), (2, a, b, bc), (2, a, bc, ac), (3, a, b, c)]
+        triangles = np.concatenate([np.stack(corners, axis=1)[inside == count] for count, *corners in parts])
+    return triangles
+
+
+def _crossing(ends: Array, depths: Array) -> Array:
+    share = depths[:, :1] / np.maximum(depths[:, :1] - depths[:, 1:], 1e-12)
+    return ends[:, 0] + share * (ends[:, 1] - ends[:, 0])
 
 
 def _box(half: Array) -> Array:
@@ -68,6 +85,13 @@ def _revolved(radii: Array, heights: Array, sides: int) -> Array:
     grid = np.stack(np.broadcast_arrays(x, y, heights[:, None]), axis=-1)
     a, b, c, d = grid[:-1, :-1], grid[:-1, 1:], grid[1:, 1:], grid[1:, :-1]
     return np.concatenate([np.stack([a, b, c], axis=2)[1:], np.stack([a, c, d], axis=2)[:-1]]).reshape(-1, 3, 3)
+
+
+def _wrapped(vertices: Array) -> Array:
+    """A rough convex hull: a sphere with each corner moved to the vertex that lies farthest in its direction."""
+    vertices = vertices[:: len(vertices) // 2000 + 1]
+    corners = np.argmax(_sphere(1.0) / (np.ptp(vertices, axis=0) + 1e-9) @ vertices.T, axis=2)
+    return vertices[corners[(corners != np.roll(corners, 1, axis=1)).all(axis=1)]]
 
 
 def _simplified(vertices: Array, triangles: np.ndarray, most: int) -> Array:

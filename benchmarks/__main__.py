@@ -1,0 +1,44 @@
+"""Run the planner beside its peers, and print a table for each section."""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+from pkgutil import resolve_name
+
+from benchmarks import report
+from benchmarks.reference import Reference
+from benchmarks.sections import SECTIONS
+from tempopt_ros import Planner, Robot
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("folder", type=Path, help="the reference folder, with referee.py, bench/ and robots/")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, metavar="SECTION", help=", ".join(SECTIONS))
+    parser.add_argument("--seed", type=int, default=0, help="of the random problems")
+    depth = parser.add_mutually_exclusive_group()
+    depth.add_argument("--quick", action="store_true", help="a tenth of the problems, and no compiling from scratch")
+    depth.add_argument("--write", action="store_true", help="put the tables and the plot in docs/performance.md")
+    options = parser.parse_args()
+    if not (options.folder / "referee.py").is_file():
+        parser.error(f"{options.folder} has no referee.py")
+
+    reference = Reference(options.folder.resolve(), options.quick, options.seed)
+    print(machine := report.machine(), "\nLoading or compiling the planner.", flush=True)
+    Planner(Robot.demo()).warm_up()
+    for name in options.only or SECTIONS:
+        print(f"\n## {name}", flush=True)
+        started = time.monotonic()
+        table = report.table(list(resolve_name(f"benchmarks.sections.{SECTIONS[name]}:{name}")(reference)))
+        print(f"{table}\n({time.monotonic() - started:.0f} s)", flush=True)
+        if options.write:
+            report.rewrite({"machine": machine, name: table})
+    if options.write and {"free", "via", "obstacles"} <= set(options.only or SECTIONS):
+        report.plot(reference.plotted)
+    print(f"\nThe referee faulted {len(reference.faults)} of the planner's trajectories.", *reference.faults, sep="\n")
+    return bool(reference.faults)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,107 @@
+"""Timing planners against each other, and judging what they return."""
+
+import multiprocessing
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from benchmarks.reference import Problem, Reference
+from tempopt_ros import PlanningError, Trajectory
+from tempopt_ros.errors import Array
+
+OURS = "tempopt"
+
+Row = dict[str, Any]  # a table's row by column heading. Floats are shown to three or four figures
+
+
+@dataclass
+class Results:
+    """One planner's answer to each problem, None where it gave up, and the time that it took either way."""
+
+    name: str
+    problems: Sequence[Problem]
+    answers: list[Any] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+    faults: int | None = None  # None until judged
+
+    @property
+    def solved(self) -> list[tuple[Problem, Any]]:
+        return [pair for pair in zip(self.problems, self.answers, strict=True) if pair[1] is not None]
+
+    @property
+    def durations(self) -> Array:
+        """NaN where there is no answer. An answer is a motion, or just its duration."""
+        return np.array([getattr(answer, "duration", answer) for answer in self.answers], dtype=float)
+
+    def ms(self, percentile: float = 50) -> float:
+        return 1000 * float(np.percentile(self.seconds, percentile))
+
+    def duration_over(self, other: "Results") -> float:
+        """The ratio of mean durations, on the problems that both solved."""
+        both = np.isfinite(self.durations + other.durations)
+        return self.durations[both].sum() / other.durations[both].sum() if both.any() else np.nan
+
+    def row(self) -> Row:
+        solved = f"{len(self.solved)} / {len(self.problems)}"
+        duration = np.nanmean(self.durations) if self.solved else None
+        times = {"Median, ms": self.ms(), "p95, ms": self.ms(95)}
+        return {"Solved": solved, "With a fault": self.faults, **times, "Mean duration, s": duration}
+
+    @classmethod
+    def joined(cls, parts: Sequence["Results"]) -> "Results":
+        lists = ([item for part in parts for item in getattr(part, key)] for key in ("problems", "answers", "seconds"))
+        return cls(parts[0].name, *lists, None if parts[0].faults is None else sum(part.faults for part in parts))
+
+
+def timed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    """The result, or the refusal, and the processor time of every thread of this process."""
+    started = time.process_time()
+    try:
+        result = work(*arguments)
+    except PlanningError as refusal:
+        result = refusal
+    return result, time.process_time() - started
+
+
+def race(
+    problems: Sequence[Problem],
+    planners: Mapping[str, Callable[[Problem], Any]],
+    prepare: Callable[[Problem], Any] = lambda _: None,
+    repeats: int = 1,
+) -> list[Results]:
+    """The planners take turns on each problem, after a call to warm up. `prepare` is not timed."""
+    results = [Results(name, problems) for name in planners]
+    for number, problem in enumerate(problems):
+        prepare(problem)
+        rounds = [[timed(plan, problem) for plan in planners.values()] for _ in range(repeats + (number == 0))]
+        for result, tries in zip(results, zip(*rounds[-repeats:], strict=True), strict=True):
+            if isinstance(answer := tries[0][0], PlanningError):
+                print(f"  {result.name} refused problem {problem.get('id', number)}: {answer}")
+            result.answers.append(None if isinstance(answer, PlanningError) else answer)
+            result.seconds.append(float(np.median([seconds for _, seconds in tries])))
+    return results
+
+
+def judge(reference: Reference, referee: Any, *results: Results) -> None:
+    """Count the motions that have a fault. The referee is slow, so it gets every core while nothing is timed."""
+    for result in results:
+        _CASE[:] = referee, result.solved
+        with multiprocessing.get_context("fork").Pool() as pool:
+            verdicts = pool.map(_faults, range(len(result.solved)), chunksize=1)
+        result.faults = sum(map(bool, verdicts))
+        for number, ((problem, answer), faults) in enumerate(zip(result.solved, verdicts, strict=True)):
+            if faults and isinstance(answer, Trajectory):
+                reference.faults.append(f"{result.name}, problem {problem.get('id', number)}: {'; '.join(faults)}")
+                print(f"  FAULT in {reference.faults[-1]}")
+
+
+_CASE: list[Any] = []  # what the forked judges inherit
+
+
+def _faults(index: int) -> list[str]:
+    referee, solved = _CASE
+    problem, answer = solved[index]
+    return referee.faults(answer, problem.get("obstacles", ()))

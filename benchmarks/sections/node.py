@@ -1,0 +1,126 @@
+"""The node and the simulated demo arm as ROS processes on loopback, with joint states at 500 Hz."""
+
+import os
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from geometry_msgs.msg import Point, Pose, PoseStamped, Quaternion
+from std_srvs.srv import Trigger
+from tempopt_interfaces.msg import Goal, Status
+from tempopt_interfaces.srv import Plan
+from trajectory_msgs.msg import JointTrajectory
+
+from benchmarks.measure import Row
+from benchmarks.reference import Reference
+from tempopt_ros import JointGoal, Planner, PoseGoal, Robot
+from tempopt_ros.ros.processes import Processes
+
+IDLE, PATIENCE = 4.0, 60.0  # s
+
+
+class Client:
+    def __init__(self, processes: Processes) -> None:
+        self.processes, node = processes, processes.client()
+        self.plan, self.stop = node.create_client(Plan, "tempopt/plan"), node.create_client(Trigger, "tempopt/stop")
+        self._goals = node.create_publisher(PoseStamped, "tempopt/goal_pose", 10)
+        self._sent: list[JointTrajectory] = []
+        self._statuses: list[Status] = []
+        node.create_subscription(JointTrajectory, "joint_trajectory_controller/joint_trajectory", self._sent.append, 10)
+        node.create_subscription(Status, "tempopt/status", self._statuses.append, 10)
+
+    def wait(self, condition: Callable[[], Any]) -> None:
+        if not self.processes.wait(condition, PATIENCE):
+            raise TimeoutError(f"the node did not answer; its last words: {self._statuses[-1:]}")
+
+    def pause(self, seconds: float) -> None:
+        self.processes.wait(lambda: False, seconds)
+
+    def call(self, request: Plan.Request) -> Plan.Response:
+        self.wait((reply := self.plan.call_async(request)).done)
+        return reply.result()
+
+    def trajectory_after(self, cause: Callable[[], Any]) -> JointTrajectory:
+        self._sent.clear()
+        self._statuses.clear()
+        cause()
+        self.wait(lambda: self._sent)
+        return self._sent[0]
+
+    def go_to(self, x: float, y: float, z: float) -> JointTrajectory:
+        goal = PoseStamped(pose=Pose(position=Point(x=x, y=y, z=z), orientation=Quaternion(y=1.0, w=0.0)))
+        return self.trajectory_after(lambda: self._goals.publish(goal))
+
+    def await_rest(self) -> None:
+        self.wait(lambda: any(status.code for status in self._statuses))
+        self.pause(0.15)
+
+
+def ros(reference: Reference) -> Iterator[Row]:
+    with Processes(output=subprocess.DEVNULL) as processes:
+        client, started = Client(processes), time.monotonic()
+        node = processes.start("planner_node", urdf="demo", velocity_scale=1.0, acceleration_scale=1.0)
+        client.wait(client.plan.service_is_ready)
+        yield {"Measure": "Start to ready, warm cache, s", "Median": time.monotonic() - started}
+
+        processes.start("simulator_node", urdf="demo", rate=500.0)
+        planner = Planner(Robot.demo(), floor=0.0)
+        client.wait(
+            lambda: client.call(Plan.Request(goal=Goal(joints=planner.robot.home + 0.1))).success or client.pause(0.2)
+        )
+        client.pause(1.0)
+        before = _processor_seconds(node.pid)
+        client.pause(IDLE)
+        yield {"Measure": "Idle, % of a core", "Median": 100 * (_processor_seconds(node.pid) - before) / IDLE}
+        yield _spread("Service round trip less the library call, ms", _service(client, planner, reference))
+        yield _spread("Goal topic to trajectory less the library call, ms", _topic(client, planner, reference))
+        yield _spread("Stop to braking trajectory, during a long plan, ms", _stops(client, planner, reference))
+        pages = int(Path(f"/proc/{node.pid}/statm").read_text().split()[1])
+        yield {"Measure": "Resident memory after all this, MB", "Median": pages * os.sysconf("SC_PAGE_SIZE") / 1e6}
+
+
+def _service(client: Client, planner: Planner, reference: Reference) -> Iterator[float]:
+    home = planner.robot.home
+    for goal in home + reference.random().uniform(-0.4, 0.4, (reference.count(200), len(home))):
+        reply, seconds = _clocked(client.call, Plan.Request(goal=Goal(joints=goal)))
+        yield seconds - _clocked(planner.plan, reply.trajectory.points[0].positions, JointGoal(goal))[1]
+
+
+def _topic(client: Client, planner: Planner, reference: Reference) -> Iterator[float]:
+    for place in reference.random().uniform((0.35, -0.1, 0.35), (0.45, 0.1, 0.45), (reference.count(20), 3)):
+        sent, seconds = _clocked(client.go_to, *place.tolist())
+        client.await_rest()
+        yield seconds - _clocked(planner.plan, sent.points[0].positions, PoseGoal(place, (0, 1, 0, 0)))[1]
+
+
+def _stops(client: Client, planner: Planner, reference: Reference) -> Iterator[float]:
+    """The arm swings from side to side while another client has asked for a plan through 500 via points."""
+    home = planner.robot.home
+    *via, goal = (Goal(joints=each) for each in home + reference.random().uniform(-0.3, 0.3, (501, len(home))))
+    for number in range(reference.count(10)):
+        client.go_to(0.1, 0.5 * (-1) ** number, 0.4)
+        planning = client.plan.call_async(Plan.Request(goal=goal, via=via))
+        client.pause(0.15)
+        _, seconds = _clocked(client.trajectory_after, lambda: client.stop.call_async(Trigger.Request()))
+        if not planning.done():
+            yield seconds
+        client.await_rest()
+        client.wait(planning.done)
+
+
+def _clocked(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    started = time.perf_counter()
+    return work(*arguments), time.perf_counter() - started
+
+
+def _spread(measure: str, seconds: Iterator[float]) -> Row:
+    values = 1000 * np.fromiter(seconds, float)
+    return {"Measure": measure, "Median": np.median(values), "p95": np.percentile(values, 95), "Tries": len(values)}
+
+
+def _processor_seconds(process: int) -> float:
+    user, system = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")

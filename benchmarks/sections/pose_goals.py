@@ -1,0 +1,46 @@
+"""Goals for the tool, made from random postures so that each can be reached."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pinocchio as pin
+
+from benchmarks.measure import OURS, Results, Row, judge, race
+from benchmarks.reference import Arm, Problem, Reference, points
+
+VENDORS = ("ur5e", "ur3e", "fr3", "gen3", "iiwa14", "open_manipulator_x")
+
+
+def poses(reference: Reference) -> Iterator[Row]:
+    arm = reference.arm()
+    planners = {"Pose goal": arm.plan_to_pose, "Joint goal": arm.plan}
+    planners["Ruckig, joint goal"] = lambda problem: reference.ruckig.move(*points(problem))
+    pose, joint, ruckig = results = race(_problems(reference, arm, 500), planners)
+    judge(reference, arm.referee, pose, joint)
+    for result in results:
+        ratios = {"Time / joint goal": result.ms() / joint.ms(), "Duration / Ruckig": result.duration_over(ruckig)}
+        yield {"Request": result.name} | result.row() | ratios | (misses(arm, pose) if result is pose else {})
+
+
+def arms(reference: Reference) -> Iterator[Row]:
+    for name in VENDORS:
+        arm = reference.arm(name)
+        (result,) = race(_problems(reference, arm, 100), {f"{OURS} on {name}": arm.plan_to_pose})
+        judge(reference, arm.referee, result)
+        yield {"Arm": name} | result.row() | misses(arm, result)
+
+
+def misses(arm: Arm, results: Results) -> Row:
+    """The largest distance and angle from a goal at the end of a motion."""
+    errors = [(0.0, 0.0)]
+    for problem, motion in results.solved:
+        reached = arm.referee.pose(motion.positions[-1], arm.planner.robot.tip)
+        miss = reached.actInv(pin.XYZQUATToSE3(np.concatenate(problem["pose"])))
+        errors.append((np.linalg.norm(miss.translation), np.linalg.norm(pin.log3(miss.rotation))))
+    distance, angle = 1000 * np.max(errors, axis=0)
+    return {"Worst miss, mm": distance, "Worst miss, mrad": angle}
+
+
+def _problems(reference: Reference, arm: Arm, count: int) -> list[Problem]:
+    random = reference.random()
+    return arm.add_poses([arm.random_problem(random) for _ in range(reference.count(count))])

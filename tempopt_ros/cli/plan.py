@@ -1,0 +1,132 @@
+"""`tempopt plan`: from a problem file to trajectory files and plots."""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Literal
+
+from numba.core import event
+
+from tempopt_ros.cli.terminal import Exit, say
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.files.output import PICTURES, TRAJECTORIES, suffix_of
+from tempopt_ros.files.problems import Problem, read_problems
+from tempopt_ros.files.trajectories import sampled, write_trajectory
+from tempopt_ros.options import MoveOptions
+from tempopt_ros.planning.planner import Planner
+from tempopt_ros.trajectory import Trajectory
+
+
+def plan(source: Path, output: Path | None, plot: Path | Literal[False] | None, period: float | None) -> Exit:
+    """A refused problem is reported, and the others go on."""
+    output = output or Path(f"{source.stem}_trajectory.json")
+    suffix_of(output, TRAJECTORIES)
+    plot = output.with_suffix(".png") if plot is None else plot
+    if plot:
+        suffix_of(plot, PICTURES)
+    robot, problems, inputs = read_problems(source)
+    files = [_numbered(path, problems, inputs) for path in (output, plot) if path]
+    for note in robot.notes:
+        say(f"Note: {note}", sys.stderr)
+
+    codes = []
+    with event.install_listener("numba:compile", compiling := _Compiling()):
+        planner = Planner(robot)
+        for number, (problem, *paths) in enumerate(zip(problems, *files, strict=True), 1):
+            label = f"[{number}/{len(problems)}] " * (len(problems) > 1) + (problem.name or source.stem)[:80]
+            try:
+                trajectory, seconds = _solve(problem, planner, compiling)
+            except PlanningError as error:
+                left = f" ({paths[0]} is from an earlier run)" * os.path.exists(paths[0])  # noqa: PTH110
+                say(f"{label}: refused ({error.code}): {error}{left}", sys.stderr)
+                codes.append(Exit.of(error))
+                continue
+            write_trajectory(trajectory if period is None else sampled(trajectory, period), paths[0])
+            if plot:
+                _draw(planner, problem, trajectory, paths[1])
+            compiling.end_line()
+            say(f"{label}: {trajectory.duration:.3f} s, planned in {1000 * seconds:.0f} ms")
+            say("\n".join(f"  {line}" for line in [*_details(trajectory), f"wrote {' and '.join(map(str, paths))}"]))
+    if len(problems) > 1:
+        say(f"{len(problems) - len(codes)} of {len(problems)} planned")
+    return max(codes, default=Exit.DONE)
+
+
+def _numbered(path: Path, problems: Sequence[Problem], inputs: Collection[Path]) -> list[Path]:
+    """Each problem's file, none of which is an input. Of a name, only letters, digits and dashes are used."""
+    paths, digits = [path], len(str(len(problems)))
+    if len(problems) > 1:
+        parts = ([f"{i:0{digits}}", *re.findall(r"\w+", each.name[:40])] for i, each in enumerate(problems, 1))
+        paths = [path.with_stem("-".join([path.stem, *words])) for words in parts]
+    protected = set(map(_identity, inputs)) - {None}
+    for each in paths:
+        if _identity(each) in protected:
+            raise PlanningError(Code.INVALID_FILE, f"{each} is an input, and will not be overwritten")
+    return paths
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """What every name and link of one file has in common."""
+    try:
+        status = Path(os.path.realpath(path)).stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
+
+
+class _Compiling(event.Listener):
+    """Tells the user, once and then with dots, while kernels are compiled rather than loaded."""
+
+    def __init__(self) -> None:
+        self.count, self._shown, self._in_line = 0, 0.0, False
+
+    def on_start(self, _: event.Event) -> None:
+        if not self.count:
+            say("Compiling the planner for this machine. This happens once, and takes up to a minute.", sys.stderr)
+        self.count += 1
+
+    def on_end(self, _: event.Event) -> None:
+        if time.monotonic() > self._shown + 1:
+            self._shown, self._in_line = time.monotonic(), True
+            say(".", sys.stderr, end="")
+
+    def end_line(self) -> None:
+        if self._in_line:
+            self._in_line = False
+            say("", sys.stderr)
+
+
+def _solve(problem: Problem, planner: Planner, compiling: _Compiling) -> tuple[Trajectory, float]:
+    """Kernels load as they are needed. A try whose time went into compiling them does not count."""
+    while True:
+        count, started = compiling.count, time.perf_counter()
+        try:
+            trajectory = problem.solve(planner)
+            if compiling.count == count:
+                return trajectory, time.perf_counter() - started
+        except PlanningError:
+            if compiling.count == count:
+                compiling.end_line()
+                raise
+
+
+def _details(trajectory: Trajectory) -> list[str]:
+    lines = list(trajectory.notes)
+    if times := trajectory.via_times:
+        lines.append(f"via points at {', '.join(f'{via:.3f}' for via in times[:8])}{', ...' * (len(times) > 8)} s")
+    if any(trajectory.choices):
+        lines.append(f"alternatives taken, counted from 0: {', '.join(map(str, trajectory.choices))}")
+    for limit, joint, saving in trajectory.explanation[:3]:
+        lines.append(f"10% more {joint or 'tool'} {limit.removeprefix('tool_')} would save {1000 * saving:.0f} ms")
+    return lines
+
+
+def _draw(planner: Planner, problem: Problem, trajectory: Trajectory, path: Path) -> None:
+    from tempopt_ros.plots.motions import Motion, figure, save
+
+    options = MoveOptions(**{key: value for key, value in problem.request.items() if key in MoveOptions.declared()})
+    motion = Motion(trajectory, problem.name, problem.request.get("payload"), options)
+    save(figure(planner.scene, motion, floor=planner.options.floor), path)
