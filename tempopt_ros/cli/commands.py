@@ -1,26 +1,30 @@
-"""The subcommands and their arguments. Each imports what it needs, so that none waits for another's libraries."""
+"""The subcommands and their arguments."""
 
 import argparse
+import atexit
 import gc
 import io
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from tempopt_ros.cli.plan import plan
 from tempopt_ros.cli.terminal import Exit, complain, say
 from tempopt_ros.errors import PlanningError
 from tempopt_ros.files.output import PICTURES, suffix_of
+from tempopt_ros.files.problems import read_problems
+from tempopt_ros.robot.report import report
+from tempopt_ros.robot.robot import Robot
 
 _ROS_PACKAGES = ("rclpy", "tempopt_interfaces", "_msgs", "_interfaces", "_srvs")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(arguments))
-    if arguments is None:  # the process is ours
-        gc.set_threshold(1_000_000)  # collections during the imports would cost a fifth of the run
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")
+    if arguments is None:
+        _tune_process()
     try:
         return options.pop("command")(**options)
     except PlanningError as error:
@@ -28,22 +32,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return Exit.of(error)
     except KeyboardInterrupt:
         return Exit.INTERRUPTED
-    finally:
-        if arguments is None:
-            gc.freeze()  # spares the last collection too
 
 
-def _plan(**options: Any) -> Exit:
-    from tempopt_ros.cli.plan import plan
-
-    return plan(**options)
+def _tune_process() -> None:
+    """A short run is mostly imports. These would be rude in a library, and save a quarter of it."""
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
+    if (blas := "scipy.linalg.cython_blas") not in sys.modules:  # Numba imports it only to see whether it is there
+        sys.modules[blas] = None  # type: ignore[assignment]
+        import_module("numba.np.arraymath")
+        del sys.modules[blas]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _check(urdf: Path | None, **options: Any) -> Exit:
-    from tempopt_ros.files.problems import read_problems
-    from tempopt_ros.robot.report import report
-    from tempopt_ros.robot.robot import Robot
-
     if urdf and urdf.suffix.lower() not in (".yaml", ".yml", ".json"):
         robot = Robot.from_urdf(urdf, **options)
     elif any(options.values()):
@@ -83,7 +86,7 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(command=function)
         return subparser.add_argument
 
-    add = command("plan", _plan, "plan the problems in a file, and write each trajectory and a plot of it")
+    add = command("plan", plan, "plan the problems in a file, and write each trajectory and a plot of it")
     add("source", type=Path, metavar="PROBLEM", help="a YAML or JSON problem file")
     add("-o", "--output", type=Path, metavar="FILE", help=".json or .csv (default: PROBLEM_trajectory.json, here)")
     add("--plot", type=Path, metavar="FILE", help=".png, .svg or .pdf (default: beside the trajectory)")

@@ -48,7 +48,8 @@ def plan(source: Path, output: Path | None, plot: Path | Literal[False] | None, 
             if plot:
                 _draw(planner, problem, trajectory, paths[1])
             compiling.end_line()
-            say(f"{label}: {trajectory.duration:.3f} s, planned in {1000 * seconds:.0f} ms")
+            cost = f"{1000 * seconds:.0f} ms{', start-up included' * (number == 1)}"
+            say(f"{label}: {trajectory.duration:.3f} s, planned in {cost}")
             say("\n".join(f"  {line}" for line in [*_details(trajectory), f"wrote {' and '.join(map(str, paths))}"]))
     if len(problems) > 1:
         say(f"{len(problems) - len(codes)} of {len(problems)} planned")
@@ -125,7 +126,7 @@ def _details(trajectory: Trajectory) -> list[str]:
 
 
 def _draw(planner: Planner, problem: Problem, trajectory: Trajectory, path: Path) -> None:
-    from tempopt_ros.plots.motions import Motion, figure, save
+    from tempopt_ros.plots.motions import Motion, figure, save  # Matplotlib is slow to import
 
     options = MoveOptions(**{key: value for key, value in problem.request.items() if key in MoveOptions.declared()})
     motion = Motion(trajectory, problem.name, problem.request.get("payload"), options)

@@ -1,12 +1,10 @@
 """Problem files: a robot, and one or many requests for its planner."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +14,10 @@ from tempopt_ros.files.scenes import Contents, read_contents
 from tempopt_ros.files.trajectories import read_path
 from tempopt_ros.goals import MAX_ALTERNATIVES, AnyOf, Goal, JointGoal, Payload, PoseGoal
 from tempopt_ros.options import MoveOptions, PlannerOptions
+from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.trajectory import Trajectory
 from tempopt_ros.yaml_files import FilePath
-
-if TYPE_CHECKING:
-    from tempopt_ros.planning.planner import Planner
 
 MAX_PROBLEMS = 10_000
 _PLAN_ONLY = ("start", "goal", "via", "start_velocity", "start_acceleration")

@@ -1,0 +1,142 @@
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import fields
+from pathlib import Path
+
+import numba
+import numpy as np
+import pytest
+
+from tempopt_ros import Code, JointGoal, Planner, PlanningError, PoseGoal, Robot, Trajectory
+from tempopt_ros.cli import main
+from tempopt_ros.files.entries import keywords
+from tempopt_ros.files.problems import _readers
+from tempopt_ros.files.scenes import SHAPES
+from tempopt_ros.files.trajectories import read_trajectory
+from tempopt_ros.options import PlannerOptions
+from tempopt_ros.robot.robot import DEMO
+
+ROOT = Path(__file__).parents[1]
+MANUAL = (ROOT / "docs" / "command-line.md").read_text("utf-8")
+MOVE = "start: home\ngoal: {positions: {joint1: 0.5}}\n"
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def plan(text, *options):
+    Path("p.yaml").write_text(text, "utf-8")
+    return main(["plan", "p.yaml", *options])
+
+
+def written():
+    return sorted(str(path) for path in Path().rglob("*") if path.is_file() and path.name != "p.yaml")
+
+
+def test_the_manuals_examples_run():
+    shutil.copytree(DEMO, ".", dirs_exist_ok=True)
+    for name, text in re.findall(r"```yaml\n# (\S+)\n(.*?)```", MANUAL, re.DOTALL):
+        Path(name).write_text(text)
+    for line in "".join(re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)).splitlines():
+        assert main(shlex.split(line)[1:]) == 0, line
+    exec(re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1], {})
+
+    assert {"move_trajectory.png", "move.svg", *re.findall(r"`(out/\S+)`", MANUAL)} <= set(written())
+    assert np.diff(read_trajectory("out/move.csv").times) == pytest.approx(0.01)
+    assert read_trajectory("own_arm_trajectory.json").positions[-1, 0] == pytest.approx(np.pi / 2)
+    assert read_trajectory("out/batch-2-on-time.json").duration == pytest.approx(3, abs=1e-3)
+
+
+def test_files_can_say_all_that_the_library_can_and_the_manual_names_it():
+    keys = set(_readers(Robot.demo(), None))
+    assert {*keywords(Planner.plan), *keywords(Planner.retime)} - {"self", "cancel"} <= keys
+    for make in (Robot.from_urdf, PlannerOptions, JointGoal, PoseGoal, *SHAPES.values()):
+        keys |= keywords(make).keys()
+    keys |= {*SHAPES, *(each.name for each in fields(Trajectory))}
+    assert [key for key in keys if f"`{key}`" not in MANUAL] == []
+
+
+def test_the_installed_command_plans_the_example():
+    command = [sys.executable, "-c", "import sys, tempopt_ros.cli; sys.exit(tempopt_ros.cli.main())"]
+    done = subprocess.run([*command, "plan", ROOT / "examples" / "problem.yaml"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert written() == ["problem_trajectory.json", "problem_trajectory.png"]
+    end = json.loads(Path("problem_trajectory.json").read_bytes())["positions"][-1]
+    assert Robot.demo().pose(end)[:3, 3] == pytest.approx([0.45, 0.35, 0.16], abs=1e-3)
+
+
+def test_one_refusal_loses_no_other_problem_and_names_cannot_steer(capsys):
+    text = r"""problems:
+      - {name: '../../a/b', scene: {objects: {all: {type: box, size: [9, 9, 9]}}}}
+      - {name: "/../x\e[2J"}
+      - {name: far, goal: {position: [9, 0, 0]}}"""
+    assert plan(MOVE + text, "--no-plot") == 1
+    assert written() == ["p_trajectory-2-x-2J.json"]
+    out, err = capsys.readouterr()
+    assert all(part in out for part in ("[2/3]", "1 of 3 planned"))
+    assert all(part in err for part in ("(start_in_collision)", "[3/3] far: refused (unreachable)"))
+    assert "\x1b" not in out
+
+
+@pytest.mark.parametrize("output", ["limits.json", "link.json", "twin.json", "absent/../limits.json"])
+def test_an_input_is_never_overwritten(output, capsys):
+    Path("limits.json").write_text(limits := '{"joint_limits": {"joint1": {"max_position": 1}}}')
+    Path("link.json").symlink_to("limits.json")
+    os.link("limits.json", "twin.json")
+    assert plan(f"robot: {{urdf: '{DEMO}/arm.urdf', tip: tool, limits: limits.json}}\n{MOVE}", "-o", output) == 2
+    assert "is an input" in capsys.readouterr().err
+    assert Path("limits.json").read_text() == limits
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (MOVE + "vias: []", [], "did you mean 'via'"),
+        ("goal: [", [], "line 2"),
+        (MOVE, ["-o", "t.txt"], "must end in .json or .csv"),
+        (MOVE, ["--plot", "t.gif"], "must end in .png"),
+        (MOVE, ["--period", "0"], "period"),
+        (MOVE, ["-o", "p.yaml/t.json"], "cannot write"),
+        (MOVE + "scene: {attached: {a: {type: sphere, radius: 1, link: nail}}}", [], "attached.a: unknown link"),
+    ],
+)
+def test_bad_input_gets_a_message_and_writes_nothing(text, options, message, capsys):
+    assert plan(text, *options) == 2
+    assert message in capsys.readouterr().err
+    assert written() == []
+
+
+def test_time_spent_compiling_is_announced_and_not_held_against_the_request(monkeypatch, capsys):
+    real, kernel = Planner.plan, numba.njit(lambda: 0)
+
+    def cold(*arguments, **options):
+        if not kernel.signatures:
+            kernel()
+            raise PlanningError(Code.TIMEOUT, "too slow")
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(Planner, "plan", cold)
+    assert plan(MOVE, "--no-plot") == 0
+    assert "Compiling" in capsys.readouterr().err
+
+
+def test_check_reports_a_robot_or_why_it_cannot(capsys):
+    assert main(["check", str(DEMO / "arm.urdf"), "--tip", "tool"]) == 0
+    assert "no acceleration limit" in capsys.readouterr().out
+    assert main(["check", "absent.urdf"]) == main(["check", "--tip", "tool"]) == 2
+
+
+@pytest.mark.parametrize("missing", ["rclpy", "tempopt_interfaces"])
+def test_without_ros_the_demo_says_what_is_missing(missing):
+    script = f"import sys; sys.modules['{missing}'] = None; from tempopt_ros.cli import main; sys.exit(main())"
+    done = subprocess.run([sys.executable, "-c", script, "demo"], capture_output=True, text=True, timeout=60)
+    assert done.returncode == 3
+    assert "needs ROS 2" in done.stderr
+    assert "Traceback" not in done.stderr
