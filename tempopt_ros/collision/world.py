@@ -61,6 +61,10 @@ class World:
             resting[arm.held], resting[arm.cores], ignored[arm.cores] = True, ignored[arm.held], True
             self._resting = self._space._replace(ignored=resting)
 
+    @property
+    def has_obstacles(self) -> bool:
+        return bool(self._obstacles.names)
+
     def contact(self, posture: ArrayLike) -> Contact | None:
         """What touches at a posture, on the true geometry. A held object may rest on an obstacle."""
         touch = touch_at(self._resting, self._posture(posture))
