@@ -55,15 +55,15 @@ class Arm:
         self.loads = tuple(load for held in attached.values() for load in _loads(held))
 
         joints, bodies = len(robot.joint_names), np.array([robot.links[link].body for link, _ in self._mounts], int)
-        checks = [(part, OBSTACLES, -(part in self.cores), 0.0, 1.0) for part in np.flatnonzero(bodies)]
+        checks = [(part, OBSTACLES, -(part in self.cores), 0.0, 1.0, 0, 0) for part in np.flatnonzero(bodies)]
         for part in self.held:
             for other in range(part):
                 if bodies[part] != bodies[other] and not (self._allows(part, other) or self._allows(other, part)):
-                    checks.append((*sorted((part, other), key=lambda each: -bodies[each]), 0, 0.0, 1.0))
+                    checks.append((*sorted((part, other), key=lambda each: -bodies[each]), 0, 0.0, 1.0, 0, 0))
         table = np.concatenate([np.array(checks, CHECK), own_checks])
         own, listed = table["other"] != OBSTACLES, table["row"] >= 0
         table["row"][listed] = (bodies[table["part"]] - 1 + joints * own)[listed]
-        self._checks = table[np.argsort(table["row"], kind="stable")]
+        self._checks = table[np.lexsort((bodies[table["other"]] * own, -table["row"]))]
 
         proud, self.under_read = np.array([tree.proud for tree in trees]), np.zeros(2 * joints)
         np.maximum.at(

@@ -143,7 +143,7 @@ def fill_clearances(space: Space, postures: Array, reach: float, distances: Arra
     memory = np.empty(2 * DEPTH, np.int64), np.empty(DEPTH), np.empty(len(space.obstacles.parts) + 1, np.int64)
     for at in range(len(postures)):
         place_bodies(space.kinematics, postures[at], frames)
-        count, level = 0, reach + SOFTNESS
+        count, level = np.int64(0), reach + SOFTNESS
         for index in range(len(checks)):
             row = checks[index].row
             if row < 0:
@@ -157,7 +157,7 @@ def fill_clearances(space: Space, postures: Array, reach: float, distances: Arra
                     total += level - terms[i, 0]
                 for term in terms[:count]:
                     way, moment = (term[1], term[2], term[3]), (term[4], term[5], term[6])
-                    for j in range(int(term[7]), space.arm.parts[checks[index].part].body):
+                    for j in range(int(term[7]), checks[index].body):
                         joint = pose_at(frames, j + 1)
                         rate = dot(joint[2], way if sliding[j] else minus(moment, cross(joint[3], way)))
                         gradients[at, row, j] += rate * (level - term[0]) / total

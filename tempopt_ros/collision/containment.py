@@ -5,7 +5,19 @@ import numpy as np
 from tempopt_ros.collision.convex import TRIANGLE, box_distance, center
 from tempopt_ros.collision.space import OBSTACLES, Space
 from tempopt_ros.collision.trees import DEPTH, Forest, Indices, overlapping
-from tempopt_ros.collision.vectors import Pose, Vector, compose, cross, dot, minus, place, point_at, pose_at, relative
+from tempopt_ros.collision.vectors import (
+    Pose,
+    Vector,
+    compose,
+    cross,
+    dot,
+    minus,
+    norm,
+    place,
+    point_at,
+    pose_at,
+    relative,
+)
 from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.errors import Array
 from tempopt_ros.robot.kinematics import place_bodies
@@ -100,7 +112,11 @@ def contained(space: Space, posture: Array, frames: Array, stack: Indices, found
             size = part.radius, part.radius, part.radius
             others, count = space.obstacles, overlapping(space.boxes, place(body, center(part)), size, stack, found)
         for other in found[:count]:
-            if check.other == OBSTACLES and space.ignored[check.part, other]:
+            target = others.parts[other]
+            offset = minus(place(body, center(part)), place(pose_at(frames, target.body), center(target)))
+            if norm(offset) > part.radius + target.radius or (
+                check.other == OBSTACLES and space.ignored[check.part, other]
+            ):
                 continue
             mine = arm, check.part, compose(body, pose_at(arm.poses, check.part))
             theirs = others, other, compose(pose_at(frames, others.parts[other].body), pose_at(others.poses, other))

@@ -72,7 +72,7 @@ def box_distance(node: Node, point: Vector) -> tuple[float, Vector]:
 
 
 @inner
-def _nearest_on_segment(a: Vector, b: Vector) -> Vector:
+def nearest_on_segment(a: Vector, b: Vector) -> Vector:
     edge = minus(b, a)
     return along(a, edge, min(max(-dot(a, edge) / (dot(edge, edge) + 1e-300), 0.0), 1.0))
 
@@ -84,7 +84,7 @@ def nearest_on_triangle(a: Vector, b: Vector, c: Vector) -> Vector:
     area = dot(normal, normal)
     if area > 1e-30 and min(dot(cross(a, b), normal), dot(cross(b, c), normal), dot(cross(c, a), normal)) > 0:
         return times(normal, dot(a, normal) / area)
-    p, q, r = _nearest_on_segment(a, b), _nearest_on_segment(b, c), _nearest_on_segment(c, a)
+    p, q, r = nearest_on_segment(a, b), nearest_on_segment(b, c), nearest_on_segment(c, a)
     p = p if dot(p, p) < dot(q, q) else q
     return p if dot(p, p) < dot(r, r) else r
 

@@ -27,7 +27,7 @@ def self_checks(robot: Robot, forest: Forest) -> Records:
         for part, other in permutations(range(len(links)), 2)
         if bodies[part] > bodies[other] and frozenset((links[part], links[other])) not in skipped
     ]
-    checks = np.array([(*pair, row, 0.0, 1.0) for row, pair in enumerate(pairs)], CHECK)
+    checks = np.array([(*pair, row, 0.0, 1.0, 0, 0) for row, pair in enumerate(pairs)], CHECK)
     space = alone(robot, forest, [(solid.link, solid.placement) for solid in robot.solids], checks)
     lower, upper = np.where(robot.limits.continuous, [[-np.pi], [np.pi]], [robot.limits.lower, robot.limits.upper])
     sources = [*robot.kinematics, *space.arm, checks, lower, upper]

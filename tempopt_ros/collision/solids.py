@@ -57,7 +57,7 @@ def core_tree(shape: Shape, skin: float) -> Tree:
 
 
 def link_tree(geometry: Any) -> Tree:
-    """As `held_tree`, for one of the robot's coal geometries. What is slow to derive is kept on disk."""
+    """As `held_tree`, for one of the robot's coal geometries."""
     if isinstance(geometry, coal.Sphere):
         tree = _primitive(BOX, 0.0, 0.0, 0.0, geometry.radius)
         return tree._replace(cover=tree.nodes)
@@ -66,14 +66,10 @@ def link_tree(geometry: Any) -> Tree:
             tree = _primitive(BOX, *geometry.halfSide)
         else:
             tree = _primitive(CYLINDER, geometry.radius, geometry.radius, geometry.halfLength)
-        return _with_spheres(tree, *cached(lambda: cover(_faces(tree)), [tree.nodes]))
+        return _with_spheres(tree, *_cover(_faces(tree)))
     vertices, triangles = mesh_arrays(geometry)
     corners = vertices[triangles]
-
-    def derive() -> Arrays:
-        return *cover(corners), *survey(corners)
-
-    spheres, proud, *facts = cached(derive, [corners])
+    spheres, proud, *facts = cached(lambda: (*cover(corners), *survey(corners)), [corners, triangles])
     return _with_spheres(mesh_tree(corners, *facts)._replace(hollow=True), spheres, proud)
 
 
@@ -100,16 +96,20 @@ def _primitive(kind: int, x: float, y: float, z: float, rounding: float = 0.0) -
     return Tree(np.array([(0, 0, 0, x, y, z, rounding, radius, 0, 0, kind, 1)], NODE))
 
 
-def _spheres(shape: Shape, tree: Tree) -> tuple[Array, Array]:
+def _spheres(shape: Shape, tree: Tree) -> Arrays:
     match shape:
         case Sphere():
             return np.array([[0.0, 0.0, 0.0, shape.radius]]), np.array(0.0)
         case PointCloud():
-            spheres, proud = cover(np.repeat(np.asarray(shape.points)[:, None], 3, axis=1))
+            spheres, proud = _cover(np.repeat(np.asarray(shape.points)[:, None], 3, axis=1))
             return spheres + np.array([0.0, 0.0, 0.0, shape.radius]), proud
         case Mesh():
-            return cover(np.asarray(shape.vertices)[np.asarray(shape.triangles)])
-    return cover(_faces(tree))
+            return _cover(np.asarray(shape.vertices)[np.asarray(shape.triangles)])
+    return _cover(_faces(tree))
+
+
+def _cover(corners: Array) -> Arrays:
+    return cached(lambda: cover(corners), [corners])
 
 
 def _with_spheres(tree: Tree, spheres: Array, proud: Array) -> Tree:

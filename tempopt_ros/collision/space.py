@@ -21,6 +21,8 @@ CHECK = np.dtype(
         ("row", np.int64),  # of the clearances; -1 leaves it out of them
         ("offset", float),  # added to its clearance, for parts that are always close
         ("roomy", float),  # 1 if a path can be asked to keep them apart by a margin, else 0
+        ("body", np.int64),  # that carries `part`
+        ("base", np.int64),  # that carries `other`, or OBSTACLES
     ]
 )
 
@@ -29,7 +31,7 @@ class Space(NamedTuple):
     kinematics: Kinematics
     arm: Forest
     balls: Array  # (bodies, 4): centre and radius round the parts of each body
-    checks: Records  # in order of their rows
+    checks: Records  # those of a row lie together, and best those of the same two bodies too
     obstacles: Forest
     boxes: Records  # the tree over the obstacles' boxes in the root frame
     ignored: NDArray[np.bool_]  # (parts of the arm, obstacles)
@@ -45,4 +47,6 @@ def alone(robot: Robot, forest: Forest, mounts: Sequence[tuple[str, Array]], che
         own = arm.parts["body"] == body
         middle = ((centers[own] - radii[own, None]).min(axis=0) + (centers[own] + radii[own, None]).max(axis=0)) / 2
         balls[body] = *middle, (np.linalg.norm(centers[own] - middle, axis=1) + radii[own]).max()
+    checks, carriers = checks.copy(), np.array([*bodies, OBSTACLES])
+    checks["body"], checks["base"] = carriers[checks["part"]], carriers[checks["other"]]
     return Space(robot.kinematics, arm, balls, checks, plant([]), np.empty(0, NODE), np.empty((len(bodies), 0), bool))

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tempopt_ros.collision.convex import BOX, HULL, apart, box_distance, center, extent
+from tempopt_ros.collision.convex import BOX, HULL, Node, apart, box_distance, center, extent, nearest_on_segment
 from tempopt_ros.collision.space import OBSTACLES, Space
 from tempopt_ros.collision.trees import DEPTH, Forest, Indices, overlapping
 from tempopt_ros.collision.vectors import (
     Pose,
+    Vector,
     along,
     compose,
     cross,
@@ -137,35 +138,72 @@ def _may_touch(
 
 
 @inner
-def _culprit(space: Space, scratch: Scratch, level: int, index: int, other: int, gap: float, exact: bool) -> int:
-    """The obstacle, or the other part, that a part may come within `gap` of in a stretch; else -1."""
-    arm, found, before, after = space.arm, scratch.found, scratch.frames[_LEVELS], scratch.frames[level]
-    part = arm.parts[index]
-    start, end = pose_at(before, part.body), pose_at(after, part.body)
-    early, late, reach = place(start, center(part)), place(end, center(part)), part.radius + gap
-    if other == OBSTACLES:
-        half = times(minus(late, early), 0.5)
-        size = abs(half[0]) + reach, abs(half[1]) + reach, abs(half[2]) + reach
-        others, count = space.obstacles, overlapping(space.boxes, along(early, half, 1.0), size, scratch.stack, found)
-    else:
-        target = arm.parts[other]
-        base, moved = pose_at(before, target.body), pose_at(after, target.body)
-        early, late = minus(place_back(base, early), center(target)), minus(place_back(moved, late), center(target))
-        chord = minus(late, early)
-        if min(dot(early, early), dot(late, late)) - dot(chord, chord) / 4 > (reach + target.radius) ** 2:
-            return -1
-        start, end = relative(base, start), relative(moved, end)
-        others, count, found[0] = arm, 1, other
-    if count:
-        start, end = compose(start, pose_at(arm.poses, index)), compose(end, pose_at(arm.poses, index))
-    for each in found[:count]:
-        if other != OBSTACLES or not space.ignored[index, each]:
-            pose = pose_at(others.poses, each)
-            if _may_touch(
-                arm, index, relative(pose, start), relative(pose, end), others, each, gap, exact, scratch.stack
-            ):
-                return each
-    return -1
+def _ball_clears(node: Node, early: Vector, late: Vector, radius: float) -> bool:
+    half = times(minus(late, early), 0.5)
+    distance, way = box_distance(node, along(early, half, 1.0))
+    return distance - abs(dot(way, half)) > radius
+
+
+@inner
+def _chord_clears(early: Vector, late: Vector, point: Vector, radius: float) -> bool:
+    return norm(nearest_on_segment(minus(early, point), minus(late, point))) > radius
+
+
+@inner
+def _near_body(space: Space, scratch: Scratch, body: int, base: int, start: Pose, end: Pose, gap: float) -> int:
+    """How many obstacles the ball round a body comes near, which are put in `found`; or 1 if it comes near `base`."""
+    ball, reach, found = point_at(space.balls, body), space.balls[body, 3] + gap, scratch.found
+    early, late = place(start, ball), place(end, ball)
+    if base != OBSTACLES:
+        return 0 if _chord_clears(early, late, point_at(space.balls, base), reach + space.balls[base, 3]) else 1
+    half, count, obstacles = times(minus(late, early), 0.5), 0, space.obstacles
+    size = abs(half[0]) + reach, abs(half[1]) + reach, abs(half[2]) + reach
+    for each in found[: overlapping(space.boxes, along(early, half, 1.0), size, scratch.stack, found)]:
+        pose, root = pose_at(obstacles.poses, each), obstacles.nodes[obstacles.parts[each].root]
+        found[count] = each
+        count += not _ball_clears(root, place_back(pose, early), place_back(pose, late), reach)
+    return count
+
+
+@inner
+def _clear_stretch(space: Space, scratch: Scratch, level: int, margin: float, final: bool) -> int:
+    """Drop the pending checks that a stretch passes, and return how many are left; or -1 if one fails for good."""
+    arm, pending, before, after = space.arm, scratch.pending, scratch.frames[_LEVELS], scratch.frames[level]
+    left, group, near, start, end = 0, (0, 0), 0, pose_at(before, 0), pose_at(before, 0)
+    for index in pending[level, 1 : 1 + pending[level, 0]]:
+        check = space.checks[index]
+        body, base, own = check.body, max(check.base, 0), check.other != OBSTACLES
+        slack = scratch.slack[0, body, base]
+        if (body, check.base) != group:
+            group, start, end = (body, check.base), pose_at(before, body), pose_at(after, body)
+            if base:
+                start, end = relative(pose_at(before, base), start), relative(pose_at(after, base), end)
+            near = _near_body(space, scratch, body, check.base, start, end, slack + max(margin, GRAZE))
+        if near == 0:
+            continue
+        part, gap = arm.parts[check.part], slack + max(margin * check.roomy, GRAZE)
+        early, late = place(start, center(part)), place(end, center(part))
+        others = arm if own else space.obstacles
+        for at in range(near):
+            other = check.other if own else scratch.found[at]
+            pose, root = pose_at(others.poses, other), others.nodes[others.parts[other].root]
+            if not own and space.ignored[check.part, other]:
+                continue
+            if _ball_clears(root, place_back(pose, early), place_back(pose, late), part.radius + gap):
+                continue
+            # With a margin there is no call to halve on once the slack, about travel², is well below it.
+            last = final or not scratch.slack[1, body, base] ** 2 > RESOLUTION**2 + margin * check.roomy / 2
+            mount = pose_at(arm.poses, check.part)
+            first, second = relative(pose, compose(start, mount)), relative(pose, compose(end, mount))
+            exact = last or (slack < _COARSE and left == 0)
+            if _may_touch(arm, check.part, first, second, others, other, gap, exact, scratch.stack):
+                scratch.culprits[0], scratch.culprits[1] = index, other
+                if last:
+                    return -1
+                left += 1
+                pending[level, left] = pending[level + 1, left] = index
+                break
+    return left
 
 
 @inner
@@ -185,28 +223,16 @@ def _sweep_curve(space: Space, scratch: Scratch, margins: Margins) -> float:
     curves, frames, ends, pending = scratch.curves, scratch.frames, scratch.ends, scratch.pending
     place_bodies(space.kinematics, curves[0, 0], frames[_LEVELS])
     place_bodies(space.kinematics, curves[0, 5], frames[0])
-    ends[0], pending[0, 0], level, done = 1.0, len(space.checks), 0, 0.0
+    ends[0], pending[0, 0], level, done = 1.0, len(space.checks), np.int64(0), 0.0
     for index in range(len(space.checks)):
         pending[0, index + 1] = index
     for stretch in range(_MAX_STRETCHES + _LEVELS):
         _bound_motion(space, scratch, level)
         wanted = min(most, at_start + growth * done, at_end + growth * (1 - ends[level]))
-        count = 0
-        for index in pending[level, 1 : 1 + pending[level, 0]]:
-            check = space.checks[index]
-            body = space.arm.parts[check.part].body
-            base = 0 if check.other == OBSTACLES else space.arm.parts[check.other].body
-            margin, slack = max(GRAZE, wanted * check.roomy), scratch.slack[0, body, base]
-            last = not scratch.slack[1, body, base] > RESOLUTION + 12 * margin
-            last |= level == _LEVELS - 1 or stretch > _MAX_STRETCHES - _LEVELS
-            exact = last or (slack < _COARSE and count == 0)
-            culprit = _culprit(space, scratch, level, check.part, check.other, margin + slack, exact)
-            if culprit >= 0:
-                scratch.culprits[0], scratch.culprits[1] = index, culprit
-                if last:
-                    return done
-                count += 1
-                pending[level, count] = pending[level + 1, count] = index
+        final = level == _LEVELS - 1 or stretch > _MAX_STRETCHES - _LEVELS
+        count = _clear_stretch(space, scratch, level, wanted, final)
+        if count < 0:
+            return done
         if count:
             pending[level, 0] = pending[level + 1, 0] = count
             _halve(curves, level)

@@ -18,19 +18,29 @@ from tempopt_ros.collision.world import World
 from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.errors import Array, finite
 
-MARGIN = 0.004  # m
-_TAPER = 0.02  # m of margin for each radian from the nearest end
-_STRIDE = 1.5  # rad: the longest step towards a sample
-_SAMPLES = 4000  # in the first attempt; each later one has as many more
-_CHUNK = 50  # samples between looks at the clock
-_SHORTCUTS = 20
+MARGIN = 0.006  # m
+_TAPER = 0.3  # rad from the nearest end at which the whole margin is kept
+_STRIDE = 1.0  # rad: the longest step towards a sample
+_SHORTEST = 0.3  # rad: less progress than this towards an obstacle earns no node
+_SAMPLES = 6000  # in the first attempt; each later one has as many more
+_CHUNK = 100  # samples between looks at the clock
+_SHORTCUTS = 10
 
 
 class _Search(NamedTuple):
+    space: Space
+    scratch: Scratch
     ends: Array  # the start, and then the goals
     weights: Array  # of each joint in a length: the slower, the heavier
     line: Array  # (1, 6, joints): room for a curve
-    margin: float
+
+
+class _Trees(NamedTuple):
+    """One grows from the start and one from the goals."""
+
+    nodes: Array  # (2, room, joints)
+    parents: Indices  # -1 for a root
+    counts: Indices
 
 
 def free_path(
@@ -42,40 +52,26 @@ def free_path(
     passes `deadline`. Continuous joints are not wrapped: give each goal in the turn that is wanted.
     """
     limits, joints = world.robot.limits, len(world.robot.joint_names)
-    ends = np.vstack([finite("start", start, joints), finite("goals", goals, -1, joints)])
+    ends = np.concatenate([finite("start", start, joints)[None], finite("goals", goals, -1, joints)])
+    if len(ends) == 1:
+        return None
     space, random = world.between(ends), np.random.default_rng(attempt)
-    scratch = scratch_for(space)
-    search = _Search(ends, limits.velocity.mean() / limits.velocity, np.empty((1, 6, joints)), MARGIN)
-    nodes, parents = np.empty((2, 0, joints)), np.empty((2, 0), np.int64)
-    counts = np.zeros(2, np.int64)
-    for used in range(0, _SAMPLES * (1 + attempt) if len(ends) > 1 else 0, _CHUNK):
+    weights = limits.velocity.sum() / joints / limits.velocity
+    search = _Search(space, scratch_for(space), ends, weights, np.empty((1, 6, joints)))
+    budget = _SAMPLES * min(1 + attempt, 20)
+    room = budget + len(ends)
+    trees = _Trees(np.empty((2, room, joints)), np.empty((2, room), np.int64), np.array([1, len(ends) - 1]))
+    trees.nodes[0, 0], trees.nodes[1, : len(ends) - 1], trees.parents[:, : len(ends)] = ends[0], ends[1:], -1
+    for used in range(0, budget, _CHUNK):
         if time.monotonic() > deadline:
             break
-        if counts.max() + _CHUNK + len(ends) > parents.shape[1]:
-            more = parents.shape[1] + _CHUNK + len(ends)
-            nodes = np.concatenate([nodes, np.empty((2, more, joints))], axis=1)
-            parents = np.concatenate([parents, np.empty((2, more), np.int64)], axis=1)
-        # The longer it takes, the farther it looks and the less room it asks for.
-        spread = 1.0 + used / 100
-        lower = np.maximum(limits.lower, ends.min(axis=0) - np.where(limits.continuous, min(spread, np.pi), spread))
-        upper = np.minimum(limits.upper, ends.max(axis=0) + np.where(limits.continuous, min(spread, np.pi), spread))
-        search = search._replace(margin=MARGIN / (1 + (used / 500) ** 2))
-        samples = lower + (upper - lower) * random.random((_CHUNK, joints))
-        if _connect(space, scratch, search, samples, nodes, parents, counts):
-            first, second = (_branch(nodes[side], parents[side], counts[side] - 1) for side in range(2))
-            path = np.array([*first[::-1], *second[1:]])
-            room = np.empty((2, len(path) + 2 * _SHORTCUTS, joints))
-            room[0, : len(path)] = path
-            return room[0, : _shorten(space, scratch, search, room, len(path), random.random((_SHORTCUTS, 3)))].copy()
+        samples = random.random((_CHUNK, joints))
+        _spread(ends, weights, limits.lower, limits.upper, used, samples)
+        margin = MARGIN / (1 + (used / 500) ** 2)  # the longer it takes, the less room it asks for
+        if _connect(search, trees, samples, margin):
+            path, trial = np.empty((2, sum(trees.counts.tolist()) + 2 * _SHORTCUTS, joints))
+            return path[: _shorten(search, trees, random.random((_SHORTCUTS, 3)), margin, path, trial)]
     return None
-
-
-def _branch(nodes: Array, parents: Indices, index: int) -> list[Array]:
-    branch = []
-    while index >= 0:
-        branch.append(nodes[index])
-        index = parents[index]
-    return branch
 
 
 @inner
@@ -97,42 +93,69 @@ def _nearest(nodes: Array, posture: Array, weights: Array) -> tuple[int, float]:
 
 
 @inner
+def _copy(a: Array, out: Array) -> None:
+    for j in range(len(a)):
+        out[j] = a[j]
+
+
+@inner
 def _blend(a: Array, b: Array, share: float, out: Array) -> None:
     for j in range(len(a)):
         out[j] = b[j] if share == 1 else a[j] + share * (b[j] - a[j])
 
 
 @inner
-def _free_share(space: Space, scratch: Scratch, search: _Search, a: Array, b: Array) -> float:
-    """The share of the line from `a` to `b` that is free."""
-    for i in range(6):
-        _blend(a, b, i / 5, search.line[0, i])
-    from_a, from_b = _nearest(search.ends, a, search.weights)[1], _nearest(search.ends, b, search.weights)[1]
-    taper = _TAPER * search.margin / MARGIN
-    margins = search.margin, taper * from_a, taper * from_b, taper * _length(a, b, search.weights)
-    return sweep(space, scratch, search.line, margins)
+def _free_share(search: _Search, a: Array, b: Array, margin: float, probes: int) -> float:
+    """The share of the line from `a` to `b` that is free; or 0 if one of a few `probes` on it finds it blocked."""
+    slope, weights = margin / _TAPER, search.weights
+    at_a, at_b = slope * _nearest(search.ends, a, weights)[1], slope * _nearest(search.ends, b, weights)[1]
+    growth, share = slope * _length(a, b, weights), 0.0
+    for probe in range(probes + 1):
+        first, last = (0.0, 1.0) if probe == probes else ((0.5, 0.75, 0.25)[probe], (0.5, 0.75, 0.25)[probe])
+        for i in range(6):
+            _blend(a, b, first + (last - first) * i / 5, search.line[0, i])
+        margins = margin, at_a + growth * first, at_b + growth * (1 - last), growth * (last - first)
+        share = sweep(search.space, search.scratch, search.line, margins)
+        if share < 1:
+            break
+    return share
 
 
 @kernel
-def _connect(
-    space: Space, scratch: Scratch, search: _Search, samples: Array, nodes: Array, parents: Indices, counts: Indices
-) -> bool:
-    """Grow a tree from the start and one from the goals. True if their newest nodes are the same posture."""
-    if counts[0] == 0:
-        for index in range(len(search.ends)):
-            side = min(index, 1)
-            _blend(search.ends[index], search.ends[index], 1.0, nodes[side, counts[side]])
-            parents[side, counts[side]] = -1
-            counts[side] += 1
+def _spread(ends: Array, weights: Array, lower: Array, upper: Array, used: int, samples: Array) -> None:
+    """Move samples from the unit cube to where a quick path can go.
+
+    The joint with the longest way sets the time, so at first only the others may stray, and only as far as they have
+    time for. The allowance then grows until it spans the limits, and begins again.
+    """
+    stage, longest = used % 2500 / 500, 1.0
+    for end in ends:
+        for j in range(len(weights)):
+            longest = max(longest, abs(end[j] - ends[0, j]) * weights[j])
+    for j in range(len(weights)):
+        low, high = np.inf, -np.inf
+        for end in ends:
+            low, high = min(low, end[j]), max(high, end[j])
+        spare = min(max(longest - (high - low) * weights[j], 0.0), 3.0) + stage * (1 + stage)
+        beyond = min(spare / weights[j] / 2, np.pi if upper[j] == np.inf else np.inf)
+        low, high = max(low - beyond, lower[j]), min(high + beyond, upper[j])
+        for sample in samples:
+            sample[j] = low + sample[j] * (high - low)
+
+
+@kernel
+def _connect(search: _Search, trees: _Trees, samples: Array, margin: float) -> bool:
+    """Grow the smaller tree towards each sample, and the other towards the new node. True once they meet there."""
+    nodes, parents, counts = trees
     for sample in samples:
         side, target = int(counts[1] < counts[0]), sample
         for joining in range(2):
             nearest, length = _nearest(nodes[side, : counts[side]], target, search.weights)
             old, new = nodes[side, nearest], nodes[side, counts[side]]
             _blend(old, target, 1.0 if joining else min(1.0, _STRIDE / length), new)
-            share = _free_share(space, scratch, search, old, new)
+            share = _free_share(search, old, new, margin, 2 + joining)
             if share < 1:
-                if share * _length(old, new, search.weights) < 0.1:
+                if share * _length(old, new, search.weights) < _SHORTEST:
                     break
                 _blend(old, new, 0.7 * share, new)
             parents[side, counts[side]] = nearest
@@ -143,48 +166,67 @@ def _connect(
     return False
 
 
+@inner
+def _trace(trees: _Trees, path: Array) -> int:
+    """Write the way through the trees' newest nodes, which are one posture. Returns the number of waypoints."""
+    nodes, parents, counts = trees
+    index, meeting = counts[0] - 1, -1
+    while index >= 0:
+        index, meeting = parents[0, index], meeting + 1
+    for side in range(2):
+        index, at = counts[side] - 1, meeting
+        while index >= 0:
+            _copy(nodes[side, index], path[at])
+            index, at = parents[side, index], at + 2 * side - 1
+    return at
+
+
+@inner
+def _straighten(path: Array, draw: Array, weights: Array, trial: Array) -> tuple[int, int, int]:
+    """Put in `trial` a piece of the path round some corners, with all joints or just one made straight.
+
+    Returns the first corner, the waypoint after the last, and the size of the piece, which is 0 if it gains little.
+    """
+    begin = draw[0] * (len(path) - 2)
+    end = int(begin) + 1 + draw[1] * (len(path) - 2 - int(begin))
+    first, last, joint = int(begin), int(end), int(draw[2] * 2 * len(weights))
+    size, gain = last - first + 2, 0.0
+    for index in range(size):
+        at = min(first + index, last)
+        _blend(path[at], path[at + 1], begin % 1 if index == 0 else end % 1 if index == size - 1 else 0.0, trial[index])
+        gain += _length(trial[max(index - 1, 0)], trial[index], weights)
+    if joint < len(weights):
+        for index in range(1, size - 1):
+            trial[index, joint] = trial[0, joint] + index / (size - 1) * (trial[size - 1, joint] - trial[0, joint])
+    else:
+        _copy(trial[size - 1], trial[1])
+        size = 2
+    for index in range(size - 1):
+        gain -= _length(trial[index], trial[index + 1], weights)
+    return first + 1, last + 1, size if gain > 0.05 else 0
+
+
 @kernel
-def _shorten(space: Space, scratch: Scratch, search: _Search, room: Array, count: int, draws: Array) -> int:
-    """Shorten the path of `count` waypoints in `room[0]`, and return their new number."""
-    path, trial, weights = room[0], room[1], search.weights
-    for turn in range(len(draws) + 1):
-        if turn in (0, len(draws)):
+def _shorten(search: _Search, trees: _Trees, draws: Array, margin: float, path: Array, trial: Array) -> int:
+    """Fill `path` from the trees and try a shortcut for each draw. Returns the number of waypoints."""
+    count, probes = _trace(trees, path), np.int64(3)
+    for turn in range(-1, len(draws) + 1):
+        if turn < 0 or turn == len(draws):  # first and last, drop the corners that are not needed
             kept = 1
             for index in range(1, count):
-                if index == count - 1 or _free_share(space, scratch, search, path[kept - 1], path[index + 1]) < 1:
-                    _blend(path[index], path[index], 1.0, path[kept])
+                if index == count - 1 or _free_share(search, path[kept - 1], path[index + 1], margin, probes) < 1:
+                    _copy(path[index], path[kept])
                     kept += 1
             count = kept
-        if turn == len(draws) or count < 3:
-            break
-        # Straighten all joints, or one, between a point before a corner and a point after it.
-        begin, end = draws[turn, 0] * (count - 2), draws[turn, 1]
-        end = int(begin) + 1 + end * (count - 2 - int(begin))
-        first, inner_count = int(begin), int(end) - int(begin)
-        _blend(path[first], path[first + 1], begin % 1, trial[0])
-        _blend(path[int(end)], path[int(end) + 1], end % 1, trial[inner_count + 1])
-        for index in range(inner_count):
-            _blend(path[first + 1 + index], path[first + 1 + index], 1.0, trial[1 + index])
-        before = after = 0.0
-        for index in range(inner_count + 1):
-            before += _length(trial[index], trial[index + 1], weights)
-        joint, size = int(draws[turn, 2] * 2 * len(weights)), inner_count + 2
-        if joint >= len(weights):
-            _blend(trial[size - 1], trial[size - 1], 1.0, trial[1])
-            size = 2
-        else:
-            for index in range(1, size - 1):
-                trial[index, joint] = trial[0, joint] + index / (size - 1) * (trial[size - 1, joint] - trial[0, joint])
-        for index in range(size - 1):
-            after += _length(trial[index], trial[index + 1], weights)
-        free = after < before - 0.05
-        for index in range(size - 1):
-            free = free and _free_share(space, scratch, search, trial[index], trial[index + 1]) == 1
-        if free:
-            for index in range(int(end) + 1, count):
-                _blend(path[index], path[index], 1.0, trial[size])
-                size += 1
-            for index in range(size):
-                _blend(trial[index], trial[index], 1.0, path[first + 1 + index])
-            count = first + 1 + size
+        elif count > 2:
+            first, after, size = _straighten(path[:count], draws[turn], search.weights, trial)
+            free = size > 0
+            for index in range(size - 1):
+                free = free and _free_share(search, trial[index], trial[index + 1], margin, probes) == 1
+            if free:
+                for index in range(after, count):
+                    _copy(path[index], trial[size + index - after])
+                count += first + size - after
+                for index in range(first, count):
+                    _copy(trial[index - first], path[index])
     return count
