@@ -11,6 +11,8 @@ from benchmarks.reference import Reference
 from benchmarks.sections import SECTIONS
 from tempopt_ros import Planner, Robot
 
+PANELS = 3  # of the plot, which is kept unless free, via and obstacles have all run
+
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
@@ -30,11 +32,16 @@ def main() -> int:
     for name in options.only or SECTIONS:
         print(f"\n## {name}", flush=True)
         started = time.monotonic()
-        table = report.table(list(resolve_name(f"benchmarks.sections.{SECTIONS[name]}:{name}")(reference)))
+        try:
+            section = resolve_name(f"benchmarks.sections.{SECTIONS[name]}:{name}")
+        except ModuleNotFoundError as missing:
+            print(f"Skipped: {missing}")
+            continue
+        table = report.table(list(section(reference)))
         print(f"{table}\n({time.monotonic() - started:.0f} s)", flush=True)
         if options.write:
             report.rewrite({"machine": machine, name: table})
-    if options.write and {"free", "via", "obstacles"} <= set(options.only or SECTIONS):
+    if options.write and len(reference.plotted) == PANELS:
         report.plot(reference.plotted)
     print(f"\nThe referee faulted {len(reference.faults)} of the planner's trajectories.", *reference.faults, sep="\n")
     return bool(reference.faults)

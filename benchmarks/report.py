@@ -4,7 +4,7 @@ import os
 import platform
 import re
 from collections.abc import Mapping, Sequence
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from tempopt_ros.plots.style import colour, save, styled
 
 PAGE = ROOT / "docs" / "performance.md"
 PLOT = ROOT / "docs" / "performance.png"
+PACKAGES = ("numpy", "numba", "pin", "ruckig", "casadi", "toppra", "roboplan", "crocoddyl")
 
 
 def table(rows: Sequence[Row]) -> str:
@@ -37,9 +38,10 @@ def _cell(value: Any) -> str:
 
 def machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    packages = ("numpy", "numba", "pin", "ruckig", "casadi", "toppra", "roboplan")
+    installed = {each.name: each.version for each in distributions()}
+    packages = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
     system = f"{model[1] if model else platform.machine()}, {os.cpu_count()} cores, {platform.system()}"
-    return f"{system}. Python {platform.python_version()}, {', '.join(f'{p} {version(p)}' for p in packages)}."
+    return f"{system}. Python {platform.python_version()}, {packages}."
 
 
 def rewrite(blocks: Mapping[str, str], page: Path = PAGE) -> None:
@@ -71,5 +73,5 @@ def plot(sets: Mapping[str, Sequence[Results]], path: Path = PLOT) -> None:
             axes.margins(0.2)
             axes.grid()
         figure.axes[0].set_ylabel("mean duration of the motion (s)")
-        figure.supxlabel("Lower left is better. Hollow: mostly faulted by the referee, or only a bound.", size=10)
+        figure.supxlabel("Lower left is better. Hollow: mostly faulted by the referee, or (Ruckig) not judged.", size=10)
     save(figure, path)

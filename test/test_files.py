@@ -183,17 +183,18 @@ def test_csv_reads_back_exactly_and_holds_no_formula(tmp_path):
         np.testing.assert_equal(getattr(found, name), getattr(TRAJECTORY, name))
 
 
-def test_a_path_is_read_by_column_name(file):
-    path = file("\ufeffnote, b ,a\r\nx,1,2e0\r\n,,\r\n\r\ny,3,4\r\n", "path.csv")
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_path_is_read_by_column_name(file, separator):
+    path = file("\ufeffnote, b ,a\r\nx,1,2e0\r\n,,\r\n\r\ny,3,4\r\n".replace(",", separator), "path.csv")
     assert read_path(path, ["a", "b"]).tolist() == [[2, 1], [4, 3]]
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a;b\n1,5;2\n", "separated by commas"),
+        ("a;b\n1,5;2\n", "like -1.5, not '1,5'"),
         ("a,b\n1,5,2\n", "line 2 has 3 cells"),
-        ("a,b\n1,2\n1,nan\n", "line 3: 'b' must be a finite number"),
+        ("a,b\n1,2\n1,nan\n", "line 3: 'b' must be a number"),
         ("a,b,a\n1,2,3\n", "twice"),
         ("a,b,version\n1,2,2\n", "version"),
     ],

@@ -77,6 +77,7 @@ def clutter(reference: Reference) -> Iterator[Row]:
 
     scenes = {"10 boxes": lambda arm: arm.set_obstacles(cubes), "1,000 boxes": lambda arm: arm.set_obstacles(bricks)}
     scenes["100,000 points"] = add_cloud
+    panda.planner.warm_up()
     arms = {name: Arm(Planner(robot), panda.referee) for name in scenes}
     set_ups = [timed(set_up, arms[name])[1] for name, set_up in scenes.items()]
     results = race(_blocked(panda, random, cubes, reference.count(30)), {name: arm.plan for name, arm in arms.items()})

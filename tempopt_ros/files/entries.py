@@ -13,6 +13,7 @@ from tempopt_ros.errors import Array, Code, PlanningError, finite, unknown
 from tempopt_ros.robot.sources import Sources
 
 VERSION = 1
+_SPELLINGS = (f"{VERSION}", f"{VERSION}.0")
 
 Made = TypeVar("Made")
 _signature = cache(inspect.signature)
@@ -32,7 +33,7 @@ class Entry:
         top.inputs.add(top.file)
         if top.value is None:
             raise top.refusal("the file is empty")
-        if isinstance(top.value, dict) and (version := top.value.pop("version", VERSION)) != VERSION:
+        if isinstance(top.value, dict) and str(version := top.value.pop("version", VERSION)) not in _SPELLINGS:
             raise top.refusal(f"format version {version!r:.80} is not known; this release reads version {VERSION}")
         return top
 

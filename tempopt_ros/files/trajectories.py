@@ -126,16 +126,15 @@ class _Table:
     def __init__(self, path: FilePath) -> None:
         self.path = path
         try:
-            reader = csv.reader(io.StringIO(read_bytes(path).decode("utf-8-sig"), newline=""), skipinitialspace=True)
+            text = read_bytes(path).decode("utf-8-sig")
+            separator = next((mark for mark in ",;\t" if mark in text.lstrip().partition("\n")[0]), ",")
+            reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
             self.rows = [(reader.line_num, row) for row in reader if "".join(row).strip()]
         except (UnicodeError, csv.Error) as error:
             raise _refusal(path, f"it is not CSV in UTF-8: {error}") from None
         if len(self.rows) < 2:
             raise _refusal(path, "it needs a header and rows of numbers")
-        line, header = self.rows.pop(0)
-        self.header = [name.strip() for name in header]
-        if len(header) == 1 and any(mark in header[0] for mark in ";\t|"):
-            raise _refusal(path, f"line {line}: columns must be separated by commas, and decimals written with a point")
+        self.header = [name.strip() for name in self.rows.pop(0)[1]]
         if "version" in self.header and (self.columns(["version"]) != VERSION).any():
             raise _refusal(path, f"its format version is not known; this release reads version {VERSION}")
 
@@ -161,7 +160,7 @@ class _Table:
             if math.isfinite(number := float(row[place])):
                 return number
         raise _refusal(
-            self.path, f"line {line}: '{self.header[place]}' must be a finite number, not {row[place]!r:.80}"
+            self.path, f"line {line}: '{self.header[place]}' must be a number like -1.5, not {row[place]!r:.80}"
         )
 
 
