@@ -52,7 +52,11 @@ class Client:
         return result
 
     def wait_for_state(self, state):
-        self.wait(lambda: self.statuses and self.statuses[-1].state == state, FIRST_COMPILE)
+        def reached():
+            assert all(child.poll() is None for child in self.ros.children), "a node has ended"
+            return self.statuses and self.statuses[-1].state == state
+
+        self.wait(reached, FIRST_COMPILE if state == Status.READY else PATIENCE)
         return self.statuses[-1]
 
     def wait_until_ready(self):
