@@ -115,6 +115,7 @@ def test_bad_input_gets_a_message_and_writes_nothing(text, options, message, cap
 
 def test_time_spent_compiling_is_announced_and_not_held_against_the_request(monkeypatch, capsys):
     real, kernel = Planner.plan, numba.njit(lambda: 0)
+    monkeypatch.setattr(Planner, "warm_up", lambda _: None)
 
     def cold(*arguments, **options):
         if not kernel.signatures:

@@ -48,7 +48,7 @@ def plan(source: Path, output: Path | None, plot: Path | Literal[False] | None, 
             if plot:
                 _draw(planner, problem, trajectory, paths[1])
             compiling.end_line()
-            cost = f"{1000 * seconds:.0f} ms{', start-up included' * (number == 1)}"
+            cost = f"{1000 * seconds:.0f} ms{', start-up included' * (number == 1 and not compiling.count)}"
             say(f"{label}: {trajectory.duration:.3f} s, planned in {cost}")
             say("\n".join(f"  {line}" for line in [*_details(trajectory), f"wrote {' and '.join(map(str, paths))}"]))
     if len(problems) > 1:
@@ -101,7 +101,7 @@ class _Compiling(event.Listener):
 
 
 def _solve(problem: Problem, planner: Planner, compiling: _Compiling) -> tuple[Trajectory, float]:
-    """Kernels load as they are needed. A try whose time went into compiling them does not count."""
+    """Kernels load on demand. If one had to be compiled, compile them all and try again with the full timeout."""
     while True:
         count, started = compiling.count, time.perf_counter()
         try:
@@ -112,6 +112,7 @@ def _solve(problem: Problem, planner: Planner, compiling: _Compiling) -> tuple[T
             if compiling.count == count:
                 compiling.end_line()
                 raise
+        planner.warm_up()
 
 
 def _details(trajectory: Trajectory) -> list[str]:

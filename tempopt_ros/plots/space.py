@@ -7,6 +7,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.ticker import MaxNLocator
 from mpl_toolkits.mplot3d.art3d import Line3DCollection, Poly3DCollection
 from mpl_toolkits.mplot3d.axes3d import Axes3D
+from mpl_toolkits.mplot3d.proj3d import proj_transform
 
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Plane, PointCloud, Shape
@@ -18,6 +19,7 @@ from tempopt_ros.robot.robot import Robot
 
 ARM, HELD, OBSTACLE = "#c9d3de", "#e69f00", "#c8a97e"
 MOST_LABELS = 14
+LABEL_ROOM = (0.025, 0.01)  # in the projection's units, in which the view is 0.185 wide
 MOST_PIECES = 300  # the nearest to the path are drawn
 MOST_POINTS = 3000  # of each cloud
 SURROUNDINGS = 0.35  # m round the motion, within which obstacles widen the view
@@ -132,7 +134,7 @@ def _fill(axes: Axes3D, groups: Sequence[tuple[Array, str, float]]) -> None:
 
 
 def _mark_goals(axes: Axes3D, robot: Robot, motions: Sequence[Samples], ground: float, size: float) -> None:
-    """Goals at the same place share a label."""
+    """Goals at the same place share a label, and a label that would cover another goes below its goal."""
     labels = [(motions[0].tool[0], ["start"])]
     for each in motions:
         trajectory = each.motion.trajectory
@@ -145,7 +147,13 @@ def _mark_goals(axes: Axes3D, robot: Robot, motions: Sequence[Samples], ground: 
             (near[0] if near else labels[-1][1]).append(f"{name} {each.time[0] + time:.2f} s".strip())
     axes.plot(*np.transpose([place for place, _ in labels]), "o", color=INK, markerfacecolor="white", zorder=5)
     box = {"facecolor": "white", "edgecolor": FAINT, "alpha": 0.85, "boxstyle": "round,pad=0.2"}
+    projection = axes.get_proj()
+    taken: list[Array] = []  # the places on the page that have a label above them
     for index in np.unique(np.linspace(0, len(labels) - 1, MOST_LABELS).round().astype(int)):
         (x, y, z), texts = labels[index]
         axes.plot([x, x], [y, y], [ground, z], ":", color=GREY, linewidth=0.8, zorder=1)
-        axes.text(x, y, z + size / 36, "\n".join(texts[:3]), ha="center", va="bottom", size=9, bbox=box, zorder=6)
+        spot = np.array(proj_transform(x, y, z, projection)[:2])
+        crowded = any((np.abs(spot - other) < LABEL_ROOM).all() for other in taken)
+        taken += [] if crowded else [spot]
+        height, edge = (z - size / 36, "top") if crowded else (z + size / 36, "bottom")
+        axes.text(x, y, height, "\n".join(texts[:3]), ha="center", va=edge, size=9, bbox=box, zorder=6)
