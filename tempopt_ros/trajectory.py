@@ -51,7 +51,12 @@ class Trajectory:
     @cached_property
     def control_points(self) -> Array:
         """Each step's Bézier control points, (steps, 6, joints). The curve stays in their convex hull."""
-        return _control_points(self.times, self.positions, self.velocities, self.accelerations)
+        return self.positions[:-1, None] + self.control_offsets
+
+    @cached_property
+    def control_offsets(self) -> Array:
+        """The control points from each step's first knot, which rounding does not blur however short the step."""
+        return _control_offsets(self.times, self.positions, self.velocities, self.accelerations)
 
     def at(self, time: ArrayLike) -> State:
         """The state at a time, or at each of an array of times. The first and last knots hold outside the motion."""
@@ -61,15 +66,16 @@ class Trajectory:
 
 
 @kernel
-def _control_points(times: Array, q: Array, v: Array, a: Array) -> Array:
+def _control_offsets(times: Array, q: Array, v: Array, a: Array) -> Array:
     points = np.empty((len(times) - 1, 6, q.shape[1]))
     for k in range(len(points)):
         h = times[k + 1] - times[k]
         for j in range(q.shape[1]):
+            travel = q[k + 1, j] - q[k, j]
             for i in range(3):
                 reach, bend = i * h / 5, (i == 2) * h * h / 20
-                points[k, i, j] = q[k, j] + reach * v[k, j] + bend * a[k, j]
-                points[k, 5 - i, j] = q[k + 1, j] - reach * v[k + 1, j] + bend * a[k + 1, j]
+                points[k, i, j] = reach * v[k, j] + bend * a[k, j]
+                points[k, 5 - i, j] = travel - reach * v[k + 1, j] + bend * a[k + 1, j]
     return points
 
 

@@ -8,18 +8,22 @@ from tempopt_ros.errors import Array
 from tempopt_ros.factors.curve import Samples, chain_rule, evaluate
 
 UNIT = 0.1  # m: rows are measured in this, to be of a size with the others
-LOOKOUT = 0.06  # m beyond the clearance at which a row appears
+LOOKOUT = 0.04  # m beyond the clearance at which a row appears
 SELF_CLEARANCE = 0.005  # m, at most
 RECOVERY = 0.05  # m of clearance regained for each radian from a goal that has less
 
 
-def wanted_clearances(world: World, clearance: float, postures: Array, goals: Array) -> Array:
-    """What each row must keep at each posture: `clearance`, but less near `goals` that cannot have as much."""
+def wanted_clearances(world: World, clearance: float, postures: Array, goals: Array, swing: float) -> Array:
+    """What each row must keep at each posture: `clearance`, and `swing` for each radian from the last posture.
+
+    Near `goals` that have less, it shrinks to what they have.
+    """
     joints = postures.shape[1]
     wanted = np.repeat([clearance, min(clearance, SELF_CLEARANCE)], joints)
     at_goals, _ = world.clearances(goals, clearance + LOOKOUT)
-    close = (at_goals < wanted).any(axis=1)
-    wanted = np.tile(wanted, (len(postures), 1))
+    strides = np.abs(np.diff(postures, axis=0, prepend=goals[:1]))
+    wanted = wanted + swing * np.tile(np.maximum.accumulate(strides, axis=1), 2)
+    close = (at_goals < wanted.max(axis=0)).any(axis=1)
     for goal, has in zip(goals[close], at_goals[close], strict=True):
         # Only the joints before a link move it.
         away = np.tile(np.maximum.accumulate(np.abs(postures - goal), axis=1), 2)
@@ -30,8 +34,8 @@ def wanted_clearances(world: World, clearance: float, postures: Array, goals: Ar
 class Clearance(Factor):
     """The bounds give way, so that a gap narrower than the clearance can still be passed."""
 
-    tolerance = 1e-3 / UNIT
-    compliance = 1e-2
+    tolerance = 3e-3 / UNIT
+    compliance = 0.1
 
     def __init__(self, world: World, samples: Samples, clearance: float, wanted: Array) -> None:
         self.steps, self.count, self.lower = samples.steps, wanted.shape[1], wanted / UNIT

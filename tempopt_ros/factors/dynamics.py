@@ -7,62 +7,62 @@ import numpy as np
 
 from tempopt_ros.compiled import kernel
 from tempopt_ros.em.factor import Factor, Rows
-from tempopt_ros.errors import Array
+from tempopt_ros.errors import Array, Indices
 from tempopt_ros.factors.curve import Samples, chain_rule, evaluate, spread_samples
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.limits import Limits
 
-FINEST_DRIFT = 3e-3
+SIMPSON = {2: (4 / 6, 1 / 6), 3: (3 / 8, 3 / 8, 1 / 8)}
+EFFORT_DRIFT = 3e-3  # how far a model of effort is trusted where effort is all of the cost
+LIMIT_DRIFT = 0.05
+NEAR = 0.7  # share of a limit from which a torque has a row
 
 
 class _Torque(Factor):
-    """Each joint's torque at each sample, measured in its limit.
-
-    A sample's model is made again once the sample has drifted further than the model can be trusted.
-    """
+    """Each joint's torque at each sample, measured in its limit. A sample keeps its model until it has drifted."""
 
     def __init__(self, dynamics: Dynamics, limits: Limits, samples: Samples) -> None:
         self.steps, self.count = samples.steps, len(limits.torque)
         self._dynamics, self._samples = dynamics, samples
         self._units = np.array([np.ones(self.count), limits.velocity, 4 * limits.acceleration, limits.torque])
-        self._anchors = np.full((4, len(self.steps), self.count), np.nan)  # q, v, a and torque of each model
+        self._anchors = np.full((4, len(self.steps), self.count), 1e9)  # q, v, a and torque of each model
         self._partials = np.zeros((len(self.steps), self.count, 3, self.count))
 
-    def linearise(self, knots: Array, rows: Rows) -> None:
-        states, slopes = evaluate(knots, self._samples, 3, self.count)
-        drifts = _predict(states, self._anchors, self._partials, self._units, rows.value)
-        (stale,) = (~(drifts <= self._trust(rows))).nonzero()
-        if len(stale):
-            q, v, a = states[:, stale]
-            torques = self._dynamics.torques(q, v, a)
-            self._anchors[:, stale] = q, v, a, torques
-            self._partials[stale] = _solve_for_torque(self._dynamics.linear_model(q, v, torques), self._units[3])
-            rows.value[stale] = torques / self._units[3]
-        chain_rule(knots, self._samples, slopes, rows.value, self._partials, rows.jacobian)
-
-    def _trust(self, rows: Rows) -> Array | float:
-        """How far each sample may drift."""
-        raise NotImplementedError
+    def _renew(self, states: Array, torques: Array, stale: Indices) -> None:
+        self._anchors[:3, stale], self._anchors[3, stale] = states, torques
+        models = self._dynamics.linear_model(states[0], states[1], torques)
+        self._partials[stale] = _solve_for_torque(models, self._units[3])
 
 
 class Effort(_Torque):
-    """The transition density: ½ ∫ Σ (torque / limit)² dt by Simpson's rule, at `price`.
+    """The transition density: ½ ∫ Σ (torque / limit)² dt by Simpson's rule, at `price / time_cost`.
 
-    Give it dynamics without gravity, or the arm would swing upright to save the torque of holding itself.
+    Give it dynamics without gravity, or the arm would swing upright to save the torque of holding itself. Two
+    `samples` a step miss some wiggles, which the cost of jerk covers only while effort matters little.
     """
 
     running = True
 
-    def __init__(self, dynamics: Dynamics, limits: Limits, durations: Array, price: float, time_price: float) -> None:
-        super().__init__(dynamics, limits, Samples(*spread_samples(np.full(len(durations), 2))))
-        simpson = np.empty((len(durations), 2))
-        simpson[:] = 4 * price / 6, price / 6
-        simpson[:-1, 1] *= 1 + durations[1:] / durations[:-1]
-        self.weight, self._against_time = simpson.reshape(-1, 1), price / time_price / (2 * len(self.steps))
+    def __init__(
+        self, dynamics: Dynamics, limits: Limits, durations: Array, price: float, time_cost: float, samples: int
+    ) -> None:
+        super().__init__(dynamics, limits, Samples(*spread_samples(np.full(len(durations), samples))))
+        weights = np.empty((len(durations), samples))
+        weights[:] = SIMPSON[samples]
+        weights[:-1, -1] *= 1 + durations[1:] / durations[:-1]  # a knot also begins the next step
+        self.weight = weights.reshape(-1, 1) * (price / time_cost)
+        self._against_time = 1 / (2 * time_cost * len(self.steps))
 
-    def _trust(self, rows: Rows) -> float:
-        share = self._against_time * np.vdot(rows.value, rows.value)
-        return FINEST_DRIFT / min(max(share, 1e-9), 1.0)
+    def linearise(self, knots: Array, rows: Rows) -> None:
+        states, slopes = evaluate(knots, self._samples, 3, self.count)
+        drifts = _predict(states, self._anchors, self._partials, self._units, rows.value)
+        share = min(self._against_time * np.vdot(rows.value, rows.value), 1.0)
+        (stale,) = (drifts > EFFORT_DRIFT / max(share, 1e-9)).nonzero()
+        if len(stale):
+            states = states[:, stale]
+            self._renew(states, torques := self._dynamics.torques(*states), stale)
+            rows.value[stale] = torques / self._units[3]
+        chain_rule(knots, self._samples, slopes, rows.value, self._partials, rows.jacobian)
 
 
 class TorqueLimits(_Torque):
@@ -72,8 +72,17 @@ class TorqueLimits(_Torque):
         super().__init__(dynamics, limits, samples)
         self.lower, self.upper = -usable, usable
 
-    def _trust(self, rows: Rows) -> Array:
-        return 0.02 + 0.5 * np.maximum(1 - np.abs(rows.value).max(axis=1), 0.0)
+    def linearise(self, knots: Array, rows: Rows) -> None:
+        states, slopes = evaluate(knots, self._samples, 3, self.count)
+        drifts = _predict(states, self._anchors, self._partials, self._units, rows.value)
+        torques = self._dynamics.torques(*states)
+        ratios = torques / self._units[3]
+        near = np.abs(ratios) > NEAR
+        rows.value[:] = np.where(near, ratios, np.inf)
+        (stale,) = (near.any(axis=1) & (drifts > LIMIT_DRIFT)).nonzero()
+        if len(stale):
+            self._renew(states[:, stale], torques[stale], stale)
+        chain_rule(knots, self._samples, slopes, rows.value, self._partials, rows.jacobian)
 
 
 @kernel

@@ -17,7 +17,7 @@ POINTS = np.vstack(
     [derivative_points(0)[1:5], derivative_points(1)[1:4], derivative_points(2)[1:], derivative_points(3)]
 )
 ORDERS = np.repeat(np.arange(4), [4, 3, 3, 3])
-USABLE = np.array([1.0, 1 - 1e-5, 1 - 1e-4, 1 - 2e-3])  # the rest absorbs the rounding of times to nanoseconds
+USABLE = np.array([1.0, 1 - 1e-4, 1 - 1e-4, 1 - 1e-3])  # the rest lets a new plan or a stop begin from any instant
 
 
 class JointLimits(Factor):
@@ -37,9 +37,11 @@ class JointLimits(Factor):
         self.columns, self._scales, self.lower, self.upper = _lay_out(chain.knots, chain.roles, ranges)
 
     def loosen(self, steps: int, ratios: Array) -> None:
-        """Multiply the rate limits of the first steps by `ratios`, (joints, 4)."""
-        for bounds in self.lower, self.upper:
-            bounds[: steps * len(ratios)] *= np.tile(ratios[:, ORDERS], (steps, 1))
+        """Multiply the rate limits of the first steps by `ratios`, (joints, 4), and leave them no margin."""
+        factors = np.tile((ratios / USABLE)[:, ORDERS], (steps, 1))
+        factors[-len(ratios) :, np.flatnonzero(ORDERS > 0)[[2, 5]]] = 1.0  # the knot that ends them is within limits
+        self.lower[: len(factors)] *= factors
+        self.upper[: len(factors)] *= factors
 
     def linearise(self, knots: Array, rows: Rows) -> None:
         _linearise(knots, self._scales, rows.value, rows.jacobian)

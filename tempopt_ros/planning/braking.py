@@ -19,7 +19,11 @@ _BEZIER_TO_POWERS = np.array([[comb(5, k) * comb(k, i) * (-1.0) ** (k - i) for i
 
 
 def brake(
-    trajectory: Trajectory, time: float, limits: Limits, dynamics: Dynamics, is_valid: Callable[[Trajectory], bool]
+    trajectory: Trajectory,
+    time: float,
+    limits: Limits,
+    dynamics: Dynamics | None,
+    is_valid: Callable[[Trajectory], bool],
 ) -> Trajectory:
     """A trajectory that starts at `trajectory.at(time)`, keeps to the same path and ends at rest.
 
@@ -61,16 +65,16 @@ def _course(
     horizon: float,
     limits: Limits,
     torque_share: float,
-    dynamics: Dynamics,
+    dynamics: Dynamics | None,
     expected: float,
 ) -> Course:
-    knots, points = trajectory.times, trajectory.control_points
+    knots, points = trajectory.times, trajectory.control_offsets
     powers = np.zeros((len(knots), *points.shape[1:]))
-    powers[:-1] = _BEZIER_TO_POWERS @ (points - points[:, :1]) / (np.diff(knots)[:, None] ** np.arange(6))[..., None]
+    powers[:-1] = _BEZIER_TO_POWERS @ points / (np.diff(knots)[:, None] ** np.arange(6))[..., None]
     powers[:, 0] = trajectory.positions
 
     grid, torques = np.empty(0), np.empty((0, 3, points.shape[2]))
-    if np.isfinite(limits.torque).any():
+    if dynamics is not None:
         grid = np.union1d(np.linspace(time, horizon, TORQUE_SAMPLES), knots[(time < knots) & (knots < horizon)])
         q, v, a = trajectory.at(grid)
         still = np.zeros_like(q)

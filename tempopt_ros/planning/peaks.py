@@ -27,7 +27,7 @@ def highest(trajectory: Trajectory, ratios: Callable[[State], Array], begin: flo
 
     Spans are split until four times the overshoot that their curvature implies could no longer matter.
     """
-    spans, peak = _spans(trajectory.times, trajectory.control_points, float(begin), float(end)), Peak(0.0, begin, 0)
+    spans, peak = _spans(trajectory.times, trajectory.control_offsets, float(begin), float(end)), Peak(0.0, begin, 0)
     while len(spans):
         times = spans[:, :1] + spans[:, 1:] * _SHARES
         values = np.ascontiguousarray(ratios(trajectory.at(times.ravel()))).reshape(*times.shape, -1)
@@ -79,13 +79,19 @@ def _split(spans: Array, values: Array, known: float) -> tuple[Array, float, flo
     return halves[:count], top, time, column
 
 
-@kernel
-def first_excess(times: Array, points: Array, bounds: Array, first: int, last: int) -> tuple[int, int, float, float]:
+def first_excess(trajectory: Trajectory, bounds: Array, first: int, last: int) -> tuple[int, int, float, float]:
     """A broken limit in steps `first` to `last` as (order, joint, value, time); the order is -1 if there is none.
 
     `bounds` is (4, 2, joints): the least and greatest position, velocity, acceleration and jerk. A Bézier curve lies
     within its control points, so this is a proof: a step is halved until they are in bounds or the curve is out.
     """
+    return _first_excess(trajectory.times, trajectory.positions, trajectory.control_offsets, bounds, first, last)
+
+
+@kernel
+def _first_excess(
+    times: Array, positions: Array, points: Array, bounds: Array, first: int, last: int
+) -> tuple[int, int, float, float]:
     curve, stack = np.empty(6), np.empty((32, 8))
     for k in range(first, min(last, len(points))):
         duration = times[k + 1] - times[k]
@@ -93,9 +99,10 @@ def first_excess(times: Array, points: Array, bounds: Array, first: int, last: i
             for i in range(6):
                 curve[i] = points[k, i, j]
             for order in range(4):
-                share, value = _escape(curve, 5 - order, bounds[order, 0, j], bounds[order, 1, j], stack)
+                base = 0.0 if order else positions[k, j]
+                share, value = _escape(curve, 5 - order, bounds[order, 0, j] - base, bounds[order, 1, j] - base, stack)
                 if share >= 0:
-                    return order, j, value, times[k] + share * duration
+                    return order, j, base + value, times[k] + share * duration
                 for i in range(5 - order):
                     curve[i] = (curve[i + 1] - curve[i]) * (5 - order) / duration
     return -1, 0, 0.0, 0.0

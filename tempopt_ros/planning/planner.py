@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from time import monotonic
 from typing import Any
 
@@ -18,8 +18,9 @@ from tempopt_ros.options import MoveOptions, PlannerOptions
 from tempopt_ros.planning import retime, search
 from tempopt_ros.planning.braking import brake
 from tempopt_ros.planning.request import Request, start_state
-from tempopt_ros.planning.verify import MAX_POINTS, Fault, check_clear, check_limits, well_formed
+from tempopt_ros.planning.verify import MAX_POINTS, check_clear, check_limits, objection, well_formed
 from tempopt_ros.robot.dynamics import Dynamics, Load
+from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.trajectory import Trajectory
 
@@ -93,25 +94,17 @@ class Planner:
     def stop(self, trajectory: Trajectory, time: float, payload: Payload | None = None) -> Trajectory:
         """Brake along the trajectory's own path from its state at `time`, as hard as the full limits allow.
 
-        If the arm cannot stop short of an obstacle it still brakes, and the result's `notes` say so.
+        An arm must stop even so: if contact or an overload cannot be avoided, the result's `notes` say it.
         """
         world = self.scene.world(self.options.floor)
-        limits, dynamics = world.robot.limits, self._dynamics(world, payload)
-
-        def is_valid(braking: Trajectory) -> bool:
-            try:
-                check_limits(braking, limits, dynamics)
-            except Fault:
-                return False
-            return True
-
-        braking = brake(well_formed(trajectory, world.robot), float(finite("time", time)), limits, dynamics, is_valid)
-        check_limits(braking, limits, dynamics)
-        try:
-            check_clear(braking, world)
-        except Fault as fault:
-            return replace(braking, notes=(f"contact cannot be avoided: {fault}",))
-        return braking
+        trajectory, time = well_formed(trajectory, world.robot), float(finite("time", time))
+        limits, loaded = world.robot.limits, self._dynamics(world, payload)
+        for dynamics in (loaded, None):  # if no stop keeps the torque limits, the others still hold
+            braking = brake(trajectory, time, limits, dynamics, partial(_keeps, limits, dynamics))
+            if not (broken := objection(check_limits, braking, limits, loaded)):
+                break
+        notes = {"a limit cannot be kept": broken, "contact cannot be avoided": objection(check_clear, braking, world)}
+        return replace(braking, notes=tuple(f"{note}: {fault}" for note, fault in notes.items() if fault))
 
     def verify(self, trajectory: Trajectory, payload: Payload | None = None) -> None:
         """Refuse a trajectory unless it ends at rest, keeps the full limits and is clear of the present scene."""
@@ -150,6 +143,10 @@ class Planner:
         loads = [*world.loads, *([Load(world.robot.tip, payload.mass, payload.center)] if payload else [])]
         key = tuple(Load(link, mass, tuple(np.asarray(center))) for link, mass, center in loads)
         return _dynamics(world.robot, key, gravity, threading.get_ident())
+
+
+def _keeps(limits: Limits, dynamics: Dynamics | None, trajectory: Trajectory) -> bool:
+    return objection(check_limits, trajectory, limits, dynamics) is None
 
 
 @lru_cache(maxsize=32)

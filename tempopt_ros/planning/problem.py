@@ -16,13 +16,15 @@ from tempopt_ros.factors.limits import JointLimits
 from tempopt_ros.factors.tool import Line, Poses, Tilt, ToolSpeed
 from tempopt_ros.factors.tube import Tube
 from tempopt_ros.planning.lines import error_from, shifted
-from tempopt_ros.planning.request import OPENING_STEPS
+from tempopt_ros.planning.request import OPENING_STEPS, Request
 from tempopt_ros.planning.sketch import Sketch
+from tempopt_ros.planning.stretches import Stretch
 from tempopt_ros.robot.pose_error import POSITION
 
 # Prices of each joint's squared position, velocity, acceleration and jerk, in their limits, against that of time.
 SMOOTHNESS = np.array([0.0, 1e-2, 1e-3, 1e-3])
 GENTLENESS = np.array([0.0, 0.02 / 1.43, 0.04 / 17.1, 0.02 / 720])  # over the means of the minimum-jerk motion
+SWING = 0.1  # m of extra clearance for each radian between samples, for what may pass between them
 SAMPLE_SPACING = 0.08  # rad that a joint moves between samples of the curve
 
 
@@ -34,24 +36,50 @@ class Care:
     torque: bool = False
     density: float = 1.0
     usable: float = 0.99  # share of a sampled limit; the rest is for what happens between samples
+    derating: float = 1.0  # share of the acceleration limits that the motors seem to manage
+
+    CURABLE = "collision", "torque", "max_tool_speed", "max_tilt", "line"
+
+    def sketch(self, request: Request, stretches: list[Stretch]) -> Sketch:
+        shaped = self.collision or self.derating < 1 or request.options.max_tilt or request.options.max_tool_speed
+        shaped = shaped or self.density > 1 or any(stretch.line is not None for stretch in stretches)
+        return Sketch(request, stretches, self.density if shaped else 0.0, self.derating)
+
+    def heed(self, kind: str, ratio: float) -> bool:
+        """Take in the verifier's objection, and say whether it calls for a new sketch."""
+        if kind == "collision" and not self.collision:
+            self.collision = True
+            return True
+        if kind == "torque" and not self.torque:
+            self.torque, self.derating = True, max(1 / ratio, 0.1) if ratio > 1.4 else 1.0
+            return self.derating < 1
+        self.density, self.usable = 2 * self.density, self.usable - 0.005
+        return kind == "line" or kind not in self.CURABLE
 
 
 def factors_of(sketch: Sketch, care: Care, price: float) -> list[Factor]:
     """`price` is the cost of a second."""
     request, chain = sketch.request, sketch.chain
     couplings = [*_poses(sketch), *_along_the_way(sketch, care)]
-    sketch.hold_idle_joints(not couplings)
+    sketch.couple(bool(couplings))
     factors = [_joint_limits(sketch, price), *couplings]
     if request.weightless is not None:
         factors.append(
-            Effort(request.weightless, request.limits, chain.durations, price / request.settings.time_cost, price)
+            Effort(
+                request.weightless,
+                request.limits,
+                chain.durations,
+                price,
+                request.settings.time_cost,
+                2 + sketch.effort_matters,
+            )
         )
     if sketch.timed:
         windows = np.tile([-np.inf, np.inf], (sketch.knots_at[-1], 1))
         windows[sketch.knots_at[1:] - 1] = [(each.earliest or -np.inf, each.latest) for each in sketch.stretches[1:]]
         factors.append(Clock(chain.size, sketch.waits, windows))
-    if request.moving or (len(sketch.counts) > 1 and couplings):
-        firsts = sketch.knots_at[:-1]
+    if len(sketch.counts) > 1 and couplings:
+        firsts = sketch.knots_at[1:] - 1
         factors.append(ShortestSteps(chain.size, firsts, chain.durations[firsts] / 30))
     return factors
 
@@ -63,11 +91,11 @@ def samples_of(sketch: Sketch, density: float, least: int = 2) -> Samples:
     return Samples(*spread_samples(counts))
 
 
-def clearance_needs(sketch: Sketch, samples: Samples) -> tuple[Array, Array]:
+def clearance_needs(sketch: Sketch, samples: Samples, swing: float = 0.0) -> tuple[Array, Array]:
     """The posture at each sample, and the clearances that it must keep."""
     request, goals = sketch.request, sketch.guide.waypoints[sketch.guide.stops]
     ((postures,), _) = evaluate(sketch.chain.knots, samples, 1, sketch.joints)
-    return postures, wanted_clearances(request.world, request.settings.clearance, postures, goals)
+    return postures, wanted_clearances(request.world, request.settings.clearance, postures, goals, swing)
 
 
 def _joint_limits(sketch: Sketch, price: float) -> JointLimits:
@@ -115,7 +143,7 @@ def _along_the_way(sketch: Sketch, care: Care) -> Iterator[Factor]:
     kinematics = request.robot.kinematics
     if care.collision:
         samples = samples_of(sketch, care.density, 1)
-        yield Clearance(request.world, samples, request.settings.clearance, clearance_needs(sketch, samples)[1])
+        yield Clearance(request.world, samples, request.settings.clearance, clearance_needs(sketch, samples, SWING)[1])
     if stretches[-1].radius:
         radii = np.array([stretch.radius for stretch in stretches[1:]])
         yield Tube(sketch.chain.size, sketch.guide.waypoints, radii, sketch.knots_at)

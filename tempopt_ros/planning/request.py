@@ -18,7 +18,7 @@ from tempopt_ros.trajectory import State
 
 AT_REST = 1e-3  # a start with no larger velocity or acceleration counts as rest
 HAIR = 0.01  # how far outside its range a joint may be read, and still plan
-OPENING_STEPS = 4  # steps in which a start that is faster than the scaled limits must come within them
+OPENING_STEPS = 5  # steps in which a start that is faster than the scaled limits must come within them
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,16 +55,26 @@ class Request:
         )
 
     @cached_property
+    def rates(self) -> Array:
+        """The scaled velocity, acceleration and jerk limits as one array."""
+        return np.array([self.limits.velocity, self.limits.acceleration, self.limits.jerk])
+
+    @cached_property
     def opening(self) -> Limits:
-        """The limits of the first steps: as much more than `limits` as a moving start needs, up to the full ones."""
+        """The limits of the first steps. A joint that starts beyond its scaled limits brakes with its full ones."""
         if not self.moving:
             return self.limits
         full, scaled, (_, v, a) = self.robot.limits, self.limits, self.start
-        acceleration = np.clip(1.001 * np.abs(a), scaled.acceleration, full.acceleration)
-        jerk = scaled.jerk * acceleration / scaled.acceleration
-        peak = np.maximum(np.abs(v), np.abs(v + a * np.abs(a) / (2 * jerk)))
-        velocity = np.clip(1.001 * peak, scaled.velocity, full.velocity)
-        return replace(scaled, velocity=velocity, acceleration=acceleration, jerk=jerk)
+        peak = np.maximum(np.abs(v), np.abs(v + a * np.abs(a) / (2 * scaled.jerk)))
+        beyond = (peak > scaled.velocity) | (np.abs(a) > scaled.acceleration)
+        return replace(
+            scaled,
+            velocity=np.where(
+                beyond, np.clip(1.02 * peak + a * a / full.jerk, scaled.velocity, full.velocity), scaled.velocity
+            ),
+            acceleration=np.where(beyond, full.acceleration, scaled.acceleration),
+            jerk=np.where(beyond, full.jerk, scaled.jerk),
+        )
 
     @cached_property
     def start_pose(self) -> Array:

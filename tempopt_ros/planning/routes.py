@@ -77,15 +77,14 @@ def _extend(
     request: Request, routes: list[Route], goal: JointGoal | PoseGoal, choice: int, name: str, width: int, effort: int
 ) -> list[Route]:
     """The quickest routes that go on to this goal, each to another posture. There is one at least, or a refusal."""
-    limits, refusal = request.limits, None
+    refusal = None
     lasts = np.array([route.stops[-1].posture if route.stops else request.start.position for route in routes])
-    rates = np.array([limits.velocity, limits.acceleration, limits.jerk])
     estimates = np.array([route.estimate for route in routes])
     target = None if isinstance(goal, JointGoal) else _target(request, goal)
     if target is not None and getattr(goal, "line", False):
-        return _extend_by_line(request, routes, lasts, rates, Stop(goal, choice, lasts[0], target), name)
+        return _extend_by_line(request, routes, lasts, Stop(goal, choice, lasts[0], target), name)
     for candidates in _candidates(request, goal, target, lasts[0], name, effort):
-        origins, totals, placed = _link(lasts, estimates, candidates, rates, limits.continuous)
+        origins, totals, placed = _link(lasts, estimates, candidates, request.rates, request.limits.continuous)
         extended: list[Route] = []
         for i in totals.argsort(kind="stable"):
             try:
@@ -101,9 +100,7 @@ def _extend(
     raise refusal or _out_of_reach(request, target, lasts[0], name)
 
 
-def _extend_by_line(
-    request: Request, routes: list[Route], lasts: Array, rates: Array, stop: Stop, name: str
-) -> list[Route]:
+def _extend_by_line(request: Request, routes: list[Route], lasts: Array, stop: Stop, name: str) -> list[Route]:
     extended, refusals = [], []
     assert stop.target is not None
     for route, last in zip(routes, lasts, strict=True):
@@ -113,7 +110,7 @@ def _extend_by_line(
         except PlanningError as refusal:
             refusals.append(refusal)
             continue
-        estimate = route.estimate + rest_to_rest(np.abs(np.diff(line.postures, axis=0)).sum(axis=0), rates)
+        estimate = route.estimate + rest_to_rest(np.abs(np.diff(line.postures, axis=0)).sum(axis=0), request.rates)
         extended.append(Route(estimate, (*route.stops, stop._replace(posture=line.postures[-1], line=line))))
         if len(extended) == BEAM:
             break

@@ -17,7 +17,7 @@ from tempopt_ros.planning.motion import optimise_motion, stop_and_go
 from tempopt_ros.planning.paths import free_path
 from tempopt_ros.planning.request import Request
 from tempopt_ros.planning.routes import Route, Stop, find_routes, goal_name
-from tempopt_ros.planning.sketch import Guide
+from tempopt_ros.planning.guide import Guide
 from tempopt_ros.planning.stretches import COINCIDE, Stretch, stretches_of, windows
 from tempopt_ros.planning.verify import Fault
 from tempopt_ros.trajectory import Trajectory

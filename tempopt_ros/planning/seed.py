@@ -72,12 +72,13 @@ def arrival_times(profile: Array, kinds: Indices, stops: Indices) -> Array:
 
 @kernel
 def cut_into_steps(
-    profile: Array, stops: Indices, arrivals: Array, ramps: Indices, least_steps: Array
+    profile: Array, stops: Indices, arrivals: Array, ramps: Indices, least_steps: Array, braking: float
 ) -> tuple[Array, Indices]:
     """Knot times, and the knot of each stop. Steps are short where acceleration changes and long where it does not.
 
     `ramps[i]` is the number of steps for speeding up or slowing down beside stop i. With more than one, the
-    nearest is for the jerk. No step is longer than its stretch over that stretch's `least_steps`.
+    nearest is for the jerk. No step is longer than its stretch over that stretch's `least_steps`. A moving
+    start may have to turn round, so its ramp is longer by its `braking` time.
     """
     times, knots_at = [0.0], np.zeros(len(stops), np.int64)
     for i in range(len(stops) - 1):
@@ -89,8 +90,7 @@ def cut_into_steps(
         if ramps[i] == ramps[i + 1] == 1 and span < ramp:
             parts = [(span, 1 + (span > ramp / 6) + (span > ramp / 2))]
         else:
-            # A moving start may have to turn round, which takes two ramps.
-            head, tail = ramp * (2 if ramps[i] > 3 else 1), ramp
+            head, tail = ramp + braking * (i == 0), ramp
             fit = min(1.0, (span - 1.5 * jolt) / (head + tail))
             head, tail = head * fit, tail * fit
             cruise = span - head - tail

@@ -1,88 +1,52 @@
-"""The chain of knots for a list of stretches: how it starts out, and the trajectory that it stands for."""
+"""The chain of knots for a list of stretches, as the optimiser first gets it."""
 
 import numpy as np
 
 from tempopt_ros.em.chain import FREE, PINNED, TIED, Chain
 from tempopt_ros.errors import Array, Indices
+from tempopt_ros.planning.guide import Guide
 from tempopt_ros.planning.request import OPENING_STEPS, Request
-from tempopt_ros.planning.seed import (
-    BEGIN,
-    BLUR,
-    CORNER,
-    PASS,
-    REST,
-    arrival_times,
-    cut_into_steps,
-    smooth_states,
-    time_path,
-)
+from tempopt_ros.planning.seed import BEGIN, BLUR, EXIT, PEAK, cut_into_steps, smooth_states
 from tempopt_ros.planning.stretches import Stretch, is_timed, schedule
-from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.pose_error import POSE
 
 LEISURE = 1.2  # the optimiser converges fastest from a motion that is this much slower than the limits allow
-
-
-class Guide:
-    """The straight segments through the stretches' corners and ends, timed as if `derating` of the acceleration."""
-
-    def __init__(self, request: Request, stretches: list[Stretch], derating: float = 1.0) -> None:
-        points, kinds, stops = [stretches[0].posture], [REST], [0]
-        for stretch in stretches[1:]:
-            corners = () if stretch.corners is None else stretch.corners
-            points += [*corners, stretch.posture]
-            kinds += [CORNER] * len(corners) + [REST if stretch.rest else PASS]
-            stops.append(len(points) - 1)
-        self.waypoints, self.stops, limits = np.array(points), np.array(stops), request.limits
-        rates = np.array([limits.velocity, limits.acceleration * derating, limits.jerk])
-        self.profile = time_path(self.waypoints, np.array(kinds), rates, tool_times(request, self.waypoints))
-        self.arrivals = arrival_times(self.profile, np.array(kinds), self.stops)
-
-
-def tool_times(request: Request, waypoints: Array) -> Array:
-    """The least time for each segment at the tool's speed limit."""
-    if request.options.max_tool_speed is None:
-        return np.zeros(len(waypoints) - 1)
-    postures = waypoints[:-1, None] + np.diff(waypoints, axis=0)[:, None] * np.linspace(0, 1, 5)[:, None]
-    tips, _ = tip_motion(request.robot.kinematics, postures.reshape(-1, waypoints.shape[1]))
-    chords = np.diff(tips[:, :, 3].reshape(-1, 5, 3), axis=1)
-    return np.linalg.norm(chords, axis=2).sum(axis=1) / request.options.max_tool_speed
+STRIDE = 0.3  # rad that a joint may move in one step, if the way between the goals matters
 
 
 class Sketch:
-    """`knots_at[i]` is the knot at which stretch i ends. No joint moves more than about `stride` in a step."""
+    """Stretch i ends at knot `knots_at[i]`. `fineness` above 0 limits the stride, and `derating` is the Guide's."""
 
-    def __init__(self, request: Request, stretches: list[Stretch], stride: float, derating: float = 1.0) -> None:
+    def __init__(self, request: Request, stretches: list[Stretch], fineness: float, derating: float) -> None:
         self.request, self.stretches, self.timed = request, stretches, is_timed(stretches)
         self.guide = guide = Guide(request, stretches, derating)
-        self.joints = joints = guide.waypoints.shape[1]
-        self.travel = np.add.reduceat(np.abs(guide.waypoints[1:] - guide.waypoints[:-1]), guide.stops[:-1])
-        nominal = guide.arrivals[1:] - guide.arrivals[:-1]
-        quickest = nominal.copy()
-        if request.moving:
-            quickest[0] = max(quickest[0], 1.5 * self._braking_time())
+        self.joints = guide.waypoints.shape[1]
+        self.travel = np.add.reduceat(np.abs(guide.spans), guide.stops[:-1])  # of each joint in each stretch
+
+        nominal, leisurely = guide.arrivals[1:] - guide.arrivals[:-1], guide.leisurely_times(request)
+        self.effort_matters = bool((leisurely > 0.5 * nominal).any())
+        quickest, braking = np.maximum(nominal, leisurely), self._braking_time()
+        quickest[0] = max(quickest[0], 1.5 * braking)
         durations = schedule(stretches, quickest)
         self.spare = durations / quickest  # above 1 where a stretch has time to spare
 
-        ramps = np.array([3 if each.rest else 1 + (each.radius > 0 or each.line is not None) for each in stretches])
-        ramps[0] += OPENING_STEPS * request.moving
-        least_steps = np.maximum(self.travel.max(axis=1) / stride, 3.0 * (self.spare > 1))
-        times, self.knots_at = cut_into_steps(guide.profile, guide.stops, guide.arrivals, ramps, least_steps)
+        least_steps = np.maximum(self.travel.max(axis=1) * (fineness / STRIDE), 3.0 * (self.spare > 1))
+        times, self.knots_at = cut_into_steps(
+            guide.profile, guide.stops, guide.arrivals, self._ramps(), least_steps, braking * nominal[0] / quickest[0]
+        )
         self.counts = self.knots_at[1:] - self.knots_at[:-1]
-        slowdown = np.repeat(np.maximum(durations, LEISURE * quickest) / nominal, self.counts)
-
-        steps, knots = times[1:] - times[:-1], np.zeros((len(times), 3 * joints + 1 + self.timed))
-        knots[:-1, -1] = np.log(steps * slowdown)
-        states = smooth_states(guide.waypoints, guide.profile, times, self._windows(times, steps))
-        states[1:-1] /= np.sqrt(slowdown[1:] * slowdown[:-1])[:, None, None] ** np.arange(3)[:, None]
-        knots[:, : 3 * joints] = states.reshape(len(times), -1)
-        self.chain = Chain(knots, np.zeros(knots.shape, np.int8))
-        self.chain.orders[joints : 2 * joints], self.chain.orders[2 * joints : 3 * joints] = 1, 2
+        self.chain = self._chain(times, (np.maximum(durations, LEISURE * quickest) / nominal).repeat(self.counts))
         self._pin()
         if request.moving:
-            self._blend_start()
+            self._blend_start(braking, max(fineness, 1.0))
         if self.timed:
-            knots[1:, -2] = np.cumsum(self.chain.durations + self.waits)
+            self.chain.knots[1:, -2] = np.cumsum(self.chain.durations + self.waits)
+        self._roles, self.coupled = self.chain.roles.copy(), False
+
+    @property
+    def states(self) -> Array:
+        """q, v and a as (3, knots, joints)."""
+        return self.chain.knots[:, : 3 * self.joints].reshape(-1, 3, self.joints).transpose(1, 0, 2)
 
     @property
     def waits(self) -> Array:
@@ -91,22 +55,34 @@ class Sketch:
         waits[self.knots_at[:-1]] = [stretch.dwell for stretch in self.stretches[:-1]]
         return waits
 
-    def hold_idle_joints(self, hold: bool) -> None:
-        """Keep joints that have nowhere to go exactly still, or set them free again."""
-        start = self.request.start
-        (idle,) = ((self.travel.sum(axis=0) == 0) & (start.velocity == 0) & (start.acceleration == 0)).nonzero()
-        for joint in idle:
-            self.chain.roles[:, joint : 3 * self.joints : self.joints] = (
-                PINNED if hold else self._roles[:, joint : 3 * self.joints : self.joints]
-            )
+    def couple(self, coupled: bool) -> None:
+        """Say whether some limit ties the joints together. Unless one does, those with nowhere to go stay still."""
+        self.coupled, self.chain.roles[:] = coupled, self._roles
+        if not coupled and not (busy := self.travel.any(axis=0)).all():
+            idle = ~(busy | np.any(self.request.start[1:], axis=0))
+            self.chain.roles[:, : 3 * self.joints][:, np.tile(idle, 3)] = PINNED
 
-    def _windows(self, times: Array, steps: Array) -> Array:
-        """Each knot is smoothed over the time that jerk takes, and among corners over the length of a step."""
-        guide = self.guide
+    def _ramps(self) -> Indices:
+        """Steps for the change of speed beside each stop. A sharp corner of a narrow way needs them as a rest does."""
+        ramps = [OPENING_STEPS if self.request.moving else 3]
+        for stretch, segment in zip(self.stretches[1:], self.guide.profile[self.guide.stops[1:] - 1], strict=True):
+            narrow = stretch.radius > 0 or stretch.line is not None
+            ramps.append(3 if stretch.rest else 2 if narrow and segment[EXIT] < segment[PEAK] / 2 else 1)
+        return np.array(ramps)
+
+    def _chain(self, times: Array, slowdown: Array) -> Chain:
+        guide, joints, steps = self.guide, self.joints, times[1:] - times[:-1]
+        # Each knot is smoothed over the time that jerk takes, and among corners over the length of a step.
         widths = np.interp(times, guide.profile[:, BEGIN], guide.profile[:, BLUR])
         if len(guide.waypoints) > len(guide.stops):
             np.maximum(widths[1:-1], np.minimum(steps[1:], steps[:-1]), out=widths[1:-1])
-        return widths
+        states = smooth_states(guide.waypoints, guide.profile, times, widths)
+        states[1:-1] /= np.sqrt(slowdown[1:] * slowdown[:-1])[:, None, None] ** np.arange(3)[:, None]
+        knots = np.zeros((len(times), 3 * joints + 1 + self.timed))
+        knots[:, : 3 * joints], knots[:-1, -1] = states.reshape(len(times), -1), np.log(steps * slowdown)
+        chain = Chain(knots, np.zeros(knots.shape, np.int8))
+        chain.orders[joints : 2 * joints], chain.orders[2 * joints : 3 * joints] = 1, 2
+        return chain
 
     def _pin(self) -> None:
         knots, roles, joints = self.chain.knots, self.chain.roles, self.joints
@@ -115,58 +91,37 @@ class Sketch:
         for knot, stretch in zip(self.knots_at, self.stretches, strict=True):
             if stretch.radius and not stretch.rest:
                 continue
-            knots[knot, :joints] = stretch.posture
-            target = stretch.target
+            knots[knot, :joints], target = stretch.posture, stretch.target
             if target is None or (joints <= 6 and target.mode == POSE and not any(target[3:])):
                 roles[knot, :joints] = PINNED
             if stretch.rest:
                 knots[knot, joints : 3 * joints], roles[knot, joints : 3 * joints] = 0.0, PINNED
         roles[0, :-1] = roles[-1, -1] = PINNED
-        self._roles = roles.copy()
 
     def _braking_time(self) -> float:
-        (_, v, a), limits = self.request.start, self.request.opening
-        ramps = np.abs(v) / limits.acceleration + np.sqrt(2 * np.abs(v) / limits.jerk) + 2 * np.abs(a) / limits.jerk
-        return float(ramps.max())
+        if not self.request.moving:
+            return 0.0
+        (speed, push), limits = np.abs(self.request.start[1:]), self.request.opening
+        return float((speed / limits.acceleration + np.sqrt(2 * speed / limits.jerk) + 2 * push / limits.jerk).max())
 
-    def _blend_start(self) -> None:
-        """Add a motion that leaves with the start's velocity and acceleration, and dies away within the first stretch."""
-        (_, v, a), knots, joints, limits = self.request.start, self.chain.knots, self.joints, self.request.opening
-        end = self.knots_at[1]
-        times = np.r_[0, np.cumsum(self.chain.durations[: end - 1])]
-        span = min(3 * self._braking_time(), self.chain.durations[:end].sum())
-        # t (1 − t / span)³ keeps the velocity. The acceleration, and what that term adds to it, die sooner.
-        fading = np.polynomial.Polynomial([0, 1]) * np.polynomial.Polynomial([1, -1 / span]) ** 4
-        for order in range(3):
-            knots[:end, order * joints : (order + 1) * joints] += np.outer(
-                fading.deriv(order)(np.minimum(times, span)), v
-            )
-        knots[0, joints : 3 * joints] = np.r_[v, a]
-        # The first step has a duration of its own: near the velocity limit it may have to be very short.
-        self.chain.roles[0, -1] = self._roles[0, -1] = FREE
+    def _blend_start(self, braking: float, fineness: float) -> None:
+        """Add a motion that leaves with the start's velocity, and dies away within the first stretch."""
+        (q, v, a), knots, limits = self.request.start, self.chain.knots, self.request.opening
+        # The first step keeps its length, which lets every joint ease off its acceleration before its top speed.
+        easing = np.maximum(2 * (limits.velocity - v * np.sign(a)) / (np.abs(a) + 1e-30), np.abs(a) / limits.jerk)
+        longest = np.exp(knots[0, -1]) / (LEISURE * fineness)
+        first = np.clip(easing.min(), longest / 20, longest)
+        knots[0, -1], self.chain.roles[0, -1] = np.log(first), PINNED
 
-    def motion(self) -> tuple[Array, Array, Array]:
-        """The knot times in whole nanoseconds, the states, (3, knots, joints), and when each stretch ends."""
-        ends, knots, joints = self.knots_at, self.chain.knots, self.joints
-        states = knots[:, : 3 * joints].reshape(-1, 3, joints).transpose(1, 0, 2)
-        return timed_knots(self.stretches, self.chain.durations, states, ends)
-
-
-def timed_knots(stretches: list[Stretch], steps: Array, states: Array, ends: Indices) -> tuple[Array, Array, Array]:
-    """Add the dwells, and take the last microseconds of error off fixed times."""
-    moved = np.zeros(len(steps) + 1)
-    np.cumsum(steps, out=moved[1:])
-    dwells = np.array([stretch.dwell for stretch in stretches])
-    waited = np.cumsum(dwells) - dwells
-    if is_timed(stretches):
-        earliest, latest = np.array([(stretch.earliest, stretch.latest) for stretch in stretches]).T - waited
-        error, fixed = np.clip(moved[ends], earliest, latest) - moved[ends], (earliest > 0) | (latest < np.inf)
-        if np.abs(error).max() < 1e-3:
-            moved += np.interp(moved, moved[ends][fixed], error[fixed])
-    arrivals = np.round(moved[ends] + waited, 9)
-    if dwells.any():
-        resting = dwells >= 1e-6
-        times = moved + waited[np.searchsorted(ends, np.arange(len(moved)))]
-        moved = np.insert(times, ends[resting] + 1, (arrivals + dwells)[resting])
-        states = np.insert(states, ends[resting] + 1, states[:, ends[resting]], axis=1)
-    return np.round(moved, 9), np.ascontiguousarray(states), arrivals
+        durations = self.chain.durations[: self.knots_at[1]]
+        span = min(3 * braking, durations.sum())
+        gone = np.minimum(durations[:-1].cumsum() / span, 1.0)[:, None]
+        fading = (
+            span * gone * (1 - gone) ** 4,
+            (1 - 5 * gone) * (1 - gone) ** 3,
+            (20 * gone - 8) * (1 - gone) ** 2 / span,
+        )
+        knots[1 : len(durations), : 3 * self.joints] += np.hstack([share * v for share in fading])
+        eased = a - np.clip(a, -first * limits.jerk / 2, first * limits.jerk / 2)
+        second = q + first * (v + first * (a / 3 + eased / 6)), v + first * (a + eased) / 2, eased
+        knots[:2, : 3 * self.joints] = np.concatenate([q, v, a, *second]).reshape(2, -1)

@@ -36,6 +36,15 @@ def _fault(kind: str, message: str, ratio: float = 1.0, code: Code = Code.LIMIT_
     return fault
 
 
+def objection(check: Callable[..., None], *arguments: object) -> Fault | None:
+    """What a check raises, if anything."""
+    try:
+        check(*arguments)
+    except Fault as fault:
+        return fault
+    return None
+
+
 def well_formed(trajectory: Trajectory, robot: Robot) -> Trajectory:
     """A trajectory from outside as the controller will read it, refused unless the other checks can judge it."""
     if not isinstance(trajectory, Trajectory) or tuple(trajectory.joint_names) != robot.joint_names:
@@ -96,7 +105,7 @@ def _check_rates(trajectory: Trajectory, limits: Limits, first: int, last: int) 
     bounds[0] = np.minimum(limits.lower, start) - POSITION_SLACK, np.maximum(limits.upper, start) + POSITION_SLACK
     bounds[1:, 1] = limits.velocity, limits.acceleration, limits.jerk
     bounds[1:] = bounds[1:, 1:] * [[-SLACK], [SLACK]]
-    order, joint, value, time = first_excess(trajectory.times, trajectory.control_points, bounds, first, last)
+    order, joint, value, time = first_excess(trajectory, bounds, first, last)
     if order >= 0:
         limit = bounds[order, int(value > bounds[order, 1, joint]), joint] / (SLACK if order else 1)
         found = f"the {RATES[order]} of {trajectory.joint_names[joint]} is {value:.5g} at {time:.3f} s"

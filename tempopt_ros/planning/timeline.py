@@ -1,0 +1,33 @@
+"""From steps between knots to the times that a controller is sent."""
+
+import numpy as np
+
+from tempopt_ros.errors import Array, Indices
+from tempopt_ros.planning.stretches import Stretch, is_timed
+
+SHORTEST_DWELL = 1e-6  # s
+
+
+def timed_knots(stretches: list[Stretch], steps: Array, states: Array, ends: Indices) -> tuple[Array, Array, Array]:
+    """Times in whole nanoseconds, the states, (3, knots, joints), at them, and when each stretch ends.
+
+    Stretch i ends at knot `ends[i]`. Each dwell repeats a knot, and fixed times lose their last microseconds of error.
+    """
+    times, dwells = np.zeros(len(steps) + 1), np.array([stretch.dwell for stretch in stretches])
+    steps.cumsum(out=times[1:])
+    waited = dwells.cumsum() - dwells
+    if is_timed(stretches):
+        earliest, latest = np.array([(stretch.earliest, stretch.latest) for stretch in stretches]).T
+        error = np.clip(times[ends] + waited, earliest, latest) - times[ends] - waited
+        if np.abs(error).max() < 1e-3:
+            timed = (earliest > 0) | (latest < np.inf)
+            times += np.interp(times, times[ends][timed], error[timed])
+    arrivals = times[ends] + waited
+    if (resting := dwells >= SHORTEST_DWELL).any():
+        times += waited[np.searchsorted(ends, np.arange(len(times)))]
+        times = np.insert(times, ends[resting] + 1, (arrivals + dwells)[resting])
+        states = np.insert(states, ends[resting] + 1, states[:, ends[resting]], axis=1)
+    # Each knot slides along the curve to its rounded time: on a short step, a nanosecond's error reads as jerk.
+    rounded, states = times.round(9), np.array(states, order="C")
+    states[:2] += states[1:] * (rounded - times)[:, None]
+    return rounded, states, arrivals.round(9)
