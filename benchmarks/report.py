@@ -73,5 +73,7 @@ def plot(sets: Mapping[str, Sequence[Results]], path: Path = PLOT) -> None:
             axes.margins(0.2)
             axes.grid()
         figure.axes[0].set_ylabel("mean duration of the motion (s)")
-        figure.supxlabel("Lower left is better. Hollow: mostly faulted by the referee, or (Ruckig) not judged.", size=10)
+        figure.supxlabel(
+            "Lower left is better. Hollow: mostly faulted by the referee, or (Ruckig) not judged.", size=10
+        )
     save(figure, path)
