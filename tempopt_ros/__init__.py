@@ -2,6 +2,9 @@
 
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Box, Compound, Cylinder, Mesh, Plane, PointCloud, Sphere
+from tempopt_ros.control.costs import Target
+from tempopt_ros.control.optimise import optimise
+from tempopt_ros.control.system import System
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.goals import AnyOf, JointGoal, Payload, PoseGoal
 from tempopt_ros.planning.planner import Planner
@@ -25,5 +28,8 @@ __all__ = [
     "Robot",
     "Scene",
     "Sphere",
+    "System",
+    "Target",
     "Trajectory",
+    "optimise",
 ]

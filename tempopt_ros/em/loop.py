@@ -1,4 +1,8 @@
-"""The EM loop: infer the states given the durations, then choose the durations given the states."""
+"""The EM loop: infer the states given the durations, then choose the durations given the states.
+
+`EM` is the limit in which only the means count, as when noise vanishes and every cost is large. `StochasticEM` in
+stochastic.py adds the covariances to the same two steps.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -30,6 +34,8 @@ class EM:
     Scale the costs to a total of about 1. `gap` is how much of that the bounds hold back at first.
     """
 
+    cost: float  # at the knots, as of the last linearisation
+
     def __init__(self, chain: Chain, factors: Sequence[Factor], price: float, gap: float = 3.0) -> None:
         self.chain, self.sites = chain, Sites(chain, factors, price)
         self.bounds = Bounds(self.sites, gap)
@@ -38,11 +44,15 @@ class EM:
     def __iter__(self) -> Iterator[Progress]:
         """Iterate for as long as the caller keeps asking."""
         length = 0.0
+        self.linearise()
         while True:
-            cost = self.sites.linearise()
-            self.bounds.add_sites()
-            yield Progress(cost, self.bounds.gap, self.bounds.excess, length)
+            yield Progress(self.cost, self.bounds.gap, self.bounds.excess, length)
             length = self.m_step(self.e_step())
+
+    def linearise(self) -> None:
+        """Make Gaussian sites of every cost and bound, about the knots (eqs. 4 and 5)."""
+        self.cost = self.sites.linearise()
+        self.bounds.add_sites()
 
     def e_step(self) -> Array:
         """Pass the messages, and return the posterior mean as a shift of the knots."""
@@ -60,11 +70,16 @@ class EM:
         As log θ rides in the messages, they have left it the Schur complement of the states as its curvature. So its
         part of `shift` is that step, and the rest is how the states' mean follows.
         """
-        chain = self.chain
         self.sites.predict(shift)
-        length = _move(chain.knots, chain.roles, chain.orders, chain.reach, shift, self.bounds.longest_step())
+        length = self.move(shift, self.bounds.longest_step())
         self.bounds.advance(length)
+        self.linearise()
         return length
+
+    def move(self, shift: Array, length: float) -> float:
+        """Move the knots by that share of `shift`, or by as much as is in reach, and return the share."""
+        chain = self.chain
+        return _move(chain.knots, chain.roles, chain.orders, chain.reach, shift, length)
 
 
 @kernel

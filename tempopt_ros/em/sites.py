@@ -47,8 +47,9 @@ class Sites:
             factor.linearise(self.chain.knots, rows)
         return _weigh(self._layout, self._places, self.table, self.chain.knots, self.price, self._step_costs)
 
-    def fill_potentials(self) -> None:
-        chain, precision = self.chain, self.table[PRECISION]
+    def fill_potentials(self, chain: Chain | None = None) -> None:
+        """Of the sites' own chain, or of another over the same knots."""
+        chain, precision = chain or self.chain, self.table[PRECISION]
         _clear(chain.potentials, chain.damping, self._step_costs)
         _gather(self._layout, self._places, self._jacobians, precision, chain.potentials.reshape(-1), chain.width)
 

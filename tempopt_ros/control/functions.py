@@ -1,0 +1,70 @@
+"""Users' matrices and functions: checked, stacked over states, and differentiated."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tempopt_ros.errors import Array, Code, PlanningError, finite
+
+Function = Callable[[Array], ArrayLike]  # of one state
+Stacked = Callable[[Array], Array]  # of rows of states
+
+
+def refusal(message: str) -> PlanningError:
+    return PlanningError(Code.INVALID_REQUEST, message)
+
+
+def dimensions(value: ArrayLike) -> int:
+    """Like `np.ndim`, but it leaves a ragged list for `finite` to refuse."""
+    return np.array(value, dtype=object).ndim
+
+
+def square(name: str, value: ArrayLike, size: int) -> Array:
+    """A symmetric matrix without negative eigenvalues, from itself, its diagonal or one number."""
+    given = finite(name, value, *(size,) * min(dimensions(value), 2))
+    matrix = given if given.ndim == 2 else np.eye(size) * given
+    rounding = 1e-9 * np.abs(matrix).max()
+    if np.abs(matrix - matrix.T).max() > rounding:
+        raise refusal(f"{name} must be symmetric")
+    if (least := np.linalg.eigvalsh(matrix)[0]) < -rounding:
+        raise refusal(f"{name} must not be negative in any direction, but has the eigenvalue {least:.3g}")
+    return (matrix + matrix.T) / 2
+
+
+def stacked(name: str, function: Function, *shape: int) -> Stacked:
+    """`function` over rows of states. It refuses a result of another shape or that is not finite."""
+    if not callable(function):
+        raise refusal(f"{name} must be a function of the state, not {function!r:.80}")
+
+    def over(states: Array) -> Array:
+        with np.errstate(all="ignore"):
+            results = [np.array(function(state)) for state in states.copy()]
+        if np.prod(shape) == 1:  # one number may come with or without brackets
+            results = [result.reshape(shape) if result.size == 1 else result for result in results]
+        try:
+            return finite(name, results, len(states), *shape)
+        except PlanningError:
+            for state, result in zip(states, results, strict=True):
+                _check(name, state, result, shape)
+            raise
+
+    return over
+
+
+def _check(name: str, state: Array, result: Array, shape: tuple[int, ...]) -> None:
+    try:
+        finite(f"the result of {name}", result, *shape)
+    except PlanningError as error:
+        advice = "; define it there, or give a guess that keeps away" * (result.shape == shape)
+        raise refusal(f"{error}, at the state {np.array2string(state, precision=4)}{advice}") from None
+
+
+def differences(function: Stacked, states: Array, nudge: float = 1e-5) -> Array:
+    """Central differences, with the state's coordinates along a new last axis."""
+    nudges = nudge * np.maximum(np.abs(states), 1.0)
+    columns = [
+        (function(states + nudges * axis) - function(states - nudges * axis)).T / (2 * nudges @ axis)
+        for axis in np.eye(states.shape[1])
+    ]
+    return np.array(columns).T
