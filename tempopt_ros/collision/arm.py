@@ -55,7 +55,9 @@ class Arm:
         self.loads = tuple(load for held in attached.values() for load in _loads(held))
 
         joints, bodies = len(robot.joint_names), np.array([robot.links[link].body for link, _ in self._mounts], int)
-        checks = [(part, OBSTACLES, -(part in self.cores), 0.0, 1.0, 0, 0) for part in np.flatnonzero(bodies)]
+        checks: list[tuple] = [
+            (part, OBSTACLES, -(part in self.cores), 0.0, 1.0, 0, 0) for part in np.flatnonzero(bodies)
+        ]
         for part in self.held:
             for other in range(part):
                 if bodies[part] != bodies[other] and not (self._allows(part, other) or self._allows(other, part)):

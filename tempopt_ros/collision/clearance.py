@@ -54,21 +54,19 @@ def _distance(a: Node, pose: Pose, b: Node, points: Array) -> tuple[float, Vecto
 def _settle(terms: Array, count: int, level: float) -> tuple[int, float]:
     """Lower `level` to where the terms below it fill SOFTNESS², and drop those above it."""
     while True:
-        total = squares = 0.0
+        total, squares, top = 0.0, 0.0, 0
         for i in range(count):
             total, squares = total + (level - terms[i, 0]), squares + (level - terms[i, 0]) ** 2
+            top = i if terms[i, 0] > terms[top, 0] else top
         if squares <= SOFTNESS**2:
             return count, level
         discriminant = total * total - count * (squares - SOFTNESS**2)
-        level -= (total - math.sqrt(max(discriminant, 0.0))) / count
-        before = count
-        for i in range(count - 1, -1, -1):
-            if terms[i, 0] >= level:
-                count -= 1
-                for column in range(terms.shape[1]):
-                    terms[i, column] = terms[count, column]
-        if count == before:
-            return count, level
+        lowered = level - (total - math.sqrt(max(discriminant, 0.0))) / count
+        if lowered > terms[top, 0]:
+            return count, lowered
+        count, level = count - 1, terms[top, 0]
+        for column in range(terms.shape[1]):
+            terms[top, column] = terms[count, column]
 
 
 @inner
@@ -81,7 +79,7 @@ def _gather(
     terms: Array,
     memory: tuple[Indices, Array, Indices],
 ) -> tuple[int, float]:
-    """Add to `terms` a check's distances below `level`: each with its direction, moment and the body that it is from."""
+    """Add to `terms` a check's distances below `level`: each with its direction, moment and other body."""
     arm, check, (stack, bounds, found) = space.arm, space.checks[index], memory
     part = arm.parts[check.part]
     body = pose_at(frames, part.body)
@@ -143,7 +141,7 @@ def fill_clearances(space: Space, postures: Array, reach: float, distances: Arra
     memory = np.empty(2 * DEPTH, np.int64), np.empty(DEPTH), np.empty(len(space.obstacles.parts) + 1, np.int64)
     for at in range(len(postures)):
         place_bodies(space.kinematics, postures[at], frames)
-        count, level = np.int64(0), reach + SOFTNESS
+        count, level = int(np.int64(0)), reach + SOFTNESS  # not a literal, which would compile twice
         for index in range(len(checks)):
             row = checks[index].row
             if row < 0:

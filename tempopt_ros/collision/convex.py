@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tempopt_ros.collision.vectors import (
     Pose,
@@ -35,6 +36,7 @@ NODE = np.dtype(
         ("probe", np.int32),  # whether it holds a leaf that stands for a connected piece in tests of containment
     ]
 )
+Indices = NDArray[np.int64]
 Node = Any  # one record of NODE
 
 
@@ -90,7 +92,7 @@ def nearest_on_triangle(a: Vector, b: Vector, c: Vector) -> Vector:
 
 
 @inner
-def _support(node: Node, points: Array, cells: Array, direction: Vector) -> Vector:
+def _support(node: Node, points: Array, cells: Indices, direction: Vector) -> Vector:
     """A piece's farthest point in a direction, without its rounding."""
     x, y, z = direction
     if node.kind == BOX:
@@ -120,7 +122,12 @@ def _support(node: Node, points: Array, cells: Array, direction: Vector) -> Vect
 
 @inner
 def apart(
-    moving: tuple[Node, Array, Array], start: Pose, end: Pose, still: tuple[Node, Array, Array], way: Vector, gap: float
+    moving: tuple[Node, Array, Indices],
+    start: Pose,
+    end: Pose,
+    still: tuple[Node, Array, Indices],
+    way: Vector,
+    gap: float,
 ) -> bool:
     """Whether the hull of a piece at two poses is more than `gap` from another piece: the GJK algorithm.
 

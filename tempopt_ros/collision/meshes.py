@@ -40,21 +40,26 @@ def survey(corners: Array) -> tuple[Array, Indices, Indices, Array]:
     if hull is None or len(hull.vertices) > MAX_HULL_VERTICES:
         return np.empty((0, 3)), np.empty(0, np.int64), probes, np.array(np.inf)
 
-    # The dent only guides the search, so a sample will do. An open mesh may lack a face of its hull altogether.
-    middles = corners[:: len(corners) // 1000 + 1].mean(axis=1)
-    dent = max(-(middles @ hull.equations[:, :3].T + hull.equations[:, 3]).max(axis=1).min(), 1e-6)
-    area = np.linalg.norm(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]), axis=1).sum() / 2
     outline, cells = _by_cell(vertices[hull.vertices])
-    return outline, cells, probes, np.array(dent if abs(area / hull.area - 1) < 0.01 else np.inf)
+    # A mesh counts as its hull where that is within the precision wanted. An open one may lack a whole face of it.
+    area = np.linalg.norm(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]), axis=1).sum() / 2
+    dent = np.inf
+    if abs(area / hull.area - 1) < 0.01 and len(corners) * len(hull.equations) < 1e7:
+        dent = -(corners.mean(axis=1) @ hull.equations[:, :3].T + hull.equations[:, 3]).max(axis=1).min()
+    return outline, cells, probes, np.array(dent)
 
 
 def _by_cell(vertices: Array) -> tuple[Array, Indices]:
     """For each cell of the cube of directions, the vertices that can be the farthest in one of its directions."""
-    ticks, kept = np.linspace(-1, 1, CELLS + 1), []
-    for axis, sign, row, column in np.ndindex(3, 2, CELLS, CELLS):
-        edges = [(2 * sign - 1, u, v) for u in ticks[row : row + 2] for v in ticks[column : column + 2]]
-        reach = np.roll(edges, axis, axis=1) @ vertices.T
-        # A vertex that another beats along all four edges of the cell is beaten everywhere between them.
-        rivals = reach[:, [*reach.argmax(axis=1), reach.sum(axis=0).argmax()]]
-        kept.append(vertices[~(rivals[:, :, None] > reach[:, None]).all(axis=0).any(axis=0)])
-    return np.concatenate(kept), np.cumsum([0, *map(len, kept)])
+    ticks, kept, counts = np.linspace(-1, 1, CELLS + 1), [], []
+    rows, columns = np.indices((CELLS, CELLS)).reshape(2, -1, 1)
+    u, v = ticks[rows + np.array([0, 0, 1, 1])], ticks[columns + np.array([0, 1, 0, 1])]
+    for axis, side in np.ndindex(3, 2):
+        edges = np.roll(np.stack([np.full(u.shape, 2 * side - 1), u, v], axis=2), axis, axis=2)
+        reach = np.einsum("cek,vk->cev", edges, vertices)
+        # A vertex that another beats along all four edges of a cell is beaten everywhere between them.
+        rivals = np.take_along_axis(reach, np.c_[reach.argmax(axis=2), reach.sum(axis=1).argmax(axis=1)][:, None], 2)
+        unbeaten = ~(rivals[..., None] > reach[:, :, None]).all(axis=1).any(axis=1)
+        kept.append(vertices[np.nonzero(unbeaten)[1]])
+        counts.append(unbeaten.sum(axis=1))
+    return np.concatenate(kept), np.r_[0, np.cumsum(counts)]

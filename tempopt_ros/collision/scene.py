@@ -116,7 +116,8 @@ class Scene:
                 self._check_known(name)
                 if posture is None:
                     raise PlanningError(Code.INVALID_REQUEST, f"attaching '{name}' needs the arm's posture or a shape")
-                shape = self._in_root_frame(name, posture).transformed(np.linalg.inv(robot.pose(posture, link)))
+                to_link = np.linalg.inv(robot.pose(posture, link)).astype(float)
+                shape = self._in_root_frame(name, posture).transformed(to_link)
             self._check_new(name, shape, self._attached, MAX_ATTACHED)
             if any(isinstance(piece, Plane) for piece in shape.pieces()):
                 raise PlanningError(Code.INVALID_REQUEST, f"'{name}' is a plane, which cannot be attached")

@@ -160,9 +160,9 @@ class Mesh(Shape):
         self._keep("triangles", triangles.astype(np.int64))
 
     @classmethod
-    def from_file(cls, path: FilePath, scale: ArrayLike = 1.0, **keywords: Any) -> Self:
-        """Read an STL, OBJ, COLLADA or PLY file. `scale` is one factor or three; the keywords are those of any shape."""
-        factors = finite("the Mesh's scale", scale if np.iterable(scale) else [scale] * 3, 3)
+    def from_file(cls, path: FilePath, scale: Any = 1.0, **keywords: Any) -> Self:
+        """Read an STL, OBJ, COLLADA or PLY file. `scale` is one factor or three. Keywords are as for any shape."""
+        factors = finite("the Mesh's scale", [scale] * 3 if np.isscalar(scale) else scale, 3)
         if not factors.all():
             raise _refusal("the Mesh's scale must not be 0")
         try:

@@ -223,7 +223,7 @@ def _sweep_curve(space: Space, scratch: Scratch, margins: Margins) -> float:
     curves, frames, ends, pending = scratch.curves, scratch.frames, scratch.ends, scratch.pending
     place_bodies(space.kinematics, curves[0, 0], frames[_LEVELS])
     place_bodies(space.kinematics, curves[0, 5], frames[0])
-    ends[0], pending[0, 0], level, done = 1.0, len(space.checks), np.int64(0), 0.0
+    ends[0], pending[0, 0], level, done = 1.0, len(space.checks), int(np.int64(0)), 0.0
     for index in range(len(space.checks)):
         pending[0, index + 1] = index
     for stretch in range(_MAX_STRETCHES + _LEVELS):

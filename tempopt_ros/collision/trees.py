@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tempopt_ros.collision.convex import NODE, center, extent
+from tempopt_ros.collision.convex import NODE, Indices, center, extent
 from tempopt_ros.collision.vectors import Vector, minus, norm, place, pose_at, turn_back
 from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.errors import Array
 
 Records = NDArray[Any]
-Indices = NDArray[np.int64]
 
 DEPTH = 128  # above that of any two trees together
 _EVEN_BELOW = 36  # the depth from which nodes are halved by count, whatever their shape
@@ -152,6 +151,12 @@ def _enclose(node: Any, tips: Records, order: Indices) -> None:
     node.rounding, node.radius = rounding, min(radius, norm(half) + rounding)
 
 
+@inner
+def _place(tip: Any) -> tuple[float, float, float, float]:
+    """What leaves are sorted by. Spheres of one size make a tighter node."""
+    return tip.x, tip.y, tip.z, 4 * tip.rounding
+
+
 @kernel
 def _grow(tips: Records, order: Indices, stack: Indices, nodes: Records) -> None:
     stack[0, 2], top, used = len(tips), min(len(tips), 1), 1
@@ -164,19 +169,19 @@ def _grow(tips: Records, order: Indices, stack: Indices, nodes: Records) -> None
         node = nodes[index]
         _enclose(node, tips, order[first:end])
         axis, widest, cut = 0, -1.0, 0.0
-        for each in range(3):
+        for each in range(4):
             low, high = np.inf, -np.inf
             for at in range(first, end):
-                value = center(tips[order[at]])[each]
+                value = _place(tips[order[at]])[each]
                 low, high = min(low, value), max(high, value)
             if high - low > widest:
                 axis, widest, cut = each, high - low, (low + high) / 2
         middle = first
         for at in range(first, end):
-            if center(tips[order[at]])[axis] < cut:
+            if _place(tips[order[at]])[axis] < cut:
                 order[at], order[middle] = order[middle], order[at]
                 middle += 1
-        if middle == first or middle == end or depth >= _EVEN_BELOW:
+        if not first < middle < end or depth >= _EVEN_BELOW:
             middle = (first + end) // 2
         node.child = used - index
         for side in range(2):

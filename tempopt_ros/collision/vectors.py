@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from tempopt_ros.compiled import inner
 from tempopt_ros.errors import Array
 
@@ -71,7 +73,7 @@ def relative(a: Pose, b: Pose) -> Pose:
 
 
 @inner
-def point_at(points: Array, index: int) -> Vector:
+def point_at(points: Array, index: int | np.uintp) -> Vector:
     point = points[index]
     return point[0], point[1], point[2]
 

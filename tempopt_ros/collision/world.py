@@ -11,13 +11,13 @@ from tempopt_ros.collision.queries import Touch, clearances, first_touch, touch_
 from tempopt_ros.collision.shapes import Plane, Shape
 from tempopt_ros.collision.solids import obstacle_tree
 from tempopt_ros.collision.space import OBSTACLES, Space
-from tempopt_ros.collision.trees import grow, placed, plant
+from tempopt_ros.collision.trees import Records, grow, placed, plant
 from tempopt_ros.errors import Array, finite
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.trajectory import Trajectory
 
 FLOOR = "floor"
-_STAND = 0.005  # m above the base's origin up to which an obstacle under it counts as what the arm stands on
+_STAND = 0.007  # m by which what the arm stands on may be above its base's origin, or clear of its first link
 _LINE = np.linspace(0.0, 1.0, 6)[:, None]
 
 
@@ -52,11 +52,12 @@ class World:
         self.robot, self.loads, self.under_read = robot, arm.loads, arm.under_read
         self._arm, self._obstacles = arm, obstacles
         ignored = np.zeros((len(arm.names), len(obstacles.names)), bool)
-        ignored[bare.arm.parts["body"] == 1] = _underfoot(robot, obstacles)
+        self._space = self._resting = bare._replace(obstacles=obstacles.forest, boxes=obstacles.tree, ignored=ignored)
+        for obstacle in _underfoot(robot, self._space, obstacles.boxes):
+            ignored[bare.arm.parts["body"] == 1, obstacle] = True
         for part in arm.held:
             ignored[part] |= np.array([name in arm.attached[arm.names[part]].touch for name in obstacles.names], bool)
-        self._space = self._resting = bare._replace(obstacles=obstacles.forest, boxes=obstacles.tree, ignored=ignored)
-        if arm.held:
+        if arm.held:  # at a single posture, it is their cores that must be free
             resting = ignored.copy()
             resting[arm.held], resting[arm.cores], ignored[arm.cores] = True, ignored[arm.held], True
             self._resting = self._space._replace(ignored=resting)
@@ -129,12 +130,18 @@ class Worlds:
         return World(*self._bare, self._obstacles)
 
 
-def _underfoot(robot: Robot, obstacles: Obstacles) -> np.ndarray:
-    """Which obstacles the first link is not checked against, as it only spins above them and cannot get clear."""
-    boxes, joint = obstacles.boxes, robot.kinematics.offsets[0]
+def _underfoot(robot: Robot, space: Space, boxes: Records) -> list[int]:
+    """The obstacles that the arm stands on, if its first link only spins above them and can never get clear."""
+    joint = robot.kinematics.offsets[0]
     if robot.kinematics.sliding[0] or abs(joint[2, 2]) < 1 - 1e-9:
-        return np.zeros(len(boxes), bool)
+        return []
     base = next(robot.parents[link] for link, mount in robot.links.items() if mount.body == 1)
-    height = robot.links[base].offset[2, 3]
     under = (np.abs(boxes["x"] - joint[0, 3]) < boxes["half_x"]) & (np.abs(boxes["y"] - joint[1, 3]) < boxes["half_y"])
-    return under & (boxes["z"] + boxes["half_z"] < height + _STAND) & (joint[2, 3] >= height)
+    under &= boxes["z"] + boxes["half_z"] < robot.links[base].offset[2, 3] + _STAND
+
+    def always_near(obstacle: int) -> bool:
+        checks = space.checks[(space.checks["body"] == 1) & (space.checks["other"] == OBSTACLES)]
+        pair = space._replace(checks=checks, boxes=boxes[obstacle : obstacle + 1])
+        return all(touch_at(pair, np.full(len(robot.joint_names), angle), _STAND) for angle in np.arange(8) * 0.8)
+
+    return [obstacle for obstacle in np.flatnonzero(under).tolist() if always_near(obstacle)]

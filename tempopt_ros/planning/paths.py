@@ -6,6 +6,7 @@ at the start and the goals so that a tight grasp can be left and reached.
 
 import math
 import time
+from threading import Event
 from typing import NamedTuple
 
 import numpy as np
@@ -44,12 +45,17 @@ class _Trees(NamedTuple):
 
 
 def free_path(
-    world: World, start: ArrayLike, goals: ArrayLike, attempt: int = 0, deadline: float = math.inf
+    world: World,
+    start: ArrayLike,
+    goals: ArrayLike,
+    attempt: int = 0,
+    deadline: float = math.inf,
+    cancel: Event | None = None,
 ) -> Array | None:
     """Waypoints, (m, joints), from a free posture to any of the free postures `goals`, (g, joints).
 
-    Each `attempt` has its own fixed result. It is None if the attempt's samples run out, or once `time.monotonic()`
-    passes `deadline`. Continuous joints are not wrapped: give each goal in the turn that is wanted.
+    Each `attempt` has its own fixed result. It is None if the attempt's samples run out, once `time.monotonic()`
+    passes `deadline`, or on `cancel`. Continuous joints are not wrapped: give each goal in the turn that is wanted.
     """
     limits, joints = world.robot.limits, len(world.robot.joint_names)
     ends = np.concatenate([finite("start", start, joints)[None], finite("goals", goals, -1, joints)])
@@ -63,7 +69,7 @@ def free_path(
     trees = _Trees(np.empty((2, room, joints)), np.empty((2, room), np.int64), np.array([1, len(ends) - 1]))
     trees.nodes[0, 0], trees.nodes[1, : len(ends) - 1], trees.parents[:, : len(ends)] = ends[0], ends[1:], -1
     for used in range(0, budget, _CHUNK):
-        if time.monotonic() > deadline:
+        if time.monotonic() > deadline or (cancel and cancel.is_set()):
             break
         samples = random.random((_CHUNK, joints))
         _spread(ends, weights, limits.lower, limits.upper, used, samples)
@@ -209,7 +215,7 @@ def _straighten(path: Array, draw: Array, weights: Array, trial: Array) -> tuple
 @kernel
 def _shorten(search: _Search, trees: _Trees, draws: Array, margin: float, path: Array, trial: Array) -> int:
     """Fill `path` from the trees and try a shortcut for each draw. Returns the number of waypoints."""
-    count, probes = _trace(trees, path), np.int64(3)
+    count, probes = _trace(trees, path), int(np.int64(3))  # not a literal, which would compile twice
     for turn in range(-1, len(draws) + 1):
         if turn < 0 or turn == len(draws):  # first and last, drop the corners that are not needed
             kept = 1

@@ -1,0 +1,92 @@
+"""Seed paths round obstacles."""
+
+import json
+from itertools import pairwise
+from threading import Event
+
+import numpy as np
+import pytest
+from arms import random_postures, vendor_arm
+from contacts import OWN, Judge, arm, clutter
+
+from tempopt_ros.collision.scene import Scene
+from tempopt_ros.collision.shapes import Box, Cylinder
+from tempopt_ros.planning.paths import free_path
+
+DEMO = OWN["demo"]
+TURN = np.eye(7)[0]
+
+
+def along(path, step=0.005):
+    return np.concatenate([np.linspace(a, b, int(np.abs(b - a).max() / step) + 2) for a, b in pairwise(path)])
+
+
+def with_wall(size):
+    scene = Scene(DEMO)
+    scene.add("wall", Box(size, position=DEMO.pose(DEMO.home)[:3, 3]))
+    return scene.world()
+
+
+@pytest.mark.parametrize("name", ["demo", "ur5e", "gen3"])
+def test_paths_through_clutter_are_free(request, name):
+    scene, corners = Scene(arm(request, name)), 0
+    limits = scene.robot.limits
+    for seed in range(7):
+        clutter(scene, seed, count=10)
+        world, postures = (
+            scene.world(),
+            scene.robot.home + np.random.default_rng(seed).uniform(-1, 1, (40, len(limits.lower))),
+        )
+        postures[:, 0] = random_postures(scene.robot, 40, seed)[:, 0]
+        start, goal, *_ = (q for q in np.clip(postures, limits.lower, limits.upper) if world.contact(q) is None)
+        path = free_path(world, start, [goal], seed)
+        assert np.array_equal(path[[0, -1]], [start, goal])
+        assert ((limits.lower <= path) & (path <= limits.upper)).all()
+        assert Judge(scene).first_touch(along(path)) is None
+        assert all(world.is_clear(a, b) for a, b in pairwise(path))
+        corners += len(path) - 2
+    assert corners > 2
+
+
+def test_each_attempt_has_its_own_fixed_path():
+    world = with_wall((0.3, 0.001, 0.3))
+    first, again, other = (free_path(world, DEMO.home - TURN, [DEMO.home + TURN], attempt) for attempt in (0, 0, 1))
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+def test_a_walled_off_goal_is_given_up_or_passed_over():
+    crane, scene = OWN["crane"], Scene(OWN["crane"])
+    scene.add("stop", Box((0.01, 0.2, 0.1), position=(0.15, 0, 0.3)))
+    start, beyond, nearby = np.array([[-0.5, 0, 0, 0], [0.5, 0, 0, 0], [-0.8, 7, 0.5, 0]])
+    assert free_path(scene.world(), start, [beyond]) is None
+    assert np.array_equal(free_path(scene.world(), start, [beyond, nearby]), [start, nearby])
+    assert free_path(scene.world(), start, [nearby], deadline=0.0) is None
+    cancel = Event()
+    cancel.set()
+    assert free_path(scene.world(), start, [nearby], cancel=cancel) is None
+    assert crane.limits.continuous[1]
+
+
+def test_a_grasp_with_a_millimetre_at_each_finger_is_reached():
+    scene, hand = Scene(DEMO), DEMO.pose(DEMO.home, "hand")
+    left, right = (np.linalg.inv(hand) @ DEMO.pose(DEMO.home, f"{side}_finger") for side in ("left", "right"))
+    gap = abs(left[1, 3] - right[1, 3]) - 0.01
+    scene.add("bar", Box((0.1, gap - 0.002, 0.1), position=(0, 0, 0.11)).transformed(hand))
+    world = scene.world()
+    assert world.clearances(DEMO.home[None], 0.01)[0].min() < 0
+    assert not world.is_clear(DEMO.home - TURN, DEMO.home)
+    assert Judge(scene).first_touch(along(free_path(world, DEMO.home - TURN, [DEMO.home]), 0.001)) is None
+
+
+@pytest.mark.parametrize("family", ["cage", "bookshelf_thin", "table_under_pick"])
+def test_narrow_benchmark_scenes_are_solved(shared, referee_module, family):
+    scene, referee = Scene(vendor_arm(shared, "panda")), referee_module.benchmark_panda()
+    for problem in json.loads((shared / "bench" / "problems" / f"mbm_{family}.json").read_text())[:5]:
+        scene.clear()
+        for index, each in enumerate(problem["obstacles"]):
+            place = {"position": each["position"], "orientation": each["quaternion_xyzw"]}
+            shape = Box(each["size"], **place) if "size" in each else Cylinder(each["radius"], each["height"], **place)
+            scene.add(str(index), shape)
+        path = free_path(scene.world(), problem["start"], [problem["goal"]])
+        assert referee.first_contact(along(path), problem["obstacles"]) is None
