@@ -162,7 +162,7 @@ class Mesh(Shape):
     @classmethod
     def from_file(cls, path: FilePath, scale: Any = 1.0, **keywords: Any) -> Self:
         """Read an STL, OBJ, COLLADA or PLY file. `scale` is one factor or three. Keywords are as for any shape."""
-        factors = finite("the Mesh's scale", [scale] * 3 if np.isscalar(scale) else scale, 3)
+        factors = finite("the Mesh's scale", np.full(3, scale) if np.isscalar(scale) else scale, 3)
         if not factors.all():
             raise _refusal("the Mesh's scale must not be 0")
         try:
