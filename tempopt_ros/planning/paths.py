@@ -23,7 +23,6 @@ MARGIN = 0.006  # m
 _TAPER = 0.3  # rad from the nearest end at which the whole margin is kept
 _STRIDE = 1.0  # rad: the longest step towards a sample
 _SHORTEST = 0.3  # rad: less progress than this towards an obstacle earns no node
-_SAMPLES = 6000  # in the first attempt; each later one has as many more
 _CHUNK = 100  # samples between looks at the clock
 _SHORTCUTS = 10
 
@@ -50,11 +49,12 @@ def free_path(
     goals: ArrayLike,
     attempt: int = 0,
     deadline: float = math.inf,
+    samples: int = 6000,
     cancel: Event | None = None,
 ) -> Array | None:
     """Waypoints, (m, joints), from a free posture to any of the free postures `goals`, (g, joints).
 
-    Each `attempt` has its own fixed result. It is None if the attempt's samples run out, once `time.monotonic()`
+    Each `attempt` has its own fixed result. It is None if the `samples` run out, once `time.monotonic()`
     passes `deadline`, or on `cancel`. Continuous joints are not wrapped: give each goal in the turn that is wanted.
     """
     limits, joints = world.robot.limits, len(world.robot.joint_names)
@@ -64,17 +64,16 @@ def free_path(
     space, random = world.between(ends), np.random.default_rng(attempt)
     weights = limits.velocity.sum() / joints / limits.velocity
     search = _Search(space, scratch_for(space), ends, weights, np.empty((1, 6, joints)))
-    budget = _SAMPLES * min(1 + attempt, 20)
-    room = budget + len(ends)
+    room = samples + len(ends)
     trees = _Trees(np.empty((2, room, joints)), np.empty((2, room), np.int64), np.array([1, len(ends) - 1]))
     trees.nodes[0, 0], trees.nodes[1, : len(ends) - 1], trees.parents[:, : len(ends)] = ends[0], ends[1:], -1
-    for used in range(0, budget, _CHUNK):
+    for used in range(0, samples, _CHUNK):
         if time.monotonic() > deadline or (cancel and cancel.is_set()):
             break
-        samples = random.random((_CHUNK, joints))
-        _spread(ends, weights, limits.lower, limits.upper, used, samples)
+        chunk = random.random((min(_CHUNK, samples - used), joints))
+        _spread(ends, weights, limits.lower, limits.upper, used, chunk)
         margin = MARGIN / (1 + (used / 500) ** 2)  # the longer it takes, the less room it asks for
-        if _connect(search, trees, samples, margin):
+        if _connect(search, trees, chunk, margin):
             path, trial = np.empty((2, sum(trees.counts.tolist()) + 2 * _SHORTCUTS, joints))
             return path[: _shorten(search, trees, random.random((_SHORTCUTS, 3)), margin, path, trial)]
     return None
