@@ -65,10 +65,10 @@ def finite(name: str, value: ArrayLike, *shape: int, code: Code = Code.INVALID_R
 def unit_quaternion(name: str, value: ArrayLike, code: Code = Code.INVALID_REQUEST) -> Array:
     """`value` as a normalised (x, y, z, w) quaternion."""
     quaternion = finite(name, value, 4, code=code)
-    length = np.hypot.reduce(quaternion)
-    if length < 1e-6:
+    if np.abs(quaternion).max() < 1e-6:
         raise PlanningError(code, f"{name} is a zero quaternion; no rotation is (0, 0, 0, 1)")
-    return quaternion / length
+    quaternion /= np.abs(quaternion).max()  # so that its square cannot overflow
+    return quaternion / np.sqrt(quaternion @ quaternion)
 
 
 def unknown(kind: str, name: object, known: Iterable[str], code: Code = Code.INVALID_REQUEST) -> PlanningError:

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from tempopt_ros.em.loop import EM
-from tempopt_ros.errors import Array, Indices
+from tempopt_ros.errors import Array
 from tempopt_ros.planning.explain import explain
 from tempopt_ros.planning.guide import Guide
 from tempopt_ros.planning.problem import Care, clearance_needs, factors_of, samples_of
 from tempopt_ros.planning.request import Request
 from tempopt_ros.planning.routes import Stop
 from tempopt_ros.planning.sketch import Sketch
-from tempopt_ros.planning.stretches import Stretch, schedule
+from tempopt_ros.planning.stretches import COINCIDE, Stretch, schedule
 from tempopt_ros.planning.timeline import timed_knots
 from tempopt_ros.planning.verify import RATES, Fault, check_plan
 from tempopt_ros.trajectory import Trajectory
@@ -26,6 +26,10 @@ SHORTEST = 0.02  # s: the duration of a motion to where the arm already is
 
 def optimise_motion(request: Request, stops: tuple[Stop, ...], stretches: list[Stretch]) -> Trajectory:
     """The optimum near the stretches' first guess. Raises the verifier's last Fault if it cannot be had."""
+    if not request.moving and all(
+        np.abs(each.posture - request.start.position).max() <= COINCIDE for each in stretches
+    ):
+        return stop_and_go(request, stops, stretches)
     care = Care(collision=any(stretch.corners is not None and stretch.line is None for stretch in stretches))
     sketch = care.sketch(request, stretches)
     for rounds_left in reversed(range(ROUNDS)):
@@ -34,7 +38,12 @@ def optimise_motion(request: Request, stops: tuple[Stop, ...], stretches: list[S
             care.collision = True
             em = _converge(sketch := care.sketch(request, stretches), care)
         try:
-            trajectory = _verified(request, stops, stretches, sketch.chain.durations, sketch.states, sketch.knots_at)
+            trajectory = verified(
+                request,
+                stops,
+                stretches,
+                *timed_knots(stretches, sketch.chain.durations, sketch.states, sketch.knots_at),
+            )
             return replace(trajectory, explanation=explain(sketch, em.sites))
         except Fault as fault:
             if not rounds_left or not (fault.kind in Care.CURABLE or (request.moving and fault.kind in RATES)):
@@ -88,7 +97,7 @@ def stop_and_go(request: Request, stops: tuple[Stop, ...], stretches: list[Stret
         quickest = np.add.reduceat(steps, guide.stops[:-1])
         waited = steps * np.repeat(schedule(stretches, quickest) / quickest, np.diff(guide.stops))
         try:
-            return _verified(request, stops, stretches, waited, states, guide.stops)
+            return verified(request, stops, stretches, *timed_knots(stretches, waited, states, guide.stops))
         except Fault as fault:
             if not rounds_left or fault.kind not in ("torque", "max_tool_speed"):
                 raise
@@ -96,10 +105,9 @@ def stop_and_go(request: Request, stops: tuple[Stop, ...], stretches: list[Stret
     raise AssertionError("the last round returns or raises")
 
 
-def _verified(
-    request: Request, stops: tuple[Stop, ...], stretches: list[Stretch], steps: Array, states: Array, knots_at: Indices
+def verified(
+    request: Request, stops: tuple[Stop, ...], stretches: list[Stretch], times: Array, states: Array, ends: Array
 ) -> Trajectory:
-    times, states, ends = timed_knots(stretches, steps, states, knots_at)
     arrivals = tuple(float(end) for end, stretch in zip(ends, stretches, strict=True) for _ in stretch.goals)
     choices = tuple(stop.choice for stop in stops)
     trajectory = Trajectory(request.robot.joint_names, times, *states, via_times=arrivals[:-1], choices=choices)

@@ -152,11 +152,11 @@ def _along_the_way(sketch: Sketch, care: Care) -> Iterator[Factor]:
         return
     samples = samples_of(sketch, care.density, 4)
     if care.torque and request.dynamics is not None:
-        yield TorqueLimits(request.dynamics, request.limits, samples, care.usable)
+        yield TorqueLimits(request.dynamics, request.limits, samples, care.usable - 0.01)
     if options.max_tool_speed:
         yield ToolSpeed(kinematics, samples, options.max_tool_speed, care.usable)
     if options.max_tilt:
-        yield Tilt(kinematics, samples, request.start_pose[:3, :3].copy(), options.max_tilt, care.usable - 0.02)
+        yield Tilt(kinematics, samples, request.upright, options.max_tilt, care.usable - 0.02)
     for i, line in lines:
         first, last = np.searchsorted(samples.steps, sketch.knots_at[i - 1 : i + 1])
         yield Line(kinematics, Samples(samples.steps[first:last], samples.weights[first:last]), line.middle, line.half)

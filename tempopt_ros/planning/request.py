@@ -32,6 +32,7 @@ class Request:
     began: float  # by time.monotonic
     cancel: Event | None = None
     patient: bool = False  # whether to ignore the latest times, to find out how soon goals can be reached
+    origin: Array | None = None  # where the whole motion began, if this request is for a later part of it
 
     @property
     def robot(self) -> Robot:
@@ -77,8 +78,9 @@ class Request:
         )
 
     @cached_property
-    def start_pose(self) -> Array:
-        return self.robot.pose(self.start.position)
+    def upright(self) -> Array:
+        """The tool's rotation from which `max_tilt` is measured."""
+        return self.robot.pose(self.start.position if self.origin is None else self.origin)[:3, :3].copy()
 
     @property
     def timeout(self) -> float:

@@ -7,11 +7,11 @@ import numpy as np
 from tempopt_ros.compiled import kernel
 from tempopt_ros.errors import Array, Code, Indices
 from tempopt_ros.goals import JointGoal
-from tempopt_ros.planning.motion import optimise_motion, stop_and_go
+from tempopt_ros.planning.motion import optimise_motion
 from tempopt_ros.planning.request import Request, check_range
 from tempopt_ros.planning.routes import Route, Stop
 from tempopt_ros.planning.search import meet_deadlines, refusal, slow_fallback
-from tempopt_ros.planning.stretches import COINCIDE, Stretch, stretches_of
+from tempopt_ros.planning.stretches import Stretch, stretches_of
 from tempopt_ros.planning.verify import Fault
 from tempopt_ros.trajectory import Trajectory
 
@@ -43,8 +43,6 @@ def _along(request: Request, stops: tuple[Stop, ...], path: Array, deviation: fl
     kept, errors = _simplify(path, SIMPLIFIED * deviation)
     # The motion is within a segment's radius of it, and the segment within its error of the path.
     stretches = [start, *(Stretch(path[i]) for i in kept[1:-1]), end]
-    if len(stretches) == 2 and np.abs(end.posture - start.posture).max() <= COINCIDE:
-        return stop_and_go(request, stops, stretches)
     for stretch, error in zip(stretches[1:], errors, strict=True):
         stretch.radius = deviation - error
     try:

@@ -35,6 +35,10 @@ class Route(NamedTuple):
     estimate: float  # seconds, resting at each stop and ignoring obstacles
     stops: tuple[Stop, ...]
 
+    @property
+    def choices(self) -> tuple[int, ...]:
+        return tuple(stop.choice for stop in self.stops)
+
 
 def goal_name(index: int, count: int) -> str:
     return "the goal" if index == count - 1 else f"via point {index + 1}"
@@ -157,15 +161,14 @@ def _for_search(request: Request, target: Target) -> Target:
     """The target for inverse kinematics, which keeps a free tool axis upright if the tilt is limited."""
     distance, angle = np.maximum(0.98 * np.array(target[3:]), ROUNDING)
     if target.mode == POSITION and request.options.max_tilt:
-        upright = request.start_pose[:3, :3].copy()
-        return Target(target.position, upright, AXIS, distance, 0.95 * request.options.max_tilt)
+        return Target(target.position, request.upright, AXIS, distance, 0.95 * request.options.max_tilt)
     return Target(*target[:3], distance, angle)
 
 
 def _check(request: Request, posture: Array, name: str) -> None:
     request.check_posture(posture, name, _CODES)
     if most := request.options.max_tilt:
-        tilt = np.arccos(min(request.robot.pose(posture)[:3, 2] @ request.start_pose[:3, 2], 1.0))
+        tilt = np.arccos(min(request.robot.pose(posture)[:3, 2] @ request.upright[:, 2], 1.0))
         if tilt > most:
             raise PlanningError(Code.INVALID_GOAL, f"{name} tilts the tool by {tilt:.4g} rad, past max_tilt {most:g}")
 

@@ -13,27 +13,30 @@ import numpy as np
 
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.goals import Goal
-from tempopt_ros.planning.motion import optimise_motion, stop_and_go
-from tempopt_ros.planning.paths import free_path
+from tempopt_ros.planning.motion import stop_and_go
+from tempopt_ros.planning.receding import optimise_in_windows
 from tempopt_ros.planning.request import Request
 from tempopt_ros.planning.routes import Route, Stop, find_routes, goal_name
+from tempopt_ros.planning.detours import find_detours, is_clear
 from tempopt_ros.planning.guide import Guide
-from tempopt_ros.planning.stretches import COINCIDE, Stretch, stretches_of, windows
+from tempopt_ros.planning.stretches import Stretch, stretches_of, windows
 from tempopt_ros.planning.verify import Fault
 from tempopt_ros.trajectory import Trajectory
 
-GOOD_ENOUGH = 1.06  # times the duration without obstacles
-RIVAL = 1.15  # an alternative goal is optimised too if its estimate is within this factor of the best motion
+GOOD_ENOUGH = 1.2  # times the duration without obstacles
+RIVAL = 0.9  # another alternative is optimised too if this share of its estimate would beat the best motion
+PROMISE = 0.9  # another way round is optimised if its rough duration is under this share of the last one's
+SAMPLES = 500  # for one search of a way round
 
 
 def plan(request: Request, goals: Sequence[Goal]) -> Trajectory:
     routes = find_routes(request, goals)
     try:
-        return _search(request, goals, routes)
+        return _Search(request, goals, routes).run()
     except Fault as fault:
         if any(latest < np.inf for _, latest in windows(request, routes[0].stops)):
             with suppress(Fault):
-                return meet_deadlines(request, routes, _search(replace(request, patient=True), goals, routes))
+                return meet_deadlines(request, routes, _Search(replace(request, patient=True), goals, routes).run())
         raise refusal(fault) from None
 
 
@@ -43,7 +46,7 @@ def refusal(fault: Fault) -> PlanningError:
 
 def meet_deadlines(request: Request, routes: list[Route], quickest: Trajectory) -> Trajectory:
     """Accept a motion that was planned without its latest times if it meets them, or say how late it is."""
-    stops = next(route.stops for route in routes if tuple(stop.choice for stop in route.stops) == quickest.choices)
+    stops = next(route.stops for route in routes if route.choices == quickest.choices)
     arrivals = [*quickest.via_times, quickest.duration - stops[-1].goal.dwell]
     for index, (arrival, (_, latest)) in enumerate(zip(arrivals, windows(request, stops), strict=True)):
         if arrival > latest + 1e-6:
@@ -66,68 +69,69 @@ def slow_fallback(request: Request, stops: tuple[Stop, ...], stretches: list[Str
     raise fault
 
 
-def _search(request: Request, goals: Sequence[Goal], routes: list[Route]) -> Trajectory:
-    best: Trajectory | None = None
-    failures: list[tuple[tuple[Stop, ...], list[Stretch], Fault]] = []
-    queue, tried, promise = list(routes), 0, np.inf
-    try:
-        for attempt in count():
-            if not queue or tried >= request.settings.seeds:
-                break
-            request.check_time("searching for a way round the obstacles; the goal may be walled off")
-            route = queue.pop(0)
-            stretches = stretches_of(request, route.stops)
-            if not request.moving and all(
-                np.abs(each.posture - request.start.position).max() <= COINCIDE for each in stretches
-            ):
-                return stop_and_go(request, route.stops, stretches)
-            detours = _find_detours(request, stretches, attempt)
-            if detours is not False:
-                queue.append(route)  # another attempt may find another way
-            if detours is None:
-                if best is not None or failures:
-                    tried += 1
-                elif attempt % 8 == 7:
-                    with suppress(PlanningError):
-                        queue = find_routes(request, goals, attempt // 2)[:2] + queue[:6]
+class _Search:
+    """Straight ways first, and then ways round obstacles for as long as one may beat the best motion so far."""
+
+    def __init__(self, request: Request, goals: Sequence[Goal], routes: list[Route]) -> None:
+        self.request, self.goals, self.routes = request, goals, routes
+        self.best: Trajectory | None = None
+        self.failures: list[tuple[tuple[Stop, ...], list[Stretch], Fault]] = []
+
+    def run(self) -> Trajectory:
+        try:
+            self._go_round(self._go_straight())
+        except PlanningError as error:
+            if error.code != Code.TIMEOUT or not (self.best or self.failures):
+                raise
+            if self.best:
+                return replace(self.best, notes=("the timeout cut the search for a quicker motion short",))
+        return self.best or slow_fallback(self.request, *self.failures[0])
+
+    def _go_straight(self) -> list[Route]:
+        """Optimise the routes whose straight way is clear, and return those that need a way round."""
+        blocked, solved = [], set()
+        for route in self.routes:
+            if route.choices in solved or (self.best and self._bound(route) * RIVAL >= self.best.duration):
                 continue
-            tried += 1
-            estimate = Guide(request, stretches).arrivals[-1] if detours else 0.0
-            if estimate < promise:
-                try:
-                    found = optimise_motion(request, route.stops, stretches)
-                except Fault as fault:
-                    failures.append((route.stops, stretches, fault))
-                    continue
-                if best is None or found.duration < best.duration:
-                    best, promise = found, PROMISE * estimate if detours else np.inf
-            if best is not None:
-                queue = [each for each in queue if _may_beat(each, best, stretches[-1].earliest, detours)]
-    except PlanningError as error:
-        if error.code != Code.TIMEOUT or not (best or failures):
-            raise
-        if best:
-            return replace(best, notes=(*best.notes, "the timeout cut the search for a quicker motion short"))
-    return best or slow_fallback(request, *failures[0])
+            stretches = stretches_of(self.request, route.stops)
+            if not all(is_clear(self.request, *pair) for pair in pairwise(stretches)):
+                blocked.append(route)
+            elif self._optimise(route, stretches):
+                solved.add(route.choices)
+        return blocked
 
+    def _go_round(self, routes: list[Route]) -> None:
+        request, seeds, to_beat = self.request, self.request.settings.seeds, np.inf
+        for attempt in count():
+            if self.best:
+                routes = [route for route in routes if self._bound(route) * GOOD_ENOUGH < self.best.duration]
+            if not routes or seeds <= 0:
+                return
+            request.check_time("searching for a way round the obstacles; the goal may be walled off")
+            route, settled = routes[attempt % len(routes)], bool(self.best or self.failures)
+            # Until there is some motion, any posture that meets a goal will do, and each attempt searches for longer.
+            samples = SAMPLES * (1 if settled else 2 ** min(attempt // 2, 7))
+            stretches = stretches_of(request, route.stops)
+            found = find_detours(request, stretches, [] if settled else routes, attempt, samples)
+            seeds -= found or settled
+            if found and (estimate := Guide(request, stretches).arrivals[-1]) < to_beat:
+                to_beat = PROMISE * estimate if self._optimise(route, stretches) else to_beat
+            elif not settled and attempt % 4 == 3:
+                with suppress(PlanningError):
+                    routes = [*find_routes(request, self.goals, attempt), *routes[:8]]
 
-PROMISE = 1.0
+    def _optimise(self, route: Route, stretches: list[Stretch]) -> bool:
+        try:
+            found = optimise_in_windows(self.request, route.stops, stretches)
+        except Fault as fault:
+            self.failures.append((route.stops, stretches, fault))
+            return False
+        if self.best is None or found.duration < self.best.duration:
+            self.best = found
+        return True
 
-
-def _may_beat(route: Route, best: Trajectory, earliest: float, detoured: bool) -> bool:
-    bound = max(route.estimate, earliest) + sum(stop.goal.dwell for stop in route.stops)
-    if tuple(stop.choice for stop in route.stops) != best.choices and not detoured:
-        return bound < RIVAL * best.duration and earliest < best.duration / 1.001
-    return detoured and bound * GOOD_ENOUGH < best.duration
-
-
-def _find_detours(request: Request, stretches: list[Stretch], attempt: int) -> bool | None:
-    """Give corners to the stretches whose straight way is blocked. Says whether any was, or None if one stays so."""
-    blocked = False
-    for before, stretch in pairwise(stretches):
-        if stretch.line is None and not request.world.is_clear(before.posture, stretch.posture):
-            path = free_path(request.world, before.posture, stretch.posture[None], attempt, request.deadline)
-            if path is None:
-                return None
-            stretch.corners, blocked = path[1:-1], True
-    return blocked
+    def _bound(self, route: Route) -> float:
+        """About the least that a route can take."""
+        earliest, _ = windows(self.request, route.stops)[-1]
+        dwells = [stop.goal.dwell for stop in route.stops]
+        return max(route.estimate + sum(dwells[:-1]), earliest / RIVAL) + dwells[-1]

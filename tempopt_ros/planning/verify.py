@@ -129,7 +129,7 @@ def _check_goals(trajectory: Trajectory, request: Request, stops: Sequence[Stop]
     for i, (stop, (earliest, latest)) in enumerate(zip(stops, windows(request, tuple(stops)), strict=True)):
         goal, target, name = stop.goal, stop.target, goal_name(i, len(stops))
         if target is None:
-            met = misses[i] <= (2 * COINCIDE if i < len(stops) - 1 else 0.0)
+            met = misses[i] <= 2 * COINCIDE
         else:
             distance = np.linalg.norm(tips[i, :, 3] - target.position)
             angle = _angles(tips[i, :, :3], target.rotation, target.mode)
@@ -160,7 +160,7 @@ def _check_tool(trajectory: Trajectory, request: Request) -> None:
         return np.linalg.norm(tip_motion(kinematics, state.position)[1][:, :3] @ state.velocity[:, :, None], axis=1)
 
     def tilt(state: State) -> Array:
-        return _angles(tip_motion(kinematics, state.position)[0][:, :, :3], request.start_pose[:3, :3], AXIS)
+        return _angles(tip_motion(kinematics, state.position)[0][:, :, :3], request.upright, AXIS)
 
     _keep_under(trajectory, "max_tool_speed", speed, options.max_tool_speed)
     _keep_under(trajectory, "max_tilt", tilt, options.max_tilt)

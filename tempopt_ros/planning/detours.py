@@ -1,0 +1,48 @@
+"""Ways round obstacles for the stretches whose straight way is blocked."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from tempopt_ros.errors import Array
+from tempopt_ros.planning.paths import free_path
+from tempopt_ros.planning.request import Request
+from tempopt_ros.planning.routes import Route
+from tempopt_ros.planning.stretches import Stretch
+
+
+def is_clear(request: Request, before: Stretch, stretch: Stretch) -> bool:
+    """A tool line has no other way to go, so it counts as clear and is left to the optimiser."""
+    return stretch.line is not None or request.world.is_clear(before.posture, stretch.posture)
+
+
+def find_detours(request: Request, stretches: list[Stretch], others: list[Route], attempt: int, samples: int) -> bool:
+    """Give corners to each blocked stretch, and say whether all were found.
+
+    A stretch to a pose may end in the posture that one of the `others` has for it, and from the second attempt on
+    with a joint on its other turn: the short way can lead through the floor or the arm's own base.
+    """
+    for before, stretch in pairwise(stretches):
+        if is_clear(request, before, stretch):
+            continue
+        ends = stretch.posture[None]
+        if others and stretch.target is not None:
+            stops = [route.stops[stretch.goals[0]] for route in others]
+            goal = next(stop.goal for stop in stops if stop.posture is stretch.posture)
+            ends = np.array([stop.posture for stop in stops if stop.goal is goal])
+            ends = np.vstack([ends, _other_turns(request, before.posture, ends)]) if attempt else ends
+        path = free_path(
+            request.world, before.posture, ends, attempt, request.deadline, samples=samples, cancel=request.cancel
+        )
+        if path is None:
+            return False
+        stretch.corners, stretch.posture = path[1:-1], path[-1]
+    return True
+
+
+def _other_turns(request: Request, start: Array, postures: Array) -> Array:
+    """The postures with any one joint gone the other way round, where its range allows."""
+    limits, turning = request.limits, ~request.robot.kinematics.sliding
+    turns = 2 * np.pi * np.sign(start - postures)[:, None] * np.eye(len(start))[turning & ~limits.continuous]
+    turned = (postures[:, None] + turns).reshape(-1, len(start))
+    return turned[((limits.lower <= turned) & (turned <= limits.upper)).all(axis=1)]
