@@ -3,5 +3,5 @@
   ros__parameters:
     tip: fr3_hand_tcp  # fr3_link8 without the hand
     controller: fr3_arm_controller
-    limits: [package://tempopt_ros/config/fr3_limits.yaml]
+    limits: ["package://tempopt_ros/config/fr3_limits.yaml"]
     goal_tolerance: 0.02  # the controller is a PD loop on torque, so friction leaves an error

@@ -3,4 +3,4 @@
   ros__parameters:
     tip: end_effector_link
     controller: joint_trajectory_controller
-    limits: [package://kinova_gen3_7dof_robotiq_2f_85_moveit_config/config/joint_limits.yaml]
+    limits: ["package://kinova_gen3_7dof_robotiq_2f_85_moveit_config/config/joint_limits.yaml"]

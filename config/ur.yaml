@@ -3,5 +3,5 @@
   ros__parameters:
     tip: tool0
     controller: scaled_joint_trajectory_controller
-    limits: [package://ur_moveit_config/config/joint_limits.yaml]  # the URDF has no accelerations
+    limits: ["package://ur_moveit_config/config/joint_limits.yaml"]  # the URDF has no accelerations
     pause_timeout: 600.0  # the speed slider and a paused program may hold a motion for long

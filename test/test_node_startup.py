@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 from nodes import FIRST_COMPILE, UNHURRIED, Client, joints
 
 # isort: split
@@ -90,9 +89,8 @@ def test_an_interrupt_during_the_first_compile_exits_cleanly(tmp_path, monkeypat
 )
 def test_the_ready_settings_move_the_vendors_arms(shared, tmp_path, config, folder, urdf, start, scale):
     folder, start = shared / "robots" / folder, np.array(start)
-    settings = yaml.safe_load((ROOT / "config" / f"{config}.yaml").read_text())["/**"]["ros__parameters"]
     (tmp_path / "tempopt_ros").symlink_to(ROOT)
-    settings |= {"urdf": folder / urdf, "package_dirs": [folder, tmp_path]}
+    settings = {"config": ROOT / "config" / f"{config}.yaml", "urdf": folder / urdf, "package_dirs": [folder, tmp_path]}
     with Processes() as ros:
         ros.start("planner_node", **settings, **UNHURRIED)
         ros.start("simulator_node", **settings, start=start)

@@ -47,11 +47,15 @@ class Processes:
             for child in reversed(self.children):
                 self.stop(child)
 
-    def start(self, executable: str, namespace: str = "", **parameters: object) -> subprocess.Popen:
-        """Start `planner_node` or `simulator_node`."""
+    def start(
+        self, executable: str, namespace: str = "", config: os.PathLike | None = None, **parameters: object
+    ) -> subprocess.Popen:
+        """Start `planner_node` or `simulator_node`. `config` is a parameter file."""
         command = [sys.executable, "-m", f"tempopt_ros.ros.{executable}", "--ros-args"]
         if namespace:
             command += ["-r", f"__ns:=/{namespace.lstrip('/')}"]
+        if config:
+            command += ["--params-file", os.fspath(config)]
         for name, value in parameters.items():
             command += ["-p", f"{name}:={json.dumps(value, default=_plain, ensure_ascii=False)}"]
         self.children.append(subprocess.Popen(command, stdout=self._output, stderr=self._output))
