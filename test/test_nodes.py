@@ -1,10 +1,14 @@
 """The planner and the simulator across processes, on the bundled arm."""
 
+import re
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from nodes import UNHURRIED, Client, joints, seconds
+from nodes import PATIENCE, UNHURRIED, Client, joints, seconds
 from rig import assert_within_limits
 
 # isort: split
@@ -162,6 +166,12 @@ def test_it_publishes_diagnostics_and_does_not_listen_to_the_2d_goal(client):
     (status,) = client.wait(lambda: arrays)[0].status
     assert (status.name, status.level, status.message) == ("/cell/tempopt", status.OK, "ready")
     assert client.node.count_subscribers("/goal_pose") == client.node.count_subscribers("/cell/goal_pose") == 0
+
+
+def test_the_manuals_client_moves_the_arm(client):
+    (code,) = re.findall("```python(.*?)```", (Path(__file__).parents[1] / "docs/ros.md").read_text(), re.DOTALL)
+    command = [sys.executable, "-c", code, "--ros-args", "-r", "__ns:=/cell"]
+    assert subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE).stdout.startswith("ok arrived")
 
 
 def test_an_interrupt_brakes_the_arm_first(client):

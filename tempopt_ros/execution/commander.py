@@ -137,9 +137,10 @@ class Commander:
         waiting, self._waiting = self._waiting, None
         if waiting:
             waiting()
-        news, self._news = self._news, None
-        for listener in self.plan_listeners if news else ():  # here, so that drawing never delays an answer
-            notify(listener, *news or ())
+        if news := self._news:  # told only now, so that drawing never delays an answer
+            self._news = None
+            for listener in self.plan_listeners:
+                notify(listener, *news)
 
     @contextmanager
     def _serving(self, job: Job) -> Iterator[None]:
@@ -211,17 +212,9 @@ class Commander:
                 raise PlanningError(Code.NO_CONTROLLER, f"nothing listens on {controller.name}; see `controller`")
             if not listening or (motion and motion.follower.time < _FIRST_PROGRESS and not motion.follower.standing):
                 self._waiting = partial(self._deliver, job, departure, scene, began, result)
-                return
-            job.trajectory = trajectory
-            try:
-                sent = self._still_clear(job, trajectory, scene) and self.driver.send(job, trajectory, departure)
-            except PlanningError:
-                job.trajectory = None
-                raise
-            if sent:
+            elif self._still_clear(job, trajectory, scene) and self.driver.send(job, trajectory, departure):
                 self._next, self._news = None, (job.request, trajectory)
             else:
-                job.trajectory = None
                 self._attempt(job, max(_PLANNING_LEAD, 2 * (self.readings.clock() - began)))
 
     def _still_clear(self, job: Job, trajectory: Trajectory, scene: object) -> bool:

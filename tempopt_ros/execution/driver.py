@@ -89,6 +89,7 @@ class Driver:
                 raise PlanningError(Code.ARM_MOVING, f"{joint} moved by {distance:.3g} while the motion was planned")
             motion, stamp = self._from_rest(job, trajectory), 0
         self._transmit(motion, stamp)
+        job.trajectory = trajectory
         if old:
             old.job.fail(old.ending or PlanningError(Code.PREEMPTED, "a newer goal took over"))
         self._give_feedback(motion)

@@ -50,5 +50,4 @@ class SimulatedArm:
             return wanted
         needed = self._dynamics.torques(self.position[None], self.velocity[None], wanted[None])[0]
         self.torque = np.minimum(np.maximum(needed, -self._limits.torque), self._limits.torque)
-        acceleration = self._dynamics.acceleration(self.position, self.velocity, self.torque)
-        return acceleration if np.isfinite(acceleration).all() else wanted  # a massless last link has no dynamics
+        return self._dynamics.acceleration(self.position, self.velocity, self.torque)

@@ -27,20 +27,22 @@ except ImportError:
     FollowJointTrajectory = JointTrajectoryControllerState = None
 
 Report = Callable[[Verdict, str], None]
+_JUST_NOW = 5e-4  # s within which another look for messages is not worth its time
 _SKEW = 5  # s between the clocks from which the user is told
 
 
 class StateFeed:
     def __init__(self, node: Node, topic: str, controller: str) -> None:
-        self._node = node
+        self._node, self._poured = node, 0.0
         self._joints = Inbox(node, JointState, topic, best_effort(200))
         self._controller = JointTrajectoryControllerState and Inbox(
             node, JointTrajectoryControllerState, f"{controller}/controller_state", best_effort(1)
         )
 
     def pour(self, readings: Readings) -> None:
-        now, steady_now = self._node.get_clock().now().nanoseconds, time.monotonic()
-        stamp = here = now
+        if (steady_now := time.monotonic()) - self._poured < _JUST_NOW:
+            return
+        stamp = here = now = self._node.get_clock().now().nanoseconds
         for state, arrived in self._joints.take():
             here = now + round((arrived - steady_now) * NANO)
             stamp = nanoseconds(state.header.stamp) or here
@@ -49,6 +51,7 @@ class StateFeed:
             measured, reference = state.feedback.positions, state.reference
             progress, at = nanoseconds(reference.time_from_start) / NANO, nanoseconds(state.header.stamp) or stamp
             readings.add_controller_state(state.joint_names, measured, reference.positions, progress, at, arrived)
+        self._poured = time.monotonic()
         if abs(stamp - here) > _SKEW * NANO:
             clocks = f"joint states are stamped {stamp / NANO:.0f} s, but this node's clock reads {now / NANO:.0f} s"
             self._node.get_logger().warning(f"{clocks}; with a simulator, set use_sim_time", once=True)

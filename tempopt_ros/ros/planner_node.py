@@ -1,5 +1,6 @@
 """The planner's node: it loads the robot, warms up, and connects a commander to ROS."""
 
+import gc
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -67,7 +68,7 @@ class PlannerNode(RunningNode):
     def report(self, outcome: Outcome, goal_stamp: Time | None = None) -> None:
         """Log an outcome and publish it on ~/status."""
         if self._ready:
-            self._reporter.state = Status.MOVING if self.commander.moving else Status.READY
+            self._reporter.state = self._state()
         self._reporter.answer(outcome, goal_stamp)
 
     def move(
@@ -135,17 +136,22 @@ class PlannerNode(RunningNode):
             self._feed.pour(self.commander.readings)
             self._check_description()
             self.commander.tick()
+            if (state := self._state()) != self._reporter.state:
+                self._reporter.announce(state, self.commander.closed or state)
         elif not self._loading and (load := self._description.offer()):
             self._loading = True
             notice = "loading the robot and compiling the planner, which takes up to a minute the first time"
             self._reporter.announce(Status.COMPILING, notice)
             self.new_worker()(partial(self._prepare, load), self._become_ready)
 
+    def _state(self) -> str:
+        return Status.MOVING if self.commander.moving else Status.WAITING if self.commander.closed else Status.READY
+
     def _diagnose(self) -> None:
         self._seconds += 1
         if not self._ready and self._seconds % _REMINDER == 0:
             self.get_logger().info(f"not ready after {self._seconds} s: {self._reporter.message}")
-        self._reporter.diagnose(self.commander if self._ready else None)
+        self._reporter.diagnose(self.commander if self._ready and not self.commander.closed else None)
 
     def _prepare(self, load: Callable[[], Robot]) -> Planner:
         robot = load()
@@ -153,6 +159,7 @@ class PlannerNode(RunningNode):
         if self._settings["scene"]:
             load_scene(self._description.file(self._settings["scene"]), planner.scene)
         planner.warm_up()
+        gc.freeze()  # a full collection over the compiler's objects would hold up a stop for 50 ms
         return planner
 
     def _become_ready(self, prepared: Future[Planner]) -> None:
@@ -200,7 +207,6 @@ class PlannerNode(RunningNode):
     def _check_description(self) -> None:
         if self._description.changed and not self.commander.closed:
             self.commander.close(f"{self._description.topic} has changed: restart the planner to load it")
-            self.get_logger().error(self.commander.closed)
 
     def _stop(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
         outcome = self.commander.stop() if self._ready else Outcome(Code.NOT_READY, "the planner is not ready")

@@ -47,8 +47,8 @@ class Reporter:
             if not controller.listening():
                 level, message = DiagnosticStatus.WARN, f"nothing listens on {controller.name}"
             try:
-                source = commander.readings.latest().command is None
-                values["progress from"] = "joint_states" if source else "controller_state"
+                command = commander.readings.latest().command
+                values["progress from"] = "joint_states" if command is None else "controller_state"
             except PlanningError as error:
                 level, message = DiagnosticStatus.ERROR, error.message
         if self._last:
