@@ -3,42 +3,53 @@
 import numpy as np
 
 from tempopt_ros.collision.world import World
+from tempopt_ros.compiled import kernel
 from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.errors import Array
 from tempopt_ros.factors.curve import Samples, chain_rule, evaluate
 
 UNIT = 0.1  # m: rows are measured in this, to be of a size with the others
-LOOKOUT = 0.04  # m beyond the clearance at which a row appears
+LOOKOUT = 0.035  # m beyond the clearance at which a row appears
 SELF_CLEARANCE = 0.005  # m, at most
 RECOVERY = 0.05  # m of clearance regained for each radian from a goal that has less
+SWING = 0.09  # m of extra clearance for each radian between samples, for what may pass between them
+SHORTFALL = 0.003  # m by which the optimiser may miss a clearance
 
 
-def wanted_clearances(world: World, clearance: float, postures: Array, goals: Array, swing: float) -> Array:
-    """What each row must keep at each posture: `clearance`, and `swing` for each radian from the last posture.
-
-    Near `goals` that have less, it shrinks to what they have.
-    """
+def wanted_clearances(world: World, clearance: float, postures: Array, goals: Array, caution: float) -> Array:
+    """What each row must keep at each of a series of postures. Near `goals` that have less, it shrinks to that."""
     joints = postures.shape[1]
-    wanted = np.repeat([clearance, min(clearance, SELF_CLEARANCE)], joints)
+    wanted = np.empty((len(postures), 2 * joints))
+    wanted[:, :joints], wanted[:, joints:] = clearance, min(clearance, SELF_CLEARANCE)
     at_goals, _ = world.clearances(goals, clearance + LOOKOUT)
-    strides = np.abs(np.diff(postures, axis=0, prepend=goals[:1]))
-    wanted = wanted + swing * np.tile(np.maximum.accumulate(strides, axis=1), 2)
-    close = (at_goals < wanted.max(axis=0)).any(axis=1)
-    for goal, has in zip(goals[close], at_goals[close], strict=True):
-        # Only the joints before a link move it.
-        away = np.tile(np.maximum.accumulate(np.abs(postures - goal), axis=1), 2)
-        np.minimum(wanted, has - 1e-4 + RECOVERY * away, out=wanted)
+    _adjust(wanted, postures, goals, at_goals, SWING * caution, RECOVERY * max(caution, 1.0) ** 2)
     return wanted
+
+
+@kernel
+def _adjust(wanted: Array, postures: Array, goals: Array, at_goals: Array, swing: float, recovery: float) -> None:
+    """A link is moved only by the joints before it, so distances between postures add up along the chain."""
+    count, joints = postures.shape
+    for i in range(count):
+        stride = 0.0
+        for j in range(joints):
+            stride += (postures[i, j] - postures[max(i - 1, 0), j]) ** 2
+            wanted[i, j] += swing * np.sqrt(stride)
+            wanted[i, joints + j] += swing * np.sqrt(stride)
+        for goal in range(len(goals)):
+            away = 0.0
+            for j in range(joints):
+                away = max(away, abs(postures[i, j] - goals[goal, j]))
+                for row in (j, joints + j):
+                    wanted[i, row] = min(wanted[i, row], at_goals[goal, row] - 1e-4 + recovery * away)
 
 
 class Clearance(Factor):
     """The bounds give way, so that a gap narrower than the clearance can still be passed."""
 
-    tolerance = 3e-3 / UNIT
-    compliance = 0.1
-
-    def __init__(self, world: World, samples: Samples, clearance: float, wanted: Array) -> None:
+    def __init__(self, world: World, samples: Samples, clearance: float, wanted: Array, caution: float) -> None:
         self.steps, self.count, self.lower = samples.steps, wanted.shape[1], wanted / UNIT
+        self.tolerance, self.compliance = SHORTFALL / UNIT / caution, 0.1 / caution
         self._world, self._samples, self._reach = world, samples, clearance + LOOKOUT
 
     def linearise(self, knots: Array, rows: Rows) -> None:

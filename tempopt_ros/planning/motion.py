@@ -18,9 +18,9 @@ from tempopt_ros.planning.verify import RATES, Fault, check_plan
 from tempopt_ros.trajectory import Trajectory
 
 ROUNDS = 4  # of optimising and verifying
-ITERATIONS = 60
-GAP, GAP_NEAR_OBSTACLES = 0.01, 0.1  # share of the cost; the duration is then within about a tenth of it of its best
-REACH_NEAR_OBSTACLES = 0.2  # rad in one iteration
+# The gap at which to stop, as a share of the cost, of which the duration loses about a twentieth. Then how far a joint
+# may move in an iteration, and the most iterations.
+IN_THE_OPEN, NEAR_OBSTACLES = (0.01, np.inf, 60), (0.2, 0.2, 30)
 SHORTEST = 0.02  # s: the duration of a motion to where the arm already is
 
 
@@ -58,7 +58,7 @@ def _converge(sketch: Sketch, care: Care) -> EM:
     chain, joints = sketch.chain, sketch.joints
     price = 1 / chain.durations.sum()
     em = EM(chain, factors_of(sketch, care, price), price)
-    gap, chain.reach[:joints] = (GAP_NEAR_OBSTACLES, REACH_NEAR_OBSTACLES) if care.collision else (GAP, np.inf)
+    gap, chain.reach[:joints], most = NEAR_OBSTACLES if care.collision else IN_THE_OPEN
     kept, stalled, cost = None, 0, np.inf
     for iteration, progress in enumerate(em):
         sketch.request.check_time("optimising")
@@ -67,7 +67,7 @@ def _converge(sketch: Sketch, care: Care) -> EM:
                 break
             kept = chain.knots.copy()
         stalled, cost = stalled + 1 if progress.length < 0.02 else 0, progress.cost
-        if iteration == ITERATIONS or stalled > 5 or not np.isfinite(cost):
+        if iteration >= most + len(sketch.counts) or stalled > 5 or not np.isfinite(cost):
             chain.knots[:] = chain.knots if kept is None else kept
             break
         if sketch.coupled:
@@ -78,7 +78,7 @@ def _converge(sketch: Sketch, care: Care) -> EM:
 
 def _keeps_clearance(sketch: Sketch) -> bool:
     request = sketch.request
-    postures, wanted = clearance_needs(sketch, samples_of(sketch, 1.0, 1))
+    postures, wanted = clearance_needs(sketch, samples_of(sketch, 1.0, 1), 0.0)
     distances, _ = request.world.clearances(postures, request.settings.clearance + 0.02)
     return bool((distances > wanted - 1e-3)[:, : sketch.joints].all())
 

@@ -24,7 +24,6 @@ from tempopt_ros.robot.pose_error import POSITION
 # Prices of each joint's squared position, velocity, acceleration and jerk, in their limits, against that of time.
 SMOOTHNESS = np.array([0.0, 1e-2, 1e-3, 1e-3])
 GENTLENESS = np.array([0.0, 0.02 / 1.43, 0.04 / 17.1, 0.02 / 720])  # over the means of the minimum-jerk motion
-SWING = 0.1  # m of extra clearance for each radian between samples, for what may pass between them
 SAMPLE_SPACING = 0.08  # rad that a joint moves between samples of the curve
 
 
@@ -91,11 +90,11 @@ def samples_of(sketch: Sketch, density: float, least: int = 2) -> Samples:
     return Samples(*spread_samples(counts))
 
 
-def clearance_needs(sketch: Sketch, samples: Samples, swing: float = 0.0) -> tuple[Array, Array]:
+def clearance_needs(sketch: Sketch, samples: Samples, caution: float) -> tuple[Array, Array]:
     """The posture at each sample, and the clearances that it must keep."""
     request, goals = sketch.request, sketch.guide.waypoints[sketch.guide.stops]
     ((postures,), _) = evaluate(sketch.chain.knots, samples, 1, sketch.joints)
-    return postures, wanted_clearances(request.world, request.settings.clearance, postures, goals, swing)
+    return postures, wanted_clearances(request.world, request.settings.clearance, postures, goals, caution)
 
 
 def _joint_limits(sketch: Sketch, price: float) -> JointLimits:
@@ -143,7 +142,8 @@ def _along_the_way(sketch: Sketch, care: Care) -> Iterator[Factor]:
     kinematics = request.robot.kinematics
     if care.collision:
         samples = samples_of(sketch, care.density, 1)
-        yield Clearance(request.world, samples, request.settings.clearance, clearance_needs(sketch, samples, SWING)[1])
+        _, wanted = clearance_needs(sketch, samples, care.density)
+        yield Clearance(request.world, samples, request.settings.clearance, wanted, care.density)
     if stretches[-1].radius:
         radii = np.array([stretch.radius for stretch in stretches[1:]])
         yield Tube(sketch.chain.size, sketch.guide.waypoints, radii, sketch.knots_at)

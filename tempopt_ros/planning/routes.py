@@ -16,7 +16,7 @@ from tempopt_ros.robot.pose_error import AXIS, POSE, POSITION, Target
 
 MAX_VIA = 2000
 BEAM = 4  # routes kept after each goal, and as many again for the alternatives of an AnyOf
-IK_ATTEMPTS = 4
+IK_ATTEMPTS = 4, 40  # before a pose counts as out of reach, and before one in reach counts as blocked
 ROUNDING = 1e-4, 4e-4  # m and rad by which a pose may be missed if no posture meets it exactly
 _CODES = Code.GOAL_IN_COLLISION, Code.LIMIT_EXCEEDED
 
@@ -143,9 +143,14 @@ def _candidates(
         offset, turn = np.linalg.norm(error_from(target, robot, near).reshape(2, 3), axis=1)
         if offset <= target.position_tolerance and turn <= max(target.orientation_tolerance, 1e-6):
             yield near[None].copy()
-    for attempt in range(effort, effort + IK_ATTEMPTS):
+    in_reach = False
+    for attempt in range(effort, effort + IK_ATTEMPTS[1]):
+        if attempt - effort == IK_ATTEMPTS[0] and not in_reach:
+            return
         request.check_time("searching for postures")
-        yield postures(robot, _for_search(request, target), near, limits, 16 if attempt == 0 else 32, attempt)
+        found = postures(robot, _for_search(request, target), near, limits, 16 if attempt == 0 else 32, attempt)
+        in_reach |= len(found) > 0
+        yield found
 
 
 def _target(request: Request, goal: PoseGoal) -> Target:

@@ -23,10 +23,11 @@ from tempopt_ros.planning.stretches import Stretch, stretches_of, windows
 from tempopt_ros.planning.verify import Fault
 from tempopt_ros.trajectory import Trajectory
 
-GOOD_ENOUGH = 1.2  # times the duration without obstacles
+GOOD_ENOUGH = 0.8  # over the number of seeds: the share by which obstacles may lengthen a motion without a retry
 RIVAL = 0.9  # another alternative is optimised too if this share of its estimate would beat the best motion
-PROMISE = 0.9  # another way round is optimised if its rough duration is under this share of the last one's
-SAMPLES = 500  # for one search of a way round
+PROMISE = 0.3  # over the number of seeds: by how much another way round must look quicker to be optimised
+SAMPLES = 2000  # for the first search of a way round; a search for a better one gets a third
+SPARE_SEEDS = 4  # tried before the slow fallback, if the optimiser has failed on all the others
 
 
 def plan(request: Request, goals: Sequence[Goal]) -> Trajectory:
@@ -101,21 +102,21 @@ class _Search:
         return blocked
 
     def _go_round(self, routes: list[Route]) -> None:
-        request, seeds, to_beat = self.request, self.request.settings.seeds, np.inf
+        request, seeds, tried, to_beat = self.request, self.request.settings.seeds, 0, np.inf
         for attempt in count():
             if self.best:
-                routes = [route for route in routes if self._bound(route) * GOOD_ENOUGH < self.best.duration]
-            if not routes or seeds <= 0:
+                routes = [each for each in routes if self._bound(each) * (1 + GOOD_ENOUGH / seeds) < self.best.duration]
+            if not routes or tried >= seeds + (0 if self.best else SPARE_SEEDS):
                 return
             request.check_time("searching for a way round the obstacles; the goal may be walled off")
             route, settled = routes[attempt % len(routes)], bool(self.best or self.failures)
             # Until there is some motion, any posture that meets a goal will do, and each attempt searches for longer.
-            samples = SAMPLES * (1 if settled else 2 ** min(attempt // 2, 7))
+            samples = SAMPLES // 3 if self.best else SAMPLES * 2 ** min(attempt // 2, 5)
             stretches = stretches_of(request, route.stops)
             found = find_detours(request, stretches, [] if settled else routes, attempt, samples)
-            seeds -= found or settled
+            tried += found or settled
             if found and (estimate := Guide(request, stretches).arrivals[-1]) < to_beat:
-                to_beat = PROMISE * estimate if self._optimise(route, stretches) else to_beat
+                to_beat = (1 - PROMISE / seeds) * estimate if self._optimise(route, stretches) else to_beat
             elif not settled and attempt % 4 == 3:
                 with suppress(PlanningError):
                     routes = [*find_routes(request, self.goals, attempt), *routes[:8]]

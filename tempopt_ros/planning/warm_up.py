@@ -15,7 +15,7 @@ def warm_up() -> None:
     planner = Planner(Robot.demo(), timeout=3600, seeds=1)
     home = planner.robot.home
     swing, tip = np.eye(len(home))[0], planner.robot.pose(home)[:3, 3]
-    planner.plan(home, PoseGoal(tip + 0.05, line=True), max_tool_speed=0.5)
+    planner.plan(home, PoseGoal(tip, line=True), [PoseGoal(tip + 0.05, position_tolerance=0.01)], max_tool_speed=0.5)
     planner.retime([home, home + swing])
     planner.scene.add("post", Box((0.05, 0.05, 0.05), position=tip))
     trajectory = planner.plan(home - swing, JointGoal(home + swing))
