@@ -18,8 +18,6 @@ from tempopt_ros.files.problems import read_problems
 from tempopt_ros.robot.report import report
 from tempopt_ros.robot.robot import Robot
 
-_ROS_PACKAGES = ("rclpy", "tempopt_interfaces", "_msgs", "_interfaces", "_srvs")
-
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(arguments))
@@ -61,18 +59,18 @@ def _check(urdf: Path | None, **options: Any) -> Exit:
 def _demo(picture: Path) -> Exit:
     suffix_of(picture, PICTURES)
     try:
-        from tempopt_ros.ros.demo import run
-
-        run(picture)
+        import_module("rclpy")
+        import_module("tempopt_interfaces.action")
     except ImportError as error:
-        if not (error.name or "rclpy").partition(".")[0].endswith(_ROS_PACKAGES):
-            raise
         complain(
             f"the demo needs ROS 2 and tempopt_interfaces ({error}).\n"
             "Source a workspace in which both packages are built, or run `uv run tempopt demo` in a checkout.\n"
             "`tempopt plan` and `tempopt check` work without them."
         )
         return Exit.NO_ROS
+    from tempopt_ros.ros.demo import run
+
+    run(picture)
     return Exit.DONE
 
 
