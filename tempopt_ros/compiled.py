@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -10,7 +11,6 @@ from typing import Any, TypeVar
 
 import numba
 from numba.core import config
-from numba.extending import is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,7 +26,7 @@ def inner(function: Function) -> Function:
 def kernel(function: Function) -> Function:
     """Compile on first use and keep the result on disk. Kernels release the GIL and keep NaN checks intact."""
     compiler = numba.njit(cache=True, nogil=True, **_SETTINGS)
-    # Numba notices edits only to a kernel's own file, so the folder is named after every source it can call.
+    # Numba notices edits only to a kernel's own file, so the folder is named after every source that it can use.
     users_folder, config.CACHE_DIR = config.CACHE_DIR, str(CACHE / "kernels" / _digest(function.__module__))
     try:
         return compiler(function)
@@ -36,8 +36,7 @@ def kernel(function: Function) -> Function:
 
 @cache
 def _digest(name: str) -> str:
-    """A hash of a module's source and of the modules whose kernels it imports by name."""
-    module = sys.modules[name]
-    called = sorted({value.__module__ for value in vars(module).values() if is_jitted(value)} - {name})
-    source = Path(str(module.__file__)).read_bytes()
-    return hashlib.sha256(source + "".join(map(_digest, called)).encode()).hexdigest()[:16]
+    """A hash of a module's source and, in turn, of this package's modules that it imports from."""
+    source = Path(str(sys.modules[name].__file__)).read_text(encoding="utf-8")
+    imported = re.findall(r"^from (tempopt_ros\.[\w.]+) import", source, re.MULTILINE)
+    return hashlib.sha256("".join([source, *map(_digest, imported)]).encode()).hexdigest()[:16]

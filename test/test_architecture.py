@@ -68,7 +68,7 @@ planner.scene.attach("ball", shape=Sphere(0.01, mass=0.1))
 for seed in range(30):
     start, goals, options = random_task(planner, seed)
     planner.scene.add("cloud", PointCloud([[2, 2, 2]]))
-    planner.scene.add("mesh", Mesh([[3, 0, 0], [3, 1, 0], [3, 0, 1], [4, 0, 0]], [[0, 1, 2], [0, 1, 3], [0, 2, 3], [1, 2, 3]]))
+    planner.scene.add("mesh", Mesh([[3, 0, 0], [3, 1, 0], [3, 0, 1]], [[0, 1, 2]]))
     trajectory = planner.plan(start, goals[-1], goals[:-1], **options)
     planner.verify(planner.stop(trajectory, 0.2))
     q, v, a = trajectory.at(0.2)

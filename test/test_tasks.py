@@ -145,7 +145,7 @@ def test_a_line_that_leaves_the_workspace_says_where(planner):
 
 
 def test_a_line_through_an_obstacle_is_refused(planner):
-    planner.scene.add("fence", Box((0.2, 0.01, 0.2), position=HERE.position + (0, 0.15, -0.08)))
+    planner.scene.add("fence", Box((0.2, 0.01, 0.2), position=moved(0, 0.15, -0.08).position))
     with pytest.raises(PlanningError, match="fence") as refusal:
         planner.plan(HOME, moved(0, 0.3, 0, line=True))
     assert refusal.value.code == Code.COLLISION

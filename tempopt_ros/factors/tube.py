@@ -6,7 +6,7 @@ from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.errors import Array, Indices
 from tempopt_ros.factors.curve import CONTROL_POINTS
 
-# Of a segment's radius, what a point may use along the segment and into the nearest bend, and what is left for the rest.
+# Of a segment's radius, what a point may use along it and into the nearest bend, and what is left for the rest.
 BEND, REST = 0.66, 0.34
 
 
@@ -18,8 +18,8 @@ class Tube(Factor):
     def __init__(self, size: int, vertices: Array, radii: Array, knots_at: Indices) -> None:
         """Segment i runs from `vertices[i]` at knot `knots_at[i]` to the next, within `radii[i]`."""
         joints, spans = vertices.shape[1], np.diff(vertices, axis=0)
-        self.steps, ends = np.divmod(np.arange(2 * knots_at[-1]), 2)
-        segments = np.searchsorted(knots_at, self.steps, side="right") - 1
+        self.steps, ends = np.arange(knots_at[-1]).repeat(2), np.arange(2 * knots_at[-1]) % 2
+        segments = np.arange(len(spans)).repeat(2 * np.diff(knots_at))
         self.count, self._ends, self._joints = 3 * joints, ends, joints
         state = np.arange(3 * joints)
         self.columns = np.array([np.r_[state, size - 1], np.r_[size - 1, size + state]])[ends]
@@ -31,7 +31,7 @@ class Tube(Factor):
         axes = np.linalg.qr(seeds, mode="complete")[0].swapaxes(-1, -2)
         axes[:, :, 0] *= np.sign(np.einsum("shj,sj->sh", axes[:, :, 0], spans))[..., None]
         widths = np.r_[BEND, BEND, np.full(joints, REST / np.sqrt(max(joints - 2, 1)))][:joints]
-        self._axes = (axes / (radii[:, None, None, None] * widths[:, None]))[segments, late.astype(int)]
+        self._axes = (axes / (radii[:, None, None, None] * widths[:, None]))[segments, late.astype(np.int64)]
         self._origins = vertices[segments]
 
         lower, upper = np.full((len(ends), 3, joints), -1.0), np.ones((len(ends), 3, joints))

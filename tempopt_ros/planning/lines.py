@@ -35,7 +35,7 @@ def shifted(target: Target, errors: Array) -> list[Target]:
     cross = np.array([[zero, -z, y], [z, zero, -x], [-y, x, zero]]).transpose(2, 0, 1)
     turns = np.eye(3) + np.sinc(angles) * cross + np.sinc(angles / 2) ** 2 / 2 * cross @ cross
     poses = zip(target.position + errors[:, :3], target.rotation @ turns, strict=True)
-    return [Target(*pose, *target[2:]) for pose in poses]
+    return [target._replace(position=position, rotation=rotation) for position, rotation in poses]
 
 
 def trace_line(request: Request, start: Array, target: Target, name: str) -> ToolLine:

@@ -110,6 +110,6 @@ def verified(
 ) -> Trajectory:
     arrivals = tuple(float(end) for end, stretch in zip(ends, stretches, strict=True) for _ in stretch.goals)
     choices = tuple(stop.choice for stop in stops)
-    trajectory = Trajectory(request.robot.joint_names, times, *states, via_times=arrivals[:-1], choices=choices)
+    trajectory = Trajectory(request.robot.joint_names, times, states[0], states[1], states[2], arrivals[:-1], choices)
     check_plan(trajectory, request, stops, stretches, ends)
     return trajectory

@@ -31,8 +31,8 @@ def highest(trajectory: Trajectory, ratios: Callable[[State], Array], begin: flo
     while len(spans):
         times = spans[:, :1] + spans[:, 1:] * _SHARES
         values = np.ascontiguousarray(ratios(trajectory.at(times.ravel()))).reshape(*times.shape, -1)
-        spans, *found = _split(spans, values, peak.ratio)
-        peak = Peak(*found) if not found[0] <= peak.ratio else peak
+        spans, ratio, time, column = _split(spans, values, peak.ratio)
+        peak = Peak(ratio, time, column) if ratio > peak.ratio else peak
     return peak
 
 

@@ -141,7 +141,7 @@ class Planner:
         if not isinstance(payload, Payload | None):
             raise PlanningError(Code.INVALID_REQUEST, f"payload must be a Payload, not {payload!r:.80}")
         loads = [*world.loads, *([Load(world.robot.tip, payload.mass, payload.center)] if payload else [])]
-        key = tuple(Load(link, mass, tuple(np.asarray(center))) for link, mass, center in loads)
+        key = tuple((link, mass, *np.asarray(center)) for link, mass, center in loads)
         return _dynamics(world.robot, key, gravity, threading.get_ident())
 
 
@@ -150,6 +150,7 @@ def _keeps(limits: Limits, dynamics: Dynamics | None, trajectory: Trajectory) ->
 
 
 @lru_cache(maxsize=32)
-def _dynamics(robot: Robot, loads: tuple[Load, ...], gravity: bool, thread: int) -> Dynamics | None:
+def _dynamics(robot: Robot, loads: tuple[tuple[Any, ...], ...], gravity: bool, thread: int) -> Dynamics | None:
     """One for each thread, or None if there is no torque limit to keep."""
-    return Dynamics(robot, loads, gravity) if np.isfinite(robot.limits.torque).any() else None
+    masses = [Load(link, mass, center) for link, mass, *center in loads]
+    return Dynamics(robot, masses, gravity) if np.isfinite(robot.limits.torque).any() else None

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import coal
 import numpy as np
+from numpy.typing import NDArray
 
 from tempopt_ros.compiled import kernel
-from tempopt_ros.errors import Array, Code, PlanningError, finite, unknown
+from tempopt_ros.errors import Array, Code, Indices, PlanningError, finite, unknown
 from tempopt_ros.goals import AnyOf, Goal, JointGoal, PoseGoal
 from tempopt_ros.planning.inverse_kinematics import nearest_miss, postures
 from tempopt_ros.planning.lines import ToolLine, error_from, trace_line
@@ -173,7 +174,7 @@ def _for_search(request: Request, target: Target) -> Target:
 def _check(request: Request, posture: Array, name: str) -> None:
     request.check_posture(posture, name, _CODES)
     if most := request.options.max_tilt:
-        tilt = np.arccos(min(request.robot.pose(posture)[:3, 2] @ request.upright[:, 2], 1.0))
+        tilt = np.arccos(np.clip(request.robot.pose(posture)[:3, 2] @ request.upright[:, 2], -1, 1))
         if tilt > most:
             raise PlanningError(Code.INVALID_GOAL, f"{name} tilts the tool by {tilt:.4g} rad, past max_tilt {most:g}")
 
@@ -207,8 +208,8 @@ def rest_to_rest(distances: Array, rates: Array) -> float:
 
 @kernel
 def _link(
-    lasts: Array, estimates: Array, candidates: Array, rates: Array, continuous: Array
-) -> tuple[Array, Array, Array]:
+    lasts: Array, estimates: Array, candidates: Array, rates: Array, continuous: NDArray[np.bool_]
+) -> tuple[Indices, Array, Array]:
     """For each candidate: the best route to come from, the total time, and the posture on its nearest turn."""
     count, joints = candidates.shape
     origins, totals, placed = np.zeros(count, np.int64), np.full(count, np.inf), np.empty((count, joints))

@@ -13,12 +13,12 @@ import numpy as np
 
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.goals import Goal
+from tempopt_ros.planning.detours import find_detours, is_clear
+from tempopt_ros.planning.guide import Guide
 from tempopt_ros.planning.motion import stop_and_go
 from tempopt_ros.planning.receding import optimise_in_windows
 from tempopt_ros.planning.request import Request
 from tempopt_ros.planning.routes import Route, Stop, find_routes, goal_name
-from tempopt_ros.planning.detours import find_detours, is_clear
-from tempopt_ros.planning.guide import Guide
 from tempopt_ros.planning.stretches import Stretch, stretches_of, windows
 from tempopt_ros.planning.verify import Fault
 from tempopt_ros.trajectory import Trajectory

@@ -66,8 +66,8 @@ def stretches_of(request: Request, stops: tuple[Stop, ...]) -> list[Stretch]:
 
 
 def _merge(last: Stretch, new: Stretch, replace_posture: bool) -> None:
-    pairs = zip(last.target, new.target, strict=True) if last.target and new.target else [(0.0, 1.0)]
-    if not all(np.allclose(one, other, rtol=0, atol=COINCIDE) for one, other in pairs):
+    numbers = [np.concatenate(target, axis=None) for target in (last.target, new.target) if target]  # type: ignore[arg-type]
+    if len(numbers) < 2 or np.ptp(numbers, axis=0).max() > COINCIDE:  # unless they are one pose, the posture is fixed
         last.target = None
     last.posture = new.posture if replace_posture else last.posture
     last.goals += new.goals
