@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from tempopt_ros.execution.commander import TICK, Commander
-from tempopt_ros.execution.driver import Verdict
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.execution.requests import Request
 from tempopt_ros.execution.simulated_arm import SimulatedArm
 from tempopt_ros.execution.simulated_controller import Message, Point
+from tempopt_ros.execution.supervision import Verdict
 from tempopt_ros.goals import JointGoal
 from tempopt_ros.planning.planner import Planner
 
@@ -31,6 +31,7 @@ class Rig:
 
     def __init__(self, robot, start=None, controller_state=False, epoch=EPOCH, **options):
         self.robot, self.planner = robot, Planner(robot)
+        self.planner.warm_up()
         self.arm = SimulatedArm(robot, np.array(robot.home if start is None else start, dtype=float), epoch)
         self.readings = Readings(robot, lambda: self.cycle / 1000)
         self.readings.options = replace(

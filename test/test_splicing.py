@@ -7,7 +7,7 @@ from rig import Rig
 
 from tempopt_ros.collision.shapes import Sphere
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.execution.driver import Verdict
+from tempopt_ros.execution.supervision import Verdict
 from tempopt_ros.goals import JointGoal
 from tempopt_ros.robot.robot import Robot
 

@@ -1,28 +1,20 @@
-"""Sends trajectories to a controller, replaces and brakes them in motion, and watches the arm until it rests."""
+"""Sends trajectories to a controller, and replaces and brakes them in motion without a step in its command."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from tempopt_ros.errors import Array, Code, PlanningError
 from tempopt_ros.execution.following import SLACK, Follower
-from tempopt_ros.execution.readings import Reading, Readings, wrapped
+from tempopt_ros.execution.readings import Readings, wrapped
 from tempopt_ros.execution.requests import Job, Progress, notify
 from tempopt_ros.execution.splicing import cut_after, hold, join, remainder, section
+from tempopt_ros.execution.supervision import Motion, Verdict, supervise
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.trajectory import State, Trajectory
 
-SETTLING = 2.0  # s that the arm has to reach the goal once its command has
-_BRAKING_TIME = 0.02  # s allowed at first for working out how to brake
-
-
-class Verdict(Enum):
-    DONE = auto()
-    REJECTED = auto()  # the controller carries on with what it had
-    FAILED = auto()  # the controller holds still, or obeys someone else
+_BRAKING_TIME = 0.03  # s allowed at first for working out how to brake
 
 
 class Controller(Protocol):
@@ -35,18 +27,6 @@ class Controller(Protocol):
 
     def abort(self) -> None:
         """The last resort when no braking trajectory can be sent: have the controller stop in its own way."""
-
-
-@dataclass(eq=False)
-class Motion:
-    """A trajectory that the controller has been sent."""
-
-    job: Job
-    follower: Follower
-    offset: float = 0.0  # the time at which the job's own trajectory begins
-    ending: PlanningError | None = None  # why it is braking
-    replaced: "Motion | None" = None
-    verdict: tuple[Verdict, str] | None = None
 
 
 class Departure(NamedTuple):
@@ -121,83 +101,27 @@ class Driver:
                 self.brake(PlanningError(error.code, f"braked because the scene changed: {error}"))
 
     def watch(self) -> None:
-        """Bring the motion up to date with the newest reading, and end it if it has arrived or failed."""
-        if (motion := self.motion) is None:
+        """Follow the motion, and answer its job if it has arrived or failed."""
+        motion = self.motion
+        if motion is None or (end := supervise(motion, self.readings, self.controller.name)) is None:
             return
-        if motion.verdict and motion.verdict[0] is not Verdict.DONE:
-            self._end(motion, PlanningError(Code.CONTROLLER_FAILED, motion.verdict[1]))
-            if motion.verdict[0] is Verdict.REJECTED:
-                self.motion = motion.replaced
-                if motion.ending:
-                    self.controller.abort()
-            return
+        rejected = motion.verdict and motion.verdict[0] is Verdict.REJECTED
         try:
-            self._follow(motion, self.readings.latest())
-        except PlanningError as failure:
-            try:
-                self.brake(failure)
-            finally:
-                self._end(motion, failure)
+            if end.brake and end.failure:
+                self.brake(end.failure)
+            elif rejected and motion.ending:
+                self.controller.abort()
+        finally:
+            self.motion = motion.replaced if rejected else None
+            self._parked = None if end.miss is None else (motion.follower.trajectory.positions[-1], end.miss)
+            if end.failure:
+                motion.job.fail(end.failure)
+            else:
+                motion.job.succeed("arrived")
 
     def report_progress(self) -> None:
         if self.motion and not self.motion.ending:
             self._give_feedback(self.motion)
-
-    def _follow(self, motion: Motion, reading: Reading) -> None:
-        """Raises where the arm should brake, and ends the motion itself where a command would do harm."""
-        options, follower, name = self.readings.options, motion.follower, self.controller.name
-        if reading.command is None and follower.reading.command is not None:
-            raise PlanningError(Code.CONTROLLER_FAILED, f"{name} has stopped publishing its state")
-        follower.observe(reading, options.rest_noise)
-        reading, posture = follower.reading, follower.posture
-        error, joint = self.readings.gap(reading.positions, posture)
-        motion.job.tracking_error = max(motion.job.tracking_error, error)
-        if reading.command is not None and self.readings.gap(reading.command, posture)[0] > options.rest_noise:
-            self._end(motion, PlanningError(Code.CONTROLLER_FAILED, f"{name} has left the trajectory for another"))
-        elif error > options.path_tolerance:
-            limit = f"path_tolerance is {options.path_tolerance:g}"
-            failure = PlanningError(Code.NOT_FOLLOWING, f"{joint} is {error:.3g} off the motion, and {limit}")
-            if reading.command is not None or error < 2 * options.path_tolerance:
-                raise failure
-            self._end(motion, failure)  # the arm is somewhere else, and braking would pull it back
-        elif self._command_has_ended(follower):
-            self._settle(motion, reading)
-        elif follower.standing and follower.idle > options.pause_timeout + 10 * _resting_time(follower.trajectory):
-            where = f"{max(follower.time - motion.offset, 0):.2f} s into the motion"
-            cause = f"is {name} active, and are its joints {', '.join(follower.trajectory.joint_names)}?"
-            raise PlanningError(Code.NOT_FOLLOWING, f"no progress for {follower.idle:.1f} s, {where}: {cause}")
-
-    def _command_has_ended(self, follower: Follower) -> bool:
-        trajectory = follower.trajectory
-        if follower.time >= trajectory.duration - 1e-3:
-            return True
-        if follower.reading.command is None and follower.standing and follower.elapsed >= trajectory.duration:
-            # An arm that settles short of its command never shows the last of the progress.
-            ahead = remainder(trajectory, follower.time).control_points - trajectory.positions[-1]
-            return bool(np.abs(ahead).max() <= self.readings.options.goal_tolerance)
-        return False
-
-    def _settle(self, motion: Motion, reading: Reading) -> None:
-        goal, tolerance = motion.follower.trajectory.positions[-1], self.readings.options.goal_tolerance
-        error, joint = self.readings.gap(reading.positions, goal)
-        failure = None
-        if error > tolerance:
-            limit = f"goal_tolerance is {tolerance:g}"
-            failure = PlanningError(Code.NOT_FOLLOWING, f"{joint} ended {error:.3g} from its goal, and {limit}")
-        elif moving := self.readings.moving_joint():
-            failure = PlanningError(Code.NOT_FOLLOWING, f"{moving} does not come to rest; see rest_speed, rest_noise")
-        elif motion.verdict is None:
-            failure = PlanningError(Code.CONTROLLER_FAILED, f"{self.controller.name} gave no result")
-        if failure is None or motion.follower.idle > SETTLING:
-            self._end(motion, failure or motion.ending)
-            self._parked = goal, error
-
-    def _end(self, motion: Motion, failure: PlanningError | None) -> None:
-        self.motion = self._parked = None
-        if failure:
-            motion.job.fail(failure)
-        else:
-            motion.job.succeed("arrived")
 
     def _resting_command(self) -> Array:
         """What the controller commands now. Starting from the measured posture instead would put a step in it."""
@@ -241,7 +165,8 @@ class Driver:
         last = self.motion.follower.reading if self.motion else self.readings.latest()
         now = self.readings.clock()
         start = last._replace(stamp=last.stamp + round((now - last.arrived) * 1e9), arrived=now)
-        return Motion(job, Follower(trajectory, self.readings.continuous, start, advanced=now))
+        follower = Follower(trajectory, self.readings.continuous, self.readings.options.latency, start, advanced=now)
+        return Motion(job, follower)
 
     def _spliced(self, job: Job, old: Motion, time: float, new: Trajectory) -> tuple[Motion, int]:
         """The old motion up to `time` and then the new, with a stamp that makes delay in transit harmless."""
@@ -264,8 +189,3 @@ class Driver:
         if job.feedback and job.trajectory and not job.answered.is_set():
             time = max(follower.time - motion.offset, 0.0)
             notify(job.feedback, Progress(time, job.trajectory.duration, follower.reading.positions))
-
-
-def _resting_time(trajectory: Trajectory) -> float:
-    """Joint states show no progress in a dwell, however slowly the controller passes through it."""
-    return float(np.diff(trajectory.times) @ (np.ptp(trajectory.control_points, axis=1).max(axis=1) < 1e-9))

@@ -11,7 +11,7 @@ from tempopt_ros.execution.readings import Reading, wrapped
 from tempopt_ros.trajectory import Trajectory
 
 SLACK = 0.1  # s by which an estimate may step back, or run ahead of the clock
-STANDING = 0.25  # s without progress after which the controller counts as paused
+_STANDING = 0.2  # s without progress, beyond the latency, after which the controller counts as paused
 _RATE_WINDOW = 0.03  # s
 _CANDIDATES = 64
 
@@ -20,6 +20,7 @@ _CANDIDATES = 64
 class Follower:
     trajectory: Trajectory
     continuous: NDArray[np.bool_]
+    latency: float
     reading: Reading  # the last one observed
     advanced: float  # when the progress last rose
     time: float = 0.0  # the progress at that reading
@@ -35,7 +36,7 @@ class Follower:
 
     @property
     def standing(self) -> bool:
-        return self.idle > STANDING
+        return self.idle > _STANDING + self.latency
 
     @property
     def posture(self) -> Array:

@@ -13,9 +13,9 @@ from sensor_msgs.msg import JointState
 from trajectory_msgs.msg import JointTrajectory
 
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.execution.driver import SETTLING, Verdict
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.readings import Readings
+from tempopt_ros.execution.supervision import SETTLING, Verdict
 from tempopt_ros.ros.conversions import NANO, nanoseconds, time_message, trajectory_message
 from tempopt_ros.ros.running import Inbox, best_effort
 from tempopt_ros.trajectory import Trajectory
