@@ -19,6 +19,8 @@ SECTIONS = {
     "features": "tasks",
     "savings": "tasks",
     "retime": "paths",
+    "control": "control",
+    "control_steps": "control",
     "command": "start_up",
     "ros": "node",
 }

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tempopt_ros.control.functions import Function, differences, refusal, square, stacked
+from tempopt_ros.control.functions import Function, differences, refusal, shape_of, square, stacked
 from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.em.transition import apply
 from tempopt_ros.errors import Array, Indices, finite
@@ -29,7 +29,7 @@ class Target:
         function: Function | None = None,
         jacobian: Function | None = None,
     ) -> None:
-        self.value = finite("a target's value", [value] if np.isscalar(value) else value, -1)  # type: ignore[list-item]
+        self.value = finite("a target's value", value if shape_of(value) else np.atleast_1d(value), -1)
         if not len(self.value):
             raise refusal("a target's value is empty")
         if step is not None and not isinstance(step, int | np.integer):

@@ -1,6 +1,8 @@
 """Users' matrices and functions: checked, stacked over states, and differentiated."""
 
+import math
 from collections.abc import Callable
+from copy import copy
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,14 +17,14 @@ def refusal(message: str) -> PlanningError:
     return PlanningError(Code.INVALID_REQUEST, message)
 
 
-def dimensions(value: ArrayLike) -> int:
-    """Like `np.ndim`, but it leaves a ragged list for `finite` to refuse."""
-    return np.array(value, dtype=object).ndim
+def shape_of(value: ArrayLike) -> tuple[int, ...]:
+    """Like `np.shape`, but it leaves a ragged list for `finite` to refuse."""
+    return np.array(value, dtype=object).shape
 
 
 def square(name: str, value: ArrayLike, size: int) -> Array:
     """A symmetric matrix without negative eigenvalues, from itself, its diagonal or one number."""
-    given = finite(name, value, *(size,) * min(dimensions(value), 2))
+    given = finite(name, value, *(size,) * min(len(shape_of(value)), 2))
     matrix = given if given.ndim == 2 else np.eye(size) * given
     rounding = 1e-9 * np.abs(matrix).max()
     if np.abs(matrix - matrix.T).max() > rounding:
@@ -39,9 +41,9 @@ def stacked(name: str, function: Function, *shape: int) -> Stacked:
 
     def over(states: Array) -> Array:
         with np.errstate(all="ignore"):
-            results = [np.array(function(state)) for state in states.copy()]
-        if np.prod(shape) == 1:  # one number may come with or without brackets
-            results = [result.reshape(shape) if result.size == 1 else result for result in results]
+            results = [copy(function(state)) for state in states.copy()]
+        if math.prod(shape) == 1:  # one number may come with or without brackets
+            results = [np.reshape(each, shape) if set(shape_of(each)) <= {1} else each for each in results]
         try:
             return finite(name, results, len(states), *shape)
         except PlanningError:
@@ -52,11 +54,11 @@ def stacked(name: str, function: Function, *shape: int) -> Stacked:
     return over
 
 
-def _check(name: str, state: Array, result: Array, shape: tuple[int, ...]) -> None:
+def _check(name: str, state: Array, result: ArrayLike, shape: tuple[int, ...]) -> None:
     try:
         finite(f"the result of {name}", result, *shape)
     except PlanningError as error:
-        advice = "; define it there, or give a guess that keeps away" * (result.shape == shape)
+        advice = "; define it there, or give a guess that keeps away" * (shape_of(result) == shape)
         raise refusal(f"{error}, at the state {np.array2string(state, precision=4)}{advice}") from None
 
 

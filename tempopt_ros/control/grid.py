@@ -7,10 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tempopt_ros.control.costs import Target
-from tempopt_ros.control.functions import dimensions, refusal
+from tempopt_ros.control.functions import refusal, shape_of
 from tempopt_ros.errors import Array, Indices, finite
 
-MOST_STEPS = 20_000
+
+def most_steps(size: int) -> int:
+    """Enough for about a gigabyte of messages."""
+    return int(5e6 / (size + 5) ** 2)
 
 
 class Grid(NamedTuple):
@@ -21,28 +24,31 @@ class Grid(NamedTuple):
     @property
     def ends(self) -> Indices:
         """The knots that bound the stretches: the start, the targets and the end."""
-        return np.unique(np.r_[0, self.target_steps, len(self.durations)])
+        return np.array(sorted({0, *self.target_steps.tolist(), len(self.durations)}))
 
-    def counts_within(self, shortest: float, longest: float) -> Indices:
-        """How many steps each stretch needs. One whose mean θ is out of range is brought to the range's middle."""
-        counts, spans = np.diff(ends := self.ends), np.add.reduceat(self.durations, ends[:-1])
-        inside = (spans >= counts * shortest) & (spans <= counts * longest)
-        middle = np.sqrt(max(shortest, longest / 4) * longest)
-        wanted = np.where(spans < counts * shortest, min(middle, 2 * shortest), middle)
-        counts = np.where(inside, counts, np.maximum(np.rint(spans / wanted), np.minimum(counts, self.states.shape[1])))
-        if counts.sum() > MOST_STEPS:
-            raise refusal(f"step_range needs {counts.sum():.0f} steps, and the most is {MOST_STEPS}; allow longer steps")
-        return counts.astype(np.int64)
-
-    def resampled(self, counts: Indices) -> "Grid":
-        """The same path and times, with that many equal steps in each stretch."""
-        times, ends = np.r_[0, np.cumsum(self.durations)], self.ends
-        durations = np.repeat(np.diff(times[ends]) / counts, counts)
+    def within(self, shortest: float, longest: float) -> "Grid":
+        """The same path and times, with new steps wherever a stretch's mean θ is out of range. Itself if none is."""
+        times, ends, size = np.append(0, self.durations.cumsum()), self.ends, self.states.shape[1]
+        before, spans = np.diff(ends), np.diff(times[ends])
+        margin = min(2.0, np.sqrt(longest / shortest))  # so that the next M-step does not leave the range at once
+        wanted = np.rint(spans / np.clip(spans / before, shortest * margin, longest / margin))
+        inside = (spans >= before * shortest) & (spans <= before * longest)
+        fewest = np.minimum(before, size)  # with fewer, the controls may not reach a target
+        counts = np.where(inside, before, np.maximum(wanted, fewest))
+        if counts.sum() > most_steps(size):
+            raise refusal(
+                f"step_range needs {counts.sum():.0f} steps, of at most {most_steps(size)}; allow longer ones"
+            )
+        if np.array_equal(counts := counts.astype(np.int64), before):
+            return self
+        durations = np.repeat(spans / counts, counts)
         target_steps = np.r_[0, np.cumsum(counts)][np.searchsorted(ends, self.target_steps)]
         return Grid(_interpolate(np.r_[0, np.cumsum(durations)], times, self.states), durations, target_steps)
 
 
-def first_guess(start: Array, targets: Sequence[Target], steps: int, duration: ArrayLike, guess: ArrayLike | None) -> Grid:
+def first_guess(
+    start: Array, targets: Sequence[Target], steps: int, duration: ArrayLike, guess: ArrayLike | None
+) -> Grid:
     """The states of `guess`, or else straight lines between the targets that are on the state."""
     target_steps = _place(targets, steps)
     if guess is None:
@@ -77,17 +83,21 @@ def _place(targets: Sequence[Target], steps: int) -> Indices:
 
 
 def _durations(duration: ArrayLike, counts: Indices) -> Array:
-    given, steps = np.atleast_1d(finite("duration", duration, *[-1][: dimensions(duration)])), counts.sum()
+    given, steps = np.atleast_1d(finite("duration", duration, *[-1][: len(shape_of(duration))])), counts.sum()
     if len(given) not in (1, len(counts), steps):
         raise refusal(
             f"duration must be one number, or one for each of the {len(counts)} stretches or of the {steps} steps, "
             f"not {len(given)} numbers"
         )
     if not ((given >= 1e-12) & (given <= 1e12)).all():
-        raise refusal(f"duration must be from 1e-12 to 1e12 s, not {given.min() if given.min() < 1e-12 else given.max():g}")
+        raise refusal(
+            f"duration must be from 1e-12 to 1e12 s, not {given.min() if given.min() < 1e-12 else given.max():g}"
+        )
     shares = {1: np.array([steps]), len(counts): counts, steps: np.ones(steps, np.int64)}[len(given)]
     return np.repeat(given / shares, shares)
 
 
 def _interpolate(at: Array, times: Array, states: Array) -> Array:
-    return np.column_stack([np.interp(at, times, column) for column in states.T])
+    places = np.interp(at, times, np.arange(len(times)))
+    before = states[places.astype(int)]
+    return before + (places % 1)[:, None] * (states[np.ceil(places).astype(int)] - before)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tempopt_ros.control.functions import Function, dimensions, differences, refusal, square, stacked
+from tempopt_ros.control.functions import Function, differences, refusal, shape_of, square, stacked
 from tempopt_ros.em.transition import LinearModel, apply, whiteners
 from tempopt_ros.errors import Array, finite, unknown
 from tempopt_ros.robot.dynamics import Dynamics, Load
@@ -41,9 +41,9 @@ class System:
         (root,) = whiteners(self.control_cost[None])
         if np.isnan(root).any():
             raise refusal("control_cost is singular; give every control a cost above zero")
-        self._ease = root.T @ root  # H⁻¹
+        self._units = root.T  # of controls that cost ½ uᵀu
         if not callable(self._B):
-            self.whiten(self._B[None])
+            self._whiten(self._B[None] @ self._units)
 
     @staticmethod
     def linear(
@@ -62,12 +62,14 @@ class System:
         compensate_gravity: bool = False,
         loads: Iterable[Load] = (),
     ) -> "System":
-        """An arm whose state is (positions, velocities), and whose controls are the torques of all but `passive` joints.
+        """An arm whose state is (positions, velocities), and whose controls are the torques of joints not `passive`.
 
         By default a torque is priced in its joint's limit, and there is just enough noise to make W invertible. With
         `compensate_gravity` the controls are the torques beyond those that hold the arm up. Use it on one thread.
         """
-        return _Arm(robot, noise, control_cost, [passive] if isinstance(passive, str) else passive, compensate_gravity, loads)
+        return _Arm(
+            robot, noise, control_cost, [passive] if isinstance(passive, str) else passive, compensate_gravity, loads
+        )
 
     def rates(self, states: ArrayLike, controls: ArrayLike) -> Array:
         """F(x) + Bu for each row of states and controls."""
@@ -82,21 +84,21 @@ class System:
     def linearise(self, states: Array, rates: Array) -> LinearModel:
         """The model about each state and the control that best explains its rate. B is frozen there."""
         drift, B = self._affine(states)
-        whitener = self.whiten(B)
-        controls = apply(self.steering(B, whitener), rates - drift)
-        return LinearModel(drift, self.jacobians(states, controls), whitener, B)
+        inputs = B @ self._units
+        local = LinearModel(drift, drift, self._whiten(inputs), inputs)
+        return local._replace(jacobian=self.jacobians(states, self.controls(local, rates)))
 
-    def steering(self, B: Array, whitener: Array) -> Array:
-        """H⁻¹BᵀW⁻¹: the control that best explains a rate beyond the drift."""
-        return self._ease @ (whitener @ B).swapaxes(1, 2) @ whitener
+    def controls(self, local: LinearModel, rates: Array) -> Array:
+        """The controls that best explain the rates. Noise explains the rest."""
+        return apply(self.steering(local), rates - local.drift)
 
-    def diffusion(self, B: Array) -> Array:
-        """W = Q + BH⁻¹Bᵀ for each B: the noise with the control integrated out."""
-        return self.noise + B @ self._ease @ B.swapaxes(1, 2)
+    def steering(self, local: LinearModel) -> Array:
+        """H⁻¹BᵀW⁻¹, which takes a rate beyond the drift to its control."""
+        return self._units @ (local.whitener @ local.inputs).swapaxes(1, 2) @ local.whitener
 
-    def whiten(self, B: Array) -> Array:
-        """U with UᵀU = W⁻¹ for each B."""
-        roots = whiteners(self.diffusion(B))
+    def _whiten(self, inputs: Array) -> Array:
+        """With the control integrated out, the noise is W = Q + BH⁻¹Bᵀ."""
+        roots = whiteners(self.noise + inputs @ inputs.swapaxes(1, 2))
         if np.isnan(roots[:, -1, -1]).any():
             first = np.isnan(np.diagonal(roots, axis1=1, axis2=2)).any(axis=0).argmax()
             raise refusal(
@@ -116,9 +118,9 @@ class System:
 
 
 def _length(name: str, value: ArrayLike) -> int:
-    if not dimensions(value):
+    if not shape_of(value):
         raise refusal(f"where B is a function, {name} must be a matrix or its diagonal, which gives its size")
-    return len(np.array(value, dtype=object))
+    return shape_of(value)[0]
 
 
 class _Linear(System):
@@ -185,7 +187,8 @@ class _Arm(System):
         torques = self._dynamics.torques(states[:, :joints], states[:, joints:], rates[:, joints:])
         jacobian, B = self._expand(states, torques)
         drift = np.hstack([states[:, joints:], rates[:, joints:] - apply(B[:, joints:], torques)])
-        return LinearModel(drift, jacobian, self.whiten(B), B)
+        inputs = B @ self._units
+        return LinearModel(drift, jacobian, self._whiten(inputs), inputs)
 
     def _affine(self, states: Array) -> tuple[Array, Array]:
         (q, v), idle = np.hsplit(states, 2), np.zeros((len(states), self._joints))

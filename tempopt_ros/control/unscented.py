@@ -3,6 +3,9 @@
 Sigma points of the next β go back through φ⁻¹, where φ(x) = x + θF(x), and the noise goes through the inverse's
 linearisation at each. The result is restated as the linear transition whose exact backward message it is, so the same
 chain gives α, the covariances and the M-step.
+
+`fit` takes the points from β weighted by α, which is the belief. β alone may have its mass where the path never goes,
+as at the top of a pendulum's swing, and is unbounded if a target leaves a coordinate free.
 """
 
 from collections.abc import Callable
@@ -10,9 +13,6 @@ from collections.abc import Callable
 import numpy as np
 
 from tempopt_ros.control.system import System
-from tempopt_ros.em.chain import Chain
-from tempopt_ros.em.posterior import send_backward
-from tempopt_ros.em.stochastic import StochasticEM
 from tempopt_ros.em.transition import LinearModel, Model, apply, whiteners
 from tempopt_ros.errors import Array, Code, PlanningError
 
@@ -50,30 +50,18 @@ def _invert(flow: Flow, later: Array, offset: Array) -> tuple[Array, Array]:
         earlier = earlier - np.linalg.solve(jacobians, (reached - later)[..., None])[..., 0]
     raise PlanningError(
         Code.NO_SOLUTION,
-        "a step of the drift cannot be inverted over the spread of the backward message; "
+        "a step of the drift cannot be inverted over the spread of the belief; "
         "use more steps, higher costs or backward='exact'",
     )
 
 
-def refit(em: StochasticEM, system: System) -> Model:
-    """The linear transitions for the present β. The knots must stand at the posterior mean."""
-    states, durations = em.chain.knots[:, :-1].copy(), em.chain.durations[:, None]
-    rates, fitted = np.diff(states, axis=0) / durations, em.transition.local
-    em.sites.fill_potentials(chain := Chain(em.chain.knots, em.given.roles))
-    roots = whiteners(np.ascontiguousarray(send_backward(chain).precisions)).swapaxes(1, 2)
-    if np.isnan(roots).any():
-        raise PlanningError(
-            Code.INVALID_REQUEST,
-            "sigma points need a backward message that bounds every coordinate; "
-            "put a target on the whole state at the last step, or use backward='exact'",
-        )
-    # At the posterior mean, β pulls on each state as hard as the transition into it pulls back.
-    pulls = apply(fitted.whitener.swapaxes(1, 2), apply(fitted.whitener, rates - fitted.drift))
-    means = states[1:] + apply(roots, apply(roots.swapaxes(1, 2), pulls))
-
+def fit(system: System, states: Array, covariances: Array, steps: Array) -> Model:
+    """The linear transitions for the sigma points of these beliefs, over steps of these durations."""
+    durations, means = steps[:, None], states[1:]
+    rates, roots = np.diff(states, axis=0) / durations, np.linalg.inv(whiteners(covariances[1:].copy()))
     local = system.linearise(states[:-1], rates)
-    controls = apply(system.steering(local.B, local.whitener), rates - local.drift)
-    unit, pushes = np.eye(system.size), apply(local.B, controls)
+    controls = system.controls(local, rates)
+    unit, pushes = np.eye(system.size), system.rates(states[:-1], controls) - local.drift
 
     def flow(points: Array) -> tuple[Array, Array]:
         flat, held = points.reshape(-1, system.size), np.repeat(controls, points.shape[1], axis=0)
@@ -81,10 +69,10 @@ def refit(em: StochasticEM, system: System) -> Model:
         jacobians = system.jacobians(flat, held).reshape(*points.shape, -1)
         return points + durations[:, None] * drifts, unit + durations[:, None, None] * jacobians
 
-    noise = durations[:, None] * system.diffusion(local.B)
+    noise = durations[:, None] * (system.noise + local.inputs @ local.inputs.swapaxes(1, 2))
     centres, spreads, regression = message(flow, means, roots, noise, means - durations * local.drift)
     forward = np.linalg.inv(regression)
     unexplained = forward @ spreads @ forward.swapaxes(1, 2) - roots @ roots.swapaxes(1, 2)
     jacobian, whitener = (forward - unit) / durations[:, None], whiteners(unexplained / durations[:, None])
     drift = (means - centres) / durations
-    return lambda at, _: LinearModel(drift + apply(jacobian, at - centres), jacobian, whitener, local.B)
+    return lambda at, _: LinearModel(drift + apply(jacobian, at - centres), jacobian, whitener, local.inputs)

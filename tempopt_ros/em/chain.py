@@ -33,6 +33,13 @@ class Chain:
     def durations(self) -> Array:
         return np.exp(self.knots[:-1, -1])
 
+    def no_shift(self) -> Array:
+        return np.zeros(self.knots.size + self.width)
+
+    def by_knot(self, shift: Array) -> Array:
+        """A flat, padded shift as a view in the shape of the knots."""
+        return shift[: self.knots.size].reshape(self.knots.shape)
+
     def send_forward(self) -> None:
         """Pass α along the chain (eq. 6), which turns each potential into knot k's conditional given knot k + 1."""
         _send_forward(self.potentials.reshape(-1), self.pivots, self.roles, self.width)

@@ -52,7 +52,7 @@ class EM:
     def linearise(self) -> None:
         """Make Gaussian sites of every cost and bound, about the knots (eqs. 4 and 5)."""
         self.cost = self.sites.linearise()
-        self.bounds.add_sites()
+        self.bounds.add_sites(self.cost)
 
     def e_step(self) -> Array:
         """Pass the messages, and return the posterior mean as a shift of the knots."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tempopt_ros.compiled import kernel
-from tempopt_ros.em.chain import PINNED, TIED, Chain, Roles
+from tempopt_ros.em.chain import FREE, PINNED, TIED, Chain, Roles
 from tempopt_ros.em.products import dot, sum_rows
 from tempopt_ros.errors import Array
 
@@ -13,13 +13,6 @@ from tempopt_ros.errors import Array
 class Covariances(NamedTuple):
     own: Array  # (knots, size, size): Var(knot k)
     neighbouring: Array  # (knots - 1, size, size): Cov(knot k, knot k + 1), as in eq. 11
-
-
-class Backward(NamedTuple):
-    """Both are over the states alone, and have an entry for each step k."""
-
-    precisions: Array  # of ρ β at knot k + 1: all that is known of it from there on
-    responses: Array  # ∂ ⟨state k + 1⟩ / ∂ state k
 
 
 def covariances(chain: Chain) -> Covariances:
@@ -30,33 +23,51 @@ def covariances(chain: Chain) -> Covariances:
 
 
 def log_determinant(chain: Chain) -> float:
-    """Of the precision of the coordinates that were marginalised, after `send_forward`."""
-    return -float(np.log(-chain.pivots[chain.pivots != 0]).sum())
+    """Of the free coordinates' precision, after `send_forward`. NaN if rounding has made that singular."""
+    pivots = chain.pivots[chain.roles.reshape(-1) == FREE]
+    return -float(np.log(-pivots).sum()) if pivots.all() else np.nan
 
 
-def send_backward(chain: Chain) -> Backward:
-    """Pass β (eq. 7) with every θ given, on filled potentials, which it leaves as they are.
+def send_backward(chain: Chain) -> Array:
+    """Pass β (eq. 7) along filled potentials with every θ held, and return each step's ∂⟨knot k + 1⟩ / ∂ knot k.
 
     β is the integral of the forward transition against the next β. That is α of the chain read from its end, so no
-    dynamics are inverted. A site on knot k alone must be part of potential k.
+    dynamics are inverted. It turns each potential into knot k + 1's conditional given knot k.
     """
-    size, both = chain.size, 2 * chain.size
-    roles = chain.roles[::-1].copy()
-    roles[:, -1] = PINNED
-    reverse = Chain(chain.knots[::-1], roles)
-    upper = np.triu(chain.potentials[:, :both, :both])
-    whole = upper + np.triu(upper, 1).swapaxes(1, 2)
-    whole[-2, size:, size:] += whole[-1, :size, :size]
-    reverse.potentials[:] = 0.0
-    reverse.potentials[:-1, :both, :both] = np.roll(whole[-2::-1], size, axis=(1, 2))
+    reverse = Chain(chain.knots[::-1], chain.roles[::-1].copy())
+    reverse.roles[:, -1] = PINNED
+    _reverse(chain.potentials, chain.size, reverse.potentials)
     reverse.send_forward()
+    responses = np.zeros((len(chain.knots), chain.width, chain.width))
+    _responses(reverse.potentials.reshape(-1), reverse.pivots, chain.size, chain.width, responses.reshape(-1))
+    return responses[-2::-1, : chain.size, chain.size : 2 * chain.size]
 
-    states, later = slice(size - 1), slice(size, both - 1)
-    passed = np.triu(np.concatenate([whole[-1:, states, states], reverse.potentials[:-2, later, later]]))[::-1]
-    conditionals = reverse.potentials[-2::-1, states]
-    pivots = reverse.pivots.reshape(-1, size)[-2::-1, states, None]
-    responses = np.linalg.solve(np.eye(size - 1) - pivots * conditionals[..., states], pivots * conditionals[..., later])
-    return Backward(passed + np.triu(passed, 1).swapaxes(1, 2), responses)
+
+@kernel
+def _reverse(potentials: Array, size: int, out: Array) -> None:
+    last = len(potentials) - 1
+    out.fill(0.0)
+    for k in range(last):
+        source, target = potentials[k], out[last - 1 - k]
+        for i in range(size):
+            for j in range(size):
+                target[i, j], target[size + i, size + j] = source[size + i, size + j], source[i, j]
+                target[j, size + i] = source[i, size + j]
+    for i in range(size):
+        for j in range(size):
+            out[0, i, j] += potentials[last, i, j]
+
+
+@kernel
+def _responses(potentials: Array, pivots: Array, size: int, width: int, out: Array) -> None:
+    """Solve each knot's conditional for its coordinates in terms of the next knot's."""
+    line = np.empty(width)
+    for k in range(len(pivots) // size):
+        for i in range(size - 1, -1, -1):
+            row = (k * width + i) * width
+            sum_rows(line, out, row + width, potentials, row + i + 1, size - i - 1, width)
+            for j in range(size, 2 * size):
+                out[np.uintp(row + j)] = pivots[k * size + i] * (line[j] + potentials[np.uintp(row + j)])
 
 
 @kernel

@@ -53,10 +53,10 @@ class Sites:
         _clear(chain.potentials, chain.damping, self._step_costs)
         _gather(self._layout, self._places, self._jacobians, precision, chain.potentials.reshape(-1), chain.width)
 
-    def information(self) -> Array:
-        """The linear term: minus the cost's gradient, and the push of the bounds."""
-        size, width = self.chain.size, self.chain.width
-        return _spread(self._layout, self._places, self._jacobians, self.table[FORCE], self._step_costs, size, width)
+    def information(self, forces: Array | None = None) -> Array:
+        """The linear term: minus the cost's gradient, and the push of the bounds. `forces` replace the rows' own."""
+        size, width, forces = self.chain.size, self.chain.width, self.table[FORCE] if forces is None else forces
+        return _spread(self._layout, self._places, self._jacobians, forces, self._step_costs, size, width)
 
     def predict(self, shift: Array) -> None:
         """Set each row's CHANGE under a shift of the knots."""

@@ -1,4 +1,4 @@
-"""The M-step's arithmetic on the durations alone: their price, the function Q, and secants."""
+"""The M-step's arithmetic on the durations alone: their price, the function Q, and Newton's step."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,6 +9,9 @@ from tempopt_ros.errors import Array, Indices
 
 NUDGE = 1e-4  # share of a duration over which a price is differenced
 SECANTS = 20  # most that are remembered
+REACH = 0.7  # largest change of a log θ in Newton's step
+SECANT_REACH = 0.25  # over longer steps the curvature changes too much for a secant to help
+PLAIN_REACH = 3.0  # Q has no maximum if the running cost is far enough below zero
 
 Solve = Callable[[Array], Array]
 
@@ -51,24 +54,34 @@ def _differences(function: Callable[[float], float], time: float) -> tuple[float
     return at, (after - before) / (2 * NUDGE), (after - 2 * at + before) / NUDGE**2
 
 
+class Timing(NamedTuple):
+    """What the M-step may choose, and at what price."""
+
+    price: Price
+    firsts: Indices  # steps from each of these to the next share a θ; with none, every θ is fixed
+    shortest: float
+    longest: float
+    accelerate: bool = True
+
+
 class Expectation(NamedTuple):
     """Q(θ) = Σ −(D/2) log θ − c₁/(2θ) − θc₂/2, less the price: eq. 19, corrected."""
 
     dimension: int
     c1: Array
     c2: Array
-    price: Price
 
-    def slope(self, durations: Array) -> Array:
+    def slope(self, durations: Array, bill: Bill) -> Array:
         """∂Q/∂ log θ (eq. 20). At the E-step's own durations it is also the slope of the log evidence."""
-        return (self.c1 / durations - self.c2 * durations - self.dimension) / 2 - self.price.bill(durations).slope
+        return (self.c1 / durations - self.c2 * durations - self.dimension) / 2 - bill.slope
 
-    def maximum(self, durations: Array, firsts: Indices, lower: Array, upper: Array) -> Array:
-        """The change of log θ, within limits, that maximises Q. Steps from each of `firsts` to the next share a θ."""
-        counts = np.diff(firsts, append=len(durations))
-        if not callable(self.price.of_step) and self.price.of_total is None:
+    def maximum(self, durations: Array, timing: Timing, lower: Array, upper: Array) -> Array:
+        """The change of each shared log θ, from `lower` to `upper`, that maximises Q."""
+        price, firsts, counts = timing.price, timing.firsts, np.diff(timing.firsts, append=len(durations))
+        lower, upper = np.maximum(lower, -PLAIN_REACH), np.minimum(upper, PLAIN_REACH)
+        if not callable(price.of_step) and price.of_total is None:
             # The positive root of (c₂ + 2α) θ² + D θ − c₁, for the sums over the steps that share θ.
-            a, c = np.add.reduceat(self.c2 + 2 * self.price.of_step, firsts), np.add.reduceat(self.c1, firsts)
+            a, c = np.add.reduceat(self.c2 + 2 * price.of_step, firsts), np.add.reduceat(self.c1, firsts)
             b = self.dimension * counts
             best = 2 * c / (b + np.sqrt(np.maximum(b * b + 4 * a * c, 0.0)))
             return np.clip(np.log(best / durations[firsts]), lower, upper)
@@ -78,34 +91,49 @@ class Expectation(NamedTuple):
         def loss(change: Array) -> tuple[float, Array]:
             each = np.repeat(change, counts)
             terms = self.c1 / durations * np.expm1(-each) + self.c2 * durations * np.expm1(each) + self.dimension * each
-            moved = durations * np.exp(each)
-            return terms.sum() / 2 + self.price.bill(moved).total, -np.add.reduceat(self.slope(moved), firsts)
+            bill = price.bill(moved := durations * np.exp(each))
+            return terms.sum() / 2 + bill.total, -np.add.reduceat(self.slope(moved, bill), firsts)
 
         options = {"ftol": 1e-15, "gtol": 1e-9}
         return minimize(loss, np.zeros(len(firsts)), jac=True, bounds=np.c_[lower, upper], options=options).x
 
 
-class Secants:
-    """Corrects a curvature by how the slope changed over the last steps: limited-memory BFGS."""
+class Newton:
+    """Newton's steps within a reach that adapts. Secants correct the curvature, by limited-memory BFGS."""
 
     def __init__(self) -> None:
-        self.pairs: list[tuple[Array, Array]] = []
+        self._secants: list[tuple[Array, Array]] = []  # each a step, and the slope that was lost over it
+        self._last: tuple[Array, float] | None = None
+        self._reach = REACH
 
-    def add(self, step: Array, fall: Array, expected: Array) -> None:
-        """`fall` is the slope that `step` lost. Where the evidence is not concave, Powell's damping applies."""
-        seen, foreseen = step @ fall, step @ expected
-        if seen < 0.2 * foreseen:
-            fall = expected + 0.8 * foreseen / (foreseen - seen) * (fall - expected)
-        if step @ fall > 0:
-            self.pairs = [*self.pairs[1 - SECANTS :], (step, fall)]
-
-    def step(self, slope: Array, solve: Solve) -> Array:
-        """Newton's step, given the inverse of the uncorrected curvature."""
+    def direction(self, slope: Array, solve: Solve) -> Array:
+        """The whole step from a new point. `solve` applies the inverse of the uncorrected curvature there."""
+        if self._last is not None:
+            self._learn(*self._last, slope)
+        self._slope: Array = slope
         shares = []
-        for step, fall in reversed(self.pairs):
+        for step, fall in reversed(self._secants):
             shares.append(step @ slope / (step @ fall))
             slope = slope - shares[-1] * fall
         result = solve(slope)
-        for (step, fall), share in zip(self.pairs, reversed(shares), strict=True):
+        for (step, fall), share in zip(self._secants, reversed(shares), strict=True):
             result = result + (share - fall @ result / (step @ fall)) * step
         return result
+
+    def length(self, direction: Array) -> float:
+        """The share of it that is in reach."""
+        return self._reach / max(np.abs(direction).max(), self._reach)
+
+    def took(self, step: Array, length: float) -> None:
+        self._last = step, length
+
+    def _learn(self, step: Array, length: float, slope: Array) -> None:
+        size, fall, expected = np.abs(step).max(), self._slope - slope, length * self._slope
+        overshot = step @ slope < -0.7 * step @ self._slope
+        self._reach = size / 2 if overshot else min(max(2 * size, self._reach), REACH)
+        if size > SECANT_REACH:
+            self._secants.clear()
+        elif (foreseen := step @ expected) > 0:
+            if (seen := step @ fall) < 0.2 * foreseen:  # Powell's damping, where the evidence is hardly concave
+                fall = expected + 0.8 * foreseen / (foreseen - seen) * (fall - expected)
+            self._secants = [*self._secants[1 - SECANTS :], (step, fall)]

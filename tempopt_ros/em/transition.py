@@ -17,7 +17,7 @@ class LinearModel(NamedTuple):
     drift: Array  # (steps, D): F
     jacobian: Array  # (steps, D, D): A
     whitener: Array  # (steps, D, D): the triangular U with UᵀU = W⁻¹
-    B: Array  # (steps, D, controls)
+    inputs: Array  # (steps, D, controls): B, for controls in units that cost ½ uᵀu
 
 
 Model = Callable[[Array, Array], LinearModel]  # from the states, and the rates (x' − x) / θ that leave them
@@ -44,11 +44,15 @@ class Transition(Factor):
 
     def expectations(self, shifts: Array, spread: Covariances) -> tuple[Array, Array]:
         """⟨ΔᵀW⁻¹Δ⟩ and ⟨FᵀW⁻¹F⟩ of each step (eq. 16), if the states' means are `shifts` from the knots."""
-        whitener, own, across = self.local.whitener, spread.own[:, :-1, :-1], spread.neighbouring[:, :-1, :-1]
-        moves = self._moves + apply(whitener, shifts[1:] - shifts[:-1])
-        drifts = self._drifts + apply(self._bends, shifts[:-1])
+        shifts, own, across = shifts[:, :-1], spread.own[:, :-1, :-1], spread.neighbouring[:, :-1, :-1]
         of_moves = own[1:] + own[:-1] - 2 * across  # only its symmetric part counts
-        return mean_square(moves, whitener, of_moves).sum(1), mean_square(drifts, self._bends, own[:-1]).sum(1)
+        c1 = mean_squares(self._moves, self.local.whitener, shifts[1:] - shifts[:-1], of_moves)
+        return c1.sum(axis=1), mean_squares(self._drifts, self._bends, shifts[:-1], own[:-1]).sum(axis=1)
+
+    def carry(self, forces: Array, before: LinearModel) -> None:
+        """Restate the rows' forces under an earlier model as the same controls under this one. Rows turn with B."""
+        then, now = before.whitener @ before.inputs, self.local.whitener @ self.local.inputs
+        forces += apply(now - then, apply(then.swapaxes(1, 2), forces))
 
     def log_normaliser(self, durations: Array) -> float:
         """Σ log det (θW)^-½."""
@@ -61,9 +65,10 @@ def apply(matrices: Array, vectors: Array) -> Array:
     return (matrices @ vectors[..., None])[..., 0]
 
 
-def mean_square(means: Array, jacobians: Array, covariances: Array) -> Array:
-    """⟨r²⟩ of rows that are linear in a Gaussian."""
-    return means**2 + np.einsum("kij,kij->ki", jacobians @ covariances, jacobians)
+def mean_squares(values: Array, jacobians: Array, means: Array, covariances: Array) -> Array:
+    """⟨r²⟩ of each row r = value + jacobian · δ, for a Gaussian δ. The Jacobians may be padded."""
+    jacobians = jacobians[..., : means.shape[1]]
+    return (values + apply(jacobians, means)) ** 2 + np.einsum("kij,kij->ki", jacobians @ covariances, jacobians)
 
 
 @kernel

@@ -1,0 +1,101 @@
+"""Damping of the E-step: how far a linearisation can be followed, and the curvature that it misses."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from tempopt_ros.em.chain import Chain
+from tempopt_ros.em.factor import Factor
+from tempopt_ros.em.sites import CHANGE, PRECISION, VALUE, Sites
+from tempopt_ros.errors import Array
+
+SECANTS = 8  # most that are remembered
+SOFTEST = -0.7  # share of the linearised curvature that secants may take away
+
+
+class Merit:
+    """The cost, except that a row of a `smooth` factor grows only linearly once well past its predicted size.
+
+    With little noise, the slight bend that a linearisation misses would swamp the cost and allow only tiny steps.
+    This is an exact penalty instead. It has the same minimum, and Gauss-Newton's step still descends it.
+    """
+
+    def __init__(self, sites: Sites, smooth: Collection[Factor]) -> None:
+        self._table, kinds, first = sites.table, [], 0
+        for factor in sites.rows:
+            kinds.append(np.tile(first + np.arange(factor.count), len(factor.steps)))
+            first += factor.count
+        self._kinds = np.concatenate(kinds)  # the same row of every step is of one kind
+        self._least = np.concatenate([np.full(each.count, 0.0 if each in smooth else 1e100) for each in sites.rows])
+        self._largest, self._smooth = self._least.copy(), self._least[self._kinds] == 0
+
+    def aim(self) -> None:
+        """Set the penalty for the rows' predicted CHANGE."""
+        self._values, self._changes, self._precisions = self._table[[VALUE, CHANGE, PRECISION]]
+        largest = self._least.copy()
+        np.maximum.at(largest, self._kinds, np.abs(self._precisions) * (self._values + self._changes) ** 2)
+        self._largest = np.maximum(largest, self._largest / 4)
+        self._knees = 2 * np.sqrt(self._largest)[self._kinds]
+        self.forces = -self._precisions * (self._values + self._changes) * self._smooth  # at the predicted mean
+
+    def predicted(self, length: float) -> float:
+        """The merit after that share of the change, by the linearisation."""
+        return self._of(self._values + length * self._changes, self._precisions)
+
+    def actual(self) -> float:
+        """The merit at the knots."""
+        return self._of(self._table[VALUE], self._table[PRECISION])
+
+    def bend(self) -> float:
+        """What the rows' own curvature added to the cost over the whole change: each force times what was missed."""
+        return float(self.forces @ (self._values + self._changes - self._table[VALUE]))
+
+    def _of(self, values: Array, precisions: Array) -> float:
+        sizes = np.sqrt(np.abs(precisions)) * np.abs(values)
+        within = np.minimum(sizes, self._knees)
+        return float(np.copysign(within, precisions) @ (sizes - within / 2))
+
+
+class Damping:
+    """Stands in for the rows' second derivatives, which a linearisation leaves out.
+
+    It is a precision on every state, as large as the last step showed them to be (Levenberg-Marquardt). Along the last
+    few steps it is replaced by what was measured there (a symmetric secant update). It changes no fixed point.
+    """
+
+    def __init__(self, chain: Chain) -> None:
+        self._chain, self._strength, self._foreseen = chain, 0.0, 0.0
+        self._secants: list[tuple[float, Array, Array]] = []
+
+    def mean(self, information: Array) -> Array:
+        """The chain's mean under the corrected precision, by Woodbury's identity."""
+        shift, self._foreseen = self._chain.mean(information), 0.0
+        if len(self._secants) < 2:
+            return shift
+        _, steps, falls = map(np.array, zip(*self._secants, strict=True))
+        missed = falls - np.resize(self._chain.damping, len(shift)) * steps
+        responses = np.array([self._chain.mean(each.copy()) for each in missed])
+        # Find the directions that are orthonormal under the chain's precision and principal for the correction.
+        sizes, basis = np.linalg.eigh(missed @ responses.T)
+        basis = basis[:, sizes > 1e-10 * sizes[-1]] / np.sqrt(sizes[sizes > 1e-10 * sizes[-1]])
+        overlaps = np.tril(steps @ missed.T)
+        inverses, turn = np.linalg.eigh(basis.T @ (overlaps + np.tril(overlaps, -1).T) @ basis)
+        basis, bends = basis @ turn, inverses / (inverses**2 + 1e-12)
+        bends = np.where(bends < -2, 0.0, np.maximum(bends, SOFTEST))
+        parts = missed @ shift @ basis / (1 + bends)
+        self._foreseen = bends @ parts**2 / 2
+        return shift - basis @ (bends * parts) @ responses
+
+    def learn(self, step: Array, fall: Array, bend: float, cut_short: bool) -> None:
+        """Over `step` the rows' turning Jacobians lost `fall` of their pull, and the cost rose by `bend` more."""
+        chain = self._chain
+        metric = np.append((chain.durations.sum() / 4) ** (2 * chain.orders[:-1]), 0.0)  # of a rate, by how far it goes
+        size = (chain.by_knot(step) ** 2).sum(axis=0) @ metric / 2 + 1e-300
+        if cut_short:
+            self._strength = max(bend / size, 2 * self._strength)
+        else:
+            self._strength = max((bend - self._foreseen) / size, self._strength / 3)
+        chain.damping[:] = self._strength * metric
+        length = np.sqrt(size)
+        alike = [secant for secant in self._secants if secant[0] <= 5 * length]  # longer ones come from too far away
+        self._secants = [*alike[1 - SECANTS :], (length, step / length, fall / length)]

@@ -1,0 +1,87 @@
+"""Each example draws its figure, and shows what it says that it does."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+from systems import point_move
+
+from tempopt_ros import PlanningError
+from tempopt_ros.plots.solutions import convergence_figure, solution_figure
+from tempopt_ros.plots.style import save
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "examples")
+
+    def run(name):
+        names = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+        (picture,) = tmp_path.iterdir()
+        assert picture.name == f"{name}.png"
+        assert imread(picture).std() > 0.02
+        return names
+
+    return run
+
+
+def test_reaching(run):
+    names = run("reaching")
+    best, evidence = names["best"], [each.log_evidence[-1] for each in names["fixed"]]
+    assert all(each.converged for each in [best, *names["fixed"]])
+    assert best.log_evidence[-1] > max(evidence) - 1e-3
+    assert best.duration == pytest.approx(names["durations"][np.argmax(evidence)], abs=0.1)
+
+
+def test_distance_and_accuracy(run):
+    names = run("distance_and_accuracy")
+    assert (np.diff(list(names["by_distance"].values())) > 0).all()
+    assert (np.diff(list(names["by_width"].values())) < 1e-3).all()
+    assert all(1 < times[-1] < times[0] for times in names["by_width"].values())
+
+
+def test_via_point(run):
+    names = run("via_point")
+    optimised, even = names["optimised"], names["even"]
+    assert optimised.converged and even.converged
+    np.testing.assert_allclose(even.target_times[:2], [optimised.duration / 2, optimised.duration])
+    assert optimised.cost < 0.9 * even.cost
+    assert optimised.log_evidence[-1] > even.log_evidence[-1]
+
+
+def test_seven_joints(run):
+    names = run("seven_joints")
+    assert names["solution"].converged
+    tool = names["robot"].pose(names["solution"].states[-1, :7])[:3, 3]
+    np.testing.assert_allclose(tool, [0.2, 0.5, 0.3], atol=1e-3)
+
+
+def test_the_code_in_the_manual_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "method.md").read_text("utf-8"), re.DOTALL):
+        exec(code, names)
+        assert names["solution"].converged
+
+
+def test_a_solution_is_drawn_with_its_band():
+    solution = point_move()
+    positions = solution_figure(solution, ["position", "speed"]).axes[0]
+    np.testing.assert_array_equal(positions.lines[0].get_xydata(), np.c_[solution.times, solution.states[:, 0]])
+    highest = (solution.states[:, 0] + 2 * np.sqrt(solution.covariances[:, 0, 0])).max()
+    assert positions.collections[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(highest)
+    with pytest.raises(PlanningError, match="names must have 2"):
+        solution_figure(solution, ["position"])
+
+
+def test_convergence_is_drawn_for_each_run(tmp_path):
+    runs = {"accelerated": point_move(), r"plain $\x$": point_move(accelerate=False, max_iterations=60)}
+    save(figure := convergence_figure(runs), tmp_path / "convergence.png")
+    np.testing.assert_array_equal(figure.axes[1].lines[0].get_ydata(), runs["accelerated"].log_evidence)
+    assert [text.get_text() for text in figure.axes[0].get_legend().texts][1] == r"plain $\x$ (not converged)"
