@@ -65,6 +65,12 @@ class Trajectory:
         return State(*states.reshape(3, *times.shape, len(self.joint_names)))
 
 
+def polyline(joint_names: tuple[str, ...], postures: Array) -> Trajectory:
+    """Straight segments that take a second each, for asking about a path."""
+    rest = np.zeros_like(postures)
+    return Trajectory(joint_names, np.arange(len(postures), dtype=float), postures, rest, rest)
+
+
 @kernel
 def _control_offsets(times: Array, q: Array, v: Array, a: Array) -> Array:
     points = np.empty((len(times) - 1, 6, q.shape[1]))

@@ -11,7 +11,7 @@ import tempopt_ros
 
 PACKAGE = Path(tempopt_ros.__file__).parent
 LAYERS = [
-    *("errors", "compiled", "options", "yaml_files", "goals", "trajectory"),
+    *("errors", "compiled", "clock", "options", "yaml_files", "goals", "trajectory"),
     *("robot", "collision", "em", "factors", "control", "planning", "execution", "files", "plots", "ros", "cli"),
 ]
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")

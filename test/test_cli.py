@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import fields
 from pathlib import Path
 
@@ -12,13 +13,14 @@ import numba
 import numpy as np
 import pytest
 
-from tempopt_ros import Code, JointGoal, Planner, PlanningError, PoseGoal, Robot, Trajectory
+from tempopt_ros import JointGoal, Planner, PoseGoal, Robot, Trajectory
 from tempopt_ros.cli import main
 from tempopt_ros.files.entries import keywords
 from tempopt_ros.files.problems import _readers
 from tempopt_ros.files.scenes import SHAPES
 from tempopt_ros.files.trajectories import read_trajectory
 from tempopt_ros.options import PlannerOptions
+from tempopt_ros.planning import search
 from tempopt_ros.robot.robot import DEMO
 
 ROOT = Path(__file__).parents[1]
@@ -114,17 +116,17 @@ def test_bad_input_gets_a_message_and_writes_nothing(text, options, message, cap
 
 
 def test_time_spent_compiling_is_announced_and_not_held_against_the_request(monkeypatch, capsys):
-    real, kernel = Planner.plan, numba.njit(lambda: 0)
+    real = search.plan
     monkeypatch.setattr(Planner, "warm_up", lambda _: None)
 
-    def cold(*arguments, **options):
-        if not kernel.signatures:
-            kernel()
-            raise PlanningError(Code.TIMEOUT, "too slow")
-        return real(*arguments, **options)
+    def cold(*arguments):
+        with numba.core.compiler_lock.global_compiler_lock:
+            numba.njit(lambda: 0)()
+            time.sleep(1.1)
+        return real(*arguments)
 
-    monkeypatch.setattr(Planner, "plan", cold)
-    assert plan(MOVE, "--no-plot") == 0
+    monkeypatch.setattr(search, "plan", cold)
+    assert plan(MOVE + "timeout: 1\n", "--no-plot") == 0
     assert "Compiling" in capsys.readouterr().err
 
 

@@ -17,7 +17,7 @@ SWING = np.eye(7)[0]
 
 @pytest.fixture
 def planner():
-    return Planner(ARM, timeout=600)  # the first plan may have to compile
+    return Planner(ARM, timeout=600)  # however busy the machine is
 
 
 def plan_one(robot, start, goal, via=(), **keywords):

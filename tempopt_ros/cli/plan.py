@@ -10,6 +10,7 @@ from typing import Literal
 
 from numba.core import event
 
+from tempopt_ros import clock
 from tempopt_ros.cli.terminal import Exit, say
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.files.output import PICTURES, TRAJECTORIES, suffix_of
@@ -48,8 +49,7 @@ def plan(source: Path, output: Path | None, plot: Path | Literal[False] | None, 
             if plot:
                 _draw(planner, problem, trajectory, paths[1])
             compiling.end_line()
-            cost = f"{1000 * seconds:.0f} ms{', start-up included' * (number == 1 and not compiling.count)}"
-            say(f"{label}: {trajectory.duration:.3f} s, planned in {cost}")
+            say(f"{label}: {trajectory.duration:.3f} s, planned in {1000 * seconds:.0f} ms")
             say("\n".join(f"  {line}" for line in [*_details(trajectory), f"wrote {' and '.join(map(str, paths))}"]))
     if len(problems) > 1:
         say(f"{len(problems) - len(codes)} of {len(problems)} planned")
@@ -101,18 +101,14 @@ class _Compiling(event.Listener):
 
 
 def _solve(problem: Problem, planner: Planner, compiling: _Compiling) -> tuple[Trajectory, float]:
-    """Kernels load on demand. If one had to be compiled, compile them all and try again with the full timeout."""
-    while True:
-        count, started = compiling.count, time.perf_counter()
-        try:
-            trajectory = problem.solve(planner)
-            if compiling.count == count:
-                return trajectory, time.perf_counter() - started
-        except PlanningError:
-            if compiling.count == count:
-                compiling.end_line()
-                raise
-        planner.warm_up()
+    """Kernels load on demand. If one had to be compiled, so are all the others, and no later run waits."""
+    try:
+        started = clock.now()
+        return problem.solve(planner), clock.now() - started
+    finally:
+        if compiling.count:
+            planner.warm_up()
+            compiling.end_line()
 
 
 def _details(trajectory: Trajectory) -> list[str]:

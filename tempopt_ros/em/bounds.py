@@ -21,13 +21,14 @@ class Bounds:
     def __init__(self, sites: Sites, gap: float) -> None:
         self._table = sites.table
         self._sides = np.zeros((TARGET + 1, 2, sites.table.shape[1]))
-        self._barrier = gap / sites.table.shape[1]
+        self._first_gap, self._barrier = gap, 0.0  # the barrier is the mean of slack · multiplier
         self.gap, self.excess, self._dual_length = gap, np.inf, 0.0
 
-    def add_sites(self) -> None:
+    def add_sites(self, cost: float) -> None:
         """Add the bounds to the sites of freshly linearised rows, as a predictor that aims for no gap at all."""
-        self.excess, self.gap, count = _add_sites(self._table, self._sides, self._barrier)
-        self._barrier = self.gap / count if count else self._barrier
+        barrier = self._barrier or self._first_gap * max(cost, 1.0) / self._table.shape[1]
+        self.excess, self.gap, count = _add_sites(self._table, self._sides, barrier)
+        self._barrier = self.gap / count if count else 0.0
 
     def correct(self) -> None:
         """Knowing the rows' CHANGE under the predictor, aim for the gap that is in reach (Mehrotra's rule)."""

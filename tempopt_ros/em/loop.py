@@ -31,7 +31,7 @@ class Progress(NamedTuple):
 class EM:
     """Minimises the factors' costs plus `price` for each second, over the chain's knots and durations.
 
-    Scale the costs to a total of about 1. `gap` is how much of that the bounds hold back at first.
+    Scale the costs to a total of about 1. At first the bounds hold back `gap` times the cost.
     """
 
     cost: float  # at the knots, as of the last linearisation

@@ -14,7 +14,7 @@ class Clock(Factor):
     def __init__(self, size: int, waits: Array, windows: Array) -> None:
         self.steps, self.columns = np.arange(len(waits)), np.tile([size - 2, size - 1, 2 * size - 2], (len(waits), 1))
         self.lower, self.upper = np.c_[waits, windows[:, 0]], np.c_[waits, windows[:, 1]]
-        self.tolerance = 2e-5 / len(waits)
+        self.tolerance = 1e-5 * (windows[np.isfinite(windows)].max() - waits.sum()).clip(1e-3) / len(waits)
 
     def linearise(self, knots: Array, rows: Rows) -> None:
         times, durations = knots[:, -2], np.exp(knots[:-1, -1])

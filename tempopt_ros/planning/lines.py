@@ -10,7 +10,7 @@ from tempopt_ros.planning.request import Request
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.pose_error import POSE, Target, pose_error
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import Trajectory
+from tempopt_ros.trajectory import polyline
 
 SPACING, TURN = 0.01, 0.04  # m and rad between the postures that follow a line
 
@@ -51,8 +51,7 @@ def trace_line(request: Request, start: Array, target: Target, name: str) -> Too
         where = f"({point}), after {length * len(postures) / count:.3f} of its {length:.3f} m"
         raise PlanningError(Code.UNREACHABLE, f"the line to {name} leaves the workspace at {where}")
     # The optimiser can move the rest of the arm out of the way, but not the tool.
-    way = np.vstack([start, postures])
-    contact = request.world.first_contact(Trajectory(robot.joint_names, np.arange(count + 1.0), way, 0 * way, 0 * way))
+    contact = request.world.first_contact(polyline(robot.joint_names, np.vstack([start, postures])))
     if contact and target.mode == POSE and robot.links.get(contact.link, robot.links[robot.tip]).body == len(start):
         where = f"after {length * contact.time / count:.3f} of its {length:.3f} m"
         raise PlanningError(Code.COLLISION, f"on the line to {name}, {contact.link} touches {contact.other} {where}")

@@ -31,7 +31,7 @@ def optimise_motion(request: Request, stops: tuple[Stop, ...], stretches: list[S
     ):
         return stop_and_go(request, stops, stretches)
     care = Care(collision=any(stretch.corners is not None and stretch.line is None for stretch in stretches))
-    sketch = care.sketch(request, stretches)
+    sketch, cause = care.sketch(request, stretches), None
     for rounds_left in reversed(range(ROUNDS)):
         em = _converge(sketch, care)
         if not care.collision and request.world.has_obstacles and not _keeps_clearance(sketch):
@@ -46,8 +46,10 @@ def optimise_motion(request: Request, stops: tuple[Stop, ...], stretches: list[S
             )
             return replace(trajectory, explanation=explain(sketch, em.sites))
         except Fault as fault:
+            # If a cure only breaks the optimiser, the fault that called for it is the one to tell.
+            cause = fault if cause is None or fault.kind in Care.CURABLE else cause
             if not rounds_left or not (fault.kind in Care.CURABLE or (request.moving and fault.kind in RATES)):
-                raise
+                raise cause from None
             if care.heed(fault.kind, fault.ratio):
                 sketch = care.sketch(request, stretches)
     raise AssertionError("the last round returns or raises")
@@ -70,9 +72,11 @@ def _converge(sketch: Sketch, care: Care) -> EM:
         if iteration >= most + len(sketch.counts) or stalled > 5 or not np.isfinite(cost):
             chain.knots[:] = chain.knots if kept is None else kept
             break
+        # The sites know nothing of curvature, so what has not settled is held ever more firmly until it does.
         if sketch.coupled:
-            # The sites know nothing of the arm's curvature, so postures are held ever more firmly until they settle.
             chain.damping[:joints] = min(0.03 * 1.5 ** max(iteration - 6, 0), 30) / len(chain.knots)
+        if iteration > 15 and progress.length > 0.3:
+            chain.damping[-1] = min(1.5 * chain.damping[-1] + 0.1 / len(chain.knots), 100.0)
     return em
 
 

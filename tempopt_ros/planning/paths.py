@@ -5,13 +5,13 @@ at the start and the goals so that a tight grasp can be left and reached.
 """
 
 import math
-import time
 from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tempopt_ros import clock
 from tempopt_ros.collision.space import Space
 from tempopt_ros.collision.sweeps import Scratch, scratch_for, sweep
 from tempopt_ros.collision.trees import Indices
@@ -54,7 +54,7 @@ def free_path(
 ) -> Array | None:
     """Waypoints, (m, joints), from a free posture to any of the free postures `goals`, (g, joints).
 
-    Each `attempt` has its own fixed result. It is None if the `samples` run out, once `time.monotonic()`
+    Each `attempt` has its own fixed result. It is None if the `samples` run out, once `clock.now()`
     passes `deadline`, or on `cancel`. Continuous joints are not wrapped: give each goal in the turn that is wanted.
     """
     limits, joints = world.robot.limits, len(world.robot.joint_names)
@@ -68,7 +68,7 @@ def free_path(
     trees = _Trees(np.empty((2, room, joints)), np.empty((2, room), np.int64), np.array([1, len(ends) - 1]))
     trees.nodes[0, 0], trees.nodes[1, : len(ends) - 1], trees.parents[:, : len(ends)] = ends[0], ends[1:], -1
     for used in range(0, samples, _CHUNK):
-        if time.monotonic() > deadline or (cancel and cancel.is_set()):
+        if clock.now() > deadline or (cancel and cancel.is_set()):
             break
         chunk = random.random((min(_CHUNK, samples - used), joints))
         _spread(ends, weights, limits.lower, limits.upper, used, chunk)

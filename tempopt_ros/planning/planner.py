@@ -4,12 +4,12 @@ import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
-from time import monotonic
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tempopt_ros import clock
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.world import World
 from tempopt_ros.errors import Code, PlanningError, finite
@@ -133,7 +133,7 @@ class Planner:
         world = self.scene.world(settings.floor)
         start = start_state(world.robot, position, velocity, acceleration)
         dynamics, weightless = (self._dynamics(world, payload, gravity) for gravity in (True, False))
-        request = Request(world, dynamics, weightless, start, move, settings, monotonic(), cancel)
+        request = Request(world, dynamics, weightless, start, move, settings, clock.now(), cancel)
         request.check_posture(start.position, "the start", (Code.START_IN_COLLISION, Code.LIMIT_EXCEEDED))
         return request
 

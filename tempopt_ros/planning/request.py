@@ -1,6 +1,5 @@
 """One planning request, checked: the world it is in, where it starts, and the limits and time that it has."""
 
-import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 from threading import Event
@@ -8,6 +7,7 @@ from threading import Event
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tempopt_ros import clock
 from tempopt_ros.collision.world import World
 from tempopt_ros.errors import Array, Code, PlanningError, finite
 from tempopt_ros.options import MoveOptions, PlannerOptions
@@ -29,7 +29,7 @@ class Request:
     start: State
     options: MoveOptions
     settings: PlannerOptions
-    began: float  # by time.monotonic
+    began: float  # by clock.now
     cancel: Event | None = None
     patient: bool = False  # whether to ignore the latest times, to find out how soon goals can be reached
     origin: Array | None = None  # where the whole motion began, if this request is for a later part of it
@@ -94,7 +94,7 @@ class Request:
         """Give up if the request was cancelled or has run out of time."""
         if self.cancel is not None and self.cancel.is_set():
             raise PlanningError(Code.PREEMPTED, "planning was cancelled")
-        if time.monotonic() > self.deadline:
+        if clock.now() > self.deadline:
             raise PlanningError(Code.TIMEOUT, f"the timeout of {self.timeout:g} s ran out while {doing}")
 
     def check_posture(self, posture: Array, name: str, codes: tuple[Code, Code]) -> None:

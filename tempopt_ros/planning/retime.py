@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tempopt_ros.compiled import kernel
-from tempopt_ros.errors import Array, Code, Indices
+from tempopt_ros.errors import Array, Code, Indices, PlanningError
 from tempopt_ros.goals import JointGoal
 from tempopt_ros.planning.motion import optimise_motion
 from tempopt_ros.planning.request import Request, check_range
@@ -13,7 +13,7 @@ from tempopt_ros.planning.routes import Route, Stop
 from tempopt_ros.planning.search import meet_deadlines, refusal, slow_fallback
 from tempopt_ros.planning.stretches import Stretch, stretches_of
 from tempopt_ros.planning.verify import Fault
-from tempopt_ros.trajectory import Trajectory
+from tempopt_ros.trajectory import Trajectory, polyline
 
 SIMPLIFIED = 0.5  # share of the deviation that dropping points may use
 
@@ -24,6 +24,9 @@ def retime(request: Request, path: Array, deviation: float) -> Trajectory:
     check_range(request.robot, limits, path[worst], f"point {worst + 1} of the path", Code.INVALID_GOAL)
     turns = np.rint(np.diff(path, axis=0, prepend=path[:1]) / (2 * np.pi)) * limits.continuous
     path = path - 2 * np.pi * np.cumsum(turns, axis=0)
+    if contact := request.world.first_contact(polyline(request.robot.joint_names, path)):
+        after = f"after point {int(contact.time) + 1} of the path"
+        raise PlanningError(Code.COLLISION, f"{contact.link} touches {contact.other} {after}")
     request.check_posture(path[-1], "the path's end", (Code.GOAL_IN_COLLISION, Code.LIMIT_EXCEEDED))
     stops = (Stop(JointGoal(path[-1]), 0, path[-1]),)
     try:

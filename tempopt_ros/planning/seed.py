@@ -72,13 +72,13 @@ def arrival_times(profile: Array, kinds: Indices, stops: Indices) -> Array:
 
 @kernel
 def cut_into_steps(
-    profile: Array, stops: Indices, arrivals: Array, ramps: Indices, least_steps: Array, braking: float
+    profile: Array, stops: Indices, arrivals: Array, ramps: Indices, least_steps: Array, extra: Array
 ) -> tuple[Array, Indices]:
     """Knot times, and the knot of each stop. Steps are short where acceleration changes and long where it does not.
 
     `ramps[i]` is the number of steps for speeding up or slowing down beside stop i. With more than one, the
-    nearest is for the jerk. No step is longer than its stretch over that stretch's `least_steps`. A moving
-    start may have to turn round, so its ramp is longer by its `braking` time.
+    nearest is for the jerk. No step is longer than its stretch over that stretch's `least_steps`. The ramps
+    at a stretch's two ends are longer by `extra`, (2, stretches).
     """
     times, knots_at = [0.0], np.zeros(len(stops), np.int64)
     for i in range(len(stops) - 1):
@@ -86,15 +86,15 @@ def cut_into_steps(
         for segment in range(stops[i], stops[i + 1]):
             longest = segment if profile[segment, LENGTH] > profile[longest, LENGTH] else longest
         span, blur, push = arrivals[i + 1] - arrivals[i], profile[longest, BLUR], profile[longest, PUSH]
-        ramp, jolt = RAMP / push + blur, min(max(JOLT * blur, span / 200), span / 7)
+        ramp, jolt = RAMP / push + blur, min(max(JOLT * blur, span / 200, extra[1, i] / 3), span / 7)
         if ramps[i] == ramps[i + 1] == 1 and span < ramp:
             parts = [(span, 1 + (span > ramp / 6) + (span > ramp / 2))]
         else:
-            head, tail = ramp + braking * (i == 0), ramp
+            head, tail = ramp + extra[0, i], ramp + extra[1, i]
             fit = min(1.0, (span - 1.5 * jolt) / (head + tail))
             head, tail = head * fit, tail * fit
             cruise = span - head - tail
-            first, last = jolt * (ramps[i] > 1), jolt * (ramps[i + 1] > 1)
+            first, last = min(jolt, head / 3) * (ramps[i] > 1), min(jolt, tail / 3) * (ramps[i + 1] > 1)
             parts = [(first, 1), (head - first, max(ramps[i] - 1, 1)), (cruise, 1 + (cruise > 2 * ramp))]
             parts.append((tail - last, max(ramps[i + 1] - 1, 1)))
             parts.append((last, 1))

@@ -31,8 +31,11 @@ class Sketch:
         self.spare = durations / quickest  # above 1 where a stretch has time to spare
 
         least_steps = np.maximum(self.travel.max(axis=1) * (fineness / STRIDE), 3.0 * (self.spare > 1))
+        # A gentle motion has long ramps, and a moving start may have to turn round.
+        extra = np.array([nominal * (1 - nominal / durations) / 4] * 2)
+        extra[0, 0] += braking * nominal[0] / quickest[0]
         times, self.knots_at = cut_into_steps(
-            guide.profile, guide.stops, guide.arrivals, self._ramps(), least_steps, braking * nominal[0] / quickest[0]
+            guide.profile, guide.stops, guide.arrivals, self._ramps(), least_steps, extra
         )
         self.counts = self.knots_at[1:] - self.knots_at[:-1]
         self.chain = self._chain(times, (np.maximum(durations, LEISURE * quickest) / nominal).repeat(self.counts))
@@ -96,6 +99,12 @@ class Sketch:
                 roles[knot, :joints] = PINNED
             if stretch.rest:
                 knots[knot, joints : 3 * joints], roles[knot, joints : 3 * joints] = 0.0, PINNED
+        # A joint that passes a via point at the end of its range can only turn round there.
+        positions, limits = knots[:, :joints], self.request.limits
+        turning = (roles[:, :joints] == PINNED) & (
+            np.minimum(positions - limits.lower, limits.upper - positions) < 1e-6
+        )
+        knots[:, joints : 2 * joints][turning], roles[:, joints : 2 * joints][turning] = 0.0, PINNED
         roles[0, :-1] = roles[-1, -1] = PINNED
 
     def _braking_time(self) -> float:

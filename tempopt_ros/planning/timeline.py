@@ -11,7 +11,7 @@ SHORTEST_DWELL = 1e-6  # s
 def timed_knots(stretches: list[Stretch], steps: Array, states: Array, ends: Indices) -> tuple[Array, Array, Array]:
     """Times in whole nanoseconds, the states, (3, knots, joints), at them, and when each stretch ends.
 
-    Stretch i ends at knot `ends[i]`. Each dwell repeats a knot, and fixed times lose their last microseconds of error.
+    Stretch i ends at knot `ends[i]`. Each dwell repeats a knot, and fixed times lose their last trace of error.
     """
     times, dwells = np.zeros(len(steps) + 1), np.array([stretch.dwell for stretch in stretches])
     steps.cumsum(out=times[1:])
@@ -19,9 +19,11 @@ def timed_knots(stretches: list[Stretch], steps: Array, states: Array, ends: Ind
     if is_timed(stretches):
         earliest, latest = np.array([(stretch.earliest, stretch.latest) for stretch in stretches]).T
         error = np.clip(times[ends] + waited, earliest, latest) - times[ends] - waited
-        if np.abs(error).max() < 1e-3:
+        if np.abs(error).max() < 1e-4 * times[-1]:
             timed = (earliest > 0) | (latest < np.inf)
-            times += np.interp(times, times[ends][timed], error[timed])
+            shifted = times + np.interp(times, times[ends][timed], error[timed])
+            pace = np.r_[1.0, np.diff(times) / np.diff(shifted)]
+            times, states = shifted, states * pace[:, None] ** np.arange(3)[:, None, None]
     arrivals = times[ends] + waited
     if (resting := dwells >= SHORTEST_DWELL).any():
         times += waited[np.searchsorted(ends, np.arange(len(times)))]
