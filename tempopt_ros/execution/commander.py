@@ -55,6 +55,10 @@ class Commander:
         return self.driver.motion is not None
 
     @property
+    def planning(self) -> bool:
+        return bool(self._plans or (self._next and not self._next.answered.is_set()))
+
+    @property
     def scales(self) -> dict[str, float]:
         """The scales of a request that gives none."""
         options, limits = self.readings.options, self.planner.robot.limits

@@ -38,6 +38,7 @@ PLANNER = {
     "use_action": Setting(False, "Send through FollowJointTrajectory, not the topic. It needs control_msgs."),
     "joint_states_topic": Setting("joint_states", "Where the arm's state comes from."),
     "scene": Setting("", "Scene file to load."),
+    "moveit": Setting(True, "Serve MoveIt's clients, where moveit_msgs is installed. Switch it off beside move_group."),
 }
 SIMULATOR = {
     "start": Setting([], "Posture to start in, root to tip. Empty is the robot's home."),

@@ -17,6 +17,7 @@ from rclpy.logging import get_logger
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.signals import SignalHandlerOptions
+from rclpy.timer import Timer
 
 from tempopt_ros.errors import PlanningError
 
@@ -35,9 +36,9 @@ class RunningNode(Node):
     executor: Executor
     exit_code: int | None = None  # set to make it leave
 
-    def every(self, period: float, callback: Callable[[], None]) -> None:
+    def every(self, period: float, callback: Callable[[], None]) -> Timer:
         """A timer that goes on when simulated time stands still."""
-        self.create_timer(period, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+        return self.create_timer(period, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
     def new_worker(self) -> Callable[[Callable[[], Any], Callable[[Future], None]], None]:
         pool = ThreadPoolExecutor(1)
