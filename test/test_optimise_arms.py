@@ -64,7 +64,6 @@ def test_far_from_its_limits_the_planner_finds_the_same_duration(time_cost):
     smooth = Target(np.zeros(14), np.r_[REST, 0.01 * scale * time_cost / ROBOT.limits.velocity**2])
     goal = Target(np.r_[ROBOT.home + MOVE, REST], 1e11)
     solution = optimise(system, START, goal, scale * time_cost, 60, running_cost=smooth)
-    print(solution, solution.duration, planned.duration)
     assert solution.converged
     assert solution.duration == pytest.approx(planned.duration, rel=0.05)
 

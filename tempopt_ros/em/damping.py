@@ -10,7 +10,7 @@ from tempopt_ros.em.sites import CHANGE, PRECISION, VALUE, Sites
 from tempopt_ros.errors import Array
 
 SECANTS = 8  # most that are remembered
-SOFTEST = -0.7  # share of the linearised curvature that secants may take away
+SOFT, SOFTEST = 0.3, 0.01  # share of the linearised curvature that secants must leave: at first, and ever
 
 
 class Merit:
@@ -64,7 +64,7 @@ class Damping:
     """
 
     def __init__(self, chain: Chain) -> None:
-        self._chain, self._strength, self._foreseen = chain, 0.0, 0.0
+        self._chain, self._strength, self._foreseen, self._least = chain, 0.0, 0.0, SOFT
         self._secants: list[tuple[float, Array, Array]] = []
 
     def mean(self, information: Array) -> Array:
@@ -81,7 +81,7 @@ class Damping:
         overlaps = np.tril(steps @ missed.T)
         inverses, turn = np.linalg.eigh(basis.T @ (overlaps + np.tril(overlaps, -1).T) @ basis)
         basis, bends = basis @ turn, inverses / (inverses**2 + 1e-12)
-        bends = np.where(bends < -2, 0.0, np.maximum(bends, SOFTEST))
+        bends = np.where(bends < -2, 0.0, np.maximum(bends, self._least - 1))
         parts = missed @ shift @ basis / (1 + bends)
         self._foreseen = bends @ parts**2 / 2
         return shift - basis @ (bends * parts) @ responses
@@ -92,9 +92,10 @@ class Damping:
         metric = np.append((chain.durations.sum() / 4) ** (2 * chain.orders[:-1]), 0.0)  # of a rate, by how far it goes
         size = (chain.by_knot(step) ** 2).sum(axis=0) @ metric / 2 + 1e-300
         if cut_short:
-            self._strength = max(bend / size, 2 * self._strength)
+            self._strength, self._least = max(bend / size, 2 * self._strength), SOFT
         else:
             self._strength = max((bend - self._foreseen) / size, self._strength / 3)
+        self._least = max(self._least / 2, SOFTEST) if bend < 1.1 * self._foreseen < 0 else min(1.5 * self._least, SOFT)
         chain.damping[:] = self._strength * metric
         length = np.sqrt(size)
         alike = [secant for secant in self._secants if secant[0] <= 5 * length]  # longer ones come from too far away

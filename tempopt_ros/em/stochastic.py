@@ -71,7 +71,12 @@ class StochasticEM(EM):
             posterior.send_forward()
             self._gain = self._gain_of(shift := self._damping.mean(sites.information()))
             enough = SETTLED * min(self._at_stake, abs(self.cost - self._gain)) if len(self._counts) else 0.0
-            if self._gain <= enough or self._settled() or passes == PASSES or not self._descend(shift):
+            if (
+                self._gain <= enough
+                or self._settled(self._newton.trust)
+                or passes == PASSES
+                or not self._descend(shift)
+            ):
                 break
         if posterior.damping.any():  # damping steadies the mean, but is no part of the posterior
             sites.fill_potentials(posterior := Chain(posterior.knots, posterior.roles))
@@ -90,24 +95,18 @@ class StochasticEM(EM):
         if len(self._counts):
             lower, upper = np.log(np.array([[timing.shortest], [timing.longest]]) / durations[timing.firsts])
             slope = np.add.reduceat(self.expectation.slope(durations, self.bill), timing.firsts)
-            held = np.where(slope < 0, lower > -1e-9, upper < 1e-9)
             spans = np.add.reduceat(durations, timing.firsts)
-            newton = self._newton.direction(slope * ~held, self._inverse_curvature(held, spans)) * ~held
+            newton = self._newton.direction(slope, spans, self.bill, lower, upper, self._invert_curvature)
             # Plain EM's own step can be tiny far from the optimum, so it too is judged by Newton's.
-            self._at_stake, stretch = abs(slope @ newton) / 2, spans @ newton.clip(lower, upper) / spans.sum()
-            self.converged &= bool(self._at_stake <= self._negligible() and abs(stretch) <= self.tolerance)
+            gain, stretch = abs(slope @ newton) / 2, spans @ newton.clip(lower, upper) / spans.sum()
+            self.converged &= bool(gain <= self._negligible() and abs(stretch) <= self.tolerance)
+            self._at_stake = gain * self._newton.trust
         self._finished = self.converged or self.stuck or len(self.history) >= self._budget
         if self._finished or not len(self._counts):
             return 0.0
         if not timing.accelerate:
             return self._retime(self.expectation.maximum(durations, timing, lower, upper))
-        length = self._newton.length(newton)
-        step = length * newton
-        if self.bill.coupling:  # moving time between steps must not add to a total that is priced, as exp would
-            step += spans @ step / spans.sum() - np.log(spans @ np.exp(step) / spans.sum())
-        taken = self._retime(step := step.clip(lower, upper))
-        self._newton.took(taken * step, taken * length)
-        return taken * length
+        return self._retime(self._newton.step(newton))
 
     def _gain_of(self, shift: Array) -> float:
         """The cost that moving to this mean would save."""
@@ -117,8 +116,8 @@ class StochasticEM(EM):
     def _negligible(self) -> float:
         return self.tolerance**2 * max(abs(self.cost - self._gain), 1.0)
 
-    def _settled(self) -> bool:
-        return self._caution * self._gain <= self._negligible()
+    def _settled(self, share: float = 1.0) -> bool:
+        return self._caution * self._gain <= share * self._negligible()
 
     def _descend(self, shift: Array) -> bool:
         """Move towards the mean for as far as the merit bears out the linearisation."""
@@ -136,7 +135,8 @@ class StochasticEM(EM):
                 return True
         if failure:
             raise failure
-        self.stuck = not self._try(start, shift, 0.0)
+        self._try(start, shift, 0.0)
+        self.stuck = not self._settled()
         return False
 
     def _try(self, start: Array, shift: Array, length: float) -> PlanningError | None:
@@ -159,10 +159,10 @@ class StochasticEM(EM):
                 self._running += (rows.weight * squares).sum(axis=1) / 2
         return Expectation(self.transition.count, c1, c2 + 2 * self._running)
 
-    def _inverse_curvature(self, held: Array, spans: Array) -> Solve:
+    def _invert_curvature(self, free: Array) -> Solve:
         """Let log θ ride in the messages, which leaves on it the Schur complement of the states."""
         chain, bill, lasts = self.chain, self.bill, self.timing.firsts + self._counts - 1
-        chain.roles[:-1, -1], chain.roles[lasts, -1] = TIED, np.where(held, PINNED, FREE)
+        chain.roles[:-1, -1], chain.roles[lasts, -1] = TIED, np.where(free, FREE, PINNED)
         self.sites.fill_potentials()
         rewards = chain.durations * np.maximum(-self._running, 0.0)  # a cost below zero would bend the wrong way
         chain.potentials[:-1, chain.size - 1, chain.size - 1] += bill.curvature + rewards + FLATTEST / len(rewards)
@@ -173,10 +173,7 @@ class StochasticEM(EM):
             chain.by_knot(information)[lasts, -1] = slope
             return chain.by_knot(chain.mean(information))[lasts, -1]
 
-        if not bill.coupling:
-            return solve
-        pull = solve(spans)  # a price on the total couples all steps, by a matrix of rank one
-        return lambda slope: solve(slope) - pull * (pull @ slope) / (1 / bill.coupling + pull @ spans)
+        return solve
 
     def _retime(self, step: Array) -> float:
         """Change each log θ, and start the states at the mean that is predicted for it. Returns the share taken."""

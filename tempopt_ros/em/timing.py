@@ -13,7 +13,8 @@ REACH = 0.7  # largest change of a log θ in Newton's step
 SECANT_REACH = 0.25  # over longer steps the curvature changes too much for a secant to help
 PLAIN_REACH = 3.0  # Q has no maximum if the running cost is far enough below zero
 
-Solve = Callable[[Array], Array]
+Solve = Callable[[Array], Array]  # applies the inverse of a curvature
+Invert = Callable[[Array], Solve]  # gives that of the chain, over the θ that are free
 
 
 class Bill(NamedTuple):
@@ -22,7 +23,8 @@ class Bill(NamedTuple):
     total: float
     slope: Array
     curvature: Array
-    coupling: float
+    rate: float  # the first derivative of the price on the whole duration
+    coupling: float  # its second
 
 
 class Price(NamedTuple):
@@ -39,13 +41,13 @@ class Price(NamedTuple):
         else:
             slope = curvature = self.of_step * durations
             total = slope.sum()
-        coupling = 0.0
+        rate = coupling = 0.0
         if self.of_total is not None:
             whole = durations.sum()
             price, whole_slope, bend = _differences(self.of_total, whole)
-            shares = whole_slope * durations / whole
-            total, slope, curvature, coupling = total + price, slope + shares, curvature + shares, bend / whole**2
-        return Bill(float(total), slope, np.maximum(curvature, 0.0), max(coupling, 0.0))
+            rate, coupling = whole_slope / whole, max(bend, 0.0) / whole**2
+            total, slope, curvature = total + price, slope + rate * durations, curvature + rate * durations
+        return Bill(float(total), slope, np.maximum(curvature, 0.0), rate, coupling)
 
 
 def _differences(function: Callable[[float], float], time: float) -> tuple[float, float, float]:
@@ -98,42 +100,76 @@ class Expectation(NamedTuple):
         return minimize(loss, np.zeros(len(firsts)), jac=True, bounds=np.c_[lower, upper], options=options).x
 
 
+def _has_room(direction: Array, lower: Array, upper: Array) -> Array:
+    return np.where(direction < 0, lower < -1e-9, upper > 1e-9)
+
+
 class Newton:
-    """Newton's steps within a reach that adapts. Secants correct the curvature, by limited-memory BFGS."""
+    """Newton's steps in the shared log θ, within a reach that adapts. Secants correct the curvature (L-BFGS).
+
+    A price on the total couples all steps by a matrix of rank one. It may be stiff, so it stays out of the secants.
+    """
 
     def __init__(self) -> None:
         self._secants: list[tuple[Array, Array]] = []  # each a step, and the slope that was lost over it
-        self._last: tuple[Array, float] | None = None
+        self._step: Array | None = None
         self._reach = REACH
+        self.trust = 1.0  # in the slopes; it falls with each step that they misled
 
-    def direction(self, slope: Array, solve: Solve) -> Array:
-        """The whole step from a new point. `solve` applies the inverse of the uncorrected curvature there."""
-        if self._last is not None:
-            self._learn(*self._last, slope)
+    def direction(self, slope: Array, spans: Array, bill: Bill, lower: Array, upper: Array, invert: Invert) -> Array:
+        """The whole step from a new point, where `spans` is the time under each θ. It presses none against a limit."""
+        if self._step is not None:
+            self._learn(self._step, slope + (bill.rate - self._bill.rate) * spans, slope)
         self._slope: Array = slope
-        shares = []
-        for step, fall in reversed(self._secants):
+        self._spans: Array = spans
+        self._bill: Bill = bill
+        self._lower, self._upper, self._free = lower, upper, _has_room(slope, lower, upper)
+        while True:
+            direction = self._corrected(solve := invert(self._free), slope)
+            if bill.coupling:
+                pull = self._corrected(solve, spans)
+                direction -= pull * (pull @ slope) / (1 / bill.coupling + pull @ spans)
+            if not (pressed := self._free & ~_has_room(direction, lower, upper)).any():
+                return direction
+            self._free &= ~pressed
+
+    def step(self, direction: Array) -> Array:
+        """As much of the direction as is in reach and within the limits."""
+        lower, upper = self._lower, self._upper
+        length, shares = self._reach / max(np.abs(direction).max(), self._reach), self._spans / self._spans.sum()
+        step = length * direction
+        self._expected = length * self._slope - self._bill.coupling * (self._spans @ step) * self._spans
+        self._step = kept = step.clip(lower, upper)
+        if self._bill.coupling:  # neither exp nor the limits may change the total from what was aimed at
+            total = np.exp(shares @ step)
+            for _ in range(8):
+                self._step = kept = (kept + np.log(total / (shares @ np.exp(kept))) * self._free).clip(lower, upper)
+        return kept
+
+    def _corrected(self, solve: Solve, slope: Array) -> Array:
+        shares, parts = [], [(step * self._free, fall * self._free) for step, fall in self._secants]
+        secants = [
+            (step, fall)
+            for (step, fall), whole in zip(parts, self._secants, strict=True)
+            if step @ fall > whole[0] @ whole[1] / 2
+        ]
+        slope = slope * self._free
+        for step, fall in reversed(secants):
             shares.append(step @ slope / (step @ fall))
             slope = slope - shares[-1] * fall
         result = solve(slope)
-        for (step, fall), share in zip(self._secants, reversed(shares), strict=True):
+        for (step, fall), share in zip(secants, reversed(shares), strict=True):
             result = result + (share - fall @ result / (step @ fall)) * step
         return result
 
-    def length(self, direction: Array) -> float:
-        """The share of it that is in reach."""
-        return self._reach / max(np.abs(direction).max(), self._reach)
-
-    def took(self, step: Array, length: float) -> None:
-        self._last = step, length
-
-    def _learn(self, step: Array, length: float, slope: Array) -> None:
-        size, fall, expected = np.abs(step).max(), self._slope - slope, length * self._slope
+    def _learn(self, step: Array, uncoupled: Array, slope: Array) -> None:
+        size, fall = np.abs(step).max(), self._slope - uncoupled
         overshot = step @ slope < -0.7 * step @ self._slope
-        self._reach = size / 2 if overshot else min(max(2 * size, self._reach), REACH)
+        self._reach = size / 2 if overshot and size else min(max(2 * size, self._reach), REACH)
+        self.trust = max(self.trust / 10, 1e-3) if overshot and size < SECANT_REACH else min(1.5 * self.trust, 1.0)
         if size > SECANT_REACH:
             self._secants.clear()
-        elif (foreseen := step @ expected) > 0:
+        elif (foreseen := step @ self._expected) > 0:
             if (seen := step @ fall) < 0.2 * foreseen:  # Powell's damping, where the evidence is hardly concave
-                fall = expected + 0.8 * foreseen / (foreseen - seen) * (fall - expected)
+                fall = self._expected + 0.8 * foreseen / (foreseen - seen) * (fall - self._expected)
             self._secants = [*self._secants[1 - SECANTS :], (step, fall)]
