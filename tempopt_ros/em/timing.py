@@ -130,7 +130,7 @@ class Newton:
                 pull = self._corrected(solve, spans)
                 direction -= pull * (pull @ slope) / (1 / bill.coupling + pull @ spans)
             if not (pressed := self._free & ~_has_room(direction, lower, upper)).any():
-                return direction
+                return direction if self._secants or bill.coupling else self._balanced(direction)
             self._free &= ~pressed
 
     def step(self, direction: Array) -> Array:
@@ -145,6 +145,18 @@ class Newton:
             for _ in range(8):
                 self._step = kept = (kept + np.log(total / (shares @ np.exp(kept))) * self._free).clip(lower, upper)
         return kept
+
+    def _balanced(self, direction: Array) -> Array:
+        """Take what haste costs as a power of the duration, and go to where that balances the price of time.
+
+        Near the optimum this is Newton's step. From too short a duration, Newton's step alone would creep.
+        """
+        price, surplus = self._bill.slope.sum(), self._slope.sum()
+        stretch = self._spans @ direction / self._spans.sum()
+        if not (self._free.all() and price > 0 and price + surplus > 0 and surplus * stretch > price * stretch**2):
+            return direction
+        power = (surplus / stretch - price) / (price + surplus)
+        return direction - stretch + np.log1p(surplus / price) / (1 + power)
 
     def _corrected(self, solve: Solve, slope: Array) -> Array:
         shares, parts = [], [(step * self._free, fall * self._free) for step, fall in self._secants]
