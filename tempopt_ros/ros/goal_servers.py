@@ -1,27 +1,23 @@
 """The ways in which goals come: two topics, the ~/plan service and the ~/move action."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from geometry_msgs.msg import Pose, PoseArray, PoseStamped
-from rclpy.action import ActionServer, CancelResponse
 from rclpy.action.server import ServerGoalHandle
-from rclpy.qos import QoSProfile
 from std_msgs.msg import Header
 from tempopt_interfaces.action import Move
 from tempopt_interfaces.srv import Plan
 
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.execution.requests import Job, Outcome, Progress, Request
+from tempopt_ros.execution.requests import Progress, Request
 from tempopt_ros.goals import PoseGoal
 from tempopt_ros.ros.conversions import MAX_GOALS, check_count, fill_result, request_from
+from tempopt_ros.ros.move_action import QUEUE, MoveAction
 
 if TYPE_CHECKING:
     from tempopt_ros.ros.planner_node import PlannerNode
-
-QUEUE = QoSProfile(depth=500)  # a request that falls out of the middleware's queue is never answered
-_RESULT_LIFE = 10  # s for which a client can still fetch a result
 
 
 class GoalTopics:
@@ -54,20 +50,8 @@ class GoalServers:
 
     def __init__(self, node: "PlannerNode") -> None:
         self._node = node
-        self._jobs: dict[bytes, Job | None] = {}
         node.create_service(Plan, "~/plan", self._plan, qos_profile=QUEUE, callback_group=node.concurrent)
-        self._action = ActionServer(
-            node,
-            Move,
-            "~/move",
-            self._move,
-            callback_group=node.concurrent,
-            cancel_callback=self._cancel,
-            goal_service_qos_profile=QUEUE,
-            result_service_qos_profile=QUEUE,
-            cancel_service_qos_profile=QUEUE,
-            result_timeout=_RESULT_LIFE,
-        )
+        self._action = MoveAction(node, Move, "~/move", self._move)
 
     def _request(self, message: Any) -> Request:
         return request_from(message, self._node.commander.planner.robot.joint_names, self._node.frames.transform)
@@ -79,30 +63,9 @@ class GoalServers:
         return fill_result(response, outcome)
 
     async def _move(self, handle: ServerGoalHandle) -> Move.Result:
-        key = bytes(handle.goal_id.uuid)
-
-        def request() -> Request:
-            if handle.is_cancel_requested:
-                raise PlanningError(Code.STOPPED, "the goal was cancelled")
-            return self._request(handle.request)
-
-        def begin(done: Callable[[Outcome], None]) -> None:
-            self._jobs[key] = self._node.move(request, done, partial(_publish_feedback, handle))
-
-        outcome = await self._node.outcome_of(begin)
-        self._jobs.pop(key, None)
-        if outcome.success:
-            handle.succeed()
-        elif handle.is_cancel_requested:
-            handle.canceled()
-        else:
-            handle.abort()
+        request = partial(self._request, handle.request)
+        outcome = await self._action.move(handle, request, partial(_publish_feedback, handle))
         return fill_result(Move.Result(tracking_error=outcome.tracking_error), outcome)
-
-    def _cancel(self, handle: ServerGoalHandle) -> CancelResponse:
-        if job := self._jobs.get(bytes(handle.goal_id.uuid)):
-            self._node.commander.cancel(job)
-        return CancelResponse.ACCEPT
 
 
 def _publish_feedback(handle: ServerGoalHandle, progress: Progress) -> None:

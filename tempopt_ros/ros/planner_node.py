@@ -28,12 +28,18 @@ from tempopt_ros.ros import parameters
 from tempopt_ros.ros.controller import ActionController, StateFeed, TopicController
 from tempopt_ros.ros.description import Description
 from tempopt_ros.ros.frames import Frames
-from tempopt_ros.ros.goal_servers import QUEUE, GoalServers, GoalTopics
+from tempopt_ros.ros.goal_servers import GoalServers, GoalTopics
+from tempopt_ros.ros.move_action import QUEUE
 from tempopt_ros.ros.running import RunningNode, run
 from tempopt_ros.ros.status import Reporter
 
 # Each is called with the node once that is ready. One that needs a ROS package which is not installed is left out.
-COMPONENTS: tuple[str, ...] = ()
+COMPONENTS = (
+    "tempopt_ros.ros.scene_services:SceneServices",
+    "tempopt_ros.ros.rviz.markers:Markers",
+    "tempopt_ros.ros.rviz.goal_marker:GoalMarker",
+    "tempopt_ros.ros.moveit.bridge:MoveItBridge",
+)
 
 _REMINDER = 10  # s between log lines while the node is not ready
 _WIND_DOWN = 4.0  # s that braking may delay the exit; ros2 launch escalates after 5
@@ -45,7 +51,7 @@ class PlannerNode(RunningNode):
 
     def __init__(self) -> None:
         super().__init__("tempopt")
-        self._settings = settings = parameters.declare_settings(self, parameters.ROBOT | parameters.PLANNER)
+        self.settings = settings = parameters.declare_settings(self, parameters.ROBOT | parameters.PLANNER)
         self._options = parameters.Options(self, PlannerOptions, ExecutionOptions, changed=self._apply_options)
         parameters.warn_of_misspellings(self)
         self.concurrent = ReentrantCallbackGroup()
@@ -156,10 +162,11 @@ class PlannerNode(RunningNode):
     def _prepare(self, load: Callable[[], Robot]) -> Planner:
         robot = load()
         planner = Planner(robot, **asdict(self._planner_options(robot)))
-        if self._settings["scene"]:
-            load_scene(self._description.file(self._settings["scene"]), planner.scene)
+        if self.settings["scene"]:
+            load_scene(self._description.file(self.settings["scene"]), planner.scene)
         planner.warm_up()
         gc.freeze()  # a full collection over the compiler's objects would hold up a stop for 50 ms
+        gc.collect()  # which would also still count in deciding when the next one is due
         return planner
 
     def _become_ready(self, prepared: Future[Planner]) -> None:
@@ -184,6 +191,8 @@ class PlannerNode(RunningNode):
                 self._parts.append(resolve_name(name)(self))
             except ModuleNotFoundError as missing:
                 self.get_logger().info(f"{name.split(':')[1]} is off, as {missing.name} is not installed")
+            except Exception as error:  # the arm can be served without it
+                self.get_logger().error(f"{name.split(':')[1]} is off: {Outcome.of(error).message}")
         self._parts.append(GoalServers(self))
         robot = planner.robot
         for note in robot.notes:

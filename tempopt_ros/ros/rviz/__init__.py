@@ -1,0 +1,1 @@
+"""What RViz shows, and the goal that can be dragged in it."""

@@ -1,0 +1,167 @@
+"""The markers of a plan and of a scene. Each drawing is a generator, so that it can be paused or given up."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import coal
+import numpy as np
+from geometry_msgs.msg import Vector3
+from numpy.typing import ArrayLike
+from std_msgs.msg import ColorRGBA
+from visualization_msgs.msg import Marker
+
+from tempopt_ros.collision.arm import Attachment
+from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, Plane, PointCloud, Shape, Sphere
+from tempopt_ros.errors import Array
+from tempopt_ros.robot.kinematics import tip_motion
+from tempopt_ros.robot.robot import Robot, Solid
+from tempopt_ros.ros.scene_messages import point_messages, pose_message
+from tempopt_ros.trajectory import Trajectory
+
+Colour = tuple[float, float, float, float]
+
+WHITE, BLUE, GREEN, RED = (1.0, 1.0, 1.0, 1.0), (0.2, 0.5, 1.0, 1.0), (0.2, 0.8, 0.4, 1.0), (1.0, 0.2, 0.15, 1.0)
+OBSTACLE, HELD, FLOOR = (0.72, 0.62, 0.48, 1.0), (0.75, 0.35, 0.9, 1.0), (0.5, 0.5, 0.55, 0.25)
+GHOST, PREVIEW = (0.6, 0.8, 1.0, 0.18), (1.0, 0.6, 0.1, 0.7)
+_SLOW_TO_FAST = np.array([BLUE, (1.0, 0.9, 0.2, 1.0), RED])
+
+PLAN_NAMESPACES = ("path", "goals", "labels", "ghosts")
+SCENE_NAMESPACES = ("obstacles", "attached", "floor")
+GHOSTS = 4
+MAX_LABELS = 50
+MAX_PATH_POINTS = 2000
+MAX_SCENE_POINTS = 60_000  # shared by the meshes and clouds: nothing else runs while a message is being published
+MAX_HELD_POINTS = 300  # of each mesh or cloud that a ghost or the preview holds
+_PLANE_SIZE, _PLANE_DEPTH = 4.0, 0.002  # m, of the slab that stands for a plane
+
+
+class Part(NamedTuple):
+    """Something to draw: the fields of its marker, and its pose in the frame that carries it."""
+
+    fields: dict[str, Any]
+    pose: Array
+
+
+def marker(namespace: str, frame: str, part: Part, colour: Colour, carrier: Array | None = None) -> Marker:
+    """Its stamp is zero, so RViz places it by the latest transform."""
+    pose = part.pose if carrier is None else carrier @ part.pose
+    made = Marker(ns=namespace, pose=pose_message(pose), color=_colour(colour), **part.fields)
+    made.header.frame_id = frame
+    return made
+
+
+def ball(diameter: float, position: ArrayLike = (0.0, 0.0, 0.0)) -> Part:
+    return _part(Marker.SPHERE, [diameter] * 3, _at(position))
+
+
+def plan_markers(robot: Robot, held: Mapping[str, Attachment], trajectory: Trajectory) -> Iterator[Marker]:
+    """The tool's path coloured by speed, the goals with their times, and ghosts of the arm."""
+    goal_times = np.array([*trajectory.via_times, trajectory.duration])
+    count = min(100 + 2 * len(trajectory.times), MAX_PATH_POINTS)
+    postures, velocities, _ = trajectory.at(np.linspace(0, trajectory.duration, count))
+    tips, jacobians = tip_motion(robot.kinematics, postures)
+    speeds = np.linalg.norm(np.einsum("mij,mj->mi", jacobians[:, :3], velocities), axis=1)
+    shares = speeds / max(speeds.max(), 1e-6)
+    colours = np.transpose([np.interp(shares, (0, 0.5, 1), channel) for channel in _SLOW_TO_FAST.T])
+    line = {"points": point_messages(tips[:, :, 3]), "colors": list(map(_colour, colours.tolist()))}
+    yield marker("path", robot.root, _part(Marker.LINE_STRIP, (0.008, 0, 0), np.eye(4), **line), WHITE)
+
+    stride = -(-len(goal_times) // MAX_LABELS)
+    for index in reversed(range(len(goal_times) - 1, -1, -stride)):
+        position, last = robot.pose(trajectory.at(goal_times[index]).position)[:3, 3], index == len(goal_times) - 1
+        text = f"{'goal' if last else f'via {index + 1}'}: {goal_times[index]:.2f} s"
+        label = _part(Marker.TEXT_VIEW_FACING, (0, 0, 0.035), _at(np.add(position, (0, 0, 0.05))), text=text)
+        yield marker("goals", robot.root, ball(0.03, position), GREEN if last else BLUE)
+        yield marker("labels", robot.root, label, WHITE)
+
+    parts = arm_parts(robot, held)
+    for time in np.linspace(0, trajectory.duration, GHOSTS + 1)[1:]:
+        yield from arm_markers("ghosts", robot, parts, trajectory.at(time).position, GHOST)
+
+
+def arm_parts(robot: Robot, held: Mapping[str, Attachment]) -> dict[str, list[Part]]:
+    """What each moving link carries: its collision geometry, and the objects attached to it."""
+    parts: dict[str, list[Part]] = {}
+    for solid in robot.solids:
+        parts.setdefault(solid.link, []).append(_solid_part(solid))
+    for shape, link, _ in held.values():
+        parts.setdefault(link, []).extend(_shape_part(piece, MAX_HELD_POINTS) for piece in shape.pieces())
+    return {link: carried for link, carried in parts.items() if robot.links[link].body}
+
+
+def arm_markers(
+    namespace: str, robot: Robot, parts: Mapping[str, list[Part]], posture: Array, colour: Colour
+) -> Iterator[Marker]:
+    for link, carried in parts.items():
+        pose = robot.pose(posture, link)
+        yield from (marker(namespace, robot.root, part, colour, pose) for part in carried)
+
+
+def scene_markers(
+    root: str, objects: Iterable[Shape], held: Iterable[Attachment], floor: float | None
+) -> Iterator[Marker]:
+    """An attached object is locked to its link's frame, so RViz moves it with the arm."""
+    if floor is not None:
+        yield marker("floor", root, _shape_part(Plane(position=(0, 0, floor)), 0), FLOOR)
+    pieces = [(piece, link) for shape, link, _ in held for piece in shape.pieces()]
+    pieces += [(piece, "") for shape in objects for piece in shape.pieces()]
+    share = MAX_SCENE_POINTS // max(sum(isinstance(piece, Mesh | PointCloud) for piece, _ in pieces), 1) + 1
+    for piece, link in pieces:
+        namespace, colour = ("attached", HELD) if link else ("obstacles", OBSTACLE)
+        made = marker(namespace, link or root, _shape_part(piece, share), colour)
+        made.frame_locked = bool(link)
+        yield made
+
+
+def _shape_part(shape: Shape, most_points: int) -> Part:
+    """A cloud with too many points is thinned, and a mesh with too many is drawn as a cloud of its vertices."""
+    match shape:
+        case Box():
+            return _part(Marker.CUBE, shape.size, shape.pose)
+        case Sphere():
+            return _part(Marker.SPHERE, [2 * shape.radius] * 3, shape.pose)
+        case Cylinder():
+            return _part(Marker.CYLINDER, (2 * shape.radius, 2 * shape.radius, shape.height), shape.pose)
+        case Plane():
+            turn = np.eye(4)
+            turn[:3, :3] = coal.Quaternion.FromTwoVectors(np.array([0.0, 0.0, 1.0]), np.array(shape.normal)).matrix()
+            pose = shape.pose @ turn @ _at((0, 0, -_PLANE_DEPTH / 2))
+            return _part(Marker.CUBE, (_PLANE_SIZE, _PLANE_SIZE, _PLANE_DEPTH), pose)
+        case Mesh() if np.size(shape.triangles) <= most_points:
+            corners = np.take(shape.vertices, np.ravel(shape.triangles), axis=0)
+            return _part(Marker.TRIANGLE_LIST, (1, 1, 1), shape.pose, points=point_messages(corners))
+        case Mesh():
+            return _dots(np.asarray(shape.vertices), 0.01, shape.pose, most_points)
+    assert isinstance(shape, PointCloud)
+    return _dots(np.asarray(shape.points), 2 * shape.radius, shape.pose, most_points)
+
+
+def _dots(points: Array, diameter: float, pose: Array, most: int) -> Part:
+    stride = -(-len(points) // most)
+    return _part(Marker.SPHERE_LIST, [diameter] * 3, pose, points=point_messages(points[::stride]))
+
+
+def _solid_part(solid: Solid) -> Part:
+    geometry = solid.geometry
+    if solid.mesh_uri:
+        return _part(Marker.MESH_RESOURCE, solid.mesh_scale, solid.placement, mesh_resource=solid.mesh_uri)
+    if isinstance(geometry, coal.Box):
+        return _part(Marker.CUBE, 2 * geometry.halfSide, solid.placement)
+    if isinstance(geometry, coal.Sphere):
+        return _part(Marker.SPHERE, [2 * geometry.radius] * 3, solid.placement)
+    return _part(Marker.CYLINDER, [2 * geometry.radius] * 2 + [2 * geometry.halfLength], solid.placement)
+
+
+def _part(kind: int, scale: ArrayLike, pose: Array, **fields: Any) -> Part:
+    x, y, z = np.asarray(scale, dtype=float).tolist()
+    return Part({"type": kind, "scale": Vector3(x=x, y=y, z=z), **fields}, pose)
+
+
+def _at(position: ArrayLike) -> Array:
+    pose = np.eye(4)
+    pose[:3, 3] = position
+    return pose
+
+
+def _colour(colour: Colour) -> ColorRGBA:
+    return ColorRGBA(r=colour[0], g=colour[1], b=colour[2], a=colour[3])

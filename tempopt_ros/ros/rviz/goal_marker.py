@@ -1,0 +1,201 @@
+"""A goal to drag in RViz, with a menu. This is the server's side of the interactive-marker protocol."""
+
+import textwrap
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from geometry_msgs.msg import Quaternion
+from visualization_msgs.msg import InteractiveMarker, InteractiveMarkerUpdate, MenuEntry
+from visualization_msgs.msg import InteractiveMarkerControl as Control
+from visualization_msgs.msg import InteractiveMarkerFeedback as Feedback
+from visualization_msgs.srv import GetInteractiveMarkers
+
+from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.execution.requests import Job, Outcome, Request
+from tempopt_ros.goals import PoseGoal
+from tempopt_ros.ros.conversions import position_and_quaternion
+from tempopt_ros.ros.rviz import drawing
+from tempopt_ros.ros.scene_messages import pose_from, pose_message
+from tempopt_ros.trajectory import Trajectory
+
+if TYPE_CHECKING:
+    from tempopt_ros.ros.planner_node import PlannerNode
+
+NAMESPACE, GOAL = "~/goal_marker", "goal"
+MAX_VIA_POINTS = 100
+_DEPTH = 100
+_SIZE = 0.2  # m
+_HINT = "drag me, or right-click"
+_HALF = 0.5**0.5
+_AXES = {"x": Quaternion(), "y": Quaternion(z=_HALF, w=_HALF), "z": Quaternion(y=-_HALF, w=_HALF)}  # turn x onto each
+
+
+class GoalMarker:
+    """Letting go of the marker plans. Only the menu's Execute moves the arm."""
+
+    def __init__(self, node: "PlannerNode") -> None:
+        self._node, self._commander, self._robot = node, node.commander, node.commander.planner.robot
+        self._pose: Array | None = None  # at the tool, until it is first handled
+        self._via: list[Array] = []
+        self._planning: Job | None = None
+        self._planned: Trajectory | None = None  # what the preview showed for this goal and these via points
+        self._scales = self._commander.scales  # with which that was planned
+        self._label, self._colour = _HINT, drawing.WHITE
+        self._sequence, self._via_shown, self._dragged = 0, 0, False
+        self._menu: dict[str, Callable[[], None]] = {
+            "Plan": self._plan,
+            "Execute": self._execute,
+            "Add via point": self._add_via,
+            "Clear via points": self._clear_via,
+            "Return to the tool": self._return,
+            "Stop": self._stop,
+        }
+        self._updates = node.create_publisher(InteractiveMarkerUpdate, f"{NAMESPACE}/update", _DEPTH)
+        node.create_subscription(Feedback, f"{NAMESPACE}/feedback", self._on_feedback, _DEPTH)
+        node.create_service(GetInteractiveMarkers, f"{NAMESPACE}/get_interactive_markers", self._on_get)
+        self._commander.plan_listeners.append(self._on_preview)
+
+    def _on_get(self, _: object, response: GetInteractiveMarkers.Response) -> GetInteractiveMarkers.Response:
+        response.sequence_number, response.markers = self._sequence, self._markers()
+        return response
+
+    def _on_feedback(self, feedback: Feedback) -> None:
+        event = feedback.event_type
+        if feedback.marker_name != GOAL or event not in (Feedback.MOUSE_DOWN, Feedback.MOUSE_UP, Feedback.MENU_SELECT):
+            return
+        self._dragged = event == Feedback.MOUSE_DOWN
+        if self._dragged:
+            return
+        chosen = dict(enumerate(self._menu.values(), 1)).get(feedback.menu_entry_id)
+        action = chosen if event == Feedback.MENU_SELECT else None
+        try:
+            moved = action != self._stop and self._place(feedback)  # nothing about the pose can keep a stop back
+            if action:
+                action()
+            elif moved and not self._commander.moving:
+                self._plan()
+        except PlanningError as error:
+            self._report(Outcome.of(error))
+        self._publish()
+
+    def _place(self, feedback: Feedback) -> bool:
+        """Take the pose that the user sees, and tell whether it is new. RViz keeps it in single precision."""
+        frame = self._node.frames.transform(feedback.header.frame_id)
+        pose = frame @ pose_from("the marker", feedback.pose, Code.INVALID_GOAL)
+        if self._pose is not None and np.allclose(pose, self._pose, rtol=0, atol=1e-5):
+            return False
+        self._forget_plan()
+        self._pose = pose
+        return True
+
+    def _request(self) -> Request:
+        assert self._pose is not None
+        *via, goal = (PoseGoal(*position_and_quaternion(pose)) for pose in (*self._via, self._pose))
+        return Request(goal, via)
+
+    def _forget_plan(self) -> None:
+        job, self._planning, self._planned = self._planning, None, None
+        if job:
+            self._commander.cancel(job)
+        self._label, self._colour = _HINT, drawing.WHITE
+
+    def _plan(self) -> None:
+        self._forget_plan()
+        self._label, self._scales = "planning", self._commander.scales
+        self._planning = self._commander.plan(self._request(), self._on_plan)
+
+    def _on_plan(self, outcome: Outcome) -> None:
+        if outcome.code != Code.STOPPED:
+            self._planned = outcome.trajectory
+            self._show(outcome)
+
+    def _on_preview(self, _: Request, trajectory: Trajectory) -> None:
+        if trajectory is not self._planned:
+            self._planned = None
+
+    def _execute(self) -> None:
+        """Run the very motion that was previewed, unless it is out of date."""
+        planned = None if self._commander.moving or self._scales != self._commander.scales else self._planned
+        self._forget_plan()
+        self._label = "moving"
+        request = Request(trajectory=planned) if planned else self._request()
+        self._node.move(lambda: request, partial(self._on_end, self._via))
+
+    def _on_end(self, via: list[Array], outcome: Outcome) -> None:
+        if outcome.success and via is self._via:
+            self._clear_via()
+        if outcome.code != Code.PREEMPTED:
+            self._show(outcome, "arrived in ")
+
+    def _add_via(self) -> None:
+        assert self._pose is not None
+        if len(self._via) >= MAX_VIA_POINTS:
+            raise PlanningError(Code.INVALID_REQUEST, f"the marker takes at most {MAX_VIA_POINTS} via points")
+        self._forget_plan()
+        self._via = [*self._via, self._pose]
+
+    def _clear_via(self) -> None:
+        self._forget_plan()
+        self._via = []
+
+    def _return(self) -> None:
+        self._forget_plan()
+        self._pose = None
+
+    def _stop(self) -> None:
+        if not (outcome := self._commander.stop()).success:
+            self._report(outcome)
+
+    def _report(self, refusal: Outcome) -> None:
+        self._node.report(refusal)
+        self._show(refusal)
+
+    def _show(self, outcome: Outcome, lead: str = "") -> None:
+        if outcome.success and outcome.trajectory:
+            self._label, self._colour = f"{lead}{outcome.trajectory.duration:.2f} s", drawing.GREEN
+        else:
+            self._label, self._colour = textwrap.fill(outcome.message, 50, max_lines=4), drawing.RED
+        self._publish()
+
+    def _publish(self) -> None:
+        if self._dragged:  # an update would pull the marker from under the mouse
+            return
+        gone = [_via_name(index) for index in range(len(self._via), self._via_shown)]
+        self._sequence, self._via_shown = self._sequence + 1, len(self._via)
+        update = InteractiveMarkerUpdate(type=InteractiveMarkerUpdate.UPDATE, seq_num=self._sequence, erases=gone)
+        update.server_id, update.markers = self._node.get_fully_qualified_name(), self._markers()
+        self._updates.publish(update)
+
+    def _markers(self) -> list[InteractiveMarker]:
+        handles = [
+            Control(name=f"{verb}_{axis}", orientation=turn, interaction_mode=mode)
+            for axis, turn in _AXES.items()
+            for verb, mode in (("move", Control.MOVE_AXIS), ("rotate", Control.ROTATE_AXIS))
+        ]
+        pose = self._tool() if self._pose is None else self._pose
+        goal = self._marker(GOAL, self._label, pose, [_ball(0.05, self._colour, Control.MOVE_3D), *handles])
+        goal.menu_entries = [MenuEntry(id=number, title=title) for number, title in enumerate(self._menu, 1)]
+        dot = [_ball(0.025, drawing.BLUE, Control.NONE)]
+        return [goal, *(self._marker(_via_name(index), "", via, dot) for index, via in enumerate(self._via))]
+
+    def _marker(self, name: str, label: str, pose: Array, controls: Sequence[Control]) -> InteractiveMarker:
+        made = InteractiveMarker(name=name, description=label, pose=pose_message(pose), scale=_SIZE, controls=controls)
+        made.header.frame_id = self._robot.root  # with a zero stamp, which never grows too old for TF
+        return made
+
+    def _tool(self) -> Array:
+        try:
+            return self._robot.pose(self._commander.posture())
+        except PlanningError:
+            return self._robot.pose(self._robot.home)
+
+
+def _ball(diameter: float, colour: drawing.Colour, mode: int) -> Control:
+    shape = drawing.marker("", "", drawing.ball(diameter), colour)  # with no frame, it moves with its control
+    return Control(name="ball", interaction_mode=mode, always_visible=True, markers=[shape])
+
+
+def _via_name(index: int) -> str:
+    return f"via {index + 1}"

@@ -1,0 +1,131 @@
+"""Shapes to and from messages, for the scene services and for MoveIt's clients."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from geometry_msgs.msg import Point, Pose, Quaternion
+from tempopt_interfaces.msg import SceneObject
+
+from tempopt_ros.collision.shapes import Compound, Mesh, Shape
+from tempopt_ros.errors import Array, Code, PlanningError, unknown
+from tempopt_ros.execution.commander import Commander
+from tempopt_ros.files.scenes import SHAPES
+from tempopt_ros.ros.conversions import pose_matrix, position_and_quaternion, xyz, xyzw
+
+FramePose = Callable[..., Array]  # a frame's name, and optionally a stamp, to its pose in the root frame
+
+KINDS = {shape: kind for kind, shape in SHAPES.items()}
+_FIELDS = {  # of each type: those that it needs, and those that it may have
+    "box": (["size"], []),
+    "sphere": (["radius"], []),
+    "cylinder": (["radius", "height"], []),
+    "cone": (["radius", "height"], []),
+    "plane": ([], ["normal"]),
+    "mesh": (["vertices", "triangles"], []),
+    "point_cloud": (["points"], ["radius"]),
+}
+_MESH_FILE = (["file"], ["scale"])
+_GEOMETRY = ("size", "radius", "height", "normal", "points", "vertices", "triangles", "file", "scale")
+_CONE_SIDES = 32
+
+
+@contextmanager
+def about(name: str) -> Iterator[None]:
+    """Name the object in a refusal."""
+    try:
+        yield
+    except PlanningError as error:
+        raise PlanningError(error.code, f"object {name!r:.80}: {error}") from None
+
+
+def make_shape(kind: str, **fields: Any) -> Shape:
+    """A shape from the name of its type and its fields, which are those of a SceneObject."""
+    if kind not in _FIELDS:
+        raise unknown("type", kind, _FIELDS)
+    needed, optional = _MESH_FILE if kind == "mesh" and "file" in fields else _FIELDS[kind]
+    for name in _GEOMETRY:
+        if name in fields and name not in needed + optional:
+            takes = " and ".join(f"`{each}`" for each in needed + optional)
+            raise PlanningError(Code.INVALID_REQUEST, f"a {kind} takes {takes}, not `{name}`")
+    if missing := [name for name in needed if name not in fields]:
+        raise PlanningError(Code.INVALID_REQUEST, f"a {kind} needs `{missing[0]}`")
+    for name in fields.keys() & {"points", "vertices", "triangles"}:
+        if (count := np.size(fields[name])) % 3:
+            raise PlanningError(Code.INVALID_REQUEST, f"`{name}` must come in threes, but has {count} numbers")
+        fields[name] = np.reshape(fields[name], (-1, 3))
+    if "file" in fields:
+        scale = fields.pop("scale", [1.0])
+        return Mesh.from_file(fields.pop("file"), scale[0] if len(scale) == 1 else scale, **fields)
+    return _cone(**fields) if kind == "cone" else SHAPES[kind](**fields)
+
+
+def shape_from(entry: SceneObject) -> Shape:
+    """The entry's shape, placed in the entry's frame."""
+    names = (*_GEOMETRY, "position", "orientation", "mass")
+    return make_shape(entry.type.lower(), **{name: value for name in names if (value := getattr(entry, name))})
+
+
+def entries_of(name: str, shape: Shape, frame: str, **holding: Any) -> list[SceneObject]:
+    """An object as one entry for each of its parts."""
+    entries = []
+    for piece in shape.pieces():
+        kind = KINDS[type(piece)]
+        needed, optional = _FIELDS[kind]
+        fields = (*needed, *optional, "position", "orientation", "mass")
+        values = {field: _flat(getattr(piece, field)) for field in fields}
+        entries.append(SceneObject(name=name, type=kind, frame=frame, **values, **holding))
+    if isinstance(shape, Compound):
+        entries[0].mass += shape.mass
+    return entries
+
+
+def joined(pieces: Sequence[Shape], pose: Array) -> Shape:
+    """Pieces that are placed in one frame as a single object, whose own pose in that frame is `pose`."""
+    if len(pieces) == 1 and np.allclose(pieces[0].pose, pose, rtol=0, atol=1e-12):
+        return pieces[0]
+    inverse = np.linalg.inv(pose)
+    return Compound([piece.transformed(inverse) for piece in pieces]).transformed(pose)
+
+
+def relative(frame_pose: FramePose, frame: str, link: str, *stamp: object) -> Array:
+    """The pose of `frame` in that of `link`. An empty frame is the link, and an empty link is the root."""
+    if frame in ("", link):
+        return np.eye(4)
+    return np.linalg.inv(frame_pose(link)) @ frame_pose(frame, *stamp)
+
+
+def measured_posture(commander: Commander) -> Array:
+    """The arm's posture, with the planner told where the other joints are: a finger may be what holds an object."""
+    commander.planner.measure(commander.readings.other_joints())
+    return commander.posture()
+
+
+def pose_from(what: str, pose: Pose, code: Code = Code.INVALID_REQUEST) -> Array:
+    return pose_matrix(what, xyz(pose.position), xyzw(pose.orientation), code)
+
+
+def pose_message(pose: Array) -> Pose:
+    (x, y, z), (qx, qy, qz, qw) = (part.tolist() for part in position_and_quaternion(pose))
+    return Pose(position=Point(x=x, y=y, z=z), orientation=Quaternion(x=qx, y=qy, z=qz, w=qw))
+
+
+def point_messages(points: Array) -> list[Point]:
+    return [Point(x=x, y=y, z=z) for x, y, z in points.tolist()]
+
+
+def _flat(value: Any) -> Any:
+    return value.ravel().tolist() if isinstance(value, np.ndarray) else value
+
+
+def _cone(radius: float, height: float, **placement: Any) -> Mesh:
+    """The pyramid that just encloses a cone with its tip up."""
+    if not (radius > 0 and height > 0):
+        raise PlanningError(Code.INVALID_REQUEST, f"a cone's radius and height must be above 0, not {radius}, {height}")
+    sides = np.arange(_CONE_SIDES)
+    angles, reach = 2 * np.pi * sides / _CONE_SIDES, radius / np.cos(np.pi / _CONE_SIDES)
+    rim = [(reach * np.cos(angle), reach * np.sin(angle), -height / 2) for angle in angles]
+    tip, base = _CONE_SIDES, _CONE_SIDES + 1
+    triangles = [face for a, b in zip(sides, np.roll(sides, -1), strict=True) for face in ((a, b, tip), (b, a, base))]
+    return Mesh([*rim, (0, 0, height / 2), (0, 0, -height / 2)], triangles, **placement)
