@@ -60,10 +60,8 @@ def test_far_from_its_limits_the_planner_finds_the_same_duration(time_cost):
     scale = 1e5 / time_cost
     planned = Planner(ROBOT, time_cost=time_cost).plan(ROBOT.home, JointGoal(ROBOT.home + MOVE))
     system = System.from_robot(ROBOT, control_cost=scale / ROBOT.limits.torque**2, compensate_gravity=True)
-    # The planner prices a hundredth of each velocity, in its limit, like time.
-    smooth = Target(np.zeros(14), np.r_[REST, 0.01 * scale * time_cost / ROBOT.limits.velocity**2])
     goal = Target(np.r_[ROBOT.home + MOVE, REST], 1e11)
-    solution = optimise(system, START, goal, scale * time_cost, 60, running_cost=smooth)
+    solution = optimise(system, START, goal, scale * time_cost, 60)
     assert solution.converged
     assert solution.duration == pytest.approx(planned.duration, rel=0.05)
 

@@ -54,6 +54,7 @@ REFUSALS = {
     "unknown backward message": lambda: run(backward="inverse"),
     "step_range must be": lambda: run(step_range=(0.2, 0.1)),
     "step_range needs .* allow longer": lambda: run(step_range=(1e-9, 1e-8)),
+    "cost overflows": lambda: run(targets=Target([1e200, 0])),
     "guess must be n x 2": lambda: run(guess=[0, 1]),
 }
 
@@ -70,6 +71,7 @@ TROUBLES = {
     "leave accelerate on": lambda: point_move(1e-10, accelerate=False, max_iterations=20),  # its steps are tiny
     "stopped at iteration 3": lambda: point_move(step_range=(0.01, 0.02), backward="unscented", max_iterations=3),
     "shrinks to nothing": lambda: run(targets=Target([1, 0], precision=0.1)),
+    "the duration shrinks": lambda: run(targets=[]),
     "grows without bound": lambda: run(running_cost=lambda x: -5.0),
     "add noise to the states": lambda: point_move(1e-22),
     "check the Jacobians": lambda: run(system=pendulum(jacobian=lambda x: [[0, -1], [5, 0]])),

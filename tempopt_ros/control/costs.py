@@ -54,20 +54,22 @@ class Target:
 
 
 class Squares(Factor):
-    """A target at the given knots, as one row for each principal direction of its precision."""
+    """A target at the given knots, as one row for each principal direction in which it has precision."""
 
     def __init__(self, name: str, target: Target, knots: Indices, size: int, running: bool = False) -> None:
-        self.steps, self.count, self.running = knots, len(target.value), running
+        self.steps, self.running, values = knots, running, len(target.value)
         self.columns = np.tile(np.arange(size), (len(knots), 1))
         weights, directions = np.linalg.eigh(target.precision)
-        self.weight, self._directions, self._value = np.maximum(weights, 0.0), directions.T, target.value
+        self.count = max(int((weights > 0).sum()), 1)
+        self.weight, self._directions = weights[-self.count :].clip(0.0), directions.T[-self.count :]
+        self._value = target.value
         self._function = self._jacobian = None
         if target.function is not None:
-            self._function = stacked(f"the function of {name}", target.function, self.count)
-        elif self.count != size:
-            raise refusal(f"{name} has {self.count} values but the state has {size}; give all of them, or a function")
+            self._function = stacked(f"the function of {name}", target.function, values)
+        elif values != size:
+            raise refusal(f"{name} has {values} values but the state has {size}; give all of them, or a function")
         if target.jacobian is not None:
-            self._jacobian = stacked(f"the jacobian of {name}", target.jacobian, self.count, size)
+            self._jacobian = stacked(f"the jacobian of {name}", target.jacobian, values, size)
 
     def linearise(self, knots: Array, rows: Rows) -> None:
         values = states = knots[self.steps, :-1]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from copy import copy
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,7 +42,7 @@ def stacked(name: str, function: Function, *shape: int) -> Stacked:
 
     def over(states: Array) -> Array:
         with np.errstate(all="ignore"):
-            results = [copy(function(state)) for state in states.copy()]
+            results: list[Any] = [copy(function(state)) for state in states.copy()]
         if math.prod(shape) == 1:  # one number may come with or without brackets
             results = [np.reshape(each, shape) if set(shape_of(each)) <= {1} else each for each in results]
         try:

@@ -29,8 +29,8 @@ class System:
         control_cost: ArrayLike,
         jacobian: Function | None = None,
     ) -> None:
-        self._B = B if callable(B) else finite("B", B, -1, -1)
-        shape = (_length("noise", noise), _length("control_cost", control_cost)) if callable(B) else np.shape(self._B)
+        self._B = B = B if callable(B) else finite("B", B, -1, -1)
+        shape = (_length("noise", noise), _length("control_cost", control_cost)) if callable(B) else B.shape
         if 0 in shape:
             raise refusal("B needs a row for each state and a column for each control, and at least one of each")
         self.size, self.inputs = size, inputs = shape

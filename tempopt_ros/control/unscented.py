@@ -58,7 +58,7 @@ def _invert(flow: Flow, later: Array, offset: Array) -> tuple[Array, Array]:
 def fit(system: System, states: Array, covariances: Array, steps: Array) -> Model:
     """The linear transitions for the sigma points of these beliefs, over steps of these durations."""
     durations, means = steps[:, None], states[1:]
-    rates, roots = np.diff(states, axis=0) / durations, np.linalg.inv(whiteners(covariances[1:].copy()))
+    rates, roots = np.diff(states, axis=0) / durations, np.linalg.inv(whiteners(covariances[1:].copy())).astype(float)
     local = system.linearise(states[:-1], rates)
     controls = system.controls(local, rates)
     unit, pushes = np.eye(system.size), system.rates(states[:-1], controls) - local.drift

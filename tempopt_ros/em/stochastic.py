@@ -9,11 +9,12 @@ from tempopt_ros.em.chain import FREE, PINNED, TIED, Chain
 from tempopt_ros.em.damping import Damping, Merit
 from tempopt_ros.em.factor import Factor
 from tempopt_ros.em.loop import EM
+from tempopt_ros.em.newton import Mask, Newton, Point, Solve
 from tempopt_ros.em.posterior import covariances, log_determinant
 from tempopt_ros.em.sites import CHANGE, FORCE, PRECISION
-from tempopt_ros.em.timing import Expectation, Newton, Solve, Timing
+from tempopt_ros.em.timing import Expectation, Timing
 from tempopt_ros.em.transition import Transition, mean_squares
-from tempopt_ros.errors import Array, PlanningError
+from tempopt_ros.errors import Array, Code, PlanningError
 
 PASSES = 30  # most linearisations that one E-step follows
 LENGTHS = 0.5 ** np.arange(20)  # the shares of a step that are tried
@@ -62,6 +63,8 @@ class StochasticEM(EM):
 
     def linearise(self) -> None:
         self.cost = self.sites.linearise()
+        if not np.isfinite(self.cost):
+            raise PlanningError(Code.INVALID_REQUEST, "the cost overflows; scale down the states, costs or drift")
 
     def e_step(self) -> Array:
         """Follow the mean until the linearisation holds, then read off the covariances and the evidence."""
@@ -95,10 +98,10 @@ class StochasticEM(EM):
         if len(self._counts):
             lower, upper = np.log(np.array([[timing.shortest], [timing.longest]]) / durations[timing.firsts])
             slope = np.add.reduceat(self.expectation.slope(durations, self.bill), timing.firsts)
-            spans = np.add.reduceat(durations, timing.firsts)
-            newton = self._newton.direction(slope, spans, self.bill, lower, upper, self._invert_curvature)
+            point = Point(slope, np.add.reduceat(durations, timing.firsts), lower, upper, self.bill)
+            newton = self._newton.direction(point, self._invert_curvature)
             # Plain EM's own step can be tiny far from the optimum, so it too is judged by Newton's.
-            gain, stretch = abs(slope @ newton) / 2, spans @ newton.clip(lower, upper) / spans.sum()
+            gain, stretch = abs(float(slope @ newton)) / 2, point.stretch(newton.clip(lower, upper))
             self.converged &= bool(gain <= self._negligible() and abs(stretch) <= self.tolerance)
             self._at_stake = gain * self._newton.trust
         self._finished = self.converged or self.stuck or len(self.history) >= self._budget
@@ -106,7 +109,7 @@ class StochasticEM(EM):
             return 0.0
         if not timing.accelerate:
             return self._retime(self.expectation.maximum(durations, timing, lower, upper))
-        return self._retime(self._newton.step(newton))
+        return self._retime(self._newton.step(point, newton))
 
     def _gain_of(self, shift: Array) -> float:
         """The cost that moving to this mean would save."""
@@ -159,7 +162,7 @@ class StochasticEM(EM):
                 self._running += (rows.weight * squares).sum(axis=1) / 2
         return Expectation(self.transition.count, c1, c2 + 2 * self._running)
 
-    def _invert_curvature(self, free: Array) -> Solve:
+    def _invert_curvature(self, free: Mask) -> Solve:
         """Let log θ ride in the messages, which leaves on it the Schur complement of the states."""
         chain, bill, lasts = self.chain, self.bill, self.timing.firsts + self._counts - 1
         chain.roles[:-1, -1], chain.roles[lasts, -1] = TIED, np.where(free, FREE, PINNED)
