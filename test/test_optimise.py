@@ -156,6 +156,14 @@ def test_a_swing_up_is_the_optimum_that_shooting_finds():
     assert solution.cost / scale == pytest.approx(best.fun, rel=1e-5)
 
 
+@pytest.mark.parametrize("noise", [1e-2, 1e-8])
+@pytest.mark.parametrize("first", [0.1, 1, 4])
+def test_a_swing_up_converges_where_time_is_cheap_and_the_evidence_flat(noise, first):
+    solution = optimise(pendulum(noise), [0, 0], Target([np.pi, 0]), 0.3, 40, duration=first)
+    assert solution.converged
+    assert solution.gradient @ solution.step_durations == pytest.approx(0, abs=0.01)
+
+
 def test_a_given_jacobian_and_a_numerical_one_agree():
     systems = pendulum(), pendulum(jacobian=lambda x: [[0, 1], [-9.81 * np.cos(x[0]), -0.1]])
     numerical, given = (optimise(system, [0, 0], Target([np.pi, 0]), 30) for system in systems)

@@ -85,7 +85,7 @@ class Newton:
     def _learn(self, before: Point, step: Array, expected: Array, at: Point) -> None:
         size, fall = np.abs(step).max(), before.slope - at.slope - (at.bill.rate - before.bill.rate) * at.spans
         overshot = step @ at.slope < -0.7 * step @ before.slope
-        self._reach = size / 2 if overshot else min(max(2 * size, self._reach), REACH)
+        self._reach = size / 2 if overshot else min(max(3 * size, self._reach / 2), REACH)
         self.trust = max(self.trust / 10, 1e-3) if overshot and size < SECANT_REACH else min(1.5 * self.trust, 1.0)
         if size > SECANT_REACH:
             self._secants.clear()
