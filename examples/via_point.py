@@ -25,7 +25,7 @@ with styled():
         right.plot(solution.target_times[0], speeds[20], "o", color=colour(number))
     for name, point in {"start": joints(START)[-1], "via": via, "goal": goal}.items():
         left.plot(*point, "o", color=INK)
-        left.annotate(name, point, (16, -14), textcoords="offset points", ha="center")
+        left.annotate(name, point, (12, -22), textcoords="offset points", ha="center")
     left.set(aspect="equal", adjustable="datalim", xlabel="x (m)", ylabel="y (m)", title="The hand's path")
     right.set(xlabel="time (s)", ylabel="speed (m/s)", title="The hand's speed")
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
