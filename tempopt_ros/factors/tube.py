@@ -26,8 +26,8 @@ class Tube(Factor):
 
         # Each half of a segment has axes along it, towards the neighbouring segment, and across both.
         late = self.steps + ends > (knots_at[segments] + knots_at[segments + 1]) / 2
-        neighbours = np.clip(np.arange(len(spans))[:, None] + [-1, 1], 0, len(spans) - 1)
-        seeds = np.stack(np.broadcast_arrays(spans[:, None], spans[neighbours]), axis=-1)
+        neighbours = np.stack([np.r_[spans[:1], spans[:-1]], np.r_[spans[1:], spans[-1:]]], axis=1)
+        seeds = np.stack(np.broadcast_arrays(spans[:, None], neighbours), axis=-1)
         axes = np.linalg.qr(seeds, mode="complete")[0].swapaxes(-1, -2)
         axes[:, :, 0] *= np.sign(np.einsum("shj,sj->sh", axes[:, :, 0], spans))[..., None]
         widths = np.r_[BEND, BEND, np.full(joints, REST / np.sqrt(max(joints - 2, 1)))][:joints]
