@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import ruckig
 from arms import one_joint, random_postures, vendor_arm
 from scipy.interpolate import BPoly
 from scipy.spatial import KDTree
@@ -22,6 +21,7 @@ def quickest(robot, *states, dwell=0.0):
         [(*states[0], np.zeros_like(states[0][0]))],
     )
     for position, velocity in states[1:]:
+        ruckig = pytest.importorskip("ruckig", reason="needs Ruckig, from the dev dependencies")
         problem, motion = ruckig.InputParameter(count), ruckig.Trajectory(count)
         problem.current_position, problem.current_velocity, _ = knots[-1]
         problem.target_position, problem.target_velocity = position, velocity

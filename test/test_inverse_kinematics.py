@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import ruckig
 from arms import VENDORS, one_joint_urdf, random_postures, vendor_arm
 from scipy.spatial.transform import Rotation
 
@@ -35,6 +34,7 @@ def first_found(robot, target, near):
 
 
 def ruckig_time(limits, start, goal):
+    ruckig = pytest.importorskip("ruckig", reason="needs Ruckig, from the dev dependencies")
     problem, motion = ruckig.InputParameter(len(start)), ruckig.Trajectory(len(start))
     problem.current_position, problem.target_position = start, goal
     problem.max_velocity, problem.max_acceleration, problem.max_jerk = limits.velocity, limits.acceleration, limits.jerk

@@ -5,7 +5,6 @@ import threading
 import numpy as np
 import oracle
 import pytest
-import ruckig
 from arms import one_joint, one_joint_urdf, random_postures
 
 from tempopt_ros import AnyOf, Box, Code, JointGoal, Payload, Planner, PlanningError, PoseGoal, Robot
@@ -25,6 +24,7 @@ def plan_one(robot, start, goal, via=(), **keywords):
 
 
 def ruckig_duration(limits, start, goal, velocity=None, acceleration=None):
+    ruckig = pytest.importorskip("ruckig", reason="needs Ruckig, from the dev dependencies")
     problem, motion = ruckig.InputParameter(len(start)), ruckig.Trajectory(len(start))
     problem.current_position, problem.target_position = start, goal
     if velocity is not None:
