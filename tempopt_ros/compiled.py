@@ -4,9 +4,11 @@ import hashlib
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, TypeVar
 
 import numba
@@ -25,13 +27,25 @@ def inner(function: Function) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile on first use and keep the result on disk. Kernels release the GIL and keep NaN checks intact."""
-    compiler = numba.njit(cache=True, nogil=True, **_SETTINGS)
+    compiler = numba.njit(cache=_can_keep_kernels(), nogil=True, **_SETTINGS)
     # Numba notices edits only to a kernel's own file, so the folder is named after every source that it can use.
     users_folder, config.CACHE_DIR = config.CACHE_DIR, str(CACHE / "kernels" / _digest(function.__module__))
     try:
         return compiler(function)
     finally:
         config.CACHE_DIR = users_folder
+
+
+@cache
+def _can_keep_kernels() -> bool:
+    try:
+        (CACHE / "kernels").mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=CACHE / "kernels").close()
+    except OSError as error:
+        advice = "Set XDG_CACHE_HOME to a folder that you can write"
+        warnings.warn(f"every run must compile the planner ({CACHE}: {error.strerror}). {advice}.", stacklevel=1)
+        return False
+    return True
 
 
 @cache
