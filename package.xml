@@ -7,6 +7,8 @@
   <license>Apache-2.0</license>
 
   <!-- numba comes from pip: see the README. -->
+  <buildtool_depend>python3-pip</buildtool_depend>
+
   <exec_depend>coal</exec_depend>
   <exec_depend>pinocchio</exec_depend>
   <exec_depend>python3-matplotlib</exec_depend>
@@ -20,6 +22,7 @@
   <exec_depend>control_msgs</exec_depend>
   <exec_depend>diagnostic_msgs</exec_depend>
   <exec_depend>geometry_msgs</exec_depend>
+  <exec_depend>moveit_msgs</exec_depend>
   <exec_depend>rcl_interfaces</exec_depend>
   <exec_depend>rclpy</exec_depend>
   <exec_depend>sensor_msgs</exec_depend>
@@ -31,9 +34,11 @@
   <exec_depend>trajectory_msgs</exec_depend>
   <exec_depend>visualization_msgs</exec_depend>
 
+  <exec_depend>ament_index_python</exec_depend>
   <exec_depend>launch</exec_depend>
   <exec_depend>launch_ros</exec_depend>
   <exec_depend>robot_state_publisher</exec_depend>
+  <exec_depend>ros2launch</exec_depend>
   <exec_depend>rviz2</exec_depend>
 
   <test_depend>python3-hypothesis</test_depend>

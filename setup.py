@@ -17,7 +17,16 @@ setup(
         (f"share/{NAME}/launch", glob("launch/*.launch.py")),
         (f"share/{NAME}/config", glob("config/*.*")),
     ],
-    install_requires=["numpy>=1.26", "scipy>=1.11", "numba>=0.59", "pin>=3.9", "PyYAML", "matplotlib", "xacro"],
+    python_requires=">=3.11",
+    install_requires=[
+        "numpy>=1.26",
+        "scipy>=1.11",
+        "numba>=0.59",
+        "pin>=4.1",
+        "PyYAML",
+        "matplotlib>=3.6",
+        "xacro",
+    ],
     extras_require={"test": ["pytest"]},
     entry_points={
         "console_scripts": [
