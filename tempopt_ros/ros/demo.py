@@ -25,13 +25,13 @@ from tempopt_ros.trajectory import BindingLimit
 
 SCENE = Path(__file__).with_name("demo_scene.yaml")
 PART = "part"
-_SETTINGS = {"velocity_scale": 1.0, "acceleration_scale": 1.0, "state_timeout": 5.0, "timeout": 30.0}
+_SETTINGS: dict[str, Any] = {"velocity_scale": 1.0, "acceleration_scale": 1.0, "state_timeout": 5.0, "timeout": 30.0}
 _START_UP, _ANSWER = 600.0, 90.0  # s to wait; generous, for slow machines
 _REMINDER = 5  # s between signs of life while the planner compiles
 
 _DOWN, _TO_THE_SHELF = [0.0, 1.0, 0.0, 0.0], [-0.5, 0.5, 0.5, 0.5]
 _ON_TABLE, _ABOVE_TABLE = [0.5, -0.25, 0.185], [0.5, -0.25, 0.3]
-_ON_SHELF, _BEFORE_SHELF = [0.0, 0.63, 0.465], [0.0, 0.5, 0.5]
+_ON_SHELF, _BEFORE_SHELF = [0.0, 0.63, 0.435], [0.0, 0.5, 0.5]
 
 
 def run(picture: Path) -> int:
@@ -83,9 +83,7 @@ class _Arm:
         limits = tuple(BindingLimit(each.limit, each.joint, each.saving) for each in result.explanation)
         trajectory = replace(trajectory_from(result.trajectory), via_times=tuple(result.via_times), explanation=limits)
         self.motions.append(Motion(trajectory, name, self._payload))
-        figures = (
-            f"{result.planning_time * 1e3:9.1f} ms{result.duration:9.3f} s{result.tracking_error * 1e3:12.3f} mrad"
-        )
+        figures = f"{result.planning_time * 1e3:9.1f} ms{result.duration:9.3f} s{result.tracking_error:13.1e} rad"
         _say(f"{name:<8}{figures}   {', '.join(f'{time:.3f} s' for time in result.via_times)}")
 
     def grasp(self) -> None:

@@ -20,4 +20,4 @@ objects:
       - {type: box, size: [0.02, 0.26, 0.7], position: [0.26, 0, 0.35]}
       - {type: box, size: [0.02, 0.26, 0.7], position: [-0.26, 0, 0.35]}
   bottle: {type: cylinder, radius: 0.04, height: 0.3, position: [0.5, 0.08, 0.3]}
-  part: {type: box, size: [0.05, 0.05, 0.05], position: [0.5, -0.25, 0.175], mass: 0.5}
+  part: {type: box, size: [0.07, 0.05, 0.05], position: [0.5, -0.25, 0.175], mass: 0.5}

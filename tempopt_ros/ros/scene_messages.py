@@ -85,7 +85,7 @@ def joined(pieces: Sequence[Shape], pose: Array) -> Shape:
     """Pieces that are placed in one frame as a single object, whose own pose in that frame is `pose`."""
     if len(pieces) == 1 and np.allclose(pieces[0].pose, pose, rtol=0, atol=1e-12):
         return pieces[0]
-    inverse = np.linalg.inv(pose)
+    inverse = np.linalg.inv(pose).astype(float)
     return Compound([piece.transformed(inverse) for piece in pieces]).transformed(pose)
 
 
@@ -128,4 +128,4 @@ def _cone(radius: float, height: float, **placement: Any) -> Mesh:
     rim = [(reach * np.cos(angle), reach * np.sin(angle), -height / 2) for angle in angles]
     tip, base = _CONE_SIDES, _CONE_SIDES + 1
     triangles = [face for a, b in zip(sides, np.roll(sides, -1), strict=True) for face in ((a, b, tip), (b, a, base))]
-    return Mesh([*rim, (0, 0, height / 2), (0, 0, -height / 2)], triangles, **placement)
+    return Mesh([*rim, (0, 0, height / 2), (0, 0, -height / 2)], np.array(triangles), **placement)

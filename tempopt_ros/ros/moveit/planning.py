@@ -219,8 +219,8 @@ def _tilt_within(constraint: Any, tolerances: Array) -> float:
 
 
 def _inner_radius(primitive: SolidPrimitive) -> float:
-    shares = {SolidPrimitive.SPHERE: [1], SolidPrimitive.BOX: [0.5] * 3, SolidPrimitive.CYLINDER: [0.5, 1]}
-    share = shares.get(primitive.type, ())
+    shares = {SolidPrimitive.SPHERE: [1.0], SolidPrimitive.BOX: [0.5] * 3, SolidPrimitive.CYLINDER: [0.5, 1.0]}
+    share = shares.get(primitive.type, [])
     if not 0 < len(share) <= len(primitive.dimensions):
         raise _refusal("a position constraint's region must be spheres, boxes or cylinders, with their dimensions")
     return float(np.multiply(share, primitive.dimensions[: len(share)]).min())

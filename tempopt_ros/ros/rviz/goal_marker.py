@@ -110,6 +110,7 @@ class GoalMarker:
         if outcome.code != Code.STOPPED:
             self._planned = outcome.trajectory
             self._show(outcome)
+            self._publish()
 
     def _on_preview(self, _: Request, trajectory: Trajectory) -> None:
         if trajectory is not self._planned:
@@ -127,7 +128,8 @@ class GoalMarker:
         if outcome.success and via is self._via:
             self._clear_via()
         if outcome.code != Code.PREEMPTED:
-            self._show(outcome, "arrived in ")
+            self._show(outcome, "arrived after ")
+            self._publish()
 
     def _add_via(self) -> None:
         assert self._pose is not None
@@ -152,12 +154,11 @@ class GoalMarker:
         self._node.report(refusal)
         self._show(refusal)
 
-    def _show(self, outcome: Outcome, lead: str = "") -> None:
+    def _show(self, outcome: Outcome, prefix: str = "") -> None:
         if outcome.success and outcome.trajectory:
-            self._label, self._colour = f"{lead}{outcome.trajectory.duration:.2f} s", drawing.GREEN
+            self._label, self._colour = f"{prefix}{outcome.trajectory.duration:.2f} s", drawing.GREEN
         else:
             self._label, self._colour = textwrap.fill(outcome.message, 50, max_lines=4), drawing.RED
-        self._publish()
 
     def _publish(self) -> None:
         if self._dragged:  # an update would pull the marker from under the mouse

@@ -1,0 +1,47 @@
+"""`tempopt demo`, as a user runs it."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+
+import pytest
+from matplotlib.image import imread
+from nodes import FIRST_COMPILE
+
+
+@contextmanager
+def demo(folder):
+    """In a process group of its own, which must be empty afterwards."""
+    command = [sys.executable, "-c", "from tempopt_ros.cli import main; raise SystemExit(main())", "demo"]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+        try:
+            yield process
+            with pytest.raises(ProcessLookupError):
+                os.killpg(process.pid, 0)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def test_the_demo_picks_places_and_saves_its_picture(tmp_path):
+    with demo(tmp_path) as process:
+        output, _ = process.communicate(timeout=FIRST_COMPILE)
+    assert process.returncode == 0
+    moves = re.findall(r"^(\w+) +(\S+) ms +(\S+) s +(\S+) rad +(.+)$", output, re.MULTILINE)
+    assert [move[0] for move in moves] == ["pick", "place", "return"]
+    for _, planning, duration, error, via in moves:
+        times = [0, *map(float, re.findall(r"[\d.]+", via)), float(duration)]
+        assert float(planning) > 0 and float(error) < 0.01 and len(times) > 2 and times == sorted(times)
+    (picture,) = tmp_path.iterdir()
+    assert picture.suffix == ".png" and imread(picture)[:, :, :3].std() > 0.05
+
+
+def test_an_interrupted_demo_leaves_no_process(tmp_path):
+    with demo(tmp_path) as process:
+        next(line for line in process.stdout if line.startswith("move"))
+        process.terminate()
+        assert process.wait(60) != 0
+    assert not list(tmp_path.iterdir())

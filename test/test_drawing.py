@@ -1,0 +1,102 @@
+"""The markers of plans and scenes, judged by RViz's rules and by the geometry that they stand for."""
+
+import numpy as np
+import pytest
+
+pytest.importorskip("tempopt_interfaces", reason="needs ROS 2 and tempopt_interfaces")
+
+from arms import vendor_arm
+from oracle import tool_poses
+from rviz_client import assert_drawable, matrix
+from visualization_msgs.msg import Marker
+
+from tempopt_ros.collision.scene import Scene
+from tempopt_ros.collision.shapes import Box, Compound, Cylinder, Mesh, Plane, PointCloud, Sphere
+from tempopt_ros.robot.robot import Robot
+from tempopt_ros.ros.conversions import xyz
+from tempopt_ros.ros.rviz import drawing
+from tempopt_ros.trajectory import Trajectory
+
+DEMO = Robot.demo()
+QUARTER = (0, 0, 0.5**0.5, 0.5**0.5)
+
+
+def swing(robot, angle=1.0, via_times=()):
+    """The first joint turns for 2 s, quickest halfway."""
+    rest = np.zeros((2, len(robot.home)))
+    postures = np.array([robot.home, robot.home + angle * np.eye(len(robot.home))[0]])
+    return Trajectory(robot.joint_names, np.array([0.0, 2.0]), postures, rest, rest, via_times)
+
+
+def by_namespace(markers):
+    found = {}
+    for marker in markers:
+        assert_drawable(marker)
+        found.setdefault(marker.ns, []).append(marker)
+    return found
+
+
+def test_a_plan_shows_its_path_by_speed_its_times_and_ghosts():
+    scene = Scene(DEMO)
+    scene.attach("ball", shape=Sphere(0.0123))
+    trajectory = swing(DEMO, via_times=(1.0,))
+    shown = by_namespace(drawing.plan_markers(DEMO, scene.attached, trajectory))
+    assert set(shown) == set(drawing.PLAN_NAMESPACES)
+    (start, middle, end), _ = tool_poses(DEMO, trajectory.at([0, 1, 2]).position)
+
+    (path,) = shown["path"]
+    points = np.array(list(map(xyz, path.points)))
+    np.testing.assert_allclose(points[[0, -1]], [start, end], atol=1e-9)
+    steps, warmth = np.linalg.norm(np.gradient(points, axis=0), axis=1), [c.r - c.g - 2 * c.b for c in path.colors]
+    assert np.corrcoef(steps, warmth)[0, 1] > 0.95
+
+    assert [label.text for label in shown["labels"]] == ["via 1: 1.00 s", "goal: 2.00 s"]
+    np.testing.assert_allclose([xyz(goal.pose.position) for goal in shown["goals"]], [middle, end], atol=1e-9)
+    balls = [ghost for ghost in shown["ghosts"] if ghost.scale.x == 0.0246]
+    assert len(balls) == drawing.GHOSTS and all(ghost.color.a < 0.5 for ghost in shown["ghosts"])
+    np.testing.assert_allclose(xyz(balls[-1].pose.position), end, atol=1e-9)
+
+
+def test_a_hold_and_a_plan_with_many_via_points_can_be_drawn():
+    by_namespace(drawing.plan_markers(DEMO, {}, swing(DEMO, angle=0.0)))
+    labels = by_namespace(drawing.plan_markers(DEMO, {}, swing(DEMO, via_times=np.linspace(0.1, 1.9, 999))))["labels"]
+    assert len(labels) <= drawing.MAX_LABELS and labels[-1].text == "goal: 2.00 s"
+
+
+def test_the_ghosts_of_a_vendors_arm_name_its_meshes(shared):
+    robot = vendor_arm(shared, "ur5e")
+    ghosts = by_namespace(drawing.plan_markers(robot, {}, swing(robot)))["ghosts"]
+    assert len(ghosts) == 6 * drawing.GHOSTS and {ghost.type for ghost in ghosts} == {Marker.MESH_RESOURCE}
+
+
+def test_each_shape_is_drawn_where_it_is_and_at_its_size():
+    corners = [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]]
+    shapes = [
+        Compound([Box((1, 2, 3), position=(1, 0, 0)), Cylinder(0.1, 0.5)], position=(0, 0, 1), orientation=QUARTER),
+        Plane((-1, 0, 0), position=(2, 0, 0)),
+        Plane((0, 0, -1), position=(0, 0, 3)),
+        Mesh(corners, [[0, 1, 3]], position=(5, 0, 0)),
+        PointCloud(corners, radius=0.02),
+    ]
+    scene = Scene(DEMO)
+    scene.attach("ball", "hand", shape=Sphere(0.05, position=(0, 0, 0.1)))
+    shown = by_namespace(drawing.scene_markers(DEMO.root, shapes, scene.attached.values(), -0.1))
+    assert set(shown) == set(drawing.SCENE_NAMESPACES)
+    box, cylinder, wall, ceiling, mesh, cloud = shown["obstacles"]
+    assert (box.type, xyz(box.scale), xyz(cylinder.scale)) == (Marker.CUBE, (1, 2, 3), (0.2, 0.2, 0.5))
+    np.testing.assert_allclose(matrix(box.pose)[:3], [[0, -1, 0, 0], [1, 0, 0, 1], [0, 0, 1, 1]], atol=1e-9)
+    np.testing.assert_allclose(matrix(wall.pose)[:3, 2:], [[-1, 2], [0, 0], [0, 0]], atol=2e-3)
+    np.testing.assert_allclose(matrix(ceiling.pose)[:3, 2:], [[0, 0], [0, 0], [-1, 3]], atol=2e-3)
+    assert list(map(xyz, mesh.points)) == [(0, 0, 0), (1, 0, 0), (0, 0, 1)] and mesh.pose.position.x == 5
+    assert len(cloud.points) == 4 and cloud.scale.x == 0.04
+    (ball,), (floor,) = shown["attached"], shown["floor"]
+    assert (ball.header.frame_id, ball.frame_locked, ball.pose.position.z) == ("hand", True, 0.1)
+    assert floor.pose.position.z + floor.scale.z / 2 == pytest.approx(-0.1)
+
+
+def test_large_clouds_and_meshes_are_thinned(monkeypatch):
+    monkeypatch.setattr(drawing, "MAX_SCENE_POINTS", 1000)
+    points = np.random.default_rng(0).random((30_000, 3))
+    shapes = [PointCloud(points), Mesh(points, np.arange(30_000).reshape(-1, 3))]
+    shown = by_namespace(drawing.scene_markers("root", shapes, [], None))["obstacles"]
+    assert [len(marker.points) for marker in shown] == [500, 500]

@@ -1,0 +1,130 @@
+"""The MoveIt interface of a running node, with pymoveit2 as its client."""
+
+import numpy as np
+import pytest
+from nodes import UNHURRIED, Client
+
+pytest.importorskip("pymoveit2", reason="needs pymoveit2 and moveit_msgs")
+
+import pymoveit2
+import rclpy
+from moveit_msgs.msg import MoveItErrorCodes
+
+from tempopt_ros.errors import Code
+from tempopt_ros.robot.robot import Robot
+from tempopt_ros.ros.conversions import xyz
+from tempopt_ros.ros.moveit.codes import ERROR_CODES, FAILURE
+from tempopt_ros.ros.processes import Processes
+
+DEMO = Robot.demo()
+PAN = np.eye(7)[0]
+DOWN, LEVEL = [0.0, 1.0, 0.0, 0.0], [0.0, 0.0, 0.0, 1.0]
+
+
+@pytest.fixture(scope="module")
+def client():
+    """In a namespace, where pymoveit2's services are relative names and its topics are not."""
+    with Processes() as ros:
+        ros.start("planner_node", "left", urdf="demo", velocity_scale=1.0, acceleration_scale=1.0, **UNHURRIED)
+        ros.start("simulator_node", "left", urdf="demo")
+        client = Client(ros, "left")
+        client.wait_until_ready()
+        rclpy.init()  # pymoveit2 spins on the global executor
+        yield client
+        rclpy.shutdown()
+
+
+def spin(node, condition):
+    for _ in range(3000):
+        if condition():
+            return
+        rclpy.spin_once(node, timeout_sec=0.02)
+    pytest.fail("it did not happen")
+
+
+@pytest.fixture(params=[False, True], ids=["plan and execute", "move_action"])
+def arm(client, request):
+    node = rclpy.create_node("script", namespace="left")
+    arm = pymoveit2.MoveIt2(node, list(DEMO.joint_names), "base_link", "tool", use_move_group_action=request.param)
+    arm.node, arm.allowed_planning_time = node, 30.0
+    servers = arm._execute_trajectory_action_client, arm._MoveIt2__move_action_client
+    spin(node, lambda: arm.joint_state and all(server.server_is_ready() for server in servers))
+    spin(node, lambda: all(publisher.get_subscription_count() for publisher in list(node.publishers)[1:]))
+    spin(node, arm.clear_all_collision_objects().done)
+    arm.move_to_configuration(DEMO.home.tolist())
+    assert arm.wait_until_executed()
+    yield arm
+    node.destroy_node()
+
+
+def test_the_error_codes_are_moveits():
+    for code, name in [
+        ("ok", "SUCCESS"),
+        (Code.START_IN_COLLISION, "START_STATE_IN_COLLISION"),
+        (Code.GOAL_IN_COLLISION, "GOAL_IN_COLLISION"),
+        (Code.UNREACHABLE, "NO_IK_SOLUTION"),
+        (Code.STALE_STATE, "ROBOT_STATE_STALE"),
+        (Code.UNKNOWN_FRAME, "FRAME_TRANSFORM_FAILURE"),
+    ]:
+        assert ERROR_CODES[code] == getattr(MoveItErrorCodes, name)
+    assert FAILURE == MoveItErrorCodes.FAILURE
+
+
+def test_joint_pose_and_cartesian_goals_and_kinematics(client, arm):
+    arm.move_to_configuration((DEMO.home + 0.3).tolist())
+    assert arm.wait_until_executed()
+    np.testing.assert_allclose(client.posture(), DEMO.home + 0.3, atol=1e-3)
+    for position, cartesian in ([0.4, 0.2, 0.3], False), ([0.4, -0.1, 0.3], True):
+        arm.move_to_pose(position=position, quat_xyzw=DOWN, cartesian=cartesian)
+        assert arm.wait_until_executed()
+        np.testing.assert_allclose(xyz(arm.compute_fk().pose.position), position, atol=1.5e-3)
+    solution = arm.compute_ik([0.3, 0.3, 0.5], DOWN)
+    np.testing.assert_allclose(DEMO.pose(solution.position)[:3, 3], [0.3, 0.3, 0.5], atol=1e-3)
+    arm.set_path_joint_constraint([0.0], ["joint1"])
+    assert arm.plan(joint_positions=DEMO.home.tolist()) is None
+
+
+def test_objects_are_added_attached_and_removed_in_the_order_of_sending(client, arm):
+    goal, tool = DEMO.home + PAN, DEMO.pose(DEMO.home)[:3, 3]
+    arm.add_collision_box("crate", [0.1] * 3, position=DEMO.pose(goal)[:3, 3], quat_xyzw=LEVEL)
+    arm.add_collision_cylinder("post", 0.5, 0.05, position=[-0.6, 0, 0.25], quat_xyzw=LEVEL)
+    arm.add_collision_cone("cone", 0.3, 0.1, position=[0, -0.8, 0.15], quat_xyzw=LEVEL)
+    arm.add_collision_sphere("ball", 0.02, position=tool)
+    arm.attach_collision_object("ball", weight=0.2)
+    assert arm.plan(joint_positions=goal.tolist()) is None
+    arm.move_collision("crate", [2, 0, 0], LEVEL)
+    arm.remove_collision_object("post")
+    arm.move_to_configuration(goal.tolist())
+    assert arm.wait_until_executed()
+    arm.detach_collision_object("ball")
+    assert arm.update_planning_scene()
+    found = {each.id: xyz(each.pose.position) for each in arm.planning_scene.world.collision_objects}
+    assert found.keys() == {"crate", "cone", "ball"}
+    np.testing.assert_allclose(found["ball"], DEMO.pose(goal)[:3, 3], atol=1e-3)
+
+
+def test_a_trajectory_that_is_handed_in_is_verified(client, arm):
+    def refusal(trajectory):
+        arm.execute(trajectory)
+        assert not arm.wait_until_executed()
+        return arm.get_last_execution_error_code()
+
+    goal = (DEMO.home + 2 * PAN).tolist()
+    hasty = arm.plan(joint_positions=goal)
+    hasty.points[len(hasty.points) // 2].velocities[0] = 9.0
+    assert "joint1" in refusal(hasty).message
+    elsewhere = arm.plan(joint_positions=goal, start_joint_state=(DEMO.home + PAN).tolist())
+    assert refusal(elsewhere).val == MoveItErrorCodes.START_STATE_INVALID
+    blocked = arm.plan(joint_positions=goal)
+    arm.add_collision_sphere("ball", 0.1, position=DEMO.pose(DEMO.home + PAN)[:3, 3])
+    assert "ball" in refusal(blocked).message
+    np.testing.assert_allclose(client.posture(), DEMO.home, atol=1e-3)
+
+
+def test_the_stop_event_brakes(client, arm):
+    arm.max_velocity = 0.05
+    arm.move_to_configuration((DEMO.home + 2.8 * PAN).tolist())
+    spin(arm.node, lambda: arm.query_state() == pymoveit2.MoveIt2State.EXECUTING and arm.joint_state.position[0] > 0.03)
+    arm.cancel_execution()
+    spin(arm.node, arm.get_last_execution_error_code)
+    assert arm.get_last_execution_error_code().val == MoveItErrorCodes.PREEMPTED and client.posture()[0] < 2
