@@ -30,7 +30,7 @@ from tempopt_ros.ros.description import Description
 from tempopt_ros.ros.frames import Frames
 from tempopt_ros.ros.goal_servers import GoalServers, GoalTopics
 from tempopt_ros.ros.move_action import QUEUE
-from tempopt_ros.ros.running import RunningNode, run
+from tempopt_ros.ros.running import RunningNode, release_memory, run
 from tempopt_ros.ros.status import Reporter
 
 # Each is called with the node once that is ready. One that needs a ROS package which is not installed is left out.
@@ -67,7 +67,7 @@ class PlannerNode(RunningNode):
         self._parts: list[object] = [GoalTopics(self)]
         self.create_service(Trigger, "~/stop", self._stop, qos_profile=QUEUE)
         self.every(TICK, self._tick)
-        self.every(1.0, self._diagnose)
+        self.every(1.0, self._each_second)
         if self._description.from_topic:
             self._reporter.announce(Status.WAITING, f"no `urdf` is set: waiting for {self._description.topic}")
 
@@ -153,10 +153,12 @@ class PlannerNode(RunningNode):
     def _state(self) -> str:
         return Status.MOVING if self.commander.moving else Status.WAITING if self.commander.closed else Status.READY
 
-    def _diagnose(self) -> None:
+    def _each_second(self) -> None:
         self._seconds += 1
         if not self._ready and self._seconds % _REMINDER == 0:
             self.get_logger().info(f"not ready after {self._seconds} s: {self._reporter.message}")
+        if self._ready and not self.commander.planning:
+            release_memory()
         self._reporter.diagnose(self.commander if self._ready and not self.commander.closed else None)
 
     def _prepare(self, load: Callable[[], Robot]) -> Planner:
@@ -166,7 +168,6 @@ class PlannerNode(RunningNode):
             load_scene(self._description.file(self.settings["scene"]), planner.scene)
         planner.warm_up()
         gc.freeze()  # a full collection over the compiler's objects would hold up a stop for 50 ms
-        gc.collect()  # which would also still count in deciding when the next one is due
         return planner
 
     def _become_ready(self, prepared: Future[Planner]) -> None:

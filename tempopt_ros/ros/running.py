@@ -1,5 +1,7 @@
 """What both nodes need to run: one executor thread, workers beside it, cheap subscriptions and a clean exit."""
 
+import ctypes
+import gc
 import os
 import signal
 import sys
@@ -28,6 +30,13 @@ _SWITCH_INTERVAL = 2e-4  # s; with Python's 5 ms, each call into ROS would wait 
 def best_effort(depth: int) -> QoSProfile:
     """Matches reliable and best-effort publishers alike."""
     return QoSProfile(depth=depth, reliability=ReliabilityPolicy.BEST_EFFORT)
+
+
+def release_memory() -> None:
+    """Hand back what past plans used. Otherwise each worker keeps as much as its hardest plan needed."""
+    gc.collect()
+    if trim := getattr(ctypes.pythonapi, "malloc_trim", None):  # glibc has it
+        trim(0)
 
 
 class RunningNode(Node):
