@@ -40,7 +40,7 @@ def test_a_splice_is_smooth_despite_slow_planning_and_delay_in_transit(shared, c
 @pytest.mark.parametrize("seed", range(3))
 def test_goals_and_stops_at_any_moment_keep_the_limits_and_the_newest_goal_wins(controller_state, seed):
     rig, random, answers = Rig(DEMO, controller_state=controller_state), np.random.default_rng(seed), []
-    rig.transit = 0.001
+    rig.transit = (0.001, 0.02, 0.035)[seed]
     for _ in range(15):
         rig.planning = random.choice([0.002, 0.03, 0.15])
         answers.append(rig.move(DEMO.home + random.uniform(-0.3, 0.3, 7)))
@@ -128,6 +128,19 @@ def test_a_stop_keeps_to_a_curved_path(controller_state):
     positions = path.at(np.arange(0, path.duration, 5e-5)).position
     assert max(np.abs(positions - command).max(axis=1).min() for command in rig.commands[::10]) < 2e-4
     assert np.abs(rig.arm.position - path.positions[-1]).max() > 0.05
+    rig.assert_smooth()
+
+
+@both_sources
+@pytest.mark.parametrize("after", [0.0, 0.01, 0.03, 0.05])
+def test_a_stop_before_the_controller_has_been_seen_to_start(controller_state, after):
+    rig = Rig(DEMO, controller_state=controller_state)
+    rig.transit = 0.035
+    outcomes = rig.move(DEMO.home + PAN)
+    rig.run(until=lambda: rig.sent)
+    rig.run(after)
+    assert rig.commander.stop().success
+    assert rig.outcome(outcomes).code == "stopped" and rig.arm.position[0] < 0.25
     rig.assert_smooth()
 
 

@@ -24,7 +24,6 @@ MAX_TIMEOUT = 60.0  # s that one request may hold a worker, unless the planner's
 TICK = 0.04  # s between calls of `tick`
 _DISCOVERY = 1.0  # s for which a controller that is not listening is waited for
 _PLANNING_LEAD = 0.06  # s allowed at first for planning while the arm moves on
-_FIRST_PROGRESS = 0.02  # s of a motion that must have shown before its timing is known well enough to splice
 
 Done = Callable[[Outcome], None]
 Feedback = Callable[[Progress], None] | None
@@ -214,7 +213,7 @@ class Commander:
             listening = controller.listening()
             if not listening and spent > _DISCOVERY:
                 raise PlanningError(Code.NO_CONTROLLER, f"nothing listens on {controller.name}; see `controller`")
-            if not listening or (motion and motion.follower.time < _FIRST_PROGRESS and not motion.follower.standing):
+            if not listening or (motion and motion.follower.starting):
                 self._waiting = partial(self._deliver, job, departure, scene, began, result)
             elif self._still_clear(job, trajectory, scene) and self.driver.send(job, trajectory, departure):
                 self._next, self._news = None, (job.request, trajectory)

@@ -77,18 +77,11 @@ class Driver:
 
     def brake(self, reason: PlanningError) -> str:
         """Stop along the path. The job is answered with `reason` once the arm rests. Returns what there is to say."""
-        old = self.motion
-        if old is None or old.ending:
-            return str(old.ending if old else "")
-        follower = old.follower
-        notes: tuple[str, ...] = ()
-        if follower.standing:  # braking would first restart a controller that has given up
-            self._transmit(self._from_rest(old.job, hold(follower.trajectory.joint_names, follower.posture)), 0)
-        else:
-            notes = self._send_braking(old)
         assert self.motion
-        self.motion.ending = PlanningError(reason.code, "; ".join((reason.message, *notes)))
-        return self.motion.ending.message
+        self.motion.ending = self.motion.ending or reason
+        if not self.motion.follower.starting:  # if it is, `watch` brakes at the first sign of progress
+            self._brake(self.motion)
+        return str(self.motion.ending)
 
     def check_remainder(self) -> None:
         """Brake if the rest of the motion is no longer safe."""
@@ -102,13 +95,16 @@ class Driver:
 
     def watch(self) -> None:
         """Follow the motion, and answer its job if it has arrived or failed."""
-        motion = self.motion
-        if motion is None or (end := supervise(motion, self.readings, self.controller.name)) is None:
+        if (motion := self.motion) is None:
+            return
+        if (end := supervise(motion, self.readings, self.controller.name)) is None:
+            if motion.ending:
+                self.brake(motion.ending)
             return
         rejected = motion.verdict and motion.verdict[0] is Verdict.REJECTED
         try:
-            if end.brake and end.failure:
-                self.brake(end.failure)
+            if end.brake:
+                self._brake(motion)
             elif rejected and motion.ending:
                 self.controller.abort()
         finally:
@@ -138,6 +134,19 @@ class Driver:
         if error > options.path_tolerance:
             raise PlanningError(Code.NOT_FOLLOWING, f"{joint} is {error:.3g} from what {self.controller.name} commands")
         return reading.positions + wrapped(command - reading.positions, self.readings.continuous)
+
+    def _brake(self, old: Motion) -> None:
+        if old.braking:
+            return
+        follower = old.follower
+        notes: tuple[str, ...] = ()
+        if follower.standing:  # braking would first restart a controller that has given up
+            self._transmit(self._from_rest(old.job, hold(follower.trajectory.joint_names, follower.posture)), 0)
+        else:
+            notes = self._send_braking(old)
+        assert self.motion
+        old.braking = self.motion.braking = True
+        self.motion.ending = old.ending and PlanningError(old.ending.code, "; ".join((old.ending.message, *notes)))
 
     def _send_braking(self, old: Motion) -> tuple[str, ...]:
         trajectory, allowance = old.follower.trajectory, _BRAKING_TIME

@@ -12,6 +12,7 @@ from tempopt_ros.trajectory import Trajectory
 
 SLACK = 0.1  # s by which an estimate may step back, or run ahead of the clock
 _STANDING = 0.2  # s without progress, beyond the latency, after which the controller counts as paused
+_FIRST_PROGRESS = 0.005  # s
 _RATE_WINDOW = 0.03  # s
 _CANDIDATES = 64
 
@@ -37,6 +38,11 @@ class Follower:
     @property
     def standing(self) -> bool:
         return self.idle > _STANDING + self.latency
+
+    @property
+    def starting(self) -> bool:
+        """Whether it is too early to tell when the controller began, and so to stamp a replacement."""
+        return self.time < _FIRST_PROGRESS and not self.standing
 
     @property
     def posture(self) -> Array:
@@ -71,7 +77,7 @@ class Follower:
         else:
             time = self._project(reading.command, 1e-6, guess, earliest, latest)
 
-        if self.time > 1e-3 and time < self.trajectory.duration:  # the wait for the start is no slowness
+        if self.time >= _FIRST_PROGRESS and time < self.trajectory.duration:  # the wait for the start is no slowness
             seconds, progress = self._window = self._window[0] + step, self._window[1] + time - self.time
             if seconds >= _RATE_WINDOW:
                 self.rate = 1.0 if progress > 0.95 * seconds else max(progress / seconds, 0.0)

@@ -30,7 +30,8 @@ class Motion:
     job: Job
     follower: Follower
     offset: float = 0.0  # the time at which the job's own trajectory begins
-    ending: PlanningError | None = None  # why it is braking
+    ending: PlanningError | None = None  # why it is to brake
+    braking: bool = False
     replaced: "Motion | None" = None
     verdict: tuple[Verdict, str] | None = None
 
