@@ -64,7 +64,7 @@ def _demo(picture: Path) -> Exit:
     except ImportError as error:
         complain(
             f"the demo needs ROS 2 and tempopt_interfaces ({error}).\n"
-            "Source a workspace in which both packages are built, or run `uv run tempopt demo` in a checkout.\n"
+            "Source a workspace in which both packages are built, or `pip install ./interfaces` from a checkout.\n"
             "`tempopt plan` and `tempopt check` work without them."
         )
         return Exit.NO_ROS
