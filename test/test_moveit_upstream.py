@@ -8,7 +8,10 @@ pytest.importorskip("pymoveit2", reason="needs pymoveit2 and moveit_msgs")
 
 import pymoveit2
 import rclpy
-from moveit_msgs.msg import MoveItErrorCodes
+from action_msgs.msg import GoalStatus
+from moveit_msgs.action import MoveGroup
+from moveit_msgs.msg import CollisionObject, Constraints, JointConstraint, MoveItErrorCodes
+from rclpy.action import ActionClient
 
 from tempopt_ros.errors import Code
 from tempopt_ros.robot.robot import Robot
@@ -128,3 +131,41 @@ def test_the_stop_event_brakes(client, arm):
     arm.cancel_execution()
     spin(arm.node, arm.get_last_execution_error_code)
     assert arm.get_last_execution_error_code().val == MoveItErrorCodes.PREEMPTED and client.posture()[0] < 2
+
+
+def test_move_action_can_only_plan_refuses_a_scene_diff_and_brakes_on_a_cancel(client):
+    mover, goal, before = ActionClient(client.node, MoveGroup, "move_action"), MoveGroup.Goal(), client.posture()
+    client.wait(mover.server_is_ready)
+    goal.request.goal_constraints = [
+        Constraints(joint_constraints=[JointConstraint(joint_name="joint1", position=-2.8)])
+    ]
+    goal.request.max_velocity_scaling_factor = 0.05
+    diff = goal.planning_options.planning_scene_diff
+    goal.request.start_state.is_diff = diff.is_diff = diff.robot_state.is_diff = goal.planning_options.plan_only = True
+
+    def ended(handle):
+        return client.result(handle.get_result_async())
+
+    result = ended(client.result(mover.send_goal_async(goal))).result
+    assert result.planned_trajectory.joint_trajectory.points[-1].positions[0] == -2.8
+    np.testing.assert_allclose(
+        [result.trajectory_start.joint_state.position, client.posture()], [before] * 2, atol=1e-4
+    )
+
+    goal.planning_options.plan_only = False
+    handle = client.result(mover.send_goal_async(goal))
+    client.wait(lambda: client.posture()[0] < before[0] - 0.02)
+    handle.cancel_goal_async()
+    assert ended(handle).status == GoalStatus.STATUS_CANCELED and client.posture()[0] > -2
+
+    diff.world.collision_objects = [CollisionObject(id="crate")]
+    assert "planning_scene_diff" in ended(client.result(mover.send_goal_async(goal))).result.error_code.message
+
+
+def test_the_interface_can_be_switched_off():
+    with Processes() as ros:
+        ros.start("planner_node", urdf="demo", moveit=False)
+        client = Client(ros)
+        client.wait_for_state("ready")
+        client.wait(client.mover.server_is_ready)
+        assert "/plan_kinematic_path" not in dict(client.node.get_service_names_and_types())

@@ -47,7 +47,8 @@ def run(picture: Path) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     save(figure(arm.scene, *arm.motions, title="Pick and place", floor=0.0), picture)
-    _say(f"\nSaved {picture}")
+    _say("\nThe simulated drives know the arm's exact model; real ones track less closely.")
+    _say(f"Saved {picture}")
     return 0
 
 

@@ -57,8 +57,8 @@ class MoveItBridge:
         return [self._node.create_subscription(kind, name, callback, QUEUE) for name in names.values()]
 
     def _on_event(self, event: String) -> None:
-        if event.data == "stop":
-            self._commander.stop()
+        if event.data == "stop" and not (outcome := self._commander.stop()).success:
+            self._node.report(outcome)
 
     def _receiver(self, edit: Callable[[Any], None]) -> Callable[[Any, dict], None]:
         return lambda message, info: self._catch_up((info["source_timestamp"], partial(edit, message)))

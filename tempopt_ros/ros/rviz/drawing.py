@@ -30,7 +30,7 @@ SCENE_NAMESPACES = ("obstacles", "attached", "floor")
 GHOSTS = 4
 MAX_LABELS = 50
 MAX_PATH_POINTS = 2000
-MAX_SCENE_POINTS = 60_000  # shared by the meshes and clouds: nothing else runs while a message is being published
+MAX_SCENE_POINTS = 30_000  # shared by the meshes and clouds: nothing else runs while a message is being published
 MAX_HELD_POINTS = 300  # of each mesh or cloud that a ghost or the preview holds
 _PLANE_SIZE, _PLANE_DEPTH = 4.0, 0.002  # m, of the slab that stands for a plane
 

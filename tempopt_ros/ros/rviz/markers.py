@@ -53,13 +53,12 @@ class Markers:
 
 
 class Layer:
-    """Namespaces that are always sent whole, from a publisher of their own, so that a late RViz gets every layer."""
+    """A drawing that replaces its namespaces. Each has its own publisher, so that a late RViz gets every layer."""
 
     def __init__(self, node: "PlannerNode", topic: str, namespaces: Sequence[str]) -> None:
         self._node, self._namespaces, self._worker = node, namespaces, node.new_worker()
         self._wanted: Draw | None = None
         self._drawing = False
-        self._shown: list[str] | None = None
         events = PublisherEventCallbacks(matched=lambda _: self._begin())
         self._publisher = node.create_publisher(MarkerArray, topic, LATCHED, event_callbacks=events)
 
@@ -93,11 +92,8 @@ class Layer:
             self._give_way()
         if next(drawn, None):
             self._node.get_logger().warning(f"only {MAX_MARKERS} shapes are drawn; all are avoided", once=True)
-        names = [marker.ns for marker in markers]
-        if names != self._shown:  # else each replaces one of the last drawing, which spares RViz loading its mesh
-            markers[:0] = [Marker(ns=namespace, id=0, action=Marker.DELETEALL) for namespace in self._namespaces]
-        self._shown = names
-        self._publisher.publish(MarkerArray(markers=markers))
+        clearing = [Marker(ns=namespace, id=0, action=Marker.DELETEALL) for namespace in self._namespaces]
+        self._publisher.publish(MarkerArray(markers=clearing + markers))
 
     def _give_way(self) -> None:
         while self._node.commander.planning:
@@ -109,7 +105,7 @@ class Preview:
 
     def __init__(self, node: "PlannerNode") -> None:
         self._commander = node.commander
-        self._layer = Layer(node, "~/preview", ["preview"])
+        self._layer = Layer(node, "~/preview", ())  # clearing each frame would make RViz build every shape anew
         self._frames: Iterator[Draw] = iter(())
         self._timer = node.every(_FRAME, self._advance)
         self._timer.cancel()
@@ -118,6 +114,7 @@ class Preview:
         scene = self._commander.planner.scene
         if self._layer.watched and not self._commander.moving:
             self._frames = self._animate(scene.robot, drawing.arm_parts(scene.robot, scene.attached), trajectory)
+            self._layer.show(_nothing)
             self._timer.reset()
 
     def _advance(self) -> None:
@@ -126,7 +123,7 @@ class Preview:
             self._layer.show(frame)
         else:
             self._timer.cancel()
-            self._layer.show(lambda: iter(()))
+            self._layer.show(_nothing)
 
     @staticmethod
     def _animate(robot: Robot, parts: dict[str, list[drawing.Part]], trajectory: Trajectory) -> Iterator[Draw]:
@@ -134,3 +131,7 @@ class Preview:
         while (passed := time.monotonic() - began) < PREVIEW_PLAYS * period:
             posture = trajectory.at(passed % period).position
             yield partial(drawing.arm_markers, "preview", robot, parts, posture, drawing.PREVIEW)
+
+
+def _nothing() -> Iterator[Marker]:
+    yield Marker(action=Marker.DELETEALL)
