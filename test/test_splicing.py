@@ -201,5 +201,27 @@ def test_a_rejected_splice_leaves_a_motion_that_can_still_be_stopped():
     rig.deaf, rig.verdict = True, lambda report: rig.after(0.01, lambda: report(Verdict.REJECTED, "no"))
     assert rig.outcome(rig.move([0.0])).code == "controller_failed" and not rig.aborted
     rig.commander.stop()
-    rig.run(0.1)
-    assert len(rig.sent) == 3 and rig.aborted
+    rig.run(0.2)
+    assert len(rig.sent) == 5 and rig.aborted
+
+
+@both_sources
+def test_a_stop_that_the_controller_drops_in_silence_is_sent_again(controller_state):
+    rig, outcomes = under_way(controller_state=controller_state)
+    rig.deaf = True
+    rig.commander.stop()
+    rig.deaf = False
+    assert rig.outcome(outcomes).code == "stopped" and rig.arm.position[0] < 1.5
+    rig.assert_smooth()
+
+
+@both_sources
+def test_a_splice_that_the_controller_drops_in_silence_is_a_failure_that_leaves_it_stoppable(controller_state):
+    rig, _ = under_way(controller_state=controller_state)
+    rig.deaf = True
+    assert "did not take" in rig.outcome(rig.move([0.0])).message
+    rig.deaf = False
+    assert rig.commander.stop().success
+    rig.run(until=lambda: not rig.commander.moving)
+    assert rig.arm.position[0] < 2
+    rig.assert_smooth()

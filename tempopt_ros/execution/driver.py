@@ -14,6 +14,7 @@ from tempopt_ros.execution.supervision import Motion, Verdict, supervise
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.trajectory import State, Trajectory
 
+_BRAKE_RETRIES = 2
 _BRAKING_TIME = 0.03  # s allowed at first for working out how to brake
 
 
@@ -101,14 +102,19 @@ class Driver:
             if motion.ending:
                 self.brake(motion.ending)
             return
-        rejected = motion.verdict and motion.verdict[0] is Verdict.REJECTED
+        old = motion.replaced if end.ignored else None
+        if old and motion.braking and old.brakes_ignored < _BRAKE_RETRIES:
+            self.motion, old.braking, old.brakes_ignored = old, False, old.brakes_ignored + 1
+            old.ending = motion.ending
+            self.watch()
+            return
         try:
             if end.brake:
                 self._brake(motion)
-            elif rejected and motion.ending:
+            elif end.ignored and motion.braking:
                 self.controller.abort()
         finally:
-            self.motion = motion.replaced if rejected else None
+            self.motion = old
             self._parked = None if end.miss is None else (motion.follower.trajectory.positions[-1], end.miss)
             if end.failure:
                 motion.job.fail(end.failure)

@@ -32,6 +32,7 @@ class Motion:
     offset: float = 0.0  # the time at which the job's own trajectory begins
     ending: PlanningError | None = None  # why it is to brake
     braking: bool = False
+    brakes_ignored: int = 0
     replaced: "Motion | None" = None
     verdict: tuple[Verdict, str] | None = None
 
@@ -40,13 +41,16 @@ class End(NamedTuple):
     failure: PlanningError | None
     brake: bool = False  # whether the controller is still on the trajectory, and has to be stopped
     miss: float | None = None  # the arm's distance from the trajectory's end, if the command has reached that
+    ignored: bool = False  # whether the controller is still on the trajectory that this one was to replace
 
 
 def supervise(motion: Motion, readings: Readings, controller: str) -> End | None:
     """Bring a motion up to date with the newest reading. None means that it goes on."""
     options, follower = readings.options, motion.follower
     if motion.verdict and motion.verdict[0] is not Verdict.DONE:
-        return End(PlanningError(Code.CONTROLLER_FAILED, motion.verdict[1]))
+        return End(
+            PlanningError(Code.CONTROLLER_FAILED, motion.verdict[1]), ignored=motion.verdict[0] is Verdict.REJECTED
+        )
     try:
         reading = readings.latest()
     except PlanningError as lost:
@@ -58,7 +62,11 @@ def supervise(motion: Motion, readings: Readings, controller: str) -> End | None
     reading, posture = follower.reading, follower.posture
     error, joint = readings.gap(reading.positions, posture)
     motion.job.tracking_error = max(motion.job.tracking_error, error)
-    if reading.command is not None and readings.gap(reading.command, posture)[0] > options.rest_noise:
+    astray = reading.command is not None and readings.gap(reading.command, posture)[0] > options.rest_noise
+    if (astray or error > options.path_tolerance) and _on_replaced(motion, readings):
+        message = f"{controller} did not take the trajectory; if it came too late, raise `latency`"
+        return End(PlanningError(Code.CONTROLLER_FAILED, message), ignored=True)
+    if astray:
         return End(PlanningError(Code.CONTROLLER_FAILED, f"{controller} has left the trajectory for another"))
     if error > options.path_tolerance:
         message = f"{joint} is {error:.3g} off the motion, and path_tolerance is {options.path_tolerance:g}"
@@ -71,6 +79,16 @@ def supervise(motion: Motion, readings: Readings, controller: str) -> End | None
         cause = f"is {controller} active, and are its joints {', '.join(follower.trajectory.joint_names)}?"
         return End(PlanningError(Code.NOT_FOLLOWING, f"no progress {where}: {cause}"), brake=True)
     return None
+
+
+def _on_replaced(motion: Motion, readings: Readings) -> bool:
+    """A controller drops a message that has ended by the time it arrives, and on the topic it does not say so."""
+    if motion.replaced is None:
+        return False
+    new, old, reading = motion.follower, motion.replaced.follower, motion.follower.reading
+    old.observe(reading, readings.options.rest_noise)
+    posture = reading.positions if reading.command is None else reading.command
+    return readings.gap(posture, old.posture)[0] < readings.gap(posture, new.posture)[0] / 4
 
 
 def _command_has_ended(follower: Follower, tolerance: float) -> bool:
