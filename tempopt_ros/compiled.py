@@ -26,7 +26,10 @@ def inner(function: Function) -> Function:
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first use and keep the result on disk. Kernels release the GIL and keep NaN checks intact."""
+    """Compile on first use and keep the result on disk. Kernels release the GIL.
+
+    Tests for NaN and comparisons with infinity survive the reordering of sums, but `np.isfinite` does not.
+    """
     compiler = numba.njit(cache=_can_keep_kernels(), nogil=True, **_SETTINGS)
     # Numba notices edits only to a kernel's own file, so the folder is named after every source that it can use.
     users_folder, config.CACHE_DIR = config.CACHE_DIR, str(CACHE / "kernels" / _digest(function.__module__))

@@ -12,6 +12,7 @@ from tempopt_ros.options import Checked, option
 
 MAX_ALTERNATIVES = 1000
 LATEST = 3600.0  # s
+HEAVIEST = 1e5  # kg
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -24,6 +25,9 @@ class Arrival(Checked):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for name in ("stop", "free_spin", "line"):
+            if not isinstance(value := getattr(self, name, False), bool | np.bool_):
+                raise PlanningError(Code.INVALID_GOAL, f"{name} must be True or False, not {value!r:.80}")
         earliest, latest = self.window
         if not 0 <= earliest <= min(latest, LATEST) or latest == 0:
             wanted = f"time must be above 0 and up to {LATEST:g} s, with the earliest first"
@@ -33,9 +37,12 @@ class Arrival(Checked):
     def window(self) -> tuple[float, float]:
         if self.time is None:
             return 0.0, np.inf
-        pair = self.time if isinstance(self.time, Sequence | np.ndarray) else (self.time, self.time)
-        earliest, latest = finite("time", pair, 2, code=Code.INVALID_GOAL)
-        return float(earliest), float(latest)
+        pair: Any = self.time if np.iterable(self.time) else (self.time, self.time)
+        pair = list(pair)
+        open_ended = len(pair) == 2 and (pair[1] is None or np.array_equal(pair[1], np.inf))
+        given = [0.0 if end is None else end for end in pair]
+        earliest, latest = finite("time", [given[0], 0.0] if open_ended else given, 2, code=Code.INVALID_GOAL)
+        return float(earliest), np.inf if open_ended else float(latest)
 
     def _keep(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
@@ -106,5 +113,5 @@ class Payload:
     def __post_init__(self) -> None:
         object.__setattr__(self, "mass", float(finite("the payload's mass", self.mass)))
         object.__setattr__(self, "center", finite("the payload's center", self.center, 3))
-        if self.mass < 0:
-            raise PlanningError(Code.INVALID_REQUEST, f"the payload's mass must not be negative, not {self.mass:g}")
+        if not 0 <= self.mass <= HEAVIEST or np.abs(self.center).max() > 100:
+            raise PlanningError(Code.INVALID_REQUEST, f"a payload has 0 to {HEAVIEST:g} kg within 100 m, not {self}")

@@ -20,6 +20,10 @@ def option(default: Any, unit: str, lowest: float, highest: float, meaning: str)
     return field(default=default, metadata={"option": Option(default, unit, lowest, highest, meaning)})
 
 
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Checked:
     """A dataclass whose options are checked when it is made."""
@@ -30,10 +34,10 @@ class Checked:
 
     @classmethod
     def of(cls, **values: Any) -> Self:
-        """Make one from a user's keywords, refusing those that are unknown."""
+        """Make one from a user's keywords, refusing those that are unknown. None means the default."""
         for name in values.keys() - cls.__dataclass_fields__.keys():
             raise unknown("option", name, cls.__dataclass_fields__)
-        return cls(**values)
+        return cls(**{name: value for name, value in values.items() if value is not None})
 
     def __post_init__(self) -> None:
         for name, (default, unit, lowest, highest, _) in self.declared().items():
@@ -41,7 +45,7 @@ class Checked:
             if value is default:
                 continue
             whole = isinstance(default, int)
-            if not isinstance(value, Real) or not lowest <= float(value) <= highest or (whole and value % 1):
+            if not (_is_number(value) and lowest <= value <= highest) or (whole and value % 1):
                 span = f"{'whole ' * whole}number from {lowest:g} to {highest:g} {unit}".strip()
                 raise PlanningError(Code.INVALID_REQUEST, f"{name} must be a {span}, not {value!r:.80}")
             object.__setattr__(self, name, int(float(value)) if whole else float(value))

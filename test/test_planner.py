@@ -148,7 +148,7 @@ def test_a_path_that_doubles_back_keeps_its_limits():
     assert 7.6 <= trajectory.duration <= 9.2  # two moves from rest to rest take 8.94 s
 
 
-@pytest.mark.parametrize("gap", [0, 1e-12, 1e-8, 1e-5])
+@pytest.mark.parametrize("gap", [0, 1e-12, 1e-8, 1e-4])
 @pytest.mark.parametrize("as_goal", [JointGoal, lambda q: oracle.pose_goal(ARM, q)])
 def test_via_points_that_coincide_cost_no_time(planner, gap, as_goal):
     corner, goal = HOME + 0.3 * SWING, JointGoal(HOME + np.array([0.3, 0.3, 0, 0, 0, 0, 0]))
@@ -161,7 +161,7 @@ def test_via_points_that_coincide_cost_no_time(planner, gap, as_goal):
     assert twice.via_times[3] == twice.duration
 
 
-@pytest.mark.parametrize("gap", [1e-4, 1e-3, 1e-2])
+@pytest.mark.parametrize("gap", [2e-4, 1e-3, 1e-2])
 def test_via_points_that_are_close_break_no_limit(planner, gap):
     corner = HOME + 0.3 * SWING
     trajectory = planner.plan(HOME, JointGoal(corner + 0.3), [JointGoal(corner), JointGoal(corner - gap)])
@@ -251,8 +251,11 @@ def test_the_floor_is_kept_only_if_there_is_one():
         (lambda: {"via": [JointGoal(HOME)] * 2001}, Code.INVALID_REQUEST, "the most is 2000"),
         (lambda: {"velocity_scale": 0}, Code.INVALID_REQUEST, "velocity_scale must be a number from 0.001 to 1"),
         (lambda: {"velocty_scale": 1}, Code.INVALID_REQUEST, "did you mean 'velocity_scale'"),
+        (lambda: {"duration": 10**400}, Code.INVALID_REQUEST, "duration must be a number"),
+        (lambda: {"goal": JointGoal(HOME, stop="no")}, Code.INVALID_GOAL, "stop must be True or False"),
+        (lambda: {"cancel": True}, Code.INVALID_REQUEST, "must be a threading.Event"),
         (lambda: {"payload": 3}, Code.INVALID_REQUEST, "must be a Payload"),
-        (lambda: {"payload": Payload(-1)}, Code.INVALID_REQUEST, "negative"),
+        (lambda: {"payload": Payload(-1)}, Code.INVALID_REQUEST, "0 to 100000 kg"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(planner, make, code, cause):

@@ -67,6 +67,57 @@ def test_a_window_is_entered_as_soon_as_it_opens(joint):
     assert plan_and_check(joint, [0], [JointGoal([1], time=(1, 9))]).duration < 1.6
 
 
+def test_a_window_may_be_open_at_one_end(joint):
+    assert joint.plan([0], JointGoal([1], time=(3, None))).duration == pytest.approx(3, abs=0.02)
+    assert joint.plan([0], JointGoal([1], time=(None, 3))).duration < 1.6
+
+
+@pytest.mark.parametrize("duration", [3, 30])
+def test_a_moving_start_with_time_to_spare_does_not_coast_past_the_goal(joint, duration):
+    trajectory = joint.plan([0], JointGoal([0.6]), start_velocity=[0.8], duration=duration)
+    assert trajectory.duration == duration
+    assert oracle.assert_within_limits(JOINT, trajectory).q.max() < 0.61
+
+
+def test_the_duration_of_the_quickest_motion_can_be_asked_for(planner):
+    for goal in map(JointGoal, HOME + np.random.default_rng(0).uniform(-0.8, 0.5, (20, 7))):
+        plan_and_check(planner, HOME, [goal], duration=planner.plan(HOME, goal).duration + 1e-6)
+
+
+def test_spare_time_does_not_buy_a_worse_posture(planner):
+    planner.scene.add("wall", Box((0.3, 0.01, 0.3), position=(0.45, 0, 0.25)))
+    start, goal = HOME + 0.7 * SWING, oracle.pose_goal(ARM, HOME - 0.7 * SWING)
+    quick, slow = (planner.plan(start, goal, duration=duration).positions for duration in (None, 10))
+    assert np.abs(np.diff(slow, axis=0)).sum() < 1.1 * np.abs(np.diff(quick, axis=0)).sum()
+
+
+def test_a_start_that_cannot_keep_a_limit_is_named_as_the_cause(planner):
+    for start, keywords, cause in [
+        (HOME + 2.9 * SWING, {}, "braking at once from the start has joint1 at 3.1"),
+        (HOME, {"start_acceleration": 10 * SWING, "start_velocity": 2.15 * SWING}, "joint1 speeds up too hard"),
+        (HOME, {"max_tool_speed": 0.1}, "the tool starts at 0.77"),
+    ]:
+        with pytest.raises(PlanningError, match=cause):
+            planner.plan(start, JointGoal(HOME), **{"start_velocity": 2 * SWING, **keywords})
+
+
+def test_a_line_works_with_continuous_joints():
+    text = ARM.urdf.replace('name="joint7" type="revolute"', 'name="joint7" type="continuous"')
+    robot = Robot.from_xml(text, "tool")
+    assert robot.limits.continuous[6]
+    plan_and_check(Planner(robot, timeout=600), HOME, [moved(0, 0.1, 0, line=True)])
+
+
+def test_a_noisy_recording_is_retimed_as_quickly_as_a_clean_one(planner):
+    clean = HOME + np.outer(np.linspace(0, 0.8, 500), SWING)
+    noisy = clean + np.random.default_rng(0).normal(0, 1e-3, clean.shape)
+    trajectory = planner.retime(noisy)
+    assert oracle.distances_from_path(oracle.sampled(trajectory).q, noisy).max() <= 0.01
+    assert trajectory.duration < 1.1 * planner.retime(clean).duration
+    with pytest.raises(PlanningError, match="straight segments to stay within a deviation"):
+        planner.retime(HOME + np.random.default_rng(0).normal(0, 0.02, (3000, 7)))
+
+
 def test_a_via_point_that_cannot_be_on_time_is_named(joint):
     with pytest.raises(PlanningError, match=r"via point 1 cannot be reached by 0.5 s: the shortest found is 1\.2"):
         joint.plan([0], JointGoal([2]), [JointGoal([1], time=0.5)])
@@ -139,7 +190,9 @@ def test_a_line_turns_the_tool_evenly(planner):
 
 
 def test_a_line_that_leaves_the_workspace_says_where(planner):
-    with pytest.raises(PlanningError, match=r"leaves the workspace at \(0\.[5-8]\d+, -?0\.000, 0\.442\)") as refusal:
+    with pytest.raises(
+        PlanningError, match=r"leaves the workspace, as joint6 reaches its limit, at \(0\.[5-8]\d+, -?0\.000, 0\.442\)"
+    ) as refusal:
         planner.plan(HOME, moved(1, 0, 0, line=True))
     assert refusal.value.code == Code.UNREACHABLE
 

@@ -8,7 +8,9 @@ import pytest
 from arms import one_joint
 
 from tempopt_ros import Box, Code, JointGoal, Payload, Planner, PlanningError, Robot, Trajectory
-from tempopt_ros.planning import motion
+from tempopt_ros.planning import motion, verify
+from tempopt_ros.planning.peaks import highest
+from tempopt_ros.robot.dynamics import Dynamics
 
 ARM = Robot.demo()
 SWING = np.eye(7)[0]
@@ -51,6 +53,24 @@ def test_torque_is_judged_as_by_dense_sampling(seed):
     verify(peaks * 1.001)
     with pytest.raises(PlanningError, match=f"the torque of joint{seed % 7 + 1}"):
         verify(peaks * np.where(np.arange(7) == seed % 7, 0.999, 1.001))
+
+
+@pytest.mark.parametrize("size", [0.003, 0.1, 1])
+def test_no_peak_hides_between_the_samples_of_a_wiggly_curve(size):
+    random, dynamics = np.random.default_rng(0), Dynamics(ARM)
+    for _ in range(100):
+        duration, (q, v, a) = random.uniform(0.05, 1), size * random.normal(size=(3, 2, 7))
+        curve = Trajectory(
+            ARM.joint_names, np.array([0, duration]), ARM.home + q, 3 * v / duration, 20 * a / duration**2
+        )
+        dense = curve.at(np.linspace(0, duration, 1000))
+        weights = np.eye(7)[random.integers(7)]
+        for measure, spans in [
+            (lambda state, weights=weights: dynamics.torques(*state) @ weights, 1),
+            (lambda state: verify._tool_speeds(ARM, state), verify.TOOL_SPANS),
+        ]:
+            limit = 0.9995 * np.abs(measure(dense)).max()
+            assert highest(curve, lambda state, measure=measure, limit=limit: measure(state) / limit, spans).ratio > 1
 
 
 @pytest.mark.parametrize(

@@ -84,15 +84,18 @@ class EM:
 
 @kernel
 def _move(knots: Array, roles: Roles, orders: Array, reach: Array, shift: Array, length: float) -> float:
-    count, size = knots.shape
+    (count, size), logs = knots.shape, np.empty(len(knots))
     for k in range(count):
+        logs[k] = knots[k, -1]
         for i in range(size):
             if length * abs(shift[k * size + i]) > reach[i]:
                 length = reach[i] / abs(shift[k * size + i])
     for k in range(count):
-        # Rates follow the mean change of the steps on either side, so that the path keeps its shape.
-        before, after = shift[max(k, 1) * size - 1], shift[min(k + 1, count - 1) * size - 1]
-        stretch = length * (before + after) / 2
+        # Rates follow the change of the steps on either side, so that the path keeps its shape. The shorter one,
+        # which is the more easily bent out of shape, counts for more.
+        before, after = max(k - 1, 0), min(k, count - 2)
+        share = 1 / (1 + np.exp(2 * (logs[before] - logs[after])))
+        stretch = length * (share * shift[(before + 1) * size - 1] + (1 - share) * shift[(after + 1) * size - 1])
         for i in range(size):
             if roles[k, i] != PINNED:
                 knots[k, i] += length * shift[k * size + i] + orders[i] * stretch * knots[k, i]

@@ -190,7 +190,7 @@ def _follow(solver: Solver, first: Target, positions: Array, rotations: Array, p
         stride = min(np.sqrt(cost), 0.1)
         for j in range(len(posture)):
             before[j], zone = posture[j], LIMIT_ZONE * (solver.upper[j] - solver.lower[j])
-            if np.isfinite(zone):
+            if zone < np.inf:
                 low, high = (posture[j] - solver.lower[j]) / zone, (solver.upper[j] - posture[j]) / zone
                 solver.wish[j] = 4 * stride * (max(1 - low, 0.0) ** 2 - max(1 - high, 0.0) ** 2)
         advance(solver, posture, 0.1 * cost + 1e-12)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tempopt_ros.errors import Array, Code, PlanningError
-from tempopt_ros.planning.inverse_kinematics import follow
+from tempopt_ros.planning import inverse_kinematics
 from tempopt_ros.planning.request import Request
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.pose_error import POSE, Target, pose_error
@@ -43,16 +43,31 @@ def trace_line(request: Request, start: Array, target: Target, name: str) -> Too
     robot = request.robot
     away = error_from(target, robot, start)
     length = np.linalg.norm(away[:3])
-    count = int(np.ceil(min(max(length / SPACING, np.linalg.norm(away[3:]) / TURN, 2), 2000)))
-    *targets, middle = shifted(target, np.r_[1 - np.arange(1, count + 1) / count, 0.5][:, None] * away)
-    postures = follow(robot, start, targets, request.limits)
-    if len(postures) < count:
-        point = ", ".join(f"{value:.3f}" for value in target.position + away[:3] * (1 - len(postures) / count))
-        where = f"({point}), after {length * len(postures) / count:.3f} of its {length:.3f} m"
-        raise PlanningError(Code.UNREACHABLE, f"the line to {name} leaves the workspace at {where}")
+    usual = int(np.ceil(min(max(length / SPACING, np.linalg.norm(away[3:]) / TURN, 2), 2000)))
+    for count in usual, 10 * usual:  # joints that swing round near a singularity need closer postures
+        *targets, middle = shifted(target, np.r_[1 - np.arange(1, count + 1) / count, 0.5][:, None] * away)
+        postures = inverse_kinematics.follow(robot, start, targets, request.limits)
+        if len(postures) == count:
+            break
+    else:
+        failed, last = targets[len(postures)], postures[-1] if len(postures) else start
+        point = ", ".join(f"{value:.3f}" for value in failed.position)
+        where = f"at ({point}), after {length * len(postures) / count:.3f} of its {length:.3f} m"
+        raise PlanningError(Code.UNREACHABLE, f"the line to {name} {_why_not(request, last, failed)} {where}")
     # The optimiser can move the rest of the arm out of the way, but not the tool.
     contact = request.world.first_contact(polyline(robot.joint_names, np.vstack([start, postures])))
     if contact and target.mode == POSE and robot.links.get(contact.link, robot.links[robot.tip]).body == len(start):
         where = f"after {length * contact.time / count:.3f} of its {length:.3f} m"
         raise PlanningError(Code.COLLISION, f"on the line to {name}, {contact.link} touches {contact.other} {where}")
     return ToolLine(middle, error_from(middle, robot, postures[-1]), postures)
+
+
+def _why_not(request: Request, posture: Array, target: Target) -> str:
+    """What keeps a posture from going on to a target that is close by."""
+    limits = request.limits
+    room = np.minimum(posture - limits.lower, limits.upper - posture)
+    if room.min() < 0.02:
+        return f"leaves the workspace, as {request.robot.joint_names[room.argmin()]} reaches its limit,"
+    if len(inverse_kinematics.postures(request.robot, target, posture, limits, 32, 1)):
+        return "meets a singularity, where the joints would have to jump,"
+    return "leaves the workspace"

@@ -12,8 +12,8 @@ from tempopt_ros.planning.problem import Care, clearance_needs, factors_of, samp
 from tempopt_ros.planning.request import Request
 from tempopt_ros.planning.routes import Stop
 from tempopt_ros.planning.sketch import Sketch
-from tempopt_ros.planning.stretches import COINCIDE, Stretch, schedule
-from tempopt_ros.planning.timeline import timed_knots
+from tempopt_ros.planning.stretches import Stretch, is_timed, schedule
+from tempopt_ros.planning.timeline import rounded, timed_knots
 from tempopt_ros.planning.verify import RATES, Fault, check_plan
 from tempopt_ros.trajectory import Trajectory
 
@@ -21,14 +21,14 @@ ROUNDS = 4  # of optimising and verifying
 # The gap at which to stop, as a share of the cost, of which the duration loses about a twentieth. Then how far a joint
 # may move in an iteration, and the most iterations.
 IN_THE_OPEN, NEAR_OBSTACLES = (0.01, np.inf, 60), (0.2, 0.2, 30)
-SHORTEST = 0.02  # s: the duration of a motion to where the arm already is
+NOWHERE, SHORTEST = 5e-5, 0.02  # a motion that goes no further than this is not optimised, and takes that many seconds
 
 
 def optimise_motion(request: Request, stops: tuple[Stop, ...], stretches: list[Stretch]) -> Trajectory:
     """The optimum near the stretches' first guess. Raises the verifier's last Fault if it cannot be had."""
-    if not request.moving and all(
-        np.abs(each.posture - request.start.position).max() <= COINCIDE for each in stretches
-    ):
+    if request.moving:
+        stretches = _braking_first(request, stretches)
+    elif all(np.abs(each.posture - request.start.position).max() <= NOWHERE for each in stretches):
         return stop_and_go(request, stops, stretches)
     care = Care(collision=any(stretch.corners is not None and stretch.line is None for stretch in stretches))
     sketch, cause = care.sketch(request, stretches), None
@@ -53,6 +53,18 @@ def optimise_motion(request: Request, stops: tuple[Stop, ...], stretches: list[S
             if care.heed(fault.kind, fault.ratio):
                 sketch = care.sketch(request, stretches)
     raise AssertionError("the last round returns or raises")
+
+
+def _braking_first(request: Request, stretches: list[Stretch]) -> list[Stretch]:
+    """With much time to spare, a moving start first slows down. The smoothest motion would coast far past the goal."""
+    if not is_timed(stretches) or stretches[1].line is not None:
+        return stretches
+    quickest, braking = np.diff(Guide(request, stretches).arrivals), 2 * request.braking_time
+    if schedule(stretches, quickest)[0] < 1.2 * (quickest[0] + braking):
+        return stretches
+    limits, (position, velocity, _) = request.limits, request.start
+    slowed = np.clip(position + velocity * braking / 4, limits.lower, limits.upper)
+    return [stretches[0], Stretch(slowed, loose=True, earliest=braking, latest=braking), *stretches[1:]]
 
 
 def _converge(sketch: Sketch, care: Care) -> EM:
@@ -107,6 +119,21 @@ def stop_and_go(request: Request, stops: tuple[Stop, ...], stretches: list[Stret
                 raise
             steps *= 1.2 * fault.ratio
     raise AssertionError("the last round returns or raises")
+
+
+def slowed_down(request: Request, stops: tuple[Stop, ...], trajectory: Trajectory, duration: float) -> Trajectory:
+    """The same motion played more slowly, so that it takes `duration`."""
+    pace = trajectory.duration / duration
+    states = np.array([trajectory.positions, pace * trajectory.velocities, pace**2 * trajectory.accelerations])
+    ends = [Stretch(stop.posture, [index], line=stop.line) for index, stop in enumerate(stops)]
+    arrivals = np.array([0.0, *trajectory.via_times, trajectory.duration]) / pace
+    return verified(
+        request,
+        stops,
+        [Stretch(request.start.position), *ends],
+        *rounded(trajectory.times / pace, states),
+        arrivals.round(9),
+    )
 
 
 def verified(

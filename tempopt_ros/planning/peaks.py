@@ -22,12 +22,16 @@ class Peak(NamedTuple):
     column: int
 
 
-def highest(trajectory: Trajectory, ratios: Callable[[State], Array], begin: float = 0, end: float = np.inf) -> Peak:
+def highest(
+    trajectory: Trajectory, ratios: Callable[[State], Array], least: int, begin: float = 0, end: float = np.inf
+) -> Peak:
     """The largest magnitude of a smooth function of the state, (samples, columns). Below 1 it is only a sample's.
 
-    Spans are split until four times the overshoot that their curvature implies could no longer matter.
+    Each step starts as `least` spans or more. They are split until eight times the overshoot that their curvature
+    implies could no longer matter.
     """
-    spans, peak = _spans(trajectory.times, trajectory.control_offsets, float(begin), float(end)), Peak(0.0, begin, 0)
+    spans = _spans(trajectory.times, trajectory.control_offsets, least, float(begin), float(end))
+    peak = Peak(0.0, begin, 0)
     while len(spans):
         times = spans[:, :1] + spans[:, 1:] * _SHARES
         values = np.ascontiguousarray(ratios(trajectory.at(times.ravel()))).reshape(*times.shape, -1)
@@ -37,7 +41,7 @@ def highest(trajectory: Trajectory, ratios: Callable[[State], Array], begin: flo
 
 
 @kernel
-def _spans(times: Array, points: Array, begin: float, end: float) -> Array:
+def _spans(times: Array, points: Array, least: int, begin: float, end: float) -> Array:
     """The start and length of spans that cover the steps between two times."""
     counts = np.zeros(len(points), np.int64)
     for k in range(len(points)):
@@ -45,7 +49,7 @@ def _spans(times: Array, points: Array, begin: float, end: float) -> Array:
             travel = 0.0
             for i in range(5):
                 travel += abs(points[k, i + 1, j] - points[k, i, j])
-            counts[k] = max(counts[k], 1 + int(min(travel / SWEEP, 1e4)))
+            counts[k] = max(counts[k], least, 1 + int(min(travel / SWEEP, 1e4)))
     spans, at = np.empty((counts.sum(), 2)), 0
     for k, count in enumerate(counts):
         for i in range(count):
@@ -69,7 +73,7 @@ def _split(spans: Array, values: Array, known: float) -> tuple[Array, float, flo
                     top, time, column = value, spans[span, 0] + spans[span, 1] * i / 4, c
                 if 0 < i < 4:
                     bend = max(bend, abs(values[span, i - 1, c] - 2 * values[span, i, c] + values[span, i + 1, c]))
-            bounds[span] = max(bounds[span], size + bend / 2)
+            bounds[span] = max(bounds[span], size + bend)
     halves, count, worst = np.empty((2 * len(spans), 2)), 0, max(top, known)
     for span in range(len(spans)):
         if bounds[span] > (1.002 * worst if worst > 1 else 1.0) and spans[span, 1] > FINEST:

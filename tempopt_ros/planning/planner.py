@@ -46,6 +46,8 @@ class Planner:
 
     def measure(self, joints: Mapping[str, float]) -> None:
         """Set joints outside the chain, such as a gripper's, for the collision checks. Others are ignored."""
+        if not isinstance(joints, Mapping):
+            raise PlanningError(Code.INVALID_REQUEST, f"measure takes positions by joint name, not {joints!r:.80}")
         self.scene.robot = self.robot.with_joints(joints)
 
     def plan(
@@ -129,6 +131,8 @@ class Planner:
         cancel: threading.Event | None,
         options: Mapping[str, Any],
     ) -> Request:
+        if not isinstance(cancel, threading.Event | None):
+            raise PlanningError(Code.INVALID_REQUEST, f"cancel must be a threading.Event, not {cancel!r:.80}")
         settings, move = self.options, MoveOptions.of(**options)
         world = self.scene.world(settings.floor)
         start = start_state(world.robot, position, velocity, acceleration)

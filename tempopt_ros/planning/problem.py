@@ -24,6 +24,7 @@ from tempopt_ros.robot.pose_error import POSITION
 # Prices of each joint's squared position, velocity, acceleration and jerk, in their limits, against that of time.
 SMOOTHNESS = np.array([0.0, 1e-2, 1e-3, 1e-3])
 GENTLENESS = np.array([0.0, 0.02 / 1.43, 0.04 / 17.1, 0.02 / 720])  # over the means of the minimum-jerk motion
+DIRECTNESS = np.array([0.0, 0.05, 0.0, 0.0])  # keeps joints from wandering to shorten the tool's path by a little
 SAMPLE_SPACING = 0.08  # rad that a joint moves between samples of the curve
 
 
@@ -104,13 +105,15 @@ def _joint_limits(sketch: Sketch, price: float) -> JointLimits:
     # Where torque is unknown, acceleration stands in for it. A step has three rows of it.
     weights[:, :, 2] += np.isinf(limits.torque) / (3 * request.settings.time_cost)
     rates = np.array([limits.velocity, limits.velocity, limits.acceleration, limits.jerk]).T
-    if sketch.timed:
-        # Spare time goes into smoothness: rates are priced against the minimum-jerk motion of that duration.
+    if sketch.timed or request.options.max_tool_speed:
+        # In a slow stretch, rates are priced against those of a motion of its own length and duration.
         durations = np.add.reduceat(sketch.chain.durations, sketch.knots_at[:-1])[:, None, None]
         distances = (sketch.travel / limits.velocity).max(axis=1)[:, None, None]
         sizes = rates / rates[:, :1] * durations ** np.arange(4) / np.maximum(distances, 1e-3 * durations)
-        gentle = GENTLENESS * (sizes * (1 - 1 / sketch.spare[:, None, None])) ** 2
-        weights += np.repeat(gentle, sketch.counts, axis=0)
+        prices = GENTLENESS * (1 - 1 / sketch.spare[:, None, None]) ** 2 + DIRECTNESS * bool(
+            request.options.max_tool_speed
+        )
+        weights += np.repeat(prices * sizes**2, sketch.counts, axis=0)
     factor = JointLimits(sketch.chain, limits, price * weights)
     if request.moving:
         opening = request.opening

@@ -31,7 +31,7 @@ class Request:
     settings: PlannerOptions
     began: float  # by clock.now
     cancel: Event | None = None
-    patient: bool = False  # whether to ignore the latest times, to find out how soon goals can be reached
+    patient: bool = False  # whether to let goals be late, to find out how soon goals can be reached
     origin: Array | None = None  # where the whole motion began, if this request is for a later part of it
 
     @property
@@ -76,6 +76,14 @@ class Request:
             acceleration=np.where(beyond, full.acceleration, scaled.acceleration),
             jerk=np.where(beyond, full.jerk, scaled.jerk),
         )
+
+    @cached_property
+    def braking_time(self) -> float:
+        """Ample time in which to bring the start to rest."""
+        if not self.moving:
+            return 0.0
+        (speed, push), limits = np.abs(self.start[1:]), self.opening
+        return float((speed / limits.acceleration + np.sqrt(2 * speed / limits.jerk) + 2 * push / limits.jerk).max())
 
     @cached_property
     def upright(self) -> Array:
@@ -126,6 +134,14 @@ def start_state(robot: Robot, position: ArrayLike, velocity: ArrayLike | None, a
                 raise PlanningError(
                     code, f"the start {kind} of {names[j]} is {rate[j]:g}, past its limit of {limit[j]:g}"
                 )
+    v, a = rates
+    if velocity is not None or acceleration is not None:
+        peak = np.abs(v + a * np.abs(a) / (2 * limits.jerk))
+        if (peak / limits.velocity)[j := np.argmax(peak / limits.velocity)] > 1.001:
+            cause = f"{names[j]} speeds up too hard at the start: it must reach {peak[j]:.4g}"
+            raise PlanningError(code, f"{cause}, past its velocity limit of {limits.velocity[j]:g}")
+        halt = q + v * np.abs(v) / (2 * limits.acceleration)
+        check_range(robot, limits, halt, "braking at once from the start", code, HAIR)
     return State(q, *(rates if np.abs(rates).max() > AT_REST else np.zeros_like(rates)))
 
 

@@ -149,7 +149,9 @@ def _candidates(
         if attempt - effort == IK_ATTEMPTS[0] and not in_reach:
             return
         request.check_time("searching for postures")
-        found = postures(robot, _for_search(request, target), near, limits, 16 if attempt == 0 else 32, attempt)
+        # The first search ignores tolerances, so that a tolerance never leads to a worse posture than none.
+        wanted = target if attempt else target._replace(position_tolerance=0.0, orientation_tolerance=0.0)
+        found = postures(robot, _for_search(request, wanted), near, limits, 32 if attempt else 16, attempt)
         in_reach |= len(found) > 0
         yield found
 

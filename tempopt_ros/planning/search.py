@@ -15,12 +15,12 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.goals import Goal
 from tempopt_ros.planning.detours import find_detours, is_clear
 from tempopt_ros.planning.guide import Guide
-from tempopt_ros.planning.motion import stop_and_go
+from tempopt_ros.planning.motion import slowed_down, stop_and_go
 from tempopt_ros.planning.receding import optimise_in_windows
 from tempopt_ros.planning.request import Request
 from tempopt_ros.planning.routes import Route, Stop, find_routes, goal_name
-from tempopt_ros.planning.stretches import Stretch, stretches_of, windows
-from tempopt_ros.planning.verify import Fault
+from tempopt_ros.planning.stretches import Stretch, can_slow_down, stretches_of, windows
+from tempopt_ros.planning.verify import Fault, check_start_speed
 from tempopt_ros.trajectory import Trajectory
 
 GOOD_ENOUGH = 0.8  # over the number of seeds: the share by which obstacles may lengthen a motion without a retry
@@ -31,6 +31,7 @@ SPARE_SEEDS = 4  # tried before the slow fallback, if the optimiser has failed o
 
 
 def plan(request: Request, goals: Sequence[Goal]) -> Trajectory:
+    check_start_speed(request)
     routes = find_routes(request, goals)
     try:
         return _Search(request, goals, routes).run()
@@ -38,16 +39,20 @@ def plan(request: Request, goals: Sequence[Goal]) -> Trajectory:
         if any(latest < np.inf for _, latest in windows(request, routes[0].stops)):
             with suppress(Fault):
                 return meet_deadlines(request, routes, _Search(replace(request, patient=True), goals, routes).run())
-        raise refusal(fault) from None
+        raise refusal(request, fault) from None
 
 
-def refusal(fault: Fault) -> PlanningError:
-    return PlanningError(fault.code, f"no valid motion was found: in the last one tried, {fault}")
+def refusal(request: Request, fault: Fault) -> PlanningError:
+    return PlanningError(
+        fault.code, f"no valid motion was found{' from this moving start' * request.moving}; in the nearest, {fault}"
+    )
 
 
 def meet_deadlines(request: Request, routes: list[Route], quickest: Trajectory) -> Trajectory:
-    """Accept a motion that was planned without its latest times if it meets them, or say how late it is."""
+    """Make a motion that was planned with patience meet its times, or say how late it is."""
     stops = next(route.stops for route in routes if route.choices == quickest.choices)
+    if (earliest := windows(request, stops)[-1][0]) > quickest.duration and can_slow_down(request, stops):
+        return slowed_down(request, stops, quickest, earliest)
     arrivals = [*quickest.via_times, quickest.duration - stops[-1].goal.dwell]
     for index, (arrival, (_, latest)) in enumerate(zip(arrivals, windows(request, stops), strict=True)):
         if arrival > latest + 1e-6:
@@ -62,12 +67,14 @@ def meet_deadlines(request: Request, routes: list[Route], quickest: Trajectory) 
 
 
 def slow_fallback(request: Request, stops: tuple[Stop, ...], stretches: list[Stretch], fault: Fault) -> Trajectory:
-    """Stop at every corner of a path on which the optimiser failed with `fault`."""
-    if not request.moving:
-        with suppress(Fault):
-            note = f"the optimiser failed ({fault}), so this slower motion stops at each corner"
-            return replace(stop_and_go(request, stops, stretches), notes=(note,))
-    raise fault
+    """Stop at every corner of a path on which the optimiser failed with `fault`.
+
+    That keeps the joints' limits by its nature, so if it fails too, its own fault is the truer cause.
+    """
+    if request.moving:
+        raise fault
+    note = f"the optimiser failed ({fault}), so this slower motion stops at each corner"
+    return replace(stop_and_go(request, stops, stretches), notes=(note,))
 
 
 class _Search:
@@ -76,6 +83,7 @@ class _Search:
     def __init__(self, request: Request, goals: Sequence[Goal], routes: list[Route]) -> None:
         self.request, self.goals, self.routes = request, goals, routes
         self.best: Trajectory | None = None
+        self.to_beat = np.inf  # the best motion's duration, or what that would be without waiting for goals' times
         self.failures: list[tuple[tuple[Stop, ...], list[Stretch], Fault]] = []
 
     def run(self) -> Trajectory:
@@ -92,7 +100,7 @@ class _Search:
         """Optimise the routes whose straight way is clear, and return those that need a way round."""
         blocked, solved = [], set()
         for route in self.routes:
-            if route.choices in solved or (self.best and self._bound(route) * RIVAL >= self.best.duration):
+            if route.choices in solved or _bound(route) * RIVAL >= self.to_beat:
                 continue
             stretches = stretches_of(self.request, route.stops)
             if not all(is_clear(self.request, *pair) for pair in pairwise(stretches)):
@@ -102,10 +110,9 @@ class _Search:
         return blocked
 
     def _go_round(self, routes: list[Route]) -> None:
-        request, seeds, tried, to_beat = self.request, self.request.settings.seeds, 0, np.inf
+        request, seeds, tried, promise = self.request, self.request.settings.seeds, 0, np.inf
         for attempt in count():
-            if self.best:
-                routes = [each for each in routes if self._bound(each) * (1 + GOOD_ENOUGH / seeds) < self.best.duration]
+            routes = [route for route in routes if _bound(route) * (1 + GOOD_ENOUGH / seeds) < self.to_beat]
             if not routes or tried >= seeds + (0 if self.best else SPARE_SEEDS):
                 return
             request.check_time("searching for a way round the obstacles; the goal may be walled off")
@@ -115,8 +122,8 @@ class _Search:
             stretches = stretches_of(request, route.stops)
             found = find_detours(request, stretches, [] if settled else routes, attempt, samples)
             tried += found or settled
-            if found and (estimate := Guide(request, stretches).arrivals[-1]) < to_beat:
-                to_beat = (1 - PROMISE / seeds) * estimate if self._optimise(route, stretches) else to_beat
+            if found and (estimate := Guide(request, stretches).arrivals[-1]) < promise:
+                promise = (1 - PROMISE / seeds) * estimate if self._optimise(route, stretches) else promise
             elif not settled and attempt % 4 == 3:
                 with suppress(PlanningError):
                     routes = [*find_routes(request, self.goals, attempt), *routes[:8]]
@@ -127,12 +134,18 @@ class _Search:
         except Fault as fault:
             self.failures.append((route.stops, stretches, fault))
             return False
-        if self.best is None or found.duration < self.best.duration:
-            self.best = found
+        waits = any(stretch.earliest for stretch in stretches)
+        unhurried = Guide(self.request, stretches).arrivals[-1] + _dwells(route) if waits else found.duration
+        # Of motions that end together, the one with the least to do is the gentlest.
+        if self.best is None or (round(found.duration, 2), unhurried) < (round(self.best.duration, 2), self.to_beat):
+            self.best, self.to_beat = found, unhurried
         return True
 
-    def _bound(self, route: Route) -> float:
-        """About the least that a route can take."""
-        earliest, _ = windows(self.request, route.stops)[-1]
-        dwells = [stop.goal.dwell for stop in route.stops]
-        return max(route.estimate + sum(dwells[:-1]), earliest / RIVAL) + dwells[-1]
+
+def _dwells(route: Route) -> float:
+    return sum(stop.goal.dwell for stop in route.stops)
+
+
+def _bound(route: Route) -> float:
+    """About the least that a route can take."""
+    return route.estimate + _dwells(route)

@@ -25,7 +25,7 @@ class Sketch:
 
         nominal, leisurely = guide.arrivals[1:] - guide.arrivals[:-1], guide.leisurely_times(request)
         self.effort_matters = bool((leisurely > 0.5 * nominal).any())
-        quickest, braking = np.maximum(nominal, leisurely), self._braking_time()
+        quickest, braking = np.maximum(nominal, leisurely), request.braking_time
         quickest[0] = max(quickest[0], 1.5 * braking)
         durations = schedule(stretches, quickest)
         self.spare = durations / quickest  # above 1 where a stretch has time to spare
@@ -92,7 +92,7 @@ class Sketch:
         roles[:, -1] = TIED
         roles[self.knots_at[1:] - 1, -1] = FREE
         for knot, stretch in zip(self.knots_at, self.stretches, strict=True):
-            if stretch.radius and not stretch.rest:
+            if stretch.loose:
                 continue
             knots[knot, :joints], target = stretch.posture, stretch.target
             if target is None or (joints <= 6 and target.mode == POSE and not any(target[3:])):
@@ -107,30 +107,24 @@ class Sketch:
         knots[:, joints : 2 * joints][turning], roles[:, joints : 2 * joints][turning] = 0.0, PINNED
         roles[0, :-1] = roles[-1, -1] = PINNED
 
-    def _braking_time(self) -> float:
-        if not self.request.moving:
-            return 0.0
-        (speed, push), limits = np.abs(self.request.start[1:]), self.request.opening
-        return float((speed / limits.acceleration + np.sqrt(2 * speed / limits.jerk) + 2 * push / limits.jerk).max())
-
     def _blend_start(self, braking: float, fineness: float) -> None:
         """Add a motion that leaves with the start's velocity, and dies away within the first stretch."""
         (q, v, a), knots, limits = self.request.start, self.chain.knots, self.request.opening
         # The first step keeps its length, which lets every joint ease off its acceleration before its top speed.
+        # On a finer sketch the next two do as well, for joints that need longer to ease off.
         easing = np.maximum(2 * (limits.velocity - v * np.sign(a)) / (np.abs(a) + 1e-30), np.abs(a) / limits.jerk)
         longest = np.exp(knots[0, -1]) / (LEISURE * fineness)
-        first = np.clip(easing.min(), longest / 20, longest)
-        knots[0, -1], self.chain.roles[0, -1] = np.log(first), PINNED
+        firsts = [np.clip(easing.min(), longest / 20, longest), longest, 2 * longest][: 1 if fineness == 1 else 3]
+        knots[: len(firsts), -1], self.chain.roles[: len(firsts), -1] = np.log(firsts), PINNED
 
         durations = self.chain.durations[: self.knots_at[1]]
         span = min(3 * braking, durations.sum())
         gone = np.minimum(durations[:-1].cumsum() / span, 1.0)[:, None]
-        fading = (
-            span * gone * (1 - gone) ** 4,
-            (1 - 5 * gone) * (1 - gone) ** 3,
-            (20 * gone - 8) * (1 - gone) ** 2 / span,
-        )
+        left = 1 - gone
+        fading = span * gone * left**4, (1 - 5 * gone) * left**3, (20 * gone - 8) * left**2 / span
         knots[1 : len(durations), : 3 * self.joints] += np.hstack([share * v for share in fading])
-        eased = a - np.clip(a, -first * limits.jerk / 2, first * limits.jerk / 2)
-        second = q + first * (v + first * (a / 3 + eased / 6)), v + first * (a + eased) / 2, eased
-        knots[:2, : 3 * self.joints] = np.concatenate([q, v, a, *second]).reshape(2, -1)
+        knots[0, : 3 * self.joints] = np.concatenate([q, v, a])
+        for knot, step in enumerate(firsts, 1):
+            eased = a - np.clip(a, -step * limits.jerk / 2, step * limits.jerk / 2)
+            q, v, a = q + step * (v + step * (a / 3 + eased / 6)), v + step * (a + eased) / 2, eased
+            knots[knot, : 3 * self.joints] = np.concatenate([q, v, a])

@@ -10,7 +10,7 @@ from tempopt_ros.planning.request import Request
 from tempopt_ros.planning.routes import Stop, goal_name
 from tempopt_ros.robot.pose_error import Target
 
-COINCIDE = 5e-5  # goals whose joints are all this close are met at one instant
+COINCIDE = 8e-4  # goals whose joints differ by no more than this in all are met at one instant
 
 
 @dataclass(eq=False)
@@ -26,6 +26,7 @@ class Stretch:
     latest: float = np.inf
     line: ToolLine | None = None
     radius: float = 0.0  # if above 0, the motion stays this close to the straight way, and need not reach `posture`
+    loose: bool = False  # whether `posture` is only a first guess
     corners: Array | None = None  # a first guess at the way, if not straight
 
 
@@ -48,13 +49,25 @@ def windows(request: Request, stops: tuple[Stop, ...]) -> list[tuple[float, floa
     return spans
 
 
+def can_slow_down(request: Request, stops: tuple[Stop, ...]) -> bool:
+    """Whether a motion that ends too early can simply be played more slowly."""
+    return (
+        not request.moving
+        and all(stop.goal.time is None for stop in stops[:-1])
+        and not any(stop.goal.dwell for stop in stops)
+    )
+
+
 def stretches_of(request: Request, stops: tuple[Stop, ...]) -> list[Stretch]:
     stretches = [Stretch(request.start.position, rest=not request.moving, latest=0.0)]
-    for index, (stop, (earliest, latest)) in enumerate(zip(stops, windows(request, stops), strict=True)):
+    spans = windows(request, stops)
+    if request.patient:
+        spans = [(0.0 if can_slow_down(request, stops) else earliest, np.inf) for earliest, _ in spans]
+    for index, (stop, (earliest, latest)) in enumerate(zip(stops, spans, strict=True)):
         last, final, timed = stretches[-1], index == len(stops) - 1, earliest > 0 or latest < np.inf
-        rest, latest = final or stop.goal.stop or stop.goal.dwell > 0, np.inf if request.patient else latest
+        rest = final or stop.goal.stop or stop.goal.dwell > 0
         new = Stretch(stop.posture, [index], stop.target, rest, stop.goal.dwell, earliest, latest, stop.line)
-        together = np.abs(stop.posture - last.posture).max() <= COINCIDE and not (timed and last.dwell)
+        together = np.abs(stop.posture - last.posture).sum() <= COINCIDE and not (timed and last.dwell)
         together &= max(earliest, last.earliest) <= min(latest, last.latest)
         if together and (len(stretches) > 1 or not (final or rest > last.rest)):
             _merge(last, new, replace_posture=final)

@@ -29,7 +29,11 @@ def timed_knots(stretches: list[Stretch], steps: Array, states: Array, ends: Ind
         times += waited[np.searchsorted(ends, np.arange(len(times)))]
         times = np.insert(times, ends[resting] + 1, (arrivals + dwells)[resting])
         states = np.insert(states, ends[resting] + 1, states[:, ends[resting]], axis=1)
-    # Each knot slides along the curve to its rounded time: on a short step, a nanosecond's error reads as jerk.
-    rounded, states = times.round(9), np.array(states, order="C")
-    states[:2] += states[1:] * (rounded - times)[:, None]
-    return rounded, states, arrivals.round(9)
+    return *rounded(times, states), arrivals.round(9)
+
+
+def rounded(times: Array, states: Array) -> tuple[Array, Array]:
+    """Slide each knot along the curve to a whole nanosecond: on a short step, that much error reads as jerk."""
+    whole, states = times.round(9), np.array(states, order="C")
+    states[:2] += states[1:] * (whole - times)[:, None]
+    return whole, states

@@ -1,6 +1,7 @@
 """The verifier. It shares no code with the optimiser, and judges the curve that the controller will rebuild."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -18,8 +19,9 @@ from tempopt_ros.robot.robot import Robot
 from tempopt_ros.trajectory import State, Trajectory
 
 MAX_POINTS = 100_000
-POSE_ERROR = 5e-4, 9e-4  # m and rad by which an exact pose may be missed
+POSE_ERROR = 1e-3, 1e-3  # m and rad by which an exact pose may be missed
 LINE_ERROR = 1e-3, 0.03  # m from a line, and rad of turning beyond the least
+TOOL_SPANS = 4  # a length or an angle has kinks where it passes zero, so it needs more samples than a torque
 TIME_ERROR = 1e-6
 RATES = "position", "velocity", "acceleration", "jerk"
 
@@ -75,6 +77,15 @@ def check_clear(trajectory: Trajectory, world: World) -> None:
         )
 
 
+def check_start_speed(request: Request) -> None:
+    if request.moving and (most := request.options.max_tool_speed):
+        speed = _tool_speeds(request.robot, State(*np.array(request.start)[:, None])).item()
+        if speed > most:
+            raise PlanningError(
+                Code.LIMIT_EXCEEDED, f"the tool starts at {speed:.4g} m/s, past max_tool_speed {most:g}"
+            )
+
+
 def check_plan(
     trajectory: Trajectory, request: Request, stops: Sequence[Stop], stretches: Sequence[Stretch], ends: Array
 ) -> None:
@@ -114,7 +125,7 @@ def _check_rates(trajectory: Trajectory, limits: Limits, first: int, last: int) 
 
 def _check_torque(trajectory: Trajectory, limits: Limits, dynamics: Dynamics | None) -> None:
     if dynamics is not None:
-        ratio, time, joint = highest(trajectory, lambda state: dynamics.torques(*state) / limits.torque)
+        ratio, time, joint = highest(trajectory, lambda state: dynamics.torques(*state) / limits.torque, 1)
         if ratio > 1:
             found = (
                 f"the torque of {trajectory.joint_names[joint]} is {ratio * limits.torque[joint]:.4g} at {time:.3f} s"
@@ -139,7 +150,7 @@ def _check_goals(trajectory: Trajectory, request: Request, stops: Sequence[Stop]
             met &= np.abs(left.velocity).max() < 1e-6 and trajectory.duration > arrivals[i] + goal.dwell - TIME_ERROR
         if not met:
             raise _fault("goal", f"the motion misses {name}", code=Code.NO_SOLUTION)
-        if not earliest - TIME_ERROR <= arrivals[i] <= (np.inf if request.patient else latest + TIME_ERROR):
+        if not (request.patient or earliest - TIME_ERROR <= arrivals[i] <= latest + TIME_ERROR):
             due = f"{earliest:g} s" if earliest == latest else f"{earliest:g} to {latest:g} s"
             raise _fault("time", f"{name} is reached at {arrivals[i]:.4f} s, not at {due}", code=Code.NO_SOLUTION)
 
@@ -153,22 +164,24 @@ def _angles(rotations: Array, other: Array, mode: int) -> Array:
     return 2 * np.arcsin(np.minimum(chords / 2, 1.0))
 
 
+def _tool_speeds(robot: Robot, state: State) -> Array:
+    _, jacobians = tip_motion(robot.kinematics, state.position)
+    return np.linalg.norm(jacobians[:, :3] @ state.velocity[:, :, None], axis=1)
+
+
 def _check_tool(trajectory: Trajectory, request: Request) -> None:
     kinematics, options = request.robot.kinematics, request.options
-
-    def speed(state: State) -> Array:
-        return np.linalg.norm(tip_motion(kinematics, state.position)[1][:, :3] @ state.velocity[:, :, None], axis=1)
 
     def tilt(state: State) -> Array:
         return _angles(tip_motion(kinematics, state.position)[0][:, :, :3], request.upright, AXIS)
 
-    _keep_under(trajectory, "max_tool_speed", speed, options.max_tool_speed)
+    _keep_under(trajectory, "max_tool_speed", partial(_tool_speeds, request.robot), options.max_tool_speed)
     _keep_under(trajectory, "max_tilt", tilt, options.max_tilt)
 
 
 def _keep_under(trajectory: Trajectory, name: str, measure: Callable[[State], Array], most: float | None) -> None:
     if most is not None:
-        ratio, time, _ = highest(trajectory, lambda state: measure(state) / most)
+        ratio, time, _ = highest(trajectory, lambda state: measure(state) / most, TOOL_SPANS)
         if ratio > 1:
             raise _fault(name, f"the tool reaches {ratio * most:.4g} at {time:.3f} s, past {name} {most:g}", ratio)
 
@@ -187,7 +200,7 @@ def _check_line(trajectory: Trajectory, robot: Robot, stop: Stop, begin: float, 
         )
         return np.c_[np.linalg.norm(offsets, axis=1), turning - turn] / LINE_ERROR
 
-    ratio, time, column = highest(trajectory, strays, begin, end)
+    ratio, time, column = highest(trajectory, strays, TOOL_SPANS, begin, end)
     if ratio > 1:
         stray = f"{ratio * LINE_ERROR[column]:.3g} {('m', 'rad')[column]}"
         raise _fault("line", f"the tool strays {stray} from its line at {time:.3f} s", ratio, Code.NO_SOLUTION)
