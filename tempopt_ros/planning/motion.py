@@ -1,27 +1,27 @@
-"""One way through the goals becomes a verified trajectory: by EM, or failing that by stopping at every corner."""
+"""One way through the goals becomes a verified trajectory, by EM."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from tempopt_ros.em.loop import EM
-from tempopt_ros.errors import Array
 from tempopt_ros.planning.explain import explain
+from tempopt_ros.planning.fallback import stop_and_go
 from tempopt_ros.planning.guide import Guide
 from tempopt_ros.planning.problem import Care, clearance_needs, factors_of, samples_of
 from tempopt_ros.planning.request import Request
 from tempopt_ros.planning.routes import Stop
 from tempopt_ros.planning.sketch import Sketch
 from tempopt_ros.planning.stretches import Stretch, is_timed, schedule
-from tempopt_ros.planning.timeline import rounded, timed_knots
-from tempopt_ros.planning.verify import RATES, Fault, check_plan
+from tempopt_ros.planning.timeline import timed_knots
+from tempopt_ros.planning.verify import RATES, Fault, verified
 from tempopt_ros.trajectory import Trajectory
 
 ROUNDS = 4  # of optimising and verifying
 # The gap at which to stop, as a share of the cost, of which the duration loses about a twentieth. Then how far a joint
 # may move in an iteration, and the most iterations.
 IN_THE_OPEN, NEAR_OBSTACLES = (0.01, np.inf, 60), (0.2, 0.2, 30)
-NOWHERE, SHORTEST = 5e-5, 0.02  # a motion that goes no further than this is not optimised, and takes that many seconds
+NOWHERE = 5e-5  # a motion that goes no further than this is not worth optimising
 
 
 def optimise_motion(request: Request, stops: tuple[Stop, ...], stretches: list[Stretch]) -> Trajectory:
@@ -38,13 +38,8 @@ def optimise_motion(request: Request, stops: tuple[Stop, ...], stretches: list[S
             care.collision = True
             em = _converge(sketch := care.sketch(request, stretches), care)
         try:
-            trajectory = verified(
-                request,
-                stops,
-                stretches,
-                *timed_knots(stretches, sketch.chain.durations, sketch.states, sketch.knots_at),
-            )
-            return replace(trajectory, explanation=explain(sketch, em.sites))
+            knots = timed_knots(stretches, sketch.chain.durations, sketch.states, sketch.knots_at)
+            return replace(verified(request, stops, stretches, *knots), explanation=explain(sketch, em.sites))
         except Fault as fault:
             # If a cure only breaks the optimiser, the fault that called for it is the one to tell.
             cause = fault if cause is None or fault.kind in Care.CURABLE else cause
@@ -97,50 +92,3 @@ def _keeps_clearance(sketch: Sketch) -> bool:
     postures, wanted = clearance_needs(sketch, samples_of(sketch, 1.0, 1), 0.0)
     distances, _ = request.world.clearances(postures, request.settings.clearance + 0.02)
     return bool((distances > wanted - 1e-3)[:, : sketch.joints].all())
-
-
-def stop_and_go(request: Request, stops: tuple[Stop, ...], stretches: list[Stretch]) -> Trajectory:
-    """A slow motion that keeps exactly to the straight segments of the first guess. It starts from rest."""
-    guide, limits = Guide(request, stretches), request.limits
-    distances = np.abs(guide.spans)
-    # A quintic from rest to rest peaks at these multiples of its mean rates.
-    needs = [1.876 * distances / limits.velocity, (5.78 * distances / limits.acceleration) ** (1 / 2)]
-    needs.append((60.2 * distances / limits.jerk) ** (1 / 3))
-    steps = np.maximum(np.max(needs, axis=(0, 2)), np.maximum(2 * guide.tool_times, SHORTEST))
-    states = np.zeros((3, *guide.waypoints.shape))
-    states[0] = guide.waypoints
-    for rounds_left in reversed(range(ROUNDS)):
-        quickest = np.add.reduceat(steps, guide.stops[:-1])
-        waited = steps * np.repeat(schedule(stretches, quickest) / quickest, np.diff(guide.stops))
-        try:
-            return verified(request, stops, stretches, *timed_knots(stretches, waited, states, guide.stops))
-        except Fault as fault:
-            if not rounds_left or fault.kind not in ("torque", "max_tool_speed"):
-                raise
-            steps *= 1.2 * fault.ratio
-    raise AssertionError("the last round returns or raises")
-
-
-def slowed_down(request: Request, stops: tuple[Stop, ...], trajectory: Trajectory, duration: float) -> Trajectory:
-    """The same motion played more slowly, so that it takes `duration`."""
-    pace = trajectory.duration / duration
-    states = np.array([trajectory.positions, pace * trajectory.velocities, pace**2 * trajectory.accelerations])
-    ends = [Stretch(stop.posture, [index], line=stop.line) for index, stop in enumerate(stops)]
-    arrivals = np.array([0.0, *trajectory.via_times, trajectory.duration]) / pace
-    return verified(
-        request,
-        stops,
-        [Stretch(request.start.position), *ends],
-        *rounded(trajectory.times / pace, states),
-        arrivals.round(9),
-    )
-
-
-def verified(
-    request: Request, stops: tuple[Stop, ...], stretches: list[Stretch], times: Array, states: Array, ends: Array
-) -> Trajectory:
-    arrivals = tuple(float(end) for end, stretch in zip(ends, stretches, strict=True) for _ in stretch.goals)
-    choices = tuple(stop.choice for stop in stops)
-    trajectory = Trajectory(request.robot.joint_names, times, states[0], states[1], states[2], arrivals[:-1], choices)
-    check_plan(trajectory, request, stops, stretches, ends)
-    return trajectory

@@ -64,27 +64,19 @@ def factors_of(sketch: Sketch, care: Care, price: float) -> list[Factor]:
     sketch.couple(bool(couplings))
     factors = [_joint_limits(sketch, price), *couplings]
     if request.weightless is not None:
-        factors.append(
-            Effort(
-                request.weightless,
-                request.limits,
-                chain.durations,
-                price,
-                request.settings.time_cost,
-                2 + sketch.effort_matters,
-            )
-        )
+        time_cost, samples = request.settings.time_cost, 3 if sketch.effort_matters else 2
+        factors.append(Effort(request.weightless, request.limits, chain.durations, price, time_cost, samples))
     if sketch.timed:
         windows = np.tile([-np.inf, np.inf], (sketch.knots_at[-1], 1))
         windows[sketch.knots_at[1:] - 1] = [(each.earliest or -np.inf, each.latest) for each in sketch.stretches[1:]]
         factors.append(Clock(chain.size, sketch.waits, windows))
     if len(sketch.counts) > 1 and couplings:
-        firsts = sketch.knots_at[1:] - 1
-        factors.append(ShortestSteps(chain.size, firsts, chain.durations[firsts] / 30))
+        lasts = sketch.knots_at[1:] - 1
+        factors.append(ShortestSteps(chain.size, lasts, chain.durations[lasts] / 30))
     return factors
 
 
-def samples_of(sketch: Sketch, density: float, least: int = 2) -> Samples:
+def samples_of(sketch: Sketch, density: float, least: int) -> Samples:
     postures = sketch.chain.knots[:, : sketch.joints]
     travel = np.abs(postures[1:] - postures[:-1]).max(axis=1)
     counts = np.ceil(density * np.clip(travel / SAMPLE_SPACING, least, 100)).astype(np.int64)
@@ -110,16 +102,13 @@ def _joint_limits(sketch: Sketch, price: float) -> JointLimits:
         durations = np.add.reduceat(sketch.chain.durations, sketch.knots_at[:-1])[:, None, None]
         distances = (sketch.travel / limits.velocity).max(axis=1)[:, None, None]
         sizes = rates / rates[:, :1] * durations ** np.arange(4) / np.maximum(distances, 1e-3 * durations)
-        prices = GENTLENESS * (1 - 1 / sketch.spare[:, None, None]) ** 2 + DIRECTNESS * bool(
-            request.options.max_tool_speed
-        )
+        prices = GENTLENESS * (1 - 1 / sketch.spare[:, None, None]) ** 2
+        prices += DIRECTNESS if request.options.max_tool_speed else 0.0
         weights += np.repeat(prices * sizes**2, sketch.counts, axis=0)
     factor = JointLimits(sketch.chain, limits, price * weights)
     if request.moving:
-        opening = request.opening
-        factor.loosen(
-            OPENING_STEPS, np.array([limits.velocity, opening.velocity, opening.acceleration, opening.jerk]).T / rates
-        )
+        opening = [limits.velocity, request.opening.velocity, request.opening.acceleration, request.opening.jerk]
+        factor.loosen(OPENING_STEPS, np.transpose(opening) / rates)
     return factor
 
 

@@ -11,11 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from tempopt_ros.planning.guide import Guide
-from tempopt_ros.planning.motion import optimise_motion, verified
+from tempopt_ros.planning.motion import optimise_motion
 from tempopt_ros.planning.request import Request
 from tempopt_ros.planning.routes import Stop
 from tempopt_ros.planning.stretches import Stretch, is_timed
-from tempopt_ros.planning.verify import Fault
+from tempopt_ros.planning.verify import Fault, verified
 from tempopt_ros.trajectory import BindingLimit, State, Trajectory
 
 KEPT = 12  # stretches that each window settles, at least

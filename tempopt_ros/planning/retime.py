@@ -1,16 +1,15 @@
 """Timing a path from another planner, within a distance of it."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from tempopt_ros.compiled import kernel
 from tempopt_ros.errors import Array, Code, Indices, PlanningError
 from tempopt_ros.goals import JointGoal
+from tempopt_ros.planning.deadlines import solve_or_refuse
+from tempopt_ros.planning.fallback import slow_fallback
 from tempopt_ros.planning.motion import optimise_motion
 from tempopt_ros.planning.request import Request, check_range
 from tempopt_ros.planning.routes import MAX_VIA, Route, Stop
-from tempopt_ros.planning.search import meet_deadlines, refusal, slow_fallback
 from tempopt_ros.planning.stretches import Stretch, stretches_of
 from tempopt_ros.planning.verify import Fault
 from tempopt_ros.trajectory import Trajectory, polyline
@@ -32,16 +31,7 @@ def retime(request: Request, path: Array, deviation: float) -> Trajectory:
         raise PlanningError(Code.COLLISION, f"{contact.link} touches {contact.other} {after}")
     request.check_posture(path[-1], "the path's end", (Code.GOAL_IN_COLLISION, Code.LIMIT_EXCEEDED))
     stops = (Stop(JointGoal(path[-1]), 0, path[-1]),)
-    try:
-        return _along(request, stops, path, deviation)
-    except Fault as fault:
-        if request.options.duration and fault.kind != "collision":
-            patient = replace(request, patient=True)
-            try:
-                return meet_deadlines(request, [Route(0.0, stops)], _along(patient, stops, path, deviation))
-            except Fault:
-                pass
-        raise refusal(request, fault) from None
+    return solve_or_refuse(request, [Route(0.0, stops)], lambda request: _along(request, stops, path, deviation))
 
 
 def _along(request: Request, stops: tuple[Stop, ...], path: Array, deviation: float) -> Trajectory:

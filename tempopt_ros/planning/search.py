@@ -3,7 +3,6 @@
 Its budget is a count, and the clock can only cut it short, so the same request gives the same trajectory.
 """
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,13 +12,14 @@ import numpy as np
 
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.goals import Goal
+from tempopt_ros.planning.deadlines import solve_or_refuse
 from tempopt_ros.planning.detours import find_detours, is_clear
+from tempopt_ros.planning.fallback import slow_fallback
 from tempopt_ros.planning.guide import Guide
-from tempopt_ros.planning.motion import slowed_down, stop_and_go
 from tempopt_ros.planning.receding import optimise_in_windows
 from tempopt_ros.planning.request import Request
-from tempopt_ros.planning.routes import Route, Stop, find_routes, goal_name
-from tempopt_ros.planning.stretches import Stretch, can_slow_down, stretches_of, windows
+from tempopt_ros.planning.routes import Route, Stop, find_routes
+from tempopt_ros.planning.stretches import Stretch, stretches_of
 from tempopt_ros.planning.verify import Fault, check_start_speed
 from tempopt_ros.trajectory import Trajectory
 
@@ -33,48 +33,7 @@ SPARE_SEEDS = 4  # tried before the slow fallback, if the optimiser has failed o
 def plan(request: Request, goals: Sequence[Goal]) -> Trajectory:
     check_start_speed(request)
     routes = find_routes(request, goals)
-    try:
-        return _Search(request, goals, routes).run()
-    except Fault as fault:
-        if any(latest < np.inf for _, latest in windows(request, routes[0].stops)):
-            with suppress(Fault):
-                return meet_deadlines(request, routes, _Search(replace(request, patient=True), goals, routes).run())
-        raise refusal(request, fault) from None
-
-
-def refusal(request: Request, fault: Fault) -> PlanningError:
-    return PlanningError(
-        fault.code, f"no valid motion was found{' from this moving start' * request.moving}; in the nearest, {fault}"
-    )
-
-
-def meet_deadlines(request: Request, routes: list[Route], quickest: Trajectory) -> Trajectory:
-    """Make a motion that was planned with patience meet its times, or say how late it is."""
-    stops = next(route.stops for route in routes if route.choices == quickest.choices)
-    if (earliest := windows(request, stops)[-1][0]) > quickest.duration and can_slow_down(request, stops):
-        return slowed_down(request, stops, quickest, earliest)
-    arrivals = [*quickest.via_times, quickest.duration - stops[-1].goal.dwell]
-    for index, (arrival, (_, latest)) in enumerate(zip(arrivals, windows(request, stops), strict=True)):
-        if arrival > latest + 1e-6:
-            if index == len(stops) - 1 and request.options.duration:
-                late, shortest = f"a duration of {request.options.duration:g} s is too short", quickest.duration
-            else:
-                late, shortest = f"{goal_name(index, len(stops))} cannot be reached by {latest:g} s", arrival
-            raise PlanningError(
-                Code.TOO_LITTLE_TIME, f"{late}: the shortest found is {math.ceil(shortest * 1001) / 1000:g} s"
-            )
-    return quickest
-
-
-def slow_fallback(request: Request, stops: tuple[Stop, ...], stretches: list[Stretch], fault: Fault) -> Trajectory:
-    """Stop at every corner of a path on which the optimiser failed with `fault`.
-
-    That keeps the joints' limits by its nature, so if it fails too, its own fault is the truer cause.
-    """
-    if request.moving:
-        raise fault
-    note = f"the optimiser failed ({fault}), so this slower motion stops at each corner"
-    return replace(stop_and_go(request, stops, stretches), notes=(note,))
+    return solve_or_refuse(request, routes, lambda request: _Search(request, goals, routes).run())
 
 
 class _Search:

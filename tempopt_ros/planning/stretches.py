@@ -46,6 +46,9 @@ def windows(request: Request, stops: tuple[Stop, ...]) -> list[tuple[float, floa
             due = f"{goal_name(index, len(stops))} is due by {latest:g} s"
             raise PlanningError(Code.TOO_LITTLE_TIME, f"{due}, but the goals before it take until {soonest:g} s")
         soonest = max(soonest, earliest) + stop.goal.dwell
+    if request.patient:
+        kept = not can_slow_down(request, stops)
+        return [(earliest * kept, np.inf) for earliest, _ in spans]
     return spans
 
 
@@ -60,10 +63,7 @@ def can_slow_down(request: Request, stops: tuple[Stop, ...]) -> bool:
 
 def stretches_of(request: Request, stops: tuple[Stop, ...]) -> list[Stretch]:
     stretches = [Stretch(request.start.position, rest=not request.moving, latest=0.0)]
-    spans = windows(request, stops)
-    if request.patient:
-        spans = [(0.0 if can_slow_down(request, stops) else earliest, np.inf) for earliest, _ in spans]
-    for index, (stop, (earliest, latest)) in enumerate(zip(stops, spans, strict=True)):
+    for index, (stop, (earliest, latest)) in enumerate(zip(stops, windows(request, stops), strict=True)):
         last, final, timed = stretches[-1], index == len(stops) - 1, earliest > 0 or latest < np.inf
         rest = final or stop.goal.stop or stop.goal.dwell > 0
         new = Stretch(stop.posture, [index], stop.target, rest, stop.goal.dwell, earliest, latest, stop.line)

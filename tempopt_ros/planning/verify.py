@@ -86,10 +86,20 @@ def check_start_speed(request: Request) -> None:
             )
 
 
-def check_plan(
+def verified(
+    request: Request, stops: tuple[Stop, ...], stretches: list[Stretch], times: Array, states: Array, ends: Array
+) -> Trajectory:
+    """The trajectory of these knots, if it does all that the request asks. The stretches end at the times `ends`."""
+    arrivals = tuple(float(end) for end, stretch in zip(ends, stretches, strict=True) for _ in stretch.goals)
+    choices = tuple(stop.choice for stop in stops)
+    trajectory = Trajectory(request.robot.joint_names, times, states[0], states[1], states[2], arrivals[:-1], choices)
+    _check_plan(trajectory, request, stops, stretches, ends)
+    return trajectory
+
+
+def _check_plan(
     trajectory: Trajectory, request: Request, stops: Sequence[Stop], stretches: Sequence[Stretch], ends: Array
 ) -> None:
-    """Everything that a request asks for. `ends` are the times at which the stretches end."""
     times, fields = trajectory.times, (trajectory.positions, trajectory.velocities, trajectory.accelerations)
     if not (times[1:] > times[:-1]).all() or not np.isfinite(times[-1]):
         raise _fault("time", "the times do not rise", code=Code.NO_SOLUTION)
@@ -134,7 +144,7 @@ def _check_torque(trajectory: Trajectory, limits: Limits, dynamics: Dynamics | N
 
 
 def _check_goals(trajectory: Trajectory, request: Request, stops: Sequence[Stop], arrivals: list[float]) -> None:
-    states, left = trajectory.at(arrivals), None
+    states = trajectory.at(arrivals)
     tips, _ = tip_motion(request.robot.kinematics, states.position)
     misses = np.abs(states.position - [stop.posture for stop in stops]).max(axis=1)
     for i, (stop, (earliest, latest)) in enumerate(zip(stops, windows(request, tuple(stops)), strict=True)):
@@ -150,7 +160,7 @@ def _check_goals(trajectory: Trajectory, request: Request, stops: Sequence[Stop]
             met &= np.abs(left.velocity).max() < 1e-6 and trajectory.duration > arrivals[i] + goal.dwell - TIME_ERROR
         if not met:
             raise _fault("goal", f"the motion misses {name}", code=Code.NO_SOLUTION)
-        if not (request.patient or earliest - TIME_ERROR <= arrivals[i] <= latest + TIME_ERROR):
+        if not earliest - TIME_ERROR <= arrivals[i] <= latest + TIME_ERROR:
             due = f"{earliest:g} s" if earliest == latest else f"{earliest:g} to {latest:g} s"
             raise _fault("time", f"{name} is reached at {arrivals[i]:.4f} s, not at {due}", code=Code.NO_SOLUTION)
 
@@ -195,9 +205,7 @@ def _check_line(trajectory: Trajectory, robot: Robot, stop: Stop, begin: float, 
         tips, _ = tip_motion(robot.kinematics, state.position)
         offsets = tips[:, :, 3] - first[:3, 3]
         offsets -= np.clip(offsets @ span / (span @ span + 1e-18), 0, 1)[:, None] * span
-        turning = _angles(tips[:, :, :3], first[:3, :3], target.mode) + _angles(
-            tips[:, :, :3], target.rotation, target.mode
-        )
+        turning = sum(_angles(tips[:, :, :3], end, target.mode) for end in (first[:3, :3], target.rotation))
         return np.c_[np.linalg.norm(offsets, axis=1), turning - turn] / LINE_ERROR
 
     ratio, time, column = highest(trajectory, strays, TOOL_SPANS, begin, end)
