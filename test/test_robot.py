@@ -178,6 +178,7 @@ def test_a_collision_mesh_that_is_missing_or_broken_is_refused(tmp_path, content
         ('lower="-1" upper="2"', "", "slide_joint is prismatic and needs both"),
         ('lower="-1"', 'lower="2"', "slide_joint cannot move"),
         ('value="2"', 'value="-2"', "mass must not be negative"),
+        ('ixx="0.3"', 'ixx="-1"', "inertia must not be negative"),
         ("<box size", "<cone size", "unknown collision shape 'cone'"),
         ('mimic joint="left_joint"', 'mimic joint="nail_joint"', "mimic each other"),
         ('mimic joint="left_joint"', 'mimic joint="lost"', "mimics an unknown joint"),

@@ -161,6 +161,8 @@ def _inertia(inertial: Element) -> pin.Inertia:
     pose = _origin(inertial)
     turn = pose[:3, :3]
     turned = turn @ np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]]) @ turn.T
+    if (moment := turned.diagonal().min()) < 0:
+        raise ValueError(f"a moment of inertia must not be negative, but is {moment:g}")
     return pin.Inertia(mass, pose[:3, 3].copy(), (turned + turned.T) / 2)
 
 
