@@ -28,5 +28,5 @@ with styled():
         left.annotate(name, point, (12, -22), textcoords="offset points", ha="center")
     left.set(aspect="equal", adjustable="datalim", xlabel="x (m)", ylabel="y (m)", title="The hand's path")
     right.set(xlabel="time (s)", ylabel="speed (m/s)", title="The hand's speed")
-    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    right.legend(loc="upper center", bbox_to_anchor=(0.5, -0.15), frameon=False)
 save(figure, "via_point.png")
