@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from tempfile import TemporaryDirectory
 from typing import IO, Any, Self
 
 _DOMAINS = range(30, 100)  # clear of the low numbers that people choose, and of Linux's ephemeral ports
@@ -37,6 +38,7 @@ class Processes:
         self.domain, claim = _claim_domain()
         self._cleanup.enter_context(claim)
         private = {"ROS_DOMAIN_ID": str(self.domain), "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}
+        private["ROS_LOG_DIR"] = self._cleanup.enter_context(TemporaryDirectory())  # the home may be read-only
         for name, value in (dict.fromkeys(_WAYS_OUT) | private).items():
             self._cleanup.callback(_set_variable, name, os.environ.get(name))
             _set_variable(name, value)
