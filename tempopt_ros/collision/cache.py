@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 import zipfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -10,6 +11,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -54,4 +56,7 @@ def _write(path: Path, key: str, arrays: Arrays) -> None:
 
 @cache
 def _code() -> bytes:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).digest()
+    """Changes whenever the kernels behind `make` must be compiled anew, so that the warm-up reaches them."""
+    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(compiled.__file__)]
+    install = repr((__file__, sys.version, numba.__version__)).encode()
+    return hashlib.sha256(install + b"".join(path.read_bytes() for path in sources)).digest()
