@@ -13,7 +13,7 @@ import numpy as np
 import pinocchio as pin
 
 from benchmarks.peers.ruckig import Ruckig
-from tempopt_ros import Box, Cylinder, JointGoal, Planner, PoseGoal, Robot, Sphere, Trajectory
+from tempopt_ros import Box, Cylinder, JointGoal, Planner, PoseGoal, Robot, Scene, Sphere, Trajectory
 from tempopt_ros.errors import Array
 
 ROOT = Path(__file__).parents[1]
@@ -62,12 +62,17 @@ class Arm:
         scene.world()
 
     def random_problem(self, random: np.random.Generator, vias: int = 0, obstacles: Sequence[dict] = ()) -> Problem:
-        """Postures drawn evenly from the joints' ranges, of which none is in collision."""
-        referee, postures = self.referee, []
-        lower, upper = np.nan_to_num([referee.lower, referee.upper], neginf=-np.pi, posinf=np.pi)
+        """Free postures, drawn evenly from the joints' ranges but within one turn about zero.
+
+        Further out, a UR's shoulder can be shut in between its limit and its base. The referee's meshes are hollow, so
+        the planner is asked too whether one link lies inside another.
+        """
+        referee, alone, postures = self.referee, Scene(self.planner.robot).world(), []
+        roomy = referee.upper - referee.lower > 2 * np.pi
+        lower, upper = np.where(roomy, [[-np.pi], [np.pi]], [referee.lower, referee.upper])
         while len(postures) < vias + 2:
             posture = random.uniform(lower, upper)
-            if referee.first_contact([posture], obstacles) is None:
+            if referee.first_contact([posture], obstacles) is None and not alone.contact(posture):
                 postures.append(posture)
         return {"start": postures[0], "vias": postures[1:-1], "goal": postures[-1], "obstacles": obstacles}
 

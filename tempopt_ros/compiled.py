@@ -25,6 +25,11 @@ def inner(function: Function) -> Function:
     return numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **_SETTINGS)(function)
 
 
+def nested(function: Function) -> Function:
+    """As `inner`, for a step too large to copy into each caller. Having no entry for Python saves compiling time."""
+    return numba.njit(no_cpython_wrapper=True, _nrt=False, **_SETTINGS)(function)
+
+
 def kernel(function: Function) -> Function:
     """Compile on first use and keep the result on disk. Kernels release the GIL.
 

@@ -60,12 +60,11 @@ class Client:
 
 
 def ros(reference: Reference) -> Iterator[Row]:
+    yield _spread("Start until a client sees it ready, warm cache, ms", _starts(reference))
     with Processes(output=subprocess.DEVNULL) as processes:
-        client, started = Client(processes), time.monotonic()
+        client = Client(processes)
         node = processes.start("planner_node", urdf="demo", velocity_scale=1.0, acceleration_scale=1.0)
         client.wait(client.plan.service_is_ready)
-        yield {"Measure": "Start to ready, warm cache, s", "Median": time.monotonic() - started}
-
         processes.start("simulator_node", urdf="demo", rate=500.0)
         planner = Planner(Robot.demo(), floor=0.0)
         client.wait(
@@ -80,6 +79,15 @@ def ros(reference: Reference) -> Iterator[Row]:
         yield _spread("Stop to braking trajectory, during a long plan, ms", _stops(client, planner, reference))
         pages = int(Path(f"/proc/{node.pid}/statm").read_text().split()[1])
         yield {"Measure": "Resident memory after all this, MB", "Median": pages * os.sysconf("SC_PAGE_SIZE") / 1e6}
+
+
+def _starts(reference: Reference) -> Iterator[float]:
+    for _ in range(reference.count(7)):
+        with Processes(output=subprocess.DEVNULL) as processes:
+            client, started = Client(processes), time.monotonic()
+            processes.start("planner_node", urdf="demo")
+            client.wait(client.plan.service_is_ready)
+            yield time.monotonic() - started
 
 
 def _service(client: Client, planner: Planner, reference: Reference) -> Iterator[float]:

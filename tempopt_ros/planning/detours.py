@@ -1,6 +1,6 @@
 """Ways round obstacles for the stretches whose straight way is blocked."""
 
-from itertools import pairwise
+from itertools import chain, combinations, islice, pairwise
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from tempopt_ros.planning.paths import free_path
 from tempopt_ros.planning.request import Request
 from tempopt_ros.planning.routes import Route
 from tempopt_ros.planning.stretches import Stretch
+
+MAX_TURNS = 64  # other ways round for each posture
 
 
 def is_clear(request: Request, before: Stretch, stretch: Stretch) -> bool:
@@ -19,8 +21,8 @@ def is_clear(request: Request, before: Stretch, stretch: Stretch) -> bool:
 def find_detours(request: Request, stretches: list[Stretch], others: list[Route], attempt: int, samples: int) -> bool:
     """Give corners to each blocked stretch, and say whether all were found.
 
-    A stretch to a pose may end in the posture that one of the `others` has for it, and from the second attempt on
-    with a joint on its other turn: the short way can lead through the floor or the arm's own base.
+    A stretch to a pose may end in the posture that one of the `others` has for it, and with each attempt
+    one more joint may be on its other turn: the short way can lead through the floor or the arm's own base.
     """
     for before, stretch in pairwise(stretches):
         if is_clear(request, before, stretch):
@@ -30,7 +32,7 @@ def find_detours(request: Request, stretches: list[Stretch], others: list[Route]
             stops = [route.stops[stretch.goals[0]] for route in others]
             goal = next(stop.goal for stop in stops if stop.posture is stretch.posture)
             ends = np.array([stop.posture for stop in stops if stop.goal is goal])
-            ends = np.vstack([ends, _other_turns(request, before.posture, ends)]) if attempt else ends
+            ends = np.vstack([ends, _other_turns(request, before.posture, ends, attempt)])
         path = free_path(
             request.world, before.posture, ends, attempt, request.deadline, samples=samples, cancel=request.cancel
         )
@@ -40,9 +42,11 @@ def find_detours(request: Request, stretches: list[Stretch], others: list[Route]
     return True
 
 
-def _other_turns(request: Request, start: Array, postures: Array) -> Array:
-    """The postures with any one joint gone the other way round, where its range allows."""
+def _other_turns(request: Request, start: Array, postures: Array, most: int) -> Array:
+    """The postures with up to `most` joints gone the other way round, where their ranges allow."""
     limits, turning = request.limits, ~request.robot.kinematics.sliding
-    turns = 2 * np.pi * np.sign(start - postures)[:, None] * np.eye(len(start))[turning & ~limits.continuous]
-    turned = (postures[:, None] + turns).reshape(-1, len(start))
+    roomy = np.flatnonzero(turning & ~limits.continuous & (limits.upper - limits.lower > 2 * np.pi))
+    picks = islice(chain.from_iterable(combinations(roomy, count) for count in range(1, most + 1)), MAX_TURNS)
+    chosen = np.array([np.isin(np.arange(len(start)), pick) for pick in picks]).reshape(-1, len(start))
+    turned = (postures[:, None] + 2 * np.pi * np.sign(start - postures)[:, None] * chosen).reshape(-1, len(start))
     return turned[((limits.lower <= turned) & (turned <= limits.upper)).all(axis=1)]

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from tempopt_ros.compiled import inner, kernel
+from tempopt_ros.compiled import inner, kernel, nested
 from tempopt_ros.errors import Array
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.pose_error import AXIS, POSE, POSITION, Target
@@ -114,7 +114,7 @@ def _travel_time(distance: float, velocity: float, acceleration: float) -> float
     return distance / velocity + ramps if distance > velocity * ramps else 2 * np.sqrt(distance / acceleration)
 
 
-@kernel
+@nested
 def _slowness(posture: Array, near: Array, rates: Array) -> float:
     """The slowest joint's time from rest to rest, smoothed so that the others count a little: a 16-norm."""
     total = 0.0
@@ -123,7 +123,7 @@ def _slowness(posture: Array, near: Array, rates: Array) -> float:
     return total ** (1 / 16)
 
 
-@kernel
+@nested
 def _hasten(solver: Solver, target: Target, posture: Array, near: Array, rates: Array, trial: Array) -> float:
     """Slide the posture along the target's solutions to where it is quicker to get to, and return its slowness."""
     slowness, boldness = _slowness(posture, near, rates), 1.0
@@ -157,7 +157,7 @@ def _hasten(solver: Solver, target: Target, posture: Array, near: Array, rates: 
     return slowness
 
 
-@kernel
+@nested
 def _rank(found: Array, times: Array, count: int) -> int:
     """Put the distinct ones of the first `count` postures in front, by rising time, and return their number."""
     kept = 0

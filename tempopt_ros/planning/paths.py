@@ -16,7 +16,7 @@ from tempopt_ros.collision.space import Space
 from tempopt_ros.collision.sweeps import Scratch, scratch_for, sweep
 from tempopt_ros.collision.trees import Indices
 from tempopt_ros.collision.world import World
-from tempopt_ros.compiled import inner, kernel
+from tempopt_ros.compiled import inner, kernel, nested
 from tempopt_ros.errors import Array, finite
 
 MARGIN = 0.006  # m
@@ -109,7 +109,7 @@ def _blend(a: Array, b: Array, share: float, out: Array) -> None:
         out[j] = b[j] if share == 1 else a[j] + share * (b[j] - a[j])
 
 
-@inner
+@nested
 def _free_share(search: _Search, a: Array, b: Array, margin: float, probes: int) -> float:
     """The share of the line from `a` to `b` that is free; or 0 if one of a few `probes` on it finds it blocked."""
     slope, weights = margin / _TAPER, search.weights
@@ -171,7 +171,7 @@ def _connect(search: _Search, trees: _Trees, samples: Array, margin: float) -> b
     return False
 
 
-@inner
+@nested
 def _trace(trees: _Trees, path: Array) -> int:
     """Write the way through the trees' newest nodes, which are one posture. Returns the number of waypoints."""
     nodes, parents, counts = trees
@@ -186,7 +186,7 @@ def _trace(trees: _Trees, path: Array) -> int:
     return at
 
 
-@inner
+@nested
 def _straighten(path: Array, draw: Array, weights: Array, trial: Array) -> tuple[int, int, int]:
     """Put in `trial` a piece of the path round some corners, with all joints or just one made straight.
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tempopt_ros.compiled import kernel
+from tempopt_ros.compiled import kernel, nested
 from tempopt_ros.errors import Array, Code, Indices, PlanningError
 from tempopt_ros.goals import JointGoal
 from tempopt_ros.planning.deadlines import solve_or_refuse
@@ -90,7 +90,7 @@ def _simplify(path: Array, vertices: Array, tolerance: float) -> tuple[Indices, 
     return kept[: count + 1], errors[:count]
 
 
-@kernel
+@nested
 def _stray(path: Array, vertices: Array, first: int, last: int) -> float:
     """The furthest that the path gets from a point which only ever moves forward along the segment."""
     worst, share, length = 0.0, 0.0, 1e-30

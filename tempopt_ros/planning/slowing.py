@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tempopt_ros.compiled import inner, kernel
+from tempopt_ros.compiled import inner, kernel, nested
 from tempopt_ros.errors import Array
 
 SHORT = 1e-4  # s; in a shorter step, the rounding of positions shows up as jerk
@@ -64,7 +64,7 @@ def slow_down(course: Course, time: float, horizon: float) -> Array:
         clock = best
 
 
-@kernel
+@nested
 def _ease(course: Course, clock: Clock) -> Clock:
     """The step that brings u towards 0 as fast as jerk allows."""
     _, s, r, u = clock

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tempopt_ros.compiled import inner, kernel
+from tempopt_ros.compiled import inner, nested
 from tempopt_ros.errors import Array
 from tempopt_ros.robot.kinematics import Kinematics, place_bodies, tip_jacobian
 from tempopt_ros.robot.pose_error import Target, pose_error
@@ -38,7 +38,7 @@ def solver_for(kinematics: Kinematics, lower: Array, upper: Array) -> Solver:
     return Solver(kinematics, lower, upper, lever, np.ones(joints), *map(np.zeros, shapes))
 
 
-@kernel
+@nested
 def reach(solver: Solver, target: Target, posture: Array, patience: np.int64) -> bool:
     """Move `posture` onto the target or, failing that, into its tolerances.
 
@@ -63,7 +63,7 @@ def reach(solver: Solver, target: Target, posture: Array, patience: np.int64) ->
     return False
 
 
-@kernel
+@nested
 def measure(solver: Solver, target: Target, posture: Array, distance: float, angle: float) -> float:
     """Linearise the weighted error beyond the given distance and angle, and return its square."""
     error, jacobian = solver.error, solver.jacobian
@@ -87,7 +87,7 @@ def measure(solver: Solver, target: Target, posture: Array, distance: float, ang
     return cost
 
 
-@kernel
+@nested
 def advance(solver: Solver, posture: Array, damping: float) -> None:
     """Take the step nearest to `solver.wish` that cancels the error last measured, and use the wish up."""
     step, wish, active = solver.step, solver.wish, solver.active

@@ -59,7 +59,8 @@ class StateFeed:
 
 class TopicController:
     def __init__(self, node: Node, controller: str) -> None:
-        self._publisher = node.create_publisher(JointTrajectory, f"{controller}/joint_trajectory", 10)
+        topic = f"{controller}/joint_trajectory"
+        self._publisher = node.create_publisher(JointTrajectory, topic, 10, event_callbacks=None)  # warns of mismatches
         self.name = self._publisher.topic_name
 
     def listening(self) -> bool:

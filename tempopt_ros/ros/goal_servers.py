@@ -25,8 +25,9 @@ class GoalTopics:
 
     def __init__(self, node: "PlannerNode") -> None:
         self._node = node
-        node.create_subscription(PoseStamped, "~/goal_pose", self._on_pose, QUEUE)
-        node.create_subscription(PoseArray, "~/goal_poses", self._on_poses, QUEUE)
+        # With no callbacks of ours, rclpy warns of a publisher whose QoS or type does not match.
+        node.create_subscription(PoseStamped, "~/goal_pose", self._on_pose, QUEUE, event_callbacks=None)
+        node.create_subscription(PoseArray, "~/goal_poses", self._on_poses, QUEUE, event_callbacks=None)
 
     def _on_pose(self, goal: PoseStamped) -> None:
         self._move(goal.header, [goal.pose])

@@ -14,6 +14,7 @@ from typing import Any
 import rclpy
 from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.clock import Clock, ClockType
+from rclpy.event_handler import PublisherEventCallbacks, SubscriptionEventCallbacks
 from rclpy.executors import Executor, SingleThreadedExecutor
 from rclpy.logging import get_logger
 from rclpy.node import Node
@@ -44,6 +45,15 @@ class RunningNode(Node):
 
     executor: Executor
     exit_code: int | None = None  # set to make it leave
+
+    # The executor goes through every QoS event's handler on each wake, so only those that are asked for are made.
+    def create_publisher(self, *arguments: Any, **keywords: Any) -> Any:
+        keywords.setdefault("event_callbacks", PublisherEventCallbacks(use_default_callbacks=False))
+        return super().create_publisher(*arguments, **keywords)
+
+    def create_subscription(self, *arguments: Any, **keywords: Any) -> Any:
+        keywords.setdefault("event_callbacks", SubscriptionEventCallbacks(use_default_callbacks=False))
+        return super().create_subscription(*arguments, **keywords)
 
     def every(self, period: float, callback: Callable[[], None]) -> Timer:
         """A timer that goes on when simulated time stands still."""

@@ -59,7 +59,7 @@ class Layer:
         self._node, self._namespaces, self._worker = node, namespaces, node.new_worker()
         self._wanted: Draw | None = None
         self._drawing = False
-        events = PublisherEventCallbacks(matched=lambda _: self._begin())
+        events = PublisherEventCallbacks(matched=lambda _: self._begin(), use_default_callbacks=False)
         self._publisher = node.create_publisher(MarkerArray, topic, LATCHED, event_callbacks=events)
 
     @property
