@@ -63,6 +63,7 @@ class Client:
         self.wait_for_state(Status.READY)
         self.wait(lambda: self.mover.server_is_ready() and self.goal_pose.get_subscription_count())
         self.wait(lambda: self.plan(goal=Goal(joint_names=["?"], joints=[0.0])).code != "stale_state")
+        self.posture()  # once the simulator has found this newest subscription, it has found the recording ones too
 
     def send(self, kind, name, **fields):
         if name not in self._services:
