@@ -11,7 +11,7 @@ import numpy as np
 
 from tempopt_ros.collision.convex import TRIANGLE, Node, box_distance, center, extent, nearest_on_triangle
 from tempopt_ros.collision.space import OBSTACLES, Space
-from tempopt_ros.collision.trees import DEPTH, Indices, overlapping
+from tempopt_ros.collision.trees import DEPTH, overlapping
 from tempopt_ros.collision.vectors import (
     Pose,
     Vector,
@@ -29,7 +29,7 @@ from tempopt_ros.collision.vectors import (
     turn_back,
 )
 from tempopt_ros.compiled import inner, kernel
-from tempopt_ros.errors import Array
+from tempopt_ros.errors import Array, Indices
 from tempopt_ros.robot.kinematics import place_bodies
 
 SOFTNESS = 0.002  # m

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tempopt_ros.collision.vectors import (
     Pose,
@@ -20,7 +19,7 @@ from tempopt_ros.collision.vectors import (
     turn_back,
 )
 from tempopt_ros.compiled import inner
-from tempopt_ros.errors import Array
+from tempopt_ros.errors import Array, Indices
 
 BOX, CYLINDER, TRIANGLE, HULL = range(4)  # a sphere is a rounded box of no size
 CELLS = 8  # along each side of the cube of directions by which a hull's vertices are looked up
@@ -36,7 +35,6 @@ NODE = np.dtype(
         ("probe", np.int32),  # whether it holds a leaf that stands for a connected piece in tests of containment
     ]
 )
-Indices = NDArray[np.int64]
 Node = Any  # one record of NODE
 
 

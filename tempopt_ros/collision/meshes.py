@@ -3,8 +3,8 @@
 import numpy as np
 
 from tempopt_ros.collision.convex import CELLS, HULL, TRIANGLE
-from tempopt_ros.collision.trees import Indices, Tree, grow, leaves
-from tempopt_ros.errors import Array
+from tempopt_ros.collision.trees import Tree, grow, leaves
+from tempopt_ros.errors import Array, Indices
 
 MAX_HULL_VERTICES = 5000  # a mesh with a finer hull gets a box at its root
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tempopt_ros.collision.convex import BOX, HULL, Node, apart, box_distance, center, extent, nearest_on_segment
 from tempopt_ros.collision.space import OBSTACLES, Space
-from tempopt_ros.collision.trees import DEPTH, Forest, Indices, overlapping
+from tempopt_ros.collision.trees import DEPTH, Forest, overlapping
 from tempopt_ros.collision.vectors import (
     Pose,
     Vector,
@@ -31,7 +31,7 @@ from tempopt_ros.collision.vectors import (
     turn_back,
 )
 from tempopt_ros.compiled import inner, kernel
-from tempopt_ros.errors import Array
+from tempopt_ros.errors import Array, Indices
 from tempopt_ros.robot.kinematics import place_bodies
 
 GRAZE = 1e-5  # m: closer than this is touching

@@ -14,10 +14,9 @@ from numpy.typing import ArrayLike
 from tempopt_ros import clock
 from tempopt_ros.collision.space import Space
 from tempopt_ros.collision.sweeps import Scratch, scratch_for, sweep
-from tempopt_ros.collision.trees import Indices
 from tempopt_ros.collision.world import World
 from tempopt_ros.compiled import inner, kernel, nested
-from tempopt_ros.errors import Array, finite
+from tempopt_ros.errors import Array, Indices, finite
 
 MARGIN = 0.006  # m
 _TAPER = 0.3  # rad from the nearest end at which the whole margin is kept

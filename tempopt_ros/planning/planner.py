@@ -30,8 +30,8 @@ DEVIATIONS = 1e-4, 10.0
 class Planner:
     """Plans for one robot among the objects of `scene`. The keywords are those of `PlannerOptions`.
 
-    Every trajectory that it returns has passed the verifier, and every refusal is a `PlanningError`. Threads may
-    share a planner.
+    Every motion that it plans or retimes has passed the verifier, and every refusal is a `PlanningError`. Threads
+    may share a planner.
     """
 
     def __init__(self, robot: Robot, **options: Any) -> None:
