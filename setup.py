@@ -26,6 +26,8 @@ setup(
         "PyYAML",
         "matplotlib>=3.6",
         "xacro",
+        "trimesh>=4",
+        "pycollada",
     ],
     extras_require={"test": ["pytest"]},
     entry_points={
