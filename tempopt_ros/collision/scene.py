@@ -25,6 +25,7 @@ class Scene:
         self._robot, self._version = robot, 0
         self._objects: dict[str, Shape] = {}
         self._attached: dict[str, Attachment] = {}
+        self._unreadable: dict[str, str] = {}
         self._lock = threading.RLock()
         self._worlds = Worlds(robot)
         self._latest: tuple[int, float | None, World] | None = None
@@ -59,6 +60,12 @@ class Scene:
         with self._lock:
             return dict(self._attached)
 
+    @property
+    def unreadable(self) -> dict[str, str]:
+        """The objects that are known to exist but could not be read, each with the reason."""
+        with self._lock:
+            return dict(self._unreadable)
+
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and (name in self._objects or name in self._attached)
 
@@ -68,6 +75,13 @@ class Scene:
             self._check_new(name, shape, self._objects, MAX_OBJECTS)
             self._check_loose(name)
             self._objects[name] = shape
+            self._unreadable.pop(name, None)
+            self._version += 1
+
+    def mark_unreadable(self, name: str, reason: str) -> None:
+        """Record an object that could not be read. Nothing is planned or verified until it is added or removed."""
+        with self._lock:
+            self._unreadable[name] = reason
             self._version += 1
 
     def move(self, name: str, position: ArrayLike | None = None, orientation: ArrayLike | None = None) -> None:
@@ -80,15 +94,17 @@ class Scene:
     def remove(self, name: str) -> None:
         """Remove an obstacle or an attached object."""
         with self._lock:
-            self._check_known(name)
+            if not (isinstance(name, str) and name in self._unreadable):
+                self._check_known(name)
             self._objects.pop(name, None)
             self._attached.pop(name, None)
+            self._unreadable.pop(name, None)
             self._version += 1
 
     def clear(self, attached: bool = True) -> None:
         """Remove every obstacle and, unless `attached` is false, every attached object."""
         with self._lock:
-            self._objects = {}
+            self._objects, self._unreadable = {}, {}
             if attached:
                 self._attached = {}
             self._version += 1
@@ -127,6 +143,7 @@ class Scene:
                     raise unknown("link or object", other, [*robot.links, *self._objects, *self._attached, "floor"])
             self._objects.pop(name, None)
             self._attached[name] = Attachment(shape, link, frozenset(touched))
+            self._unreadable.pop(name, None)
             self._version += 1
 
     def detach(self, name: str, posture: ArrayLike) -> None:
@@ -142,17 +159,20 @@ class Scene:
     def change(self) -> Iterator[None]:
         """Make the changes in a `with` block as one: other threads see all of them, and an error undoes them."""
         with self._lock:
-            before = self.objects, self.attached, self._robot, self._version
+            before = self.objects, self.attached, self.unreadable, self._robot, self._version
             try:
                 yield
             except BaseException:
-                self._objects, self._attached, self._robot, self._version = before
+                self._objects, self._attached, self._unreadable, self._robot, self._version = before
                 self._latest = None
                 raise
 
     def world(self, floor: float | None = None) -> World:
         """The scene as it is now, for queries. `floor` is a height in the root frame that the arm stays above."""
         with self._lock:
+            for name, reason in self._unreadable.items():
+                message = f"the scene lacks {name!r:.80}, which was refused ({reason}); send it again or remove it"
+                raise PlanningError(Code.NOT_READY, message)
             if self._latest is None or self._latest[:2] != (self._version, floor):
                 height = None if floor is None else float(finite("floor", floor))
                 world = self._worlds.make(self._robot, self._objects, self._attached, height)
