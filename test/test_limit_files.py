@@ -181,3 +181,41 @@ def test_no_file_loosens_the_urdf_or_raises_anything_else(load, content):
         assert 0 < limits.velocity <= 3
         assert 0 < limits.torque <= 50
         assert 0 < limits.acceleration * limits.jerk < np.inf
+
+
+PILZ = "cartesian_limits: {max_trans_vel: 0.4, max_trans_acc: 2, max_trans_dec: -3, max_rot_vel: 1.5}\n"
+
+
+def test_cartesian_limits_are_kept_and_the_tightest_wins(load):
+    assert load(entry("max_jerk: 9")).limits.cartesian is None
+    assert load(PILZ).limits.cartesian == (0.4, 2, 3, 1.5)
+    assert load(entry("max_jerk: 9") + PILZ.replace("}", ", max_rot_acc: 9}")).limits.cartesian == (0.4, 2, 3, 1.5)
+    robot = load(PILZ, "/**: {ros__parameters: {robot_description_planning.cartesian_limits.max_trans_vel: 0.1}}")
+    assert robot.limits.cartesian == (0.1, 2, 3, 1.5)
+    assert "max_trans_vel 0.1 [" in report(robot)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("cartesian_limits: {max_trans_vel: 1}", "also needs max_trans_acc"),
+        (PILZ.replace("0.4", "0"), "max_trans_vel must be above 0"),
+        (PILZ.replace("max_rot_vel", "max_rot_speed"), "did you mean 'max_rot_vel'"),
+        (PILZ.replace("limits", "limit"), "did you mean 'cartesian_limits'"),
+        ("cartesian_limits:\nmax_trans_vel: 1", "outside the cartesian_limits"),
+        ("default_robot_padding: 0.02", "default_robot_padding is 0.02"),
+        ("default_robot_pading: 0.02", "did you mean 'default_robot_padding'"),
+        ("robot_description_planning: {default_robot_scale: 1.1}", "default_robot_scale is 1.1"),
+        ("robot_description_planning.default_attached_padding: 0.01", "default_attached_padding is 0.01"),
+        ("default_object_padding: 0.01", "default_object_padding is 0.01"),
+        ("default_robot_link_padding: {base: 0, arm: 0.03}", "default_robot_link_padding is 0.03"),
+        ("robot_description_planning.default_robot_link_scale.arm: 2", "default_robot_link_scale is 2"),
+    ],
+)
+def test_a_setting_that_cannot_be_kept_is_refused(load, text, cause):
+    with pytest.raises(PlanningError, match=cause):
+        load(entry("max_jerk: 9") + text)
+
+
+def test_padding_that_changes_nothing_is_accepted(load):
+    assert load(entry("max_jerk: 9") + "default_robot_padding: 0.0\ndefault_robot_scale: 1").limits.jerk == [9]

@@ -8,7 +8,7 @@ from typing import Any
 
 from tempopt_ros import yaml_files
 from tempopt_ros.errors import Code, PlanningError, unknown
-from tempopt_ros.robot.limits import LARGEST, SCALES, Bound
+from tempopt_ros.robot.limits import LARGEST, SCALES, Bound, CartesianLimits
 from tempopt_ros.robot.urdf import blame
 
 # Each key, with the kind of limit that it sets and the flag that goes with it.
@@ -31,6 +31,13 @@ _KEYS = {
     *("min_velocity", "angle_wraparound", "k_position", "k_velocity"),
 }
 _FACTORS = {f"default_{scale.removesuffix('_scale')}_scaling_factor": scale for scale in SCALES}
+_UNUSED_BY_PILZ = ("max_rot_acc", "max_rot_dec")  # it derives them from the other four
+# MoveIt's settings that enlarge collision geometry, each with the value at which it does nothing.
+_ENLARGING = {
+    **{f"default_{what}_padding": 0.0 for what in ("robot", "robot_link", "object", "attached")},
+    **{f"default_{what}_scale": 1.0 for what in ("robot", "robot_link")},
+}
+_SETTINGS = ("cartesian_limits", *_FACTORS, *_ENLARGING)  # beside joint_limits
 _SCHEMA = "joint_limits: {<joint>: {max_velocity: ..., max_acceleration: ...}}"
 
 
@@ -45,15 +52,19 @@ def read_limits(path: Path, chain: Collection[str], every_joint: Collection[str]
                     raise ValueError(f"{key} must be from 0 to 1, not {factor:g}")
                 if factor:  # 0 is MoveIt's "not set"
                     bounds.append(Bound("", _FACTORS[key], factor, str(path)))
-                continue
-            if not isinstance(value, dict):
+            elif key in _ENLARGING:
+                _refuse_enlarging(key, value)
+            elif key == "cartesian_limits":
+                bounds += [Bound("", kind, limit, str(path)) for kind, limit in _cartesian_limits(value)]
+            elif not isinstance(value, dict):
                 raise ValueError(f"joint_limits must look like {_SCHEMA}, not {value!r:.80}")
-            named += list(value)
-            for joint in (name for name in value if name in chain):
-                entry = {} if value[joint] is None else value[joint]
-                with blame(f"joint '{joint}'"):
-                    bounds += [Bound(joint, kind, limit, str(path)) for kind, limit in _joint_limits(entry)]
-                    notes += [f"{path}: {joint} {remark}" for remark in _remarks(entry)]
+            else:
+                named += list(value)
+                for joint in (name for name in value if name in chain):
+                    entry = {} if value[joint] is None else value[joint]
+                    with blame(f"joint '{joint}'"):
+                        bounds += [Bound(joint, kind, limit, str(path)) for kind, limit in _joint_limits(entry)]
+                        notes += [f"{path}: {joint} {remark}" for remark in _remarks(entry)]
     if not named and not bounds:
         raise PlanningError(Code.INVALID_FILE, f"{path} {_other_schema(content)}; a limit file looks like {_SCHEMA}")
     if named and not any(name in chain for name in named):
@@ -65,14 +76,19 @@ def read_limits(path: Path, chain: Collection[str], every_joint: Collection[str]
 
 
 def _settings(content: Any, chain: Collection[str]) -> Iterator[tuple[str, Any]]:
-    """Each joint_limits section and scaling factor, under whatever node and parameter names."""
+    """Each joint_limits section and other setting, under whatever node and parameter names."""
     for key, value in content.items() if isinstance(content, dict) else ():
-        name = key.rpartition(".")[2]
-        if name == "joint_limits" or name in _FACTORS:
+        section, _, name = key.rpartition(".")
+        section = section.rpartition(".")[2]
+        if name == "joint_limits" or name in _SETTINGS:
             if value is not None:
                 yield name, value
-        elif name.startswith("default_") and get_close_matches(name[:80], _FACTORS, cutoff=0.9):
-            raise unknown("key", name, _FACTORS)
+        elif section == "cartesian_limits" or section in _ENLARGING:
+            yield section, {name: value}
+        elif get_close_matches(name[:80].lower(), _SETTINGS, cutoff=0.9):
+            raise unknown("key", name, _SETTINGS)
+        elif name in CartesianLimits._fields:
+            raise ValueError(f"'{name}' is outside the cartesian_limits section")
         elif _is_stray(key, value, chain):
             raise ValueError(f"'{key:.80}' is outside the joint_limits section; a limit file looks like {_SCHEMA}")
         else:
@@ -83,6 +99,27 @@ def _is_stray(key: str, value: Any, chain: Collection[str]) -> bool:
     """Whether this is a joint's limit that wrong indentation or a dotted name has put where it would not be read."""
     names = {*key.split("."), *(value if isinstance(value, dict) else ())}
     return bool(names & _KEYS) and any(part in chain for part in (key, *key.split(".")))
+
+
+def _refuse_enlarging(key: str, value: Any) -> None:
+    """`value` is a number, or one for each link."""
+    for each in value.values() if isinstance(value, dict) else [value]:
+        if not (number := _number(key, each)) <= _ENLARGING[key]:
+            remedy = "enlarge the obstacles or the URDF's collision shapes instead, and remove the key"
+            raise ValueError(f"{key} is {number:g}, but this planner does not pad or scale geometry: {remedy}")
+
+
+def _cartesian_limits(section: Any) -> Iterator[tuple[str, float]]:
+    if not isinstance(section, dict):
+        raise ValueError(f"cartesian_limits needs keys such as max_trans_vel, not {section!r:.80}")
+    for key in (each for each in section if each not in _UNUSED_BY_PILZ):
+        if key not in CartesianLimits._fields:
+            raise unknown("key", key, CartesianLimits._fields)
+        value = _number(key, section[key])
+        value = abs(value) if key == "max_trans_dec" else value
+        if not 0 < value < LARGEST:
+            raise ValueError(f"{key} must be above 0 and below {LARGEST:g}, not {value:g}")
+        yield key, value
 
 
 def _joint_limits(entry: Any) -> Iterator[tuple[str, float]]:

@@ -22,6 +22,15 @@ DEFAULT_RAMP = 0.05  # seconds in which the default jerk reaches the acceleratio
 SMALLEST_RATE, LARGEST = 1e-6, 1e9  # a limit of LARGEST or more is a way of writing "none"
 
 
+class CartesianLimits(NamedTuple):
+    """Pilz's limits on the tool in a LIN request. All are above 0, though Pilz writes the deceleration negative."""
+
+    max_trans_vel: float  # m/s
+    max_trans_acc: float  # m/s²
+    max_trans_dec: float  # m/s²
+    max_rot_vel: float  # rad/s
+
+
 @dataclass(frozen=True)
 class Limits:
     """One entry for each joint of the chain."""
@@ -35,13 +44,14 @@ class Limits:
     continuous: NDArray[np.bool_]
     velocity_scale: float = 1.0  # the limit files' default scaling factors
     acceleration_scale: float = 1.0
+    cartesian: CartesianLimits | None = None
 
 
 class Bound(NamedTuple):
     """One value that one file gives."""
 
-    joint: str  # empty for a scale
-    kind: str  # of KINDS or SCALES
+    joint: str  # empty for a scale or a Cartesian limit
+    kind: str  # of KINDS, SCALES or the fields of CartesianLimits
     value: float
     source: str
 
@@ -75,9 +85,20 @@ def merge(
 
     columns = {kind: column(kind) for kind in KINDS}
     scales = {kind: best["", kind].value for kind in SCALES if ("", kind) in best}
-    limits = Limits(**columns, **scales, continuous=np.isinf(columns["lower"]))  # type: ignore[arg-type]
+    continuous = np.isinf(columns["lower"])
+    limits = Limits(**columns, **scales, continuous=continuous, cartesian=_cartesian(best))  # type: ignore[arg-type]
     notes = [*_overruled(from_files, best), *_missing(chain, best, has_inertia)]
     return limits, {key: bound.source for key, bound in best.items()}, notes
+
+
+def _cartesian(best: dict[tuple[str, str], Bound]) -> CartesianLimits | None:
+    given = {kind: best["", kind] for kind in CartesianLimits._fields if ("", kind) in best}
+    if not given:
+        return None
+    if missing := [kind for kind in CartesianLimits._fields if kind not in given]:
+        source = next(iter(given.values())).source
+        raise PlanningError(Code.INVALID_FILE, f"{source}: cartesian_limits also needs {', '.join(missing)}")
+    return CartesianLimits(*(bound.value for bound in given.values()))
 
 
 def _urdf_bounds(joint: Joint) -> Iterator[Bound]:

@@ -38,6 +38,11 @@ def report(robot: Robot) -> str:
         f"Collision geometry: {len(robot.solids)} shapes on {len({solid.link for solid in robot.solids})} links; "
         + ("no SRDF" if pairs is None else f"the SRDF exempts {len(pairs)} pairs"),
     ]
+    if cartesian := robot.limits.cartesian:
+        values = (
+            f"{kind} {value:g} {labels[robot.limit_sources['', kind]]}" for kind, value in cartesian._asdict().items()
+        )
+        lines.append(f"Cartesian limits, for MoveIt's LIN requests: {', '.join(values)}")
     if robot.other_joints:
         lines.append(f"Outside the chain, at zero until measured: {', '.join(robot.other_joints)}")
     if robot.notes:
