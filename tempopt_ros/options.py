@@ -13,11 +13,17 @@ class Option(NamedTuple):
     lowest: float
     highest: float
     meaning: str
+    words: tuple[str, ...] = ()  # if it is one of these, and not a number
 
 
 def option(default: Any, unit: str, lowest: float, highest: float, meaning: str) -> Any:
     """Declare a number. It is whole if its default is, and may be None if its default is."""
     return field(default=default, metadata={"option": Option(default, unit, lowest, highest, meaning)})
+
+
+def choice(words: tuple[str, ...], meaning: str) -> Any:
+    """Declare one of a few words. The first is the default."""
+    return field(default=words[0], metadata={"option": Option(words[0], "", 0.0, 0.0, meaning, words)})
 
 
 def _is_number(value: Any) -> bool:
@@ -40,9 +46,13 @@ class Checked:
         return cls(**{name: value for name, value in values.items() if value is not None})
 
     def __post_init__(self) -> None:
-        for name, (default, unit, lowest, highest, _) in self.declared().items():
+        for name, (default, unit, lowest, highest, _, words) in self.declared().items():
             value = getattr(self, name)
             if value is default:
+                continue
+            if words:
+                if not isinstance(value, str) or value not in words:
+                    raise unknown(name, value, words)
                 continue
             whole = isinstance(default, int)
             if not (_is_number(value) and lowest <= value <= highest) or (whole and value % 1):
@@ -60,6 +70,11 @@ class PlannerOptions(Checked):
     floor: float | None = option(None, "m", -100.0, 100.0, "Height in the root frame that the arm stays above.")
     seeds: int = option(3, "", 1, 1000, "Ways round obstacles to try. More give quicker motions and slower plans.")
     timeout: float = option(5.0, "s", 1e-3, 3600.0, "Planning time after which a request is refused.")
+    configuration: str = choice(
+        ("prefer", "keep", "any"),
+        "Whether a six-joint arm keeps its shoulder, elbow and wrist on their sides for a pose goal: where it can, "
+        "always, or not at all. `any` also lets a small step of the tool be a large motion of the arm.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

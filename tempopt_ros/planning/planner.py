@@ -18,13 +18,15 @@ from tempopt_ros.options import MoveOptions, PlannerOptions
 from tempopt_ros.planning import retime, search
 from tempopt_ros.planning.braking import brake
 from tempopt_ros.planning.request import Request, start_state
-from tempopt_ros.planning.verify import MAX_POINTS, check_clear, check_limits, objection, well_formed
+from tempopt_ros.planning.verify import check_clear, check_limits, objection, well_formed
+from tempopt_ros.planning.waypoints import with_waypoints
 from tempopt_ros.robot.dynamics import Dynamics, Load
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.trajectory import Trajectory
 
 DEVIATIONS = 1e-4, 10.0
+MAX_PATH_POINTS = 100_000
 
 
 class Planner:
@@ -69,7 +71,7 @@ class Planner:
         if via is not None and not np.iterable(via):
             raise PlanningError(Code.INVALID_GOAL, f"via must be a list of goals, not {via!r:.80}")
         request = self._request(start, start_velocity, start_acceleration, payload, cancel, options)
-        return search.plan(request, [*(() if via is None else via), goal])
+        return self._with_waypoints(search.plan(request, [*(() if via is None else via), goal]))
 
     def retime(
         self,
@@ -85,13 +87,23 @@ class Planner:
         It stays within `deviation` of them, as a Euclidean distance between postures.
         """
         points = finite("the path", path, -1, len(self.robot.joint_names))
-        if not 0 < len(points) <= MAX_POINTS:
-            raise PlanningError(Code.INVALID_REQUEST, f"a path has 1 to {MAX_POINTS} points, not {len(points)}")
+        if not 0 < len(points) <= MAX_PATH_POINTS:
+            raise PlanningError(Code.INVALID_REQUEST, f"a path has 1 to {MAX_PATH_POINTS} points, not {len(points)}")
         if not DEVIATIONS[0] <= finite("deviation", deviation) <= DEVIATIONS[1]:
             raise PlanningError(
                 Code.INVALID_REQUEST, "deviation must be from {:g} to {:g}, not ".format(*DEVIATIONS) + str(deviation)
             )
-        return retime.retime(self._request(points[0], None, None, payload, cancel, options), points, float(deviation))
+        request = self._request(points[0], None, None, payload, cancel, options)
+        return self._with_waypoints(retime.retime(request, points, float(deviation)))
+
+    def with_waypoints(self, trajectory: Trajectory) -> Trajectory:
+        """The same curve, with enough points that straight lines between them stay within 0.5 mm of it at every link.
+
+        What `plan` and `retime` return has them already.
+        """
+        checked = well_formed(trajectory, self.robot)
+        knots = {name: getattr(checked, name) for name in ("times", "positions", "velocities", "accelerations")}
+        return self._with_waypoints(replace(trajectory, **knots))
 
     def stop(self, trajectory: Trajectory, time: float, payload: Payload | None = None) -> Trajectory:
         """Brake along the trajectory's own path from its state at `time`, as hard as the full limits allow.
@@ -121,6 +133,9 @@ class Planner:
 
         warm_up()
         self.scene.world(self.options.floor)
+
+    def _with_waypoints(self, trajectory: Trajectory) -> Trajectory:
+        return with_waypoints(trajectory, self.robot, self.scene.attached.values())
 
     def _request(
         self,

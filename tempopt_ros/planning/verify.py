@@ -18,7 +18,7 @@ from tempopt_ros.robot.pose_error import AXIS, POSITION
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.trajectory import State, Trajectory
 
-MAX_POINTS = 100_000
+MAX_POINTS = 1_000_000
 POSE_ERROR = 1e-3, 1e-3  # m and rad by which an exact pose may be missed
 LINE_ERROR = 1e-3, 0.03  # m from a line, and rad of turning beyond the least
 TOOL_SPANS = 4  # a length or an angle has kinks where it passes zero, so it needs more samples than a torque

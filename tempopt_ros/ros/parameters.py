@@ -86,7 +86,7 @@ class Options:
         if isinstance(floor := values.get("floor"), str):
             values["floor"] = {"base": base, "none": None}.get(floor.lower(), floor)
         for name, value in values.items():
-            if isinstance(value, bool):
+            if isinstance(value, bool) and not kind.declared()[name].words:
                 raise PlanningError(Code.INVALID_REQUEST, f"{name} must be a number, not {value}")
         return kind(**values)
 
@@ -153,6 +153,8 @@ def declared_options(*kinds: type[Checked]) -> Iterator[tuple[str, Option]]:
 
 
 def _span(declared: Option) -> str:
+    if declared.words:
+        return ", ".join(declared.words)
     return f"{declared.lowest:g} to {declared.highest:g} {declared.unit}".strip()
 
 

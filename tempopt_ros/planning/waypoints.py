@@ -1,0 +1,193 @@
+"""Points added on a trajectory's curve, so that a reader who joins its points with straight lines is safe too.
+
+Every knot is kept and every new point lies on the curve, so the quintic through the points is unchanged.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import product
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tempopt_ros.collision.arm import Attachment
+from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, PointCloud, Shape, Sphere
+from tempopt_ros.collision.vectors import along, cross, dot, minus, place, point_at, pose_at, turn_back
+from tempopt_ros.compiled import inner, kernel, nested
+from tempopt_ros.errors import Array
+from tempopt_ros.robot.kinematics import Kinematics, place_bodies
+from tempopt_ros.robot.robot import Robot
+from tempopt_ros.trajectory import Trajectory
+
+TOLERANCE = 5e-4  # m by which any point of the arm, on a straight line in joint space, may leave its path on the curve
+ACCEPTED = 0.98 * TOLERANCE  # the rest is for what the estimate of a deviation misses
+AIMED = 0.93 * TOLERANCE  # a little less, so that most pieces are accepted at the first try
+WASTEFUL = 0.7 * TOLERANCE  # a piece that deviates less is tried again, longer
+RETRIES = 2  # of a piece that is wastefully short
+SHORTEST_STEP = 2e-4  # s; in a shorter step, the rounding of positions shows up as jerk
+
+_CORNERS = np.array(list(product((-1.0, 1.0), repeat=3)))
+_SHARES = np.linspace(0.1, 0.9, 17)[:, None]
+_BERNSTEIN = np.array([5, 10, 10, 5]) * _SHARES ** np.arange(1, 5) * (1 - _SHARES) ** np.arange(4, 0, -1)
+_LINK_BOUNDS: WeakKeyDictionary[Robot, Array] = WeakKeyDictionary()
+
+
+class _Arm(NamedTuple):
+    """A box round each body, in its own frame, and room to work in."""
+
+    kinematics: Kinematics
+    centers: Array  # (bodies, 3)
+    halves: Array
+    levers: Array  # about how far the arm reaches beyond each joint
+    frames: Array
+
+
+def with_waypoints(trajectory: Trajectory, robot: Robot, held: Iterable[Attachment] = ()) -> Trajectory:
+    """The same curve with enough points that straight lines between them stay within TOLERANCE of it at every link."""
+    if robot not in _LINK_BOUNDS:
+        _LINK_BOUNDS[robot] = _link_bounds(robot)
+    bounds = _LINK_BOUNDS[robot].copy()
+    for attachment in held:
+        for piece in attachment.shape.pieces():
+            _enclose(bounds, robot, attachment.link, piece.pose, _corners(piece))
+    lowest, highest = bounds
+    centers, halves = (lowest + highest) / 2, (highest - lowest) / 2
+    lengths = np.linalg.norm(highest - lowest, axis=1)[1:]
+    levers = np.where(robot.kinematics.sliding, 1.0, np.cumsum(lengths[::-1])[::-1] / 2)
+    arm = _Arm(robot.kinematics, centers, halves, levers, np.empty((len(centers) + 1, 3, 4)))
+    point_times = _point_times(arm, trajectory.times, trajectory.control_points)
+    if len(point_times) == len(trajectory.times):
+        return trajectory
+    q, v, a = trajectory.at(point_times)
+    return replace(trajectory, times=point_times, positions=q, velocities=v, accelerations=a)
+
+
+def _link_bounds(robot: Robot) -> Array:
+    """The least and greatest corner, (2, bodies, 3), round each body's geometry and the origins of its links."""
+    bounds = np.zeros((2, len(robot.joint_names) + 1, 3))
+    for link in robot.links:
+        _enclose(bounds, robot, link, np.eye(4), np.zeros((1, 3)))
+    for solid in robot.solids:
+        solid.geometry.computeLocalAABB()
+        box = solid.geometry.aabb_local
+        _enclose(bounds, robot, solid.link, solid.placement, np.where(_CORNERS < 0, box.min_, box.max_))
+    return bounds
+
+
+def _enclose(bounds: Array, robot: Robot, link: str, placement: Array, points: Array) -> None:
+    """Widen the bounds of a link's body to hold points, whose frame has this placement on the link."""
+    body, offset = robot.links[link]
+    pose = offset @ placement
+    placed = points @ pose[:3, :3].T + pose[:3, 3]
+    bounds[0, body] = np.minimum(bounds[0, body], placed.min(axis=0))
+    bounds[1, body] = np.maximum(bounds[1, body], placed.max(axis=0))
+
+
+def _corners(shape: Shape) -> Array:
+    """Of the box round a simple shape, in its own frame."""
+    if "corners" not in shape.derived:
+        match shape:
+            case Box():
+                points = _CORNERS * shape.size / 2
+            case Cylinder():
+                points = _CORNERS * (shape.radius, shape.radius, shape.height / 2)
+            case Mesh():
+                points = np.asarray(shape.vertices)
+            case PointCloud():
+                points = np.asarray(shape.points)
+            case _:
+                points = np.zeros((1, 3))
+        rounding = shape.radius if isinstance(shape, Sphere | PointCloud) else 0.0
+        shape.derived["corners"] = np.where(_CORNERS < 0, points.min(axis=0), points.max(axis=0)) + rounding * _CORNERS
+    return shape.derived["corners"]
+
+
+@kernel
+def _point_times(arm: _Arm, knot_times: Array, curves: Array) -> Array:
+    """Cut each step into pieces that are about as long as the tolerance allows, at whole nanoseconds."""
+    joints = curves.shape[2]
+    piece, postures, distances = np.empty((6, joints)), np.empty((2, joints)), np.empty(4)
+    found = [knot_times[0]]
+    for k, curve in enumerate(curves):
+        begin, end = knot_times[k], knot_times[k + 1]
+        now, length, retries = begin, end - begin, RETRIES
+        while now < end:
+            # What is left is shared evenly, so that no sliver remains at the end.
+            count = min(np.ceil((end - now) / length), np.floor((end - now) / SHORTEST_STEP))
+            later = np.rint(1e9 * (now + (end - now) / count)) / 1e9 if count > 1 else end
+            _cut(curve, (now - begin) / (end - begin), (later - begin) / (end - begin), piece)
+            deviation = _deviation(arm, piece, postures, distances)
+            length = (later - now) * np.sqrt(AIMED / (deviation + 1e-12))  # it grows with the square of the length
+            if deviation > ACCEPTED and later - now >= 2 * SHORTEST_STEP:
+                continue
+            if deviation < WASTEFUL and later < end and retries:
+                retries -= 1
+                continue
+            found.append(later)
+            now, retries = later, RETRIES
+    return np.array(found)
+
+
+@inner
+def _cut(curve: Array, first: float, last: float, piece: Array) -> None:
+    """Fill `piece` with the control points of a curve between two shares of it, by de Casteljau's rule."""
+    for j in range(curve.shape[1]):
+        for i in range(6):
+            piece[i, j] = curve[i, j]
+        for level in range(5):
+            for i in range(5, level, -1):
+                piece[i, j] = piece[i - 1, j] + last * (piece[i, j] - piece[i - 1, j])
+        for level in range(5):
+            for i in range(5 - level):
+                piece[i, j] += first / last * (piece[i + 1, j] - piece[i, j])
+
+
+@nested
+def _deviation(arm: _Arm, piece: Array, postures: Array, distances: Array) -> float:
+    """How far the arm gets from the straight line between a piece's ends.
+
+    Each inner control point is measured from its nearest posture on that line. The curve is a blend of the control
+    points, so it is no further from the line than the same blend of their distances.
+    """
+    on_line, offset = postures[0], postures[1]
+    for i in range(1, 5):
+        progress, length = 0.0, 1e-30
+        for j in range(len(offset)):
+            progress += (piece[i, j] - piece[0, j]) * (piece[5, j] - piece[0, j]) * arm.levers[j] ** 2
+            length += ((piece[5, j] - piece[0, j]) * arm.levers[j]) ** 2
+        share = min(max(progress / length, 0.0), 1.0)
+        for j in range(len(offset)):
+            on_line[j] = piece[0, j] + share * (piece[5, j] - piece[0, j])
+            offset[j] = piece[i, j] - on_line[j]
+        distances[i - 1] = _displacement(arm, on_line, offset)
+    worst = 0.0
+    for weights in _BERNSTEIN:
+        blend = 0.0
+        for i in range(4):
+            blend += weights[i] * distances[i]
+        worst = max(worst, blend)
+    return worst
+
+
+@nested
+def _displacement(arm: _Arm, posture: Array, offset: Array) -> float:
+    """The furthest that a corner of any body's box moves under a small offset from a posture."""
+    place_bodies(arm.kinematics, posture, arm.frames)
+    shift = turning = (0.0, 0.0, 0.0)  # of the body: how far its point at the root's origin moves, and its rotation
+    worst = 0.0
+    for j, sliding in enumerate(arm.kinematics.sliding):
+        frame = pose_at(arm.frames, j + 1)
+        if sliding:
+            shift = along(shift, frame[2], offset[j])
+        else:
+            shift = along(shift, cross(frame[3], frame[2]), offset[j])
+            turning = along(turning, frame[2], offset[j])
+        center = place(frame, point_at(arm.centers, j + 1))
+        at_center = turn_back(frame, minus(shift, cross(center, turning)))
+        spin = turn_back(frame, turning)
+        x, y, z = point_at(arm.halves, j + 1)
+        for corner in ((x, y, z), (-x, y, z), (x, -y, z), (x, y, -z)):  # each stands for its opposite too
+            swing = cross(spin, corner)
+            worst = max(worst, dot(at_center, at_center) + dot(swing, swing) + 2 * abs(dot(at_center, swing)))
+    return np.sqrt(worst)
