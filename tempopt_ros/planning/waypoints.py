@@ -56,7 +56,7 @@ def with_waypoints(trajectory: Trajectory, robot: Robot, held: Iterable[Attachme
     lengths = np.linalg.norm(highest - lowest, axis=1)[1:]
     levers = np.where(robot.kinematics.sliding, 1.0, np.cumsum(lengths[::-1])[::-1] / 2)
     arm = _Arm(robot.kinematics, centers, halves, levers, np.empty((len(centers) + 1, 3, 4)))
-    point_times = _point_times(arm, trajectory.times, trajectory.control_points)
+    point_times = _point_times(arm, trajectory.times, trajectory.control_points).round(9)
     if len(point_times) == len(trajectory.times):
         return trajectory
     q, v, a = trajectory.at(point_times)
@@ -105,7 +105,7 @@ def _corners(shape: Shape) -> Array:
 
 @kernel
 def _point_times(arm: _Arm, knot_times: Array, curves: Array) -> Array:
-    """Cut each step into pieces that are about as long as the tolerance allows, at whole nanoseconds."""
+    """Cut each step into pieces that are about as long as the tolerance allows."""
     joints = curves.shape[2]
     piece, postures, distances = np.empty((6, joints)), np.empty((2, joints)), np.empty(4)
     found = [knot_times[0]]
@@ -115,7 +115,7 @@ def _point_times(arm: _Arm, knot_times: Array, curves: Array) -> Array:
         while now < end:
             # What is left is shared evenly, so that no sliver remains at the end.
             count = min(np.ceil((end - now) / length), np.floor((end - now) / SHORTEST_STEP))
-            later = np.rint(1e9 * (now + (end - now) / count)) / 1e9 if count > 1 else end
+            later = now + (end - now) / count if count > 1 else end
             _cut(curve, (now - begin) / (end - begin), (later - begin) / (end - begin), piece)
             deviation = _deviation(arm, piece, postures, distances)
             length = (later - now) * np.sqrt(AIMED / (deviation + 1e-12))  # it grows with the square of the length
