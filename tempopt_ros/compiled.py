@@ -1,11 +1,14 @@
 """How inner loops are compiled, and where compiled code and other derived data are kept."""
 
 import hashlib
+import io
 import os
 import re
 import sys
 import warnings
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -13,11 +16,14 @@ from typing import Any, TypeVar
 
 import numba
 from numba.core import config
+from numba.core.caching import IndexDataCacheFile
+from numba.extending import is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tempopt_ros"
 _SETTINGS = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz", "arcp"}, "no_cfunc_wrapper": True}
+_CHECKSUM_BYTES = 4
 
 
 def inner(function: Function) -> Function:
@@ -39,9 +45,40 @@ def kernel(function: Function) -> Function:
     # Numba notices edits only to a kernel's own file, so the folder is named after every source that it can use.
     users_folder, config.CACHE_DIR = config.CACHE_DIR, str(CACHE / "kernels" / _digest(function.__module__))
     try:
-        return compiler(function)
+        dispatcher: Any = compiler(function)
     finally:
         config.CACHE_DIR = users_folder
+    if is_jitted(dispatcher) and _can_keep_kernels():
+        dispatcher._cache._cache_file.__class__ = _CheckedFiles
+    return dispatcher
+
+
+class _CheckedFiles(IndexDataCacheFile):
+    """A kernel's files, each ending in a checksum. A damaged one counts as absent, where Numba would fail or run it."""
+
+    def _load_index(self) -> dict[Any, str]:
+        return super()._load_index() if _is_intact(self._index_path) else {}
+
+    def _load_data(self, name: str) -> Any:
+        return super()._load_data(name) if _is_intact(self._data_path(name)) else None
+
+    @contextmanager
+    def _open_for_write(self, filepath: str) -> Iterator[io.BytesIO]:
+        yield (content := io.BytesIO())
+        with super()._open_for_write(filepath) as file:
+            file.write(content.getvalue() + _checksum(content.getvalue()))  # unpickling ignores what follows
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content, 1).to_bytes(_CHECKSUM_BYTES)  # from 1, so that a file of zeros does not pass
+
+
+def _is_intact(path: str) -> bool:
+    try:
+        content = Path(path).read_bytes()
+    except OSError:
+        return False
+    return content[-_CHECKSUM_BYTES:] == _checksum(content[:-_CHECKSUM_BYTES])
 
 
 @cache
