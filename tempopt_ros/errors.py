@@ -10,6 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
+_BATCH = 4096  # items of a list that are converted at a time, as NumPy holds the GIL meanwhile
+_TEXT = (str, bytes, bytearray)
+
 
 class Code(StrEnum):
     """Why a request was refused. ROS messages carry the same words."""
@@ -50,9 +53,9 @@ class PlanningError(Exception):
 
 
 def finite(name: str, value: ArrayLike, *shape: int, code: Code = Code.INVALID_REQUEST) -> Array:
-    """A copy of `value` as finite floats of the given shape, in which -1 stands for any length."""
+    """A copy of `value` as finite floats of the given shape, in which -1 stands for any length. Text is refused."""
     try:
-        array = np.array(value, dtype=float, order="C")
+        array = _floats(value)
     except (TypeError, ValueError, OverflowError):
         raise PlanningError(code, f"{name} must be {_spell(shape)}, not {value!r:.80}") from None
     if array.ndim != len(shape) or any(want not in (-1, got) for want, got in zip(shape, array.shape, strict=True)):
@@ -79,6 +82,17 @@ def unknown(kind: str, name: object, known: Iterable[str], code: Code = Code.INV
     else:
         hint = f"known: {', '.join(names[:20]) or 'none'}{', ...' * (len(names) > 20)}"
     return PlanningError(code, f"unknown {kind} {name!r:.80}; {hint}")
+
+
+def _floats(value: ArrayLike) -> Array:
+    if isinstance(value, (list, tuple)) and len(value) > _BATCH:
+        return np.concatenate([_floats(value[start : start + _BATCH]) for start in range(0, len(value), _BATCH)])
+    array = np.array(value, order="C")
+    kind = array.dtype.kind
+    numeric = kind in "fiub" or (kind == "O" and not any(isinstance(item, _TEXT) for item in array.flat))
+    if not numeric or isinstance(value, _TEXT):
+        raise TypeError
+    return array.astype(float, copy=False)
 
 
 def _spell(shape: tuple[int, ...]) -> str:
