@@ -1,16 +1,19 @@
 """The collision model of the arm with what it holds."""
 
+import threading
 from collections.abc import Mapping
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from tempopt_ros import clock
 from tempopt_ros.collision.clearance import SOFTNESS
 from tempopt_ros.collision.pairs import self_checks
 from tempopt_ros.collision.shapes import Shape
 from tempopt_ros.collision.solids import core_tree, held_tree, link_tree, obstacle_tree
 from tempopt_ros.collision.space import CHECK, OBSTACLES, Space, alone
+from tempopt_ros.collision.topology import load_kernels
 from tempopt_ros.collision.trees import Records, Tree, plant
 from tempopt_ros.robot.dynamics import Load
 from tempopt_ros.robot.robot import Robot
@@ -25,14 +28,18 @@ class Attachment(NamedTuple):
 
 
 _MODELS: WeakKeyDictionary[Robot, tuple[list[Tree], Records]] = WeakKeyDictionary()
+_MODELS_LOCK = threading.Lock()
 
 
 def link_model(robot: Robot) -> tuple[list[Tree], Records]:
-    """The tree of each of a robot's solids, and the checks between them."""
-    if robot not in _MODELS:
-        trees = [link_tree(solid.geometry) for solid in robot.solids]
-        _MODELS[robot] = trees, self_checks(robot, plant(trees))
-    return _MODELS[robot]
+    """The tree of each of a robot's solids, and the checks between them. Making them counts against no timeout."""
+    with _MODELS_LOCK:
+        if robot not in _MODELS:
+            with clock.paused():
+                load_kernels()
+                trees = [link_tree(solid.geometry) for solid in robot.solids]
+                _MODELS[robot] = trees, self_checks(robot, plant(trees))
+        return _MODELS[robot]
 
 
 class Arm:

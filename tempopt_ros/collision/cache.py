@@ -24,7 +24,8 @@ def cached(make: Callable[[], Arrays], sources: Iterable[NDArray[Any]]) -> Array
     """What `make` returns. A file that is damaged or cannot be written only costs the time to make it again."""
     digest = hashlib.sha256(_code())
     for source in sources:
-        digest.update(repr(source.shape).encode() + source.tobytes())
+        digest.update(repr(source.shape).encode())
+        digest.update(source.ravel().view(np.uint8).data)
     key = digest.hexdigest()
     path = compiled.CACHE / "collision" / f"{key}.npz"
     with suppress(Exception):  # damage can raise nearly anything

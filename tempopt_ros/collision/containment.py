@@ -30,7 +30,7 @@ _RAYS = np.array([*np.eye(3), *-np.eye(3), *(2 * np.array(list(np.ndindex(2, 2, 
 
 @inner
 def _crossings(forest: Forest, index: int, point: Vector, ray: Vector, stack: Indices) -> tuple[int, int]:
-    """How often a ray crosses a mesh, and how often more one way than the other."""
+    """How often a ray crosses a mesh, and the sum of the weights crossed, which is not 0 from inside a shell."""
     part = forest.parts[index]
     stack[0], top, count, winding = part.root, 1, 0, 0
     while top:
@@ -56,7 +56,7 @@ def _crossings(forest: Forest, index: int, point: Vector, ray: Vector, stack: In
             side != 0
             and min(side * dot(cross(a, b), ray), side * dot(cross(b, c), ray), side * dot(cross(c, a), ray)) >= 0
         ):
-            count, winding = count + 1, winding + (1 if side > 0 else -1)
+            count, winding = count + 1, winding + (node.weight if side > 0 else -node.weight)
     return count, winding
 
 

@@ -31,8 +31,9 @@ NODE = np.dtype(
         ("radius", float),  # of the ball round the grown piece, about the box's centre
         ("child", np.int32),  # how far ahead its two children are; 0 for a leaf
         ("first", np.int32),  # a triangle's first corner in the points, or the obstacle that a leaf stands for
-        ("kind", np.int32),
-        ("probe", np.int32),  # whether it holds a leaf that stands for a connected piece in tests of containment
+        ("weight", np.int32),  # what a triangle adds to the winding number of a ray that crosses it
+        ("kind", np.int16),
+        ("probe", np.int16),  # whether it holds a leaf that stands for a connected piece in tests of containment
     ]
 )
 Node = Any  # one record of NODE

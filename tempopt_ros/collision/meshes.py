@@ -1,52 +1,62 @@
 """The tree of a triangle mesh, with its convex hull at the root. SciPy is imported late because it is slow to load."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from tempopt_ros.collision.cache import Arrays
 from tempopt_ros.collision.convex import CELLS, HULL, TRIANGLE
+from tempopt_ros.collision.topology import topology
 from tempopt_ros.collision.trees import Tree, grow, leaves
 from tempopt_ros.errors import Array, Indices
 
 MAX_HULL_VERTICES = 5000  # a mesh with a finer hull gets a box at its root
 
 
-def mesh_tree(corners: Array, outline: Array, cells: Indices, probes: Indices, dent: Array) -> Tree:
+class Hull(NamedTuple):
+    outline: Array = np.empty((0, 3))  # its vertices by cell; none if a box stands in for it
+    cells: Indices = np.empty(0, np.int64)  # where each cell begins
+    dent: Array = np.array(np.inf)  # about how far it stands off the mesh
+
+
+def mesh_tree(corners: Array, probes: Indices, weights: Indices, outline: Array, cells: Indices, dent: Array) -> Tree:
     """The tree over triangles, (count, 3, 3), given what `survey` says of them."""
-    low, high = corners.min(axis=1), corners.max(axis=1)
+    a, b, c = corners.swapaxes(0, 1)
+    low, high = np.minimum(np.minimum(a, b), c), np.maximum(np.maximum(a, b), c)
     tips = leaves((low + high) / 2, (high - low) / 2, 0.0)
     tips["kind"], tips["first"], tips["probe"] = TRIANGLE, len(outline) + 3 * np.arange(len(tips)), 0
+    tips["weight"] = weights
     tips["probe"][probes] = 1
     nodes = grow(tips)
-    if len(outline):
-        nodes["kind"][0] = HULL
-        nodes["radius"][0] = np.linalg.norm(outline - (low.min(axis=0) + high.max(axis=0)) / 2, axis=1).max()
+    if not len(outline):
+        return Tree(nodes, corners.reshape(-1, 3), cells, float(dent))
+    nodes["kind"][0] = HULL
+    nodes["radius"][0] = np.linalg.norm(outline - (low.min(axis=0) + high.max(axis=0)) / 2, axis=1).max()
     return Tree(nodes, np.concatenate([outline, corners.reshape(-1, 3)]), cells, float(dent))
 
 
-def survey(corners: Array) -> tuple[Array, Indices, Indices, Array]:
-    """The hull's vertices by cell, where each cell begins, a triangle of each connected piece, and the hull's dent."""
-    from scipy.sparse import coo_array, csgraph
+def survey(vertices: Array, triangles: Indices, with_hull: bool = True) -> Arrays:
+    """The probes and weights of a mesh's `Topology`, and then its `Hull`."""
+    used, probes, weights = topology(vertices, triangles)
+    return probes, weights, *(_hull(vertices[used], vertices[triangles]) if with_hull else Hull())
+
+
+def _hull(vertices: Array, corners: Array) -> Hull:
     from scipy.spatial import ConvexHull, QhullError
 
-    rows = np.ascontiguousarray(corners.reshape(-1, 3) + 0.0)
-    _, kept, numbers = np.unique(rows.view("V24"), return_index=True, return_inverse=True)
-    vertices, triangles = rows[kept], numbers.reshape(-1, 3)
-    edges = np.repeat(triangles[:, 0], 2), triangles[:, 1:].ravel()
-    _, pieces = csgraph.connected_components(coo_array((np.ones(len(edges[0])), edges), (len(vertices),) * 2))
-    probes = np.unique(pieces[triangles[:, 0]], return_index=True)[1]
     try:
         hull = ConvexHull(vertices)
     except QhullError:  # it is flat
-        hull = None
-    if hull is None or len(hull.vertices) > MAX_HULL_VERTICES:
-        return np.empty((0, 3)), np.empty(0, np.int64), probes, np.array(np.inf)
+        return Hull()
+    if len(hull.vertices) > MAX_HULL_VERTICES:
+        return Hull()
 
-    outline, cells = _by_cell(vertices[hull.vertices])
     # A mesh counts as its hull where that is within the precision wanted. An open one may lack a whole face of it.
     area = np.linalg.norm(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]), axis=1).sum() / 2
     dent = np.inf
     if abs(area / hull.area - 1) < 0.01 and len(corners) * len(hull.equations) < 1e7:
         dent = -(corners.mean(axis=1) @ hull.equations[:, :3].T + hull.equations[:, 3]).max(axis=1).min()
-    return outline, cells, probes, np.array(dent)
+    return Hull(*_by_cell(vertices[hull.vertices]), np.array(dent))
 
 
 def _by_cell(vertices: Array) -> tuple[Array, Indices]:

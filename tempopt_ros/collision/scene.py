@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from tempopt_ros.collision.arm import Attachment
 from tempopt_ros.collision.shapes import Plane, Shape
-from tempopt_ros.collision.world import World, Worlds
+from tempopt_ros.collision.world import World
+from tempopt_ros.collision.worlds import PendingWorld, Worlds
 from tempopt_ros.errors import Code, PlanningError, finite, unknown
 from tempopt_ros.robot.robot import Robot
 
@@ -28,7 +29,7 @@ class Scene:
         self._unreadable: dict[str, str] = {}
         self._lock = threading.RLock()
         self._worlds = Worlds(robot)
-        self._latest: tuple[int, float | None, World] | None = None
+        self._latest: tuple[int, float | None, PendingWorld] | None = None
 
     @property
     def robot(self) -> Robot:
@@ -167,17 +168,24 @@ class Scene:
                 self._latest = None
                 raise
 
-    def world(self, floor: float | None = None) -> World:
-        """The scene as it is now, for queries. `floor` is a height in the root frame that the arm stays above."""
+    def world(
+        self, floor: float | None = None, *, deadline: float | None = None, cancel: threading.Event | None = None
+    ) -> World:
+        """The scene as it is now, for queries. `floor` is a height in the root frame that the arm stays above.
+
+        Other threads may use the scene while large shapes are prepared. At `deadline`, a time of `clock.now`, or when
+        `cancel` is set, the call is refused; the preparation goes on, and a later call takes it up.
+        """
         with self._lock:
             for name, reason in self._unreadable.items():
                 message = f"the scene lacks {name!r:.80}, which was refused ({reason}); send it again or remove it"
                 raise PlanningError(Code.NOT_READY, message)
             if self._latest is None or self._latest[:2] != (self._version, floor):
                 height = None if floor is None else float(finite("floor", floor))
-                world = self._worlds.make(self._robot, self._objects, self._attached, height)
-                self._latest = self._version, height, world
-            return self._latest[2]
+                pending = self._worlds.request(self._robot, self._objects, self._attached, height)
+                self._latest = self._version, height, pending
+            world, quick = self._latest[2]
+        return world.result() if quick else world.result_by(deadline, cancel, "preparing the scene")
 
     def _in_root_frame(self, name: str, posture: ArrayLike) -> Shape:
         if name in self._objects:

@@ -153,7 +153,7 @@ class Mesh(Shape):
         self._count("triangles", 1, MAX_TRIANGLES)
         vertices = self._lengths("vertices", self.vertices, -1, 3)
         triangles = finite(self._label("triangles"), self.triangles, -1, 3)
-        if (wrong := (triangles < 0) | (triangles >= len(vertices)) | (triangles % 1 != 0)).any():
+        if (wrong := (triangles < 0) | (triangles >= len(vertices)) | (triangles != np.floor(triangles))).any():
             wanted = f"{self._label('triangles')} must hold vertex numbers from 0 to {len(vertices) - 1}"
             raise _refusal(f"{wanted}, not {triangles[wrong][0]:g}")
         self._keep("vertices", vertices)

@@ -1,6 +1,7 @@
 """From shapes to trees."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,49 +12,35 @@ from tempopt_ros.collision.cache import Arrays, cached
 from tempopt_ros.collision.convex import BOX, CYLINDER, NODE
 from tempopt_ros.collision.cover import cover
 from tempopt_ros.collision.meshes import mesh_tree, survey
+from tempopt_ros.collision.once import Once
 from tempopt_ros.collision.shapes import MAX_LENGTH, Box, Cylinder, Mesh, Plane, PointCloud, Shape, Sphere, mesh_arrays
 from tempopt_ros.collision.trees import Tree, grow, leaves
 from tempopt_ros.errors import Array
 
 _PLANE = 10 * MAX_LENGTH  # half the side of the box that stands for a half-space
 _SIDES = 32  # of the prism round a cylinder
+_MAX_HULL_TRIANGLES = 10_000  # of an obstacle. A larger one does without: its hull takes long, and holds the GIL
 
 
 def obstacle_tree(shape: Shape) -> tuple[Tree, Array]:
     """The tree of a simple shape, and the pose of the tree's frame."""
-    if "tree" not in shape.derived:
-        shape.derived["tree"] = _tree(shape)
+    tree = _derived(shape, "tree", _tree)
     if isinstance(shape, Plane):
         upright = np.eye(4)
         upright[:3, :3] = coal.Quaternion.FromTwoVectors(np.array([0.0, 0.0, 1.0]), np.array(shape.normal)).matrix()
-        return shape.derived["tree"], shape.pose @ upright
-    return shape.derived["tree"], shape.pose
+        return tree, shape.pose @ upright
+    return tree, shape.pose
 
 
 def held_tree(shape: Shape) -> Tree:
     """The tree of a simple shape with its spheres."""
-    if "held" not in shape.derived:
-        tree = obstacle_tree(shape)[0]
-        shape.derived["held"] = _with_spheres(tree, *_spheres(shape, tree))
-    return shape.derived["held"]
+    tree = obstacle_tree(shape)[0]
+    return _derived(shape, "held", lambda whole: _with_spheres(tree, *_spheres(whole, tree)))
 
 
 def core_tree(shape: Shape, skin: float) -> Tree:
     """The tree of a simple shape that has lost up to `skin` on every side."""
-
-    def thinner(length: Any, loss: float) -> Any:
-        return np.maximum(np.subtract(length, loss), np.divide(length, 10))
-
-    if isinstance(shape, Mesh):
-        vertices = np.asarray(shape.vertices)
-        middle, size = (vertices.min(axis=0) + vertices.max(axis=0)) / 2, np.ptp(vertices, axis=0) + 1e-12
-        changes = {"vertices": middle + (vertices - middle) * thinner(size, 2 * skin) / size}
-    else:
-        losses = {"size": 2 * skin, "height": 2 * skin, "radius": skin}
-        changes = {name: thinner(getattr(shape, name), loss) for name, loss in losses.items() if hasattr(shape, name)}
-    if ("core", skin) not in shape.derived:
-        shape.derived["core", skin] = _tree(replace(shape, **changes))
-    return shape.derived["core", skin]
+    return _derived(shape, ("core", skin), lambda whole: _tree(_core(whole, skin)))
 
 
 def link_tree(geometry: Any) -> Tree:
@@ -69,8 +56,29 @@ def link_tree(geometry: Any) -> Tree:
         return _with_spheres(tree, *_cover(_faces(tree)))
     vertices, triangles = mesh_arrays(geometry)
     corners = vertices[triangles]
-    spheres, proud, *facts = cached(lambda: (*cover(corners), *survey(corners)), [corners, triangles])
+    spheres, proud, *facts = cached(lambda: (*cover(corners), *survey(vertices, triangles)), [corners, triangles])
     return _with_spheres(mesh_tree(corners, *facts)._replace(hollow=True), spheres, proud)
+
+
+def _derived(shape: Shape, key: Any, make: Callable[[Shape], Tree]) -> Tree:
+    """What `make` returns, made once for a shape and its moved copies, by whichever thread asks first."""
+    entry = shape.derived.get(key) or shape.derived.setdefault(key, Once(lambda: make(shape)))
+    if isinstance(entry, Once):
+        entry = shape.derived[key] = entry.result()  # a shape that kept the lock could not be pickled
+    return entry
+
+
+def _core(shape: Shape, skin: float) -> Shape:
+    def thinner(length: Any, loss: float) -> Any:
+        return np.maximum(np.subtract(length, loss), np.divide(length, 10))
+
+    if isinstance(shape, Mesh):
+        vertices = np.asarray(shape.vertices)
+        middle, size = (vertices.min(axis=0) + vertices.max(axis=0)) / 2, np.ptp(vertices, axis=0) + 1e-12
+        return replace(shape, vertices=middle + (vertices - middle) * thinner(size, 2 * skin) / size)
+    losses = {"size": 2 * skin, "height": 2 * skin, "radius": skin}
+    changes = {name: thinner(getattr(shape, name), loss) for name, loss in losses.items() if hasattr(shape, name)}
+    return replace(shape, **changes)
 
 
 def _tree(shape: Shape) -> Tree:
@@ -82,10 +90,10 @@ def _tree(shape: Shape) -> Tree:
         case Sphere():
             return _primitive(BOX, 0.0, 0.0, 0.0, shape.radius)
         case PointCloud():
-            return Tree(grow(leaves(np.asarray(shape.points), 0.0, shape.radius)))
+            return Tree(grow(leaves(np.asarray(shape.points), np.zeros(3), shape.radius)))
         case Mesh():
-            corners = np.asarray(shape.vertices)[np.asarray(shape.triangles)]
-            return mesh_tree(corners, *survey(corners))
+            vertices, triangles = np.asarray(shape.vertices), np.asarray(shape.triangles)
+            return mesh_tree(vertices[triangles], *survey(vertices, triangles, len(triangles) <= _MAX_HULL_TRIANGLES))
     tree = _primitive(BOX, _PLANE, _PLANE, _PLANE)
     tree.nodes["z"] = -_PLANE
     return tree
@@ -93,7 +101,7 @@ def _tree(shape: Shape) -> Tree:
 
 def _primitive(kind: int, x: float, y: float, z: float, rounding: float = 0.0) -> Tree:
     radius = math.hypot(x, y * (kind == BOX), z) + rounding
-    return Tree(np.array([(0, 0, 0, x, y, z, rounding, radius, 0, 0, kind, 1)], NODE))
+    return Tree(np.array([(0, 0, 0, x, y, z, rounding, radius, 0, 0, 0, kind, 1)], NODE))
 
 
 def _spheres(shape: Shape, tree: Tree) -> Arrays:
@@ -115,7 +123,7 @@ def _cover(corners: Array) -> Arrays:
 def _with_spheres(tree: Tree, spheres: Array, proud: Array) -> Tree:
     centers, radii = spheres[:, :3], spheres[:, 3]
     reach = np.linalg.norm(centers - tree.nodes[0].item()[:3], axis=1) + radii
-    return tree._replace(cover=grow(leaves(centers, 0.0, radii)), reach=reach.max(), proud=float(proud))
+    return tree._replace(cover=grow(leaves(centers, np.zeros(3), radii)), reach=reach.max(), proud=float(proud))
 
 
 def _faces(tree: Tree) -> Array:

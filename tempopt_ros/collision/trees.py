@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tempopt_ros.collision.convex import NODE, center, extent
-from tempopt_ros.collision.vectors import Vector, minus, norm, place, pose_at, turn_back
+from tempopt_ros.collision.vectors import Vector, along, minus, norm, place, pose_at, turn_back
 from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.errors import Array, Indices
 
@@ -15,6 +15,7 @@ Records = NDArray[Any]
 
 DEPTH = 128  # above that of any two trees together
 _EVEN_BELOW = 36  # the depth from which nodes are halved by count, whatever their shape
+_SIZE_WEIGHT = 4  # of radius against position when leaves are split, as spheres of one size make a tighter node
 
 PART = np.dtype(
     [
@@ -36,7 +37,7 @@ class Tree(NamedTuple):
     points: Array = np.empty((0, 3))  # the vertices of a mesh's hull by cell, and then each triangle's corners
     cells: Indices = np.empty(0, np.int64)  # where each cell's vertices begin
     dent: float = 0.0  # about how far the root's hull stands off the leaves
-    hollow: bool = False  # whether a cavity in it counts as inside
+    hollow: bool = False  # whether all that it surrounds counts as inside, even if it is not closed
     cover: Records = np.empty(0, NODE)  # a tree of spheres round it, if it is part of the arm
     reach: float = 0.0  # of those spheres, from the root's centre
     proud: float = 0.0  # how far they stand off it, at most
@@ -63,8 +64,10 @@ def plant(trees: Sequence[Tree]) -> Forest:
             cells + len(tree.cells),
         )
     meshes = [tree for tree in trees if len(tree.points)]
+    # As bytes, which NumPy copies quicker than records, and without the GIL.
+    records = [each.view(np.uint8) for tree in trees for each in (tree.nodes, tree.cover) if len(each)]
     return Forest(
-        np.frombuffer(bytearray().join(each.data for tree in trees for each in (tree.nodes, tree.cover)), NODE),
+        np.concatenate([np.empty(0, np.uint8), *records]).view(NODE),
         np.concatenate([np.empty((0, 3)), *(tree.points for tree in meshes)]),
         np.concatenate([np.empty(0, np.int64), *(tree.cells for tree in meshes)]),
         np.array(parts, PART),
@@ -81,20 +84,19 @@ def placed(forest: Forest, poses: Sequence[Array], bodies: Sequence[int] | int =
     return forest, boxes
 
 
-def leaves(centers: Array, halves: Array | float, rounding: Array | float) -> Records:
-    """Rounded boxes, each of them a probe."""
+def leaves(centers: Array, halves: Array, rounding: Array | float) -> Records:
+    """Rounded boxes, each of them a probe. They may share their three `halves` and their `rounding`."""
     nodes = np.zeros(len(centers), NODE)
-    halves = np.broadcast_to(halves, centers.shape)
     nodes["x"], nodes["y"], nodes["z"] = centers.T
     nodes["half_x"], nodes["half_y"], nodes["half_z"] = halves.T
-    nodes["rounding"], nodes["radius"], nodes["probe"] = rounding, np.linalg.norm(halves, axis=1) + rounding, 1
+    nodes["rounding"], nodes["radius"], nodes["probe"] = rounding, np.linalg.norm(halves, axis=-1) + rounding, 1
     return nodes
 
 
 def grow(tips: Records) -> Records:
-    """The tree over some leaves, root first."""
+    """The tree over some leaves, root first. It leaves `tips` in another order."""
     nodes = np.zeros(max(2 * len(tips) - 1, 0), NODE)
-    _grow(tips, np.arange(len(tips)), np.zeros((DEPTH, 4), np.int64), nodes)
+    _grow(tips, np.zeros((DEPTH, 4), np.int64), nodes)
     return nodes
 
 
@@ -132,55 +134,82 @@ def _bound_parts(nodes: Records, parts: Records, poses: Array, boxes: Records) -
 
 
 @inner
-def _enclose(node: Any, tips: Records, order: Indices) -> None:
-    low_x = low_y = low_z = rounding = np.inf
-    high_x = high_y = high_z = -np.inf
-    for index in order:
-        tip = tips[index]
-        x, y, z = tip.half_x + tip.rounding, tip.half_y + tip.rounding, tip.half_z + tip.rounding
-        low_x, low_y, low_z = min(low_x, tip.x - x), min(low_y, tip.y - y), min(low_z, tip.z - z)
-        high_x, high_y, high_z = max(high_x, tip.x + x), max(high_y, tip.y + y), max(high_z, tip.z + z)
-        rounding = min(rounding, tip.rounding)
-        node.probe |= tip.probe
-    node.x, node.y, node.z = (low_x + high_x) / 2, (low_y + high_y) / 2, (low_z + high_z) / 2
-    half = high_x - node.x - rounding, high_y - node.y - rounding, high_z - node.z - rounding
-    node.half_x, node.half_y, node.half_z = half
-    radius = 0.0
-    for index in order:
-        radius = max(radius, norm(minus(center(tips[index]), center(node))) + tips[index].radius)
-    node.rounding, node.radius = rounding, min(radius, norm(half) + rounding)
+def _place(tip: Any) -> tuple[float, float, float, float]:
+    """What leaves are sorted by."""
+    return tip.x, tip.y, tip.z, _SIZE_WEIGHT * tip.rounding
 
 
 @inner
-def _place(tip: Any) -> tuple[float, float, float, float]:
-    """What leaves are sorted by. Spheres of one size make a tighter node."""
-    return tip.x, tip.y, tip.z, 4 * tip.rounding
+def _widened(low: Vector, high: Vector, middle: Vector, half: Vector) -> tuple[Vector, Vector]:
+    """The corners of the box round two boxes."""
+    return (
+        (min(low[0], middle[0] - half[0]), min(low[1], middle[1] - half[1]), min(low[2], middle[2] - half[2])),
+        (max(high[0], middle[0] + half[0]), max(high[1], middle[1] + half[1]), max(high[2], middle[2] + half[2])),
+    )
+
+
+@inner
+def _enclose(node: Any, tips: Records) -> tuple[int, float]:
+    """Give a node the box round some leaves. Return the axis of `_place` where they spread most, and its middle."""
+    low = low_center = np.inf, np.inf, np.inf
+    high = high_center = -np.inf, -np.inf, -np.inf
+    least_rounding, most_rounding, probe = np.inf, 0.0, 0
+    for index in range(len(tips)):
+        tip = tips[np.uintp(index)]
+        half = tip.half_x + tip.rounding, tip.half_y + tip.rounding, tip.half_z + tip.rounding
+        low, high = _widened(low, high, center(tip), half)
+        low_center, high_center = _widened(low_center, high_center, center(tip), (0.0, 0.0, 0.0))
+        least_rounding, most_rounding = min(least_rounding, tip.rounding), max(most_rounding, tip.rounding)
+        probe |= tip.probe
+    node.x, node.y, node.z = (low[0] + high[0]) / 2, (low[1] + high[1]) / 2, (low[2] + high[2]) / 2
+    node.half_x, node.half_y, node.half_z = along(minus(high, center(node)), (1.0, 1.0, 1.0), -least_rounding)
+    node.rounding, node.probe = least_rounding, probe
+    axis, start, end = 3, _SIZE_WEIGHT * least_rounding, _SIZE_WEIGHT * most_rounding
+    for each in range(2, -1, -1):
+        if high_center[each] - low_center[each] >= end - start:
+            axis, start, end = each, low_center[each], high_center[each]
+    return axis, (start + end) / 2
+
+
+@inner
+def _radius(node: Any, tips: Records) -> float:
+    radius = 0.0
+    for index in range(len(tips)):
+        tip = tips[np.uintp(index)]
+        radius = max(radius, norm(minus(center(tip), center(node))) + tip.radius)
+    return min(radius, norm((node.half_x, node.half_y, node.half_z)) + node.rounding)
+
+
+@inner
+def _partition(tips: Records, axis: int, cut: float, spare: Records) -> int:
+    """Move the leaves that lie below a cut to the front, and return their number. `spare` is room for one."""
+    front, back = 0, len(tips) - 1
+    while front <= back:
+        if _place(tips[np.uintp(front)])[axis] < cut:
+            front += 1
+        elif not _place(tips[np.uintp(back)])[axis] < cut:
+            back -= 1
+        else:
+            spare[0] = tips[front]
+            tips[front] = tips[back]
+            tips[back] = spare[0]
+            front, back = front + 1, back - 1
+    return front
 
 
 @kernel
-def _grow(tips: Records, order: Indices, stack: Indices, nodes: Records) -> None:
+def _grow(tips: Records, stack: Indices, nodes: Records) -> None:
     stack[0, 2], top, used = len(tips), min(len(tips), 1), 1
     while top:
         top -= 1
         index, first, end, depth = stack[top, 0], stack[top, 1], stack[top, 2], stack[top, 3]
         if end - first == 1:
-            nodes[index] = tips[order[first]]
+            nodes[index] = tips[first]
             continue
-        node = nodes[index]
-        _enclose(node, tips, order[first:end])
-        axis, widest, cut = 0, -1.0, 0.0
-        for each in range(4):
-            low, high = np.inf, -np.inf
-            for at in range(first, end):
-                value = _place(tips[order[at]])[each]
-                low, high = min(low, value), max(high, value)
-            if high - low > widest:
-                axis, widest, cut = each, high - low, (low + high) / 2
-        middle = first
-        for at in range(first, end):
-            if _place(tips[order[at]])[axis] < cut:
-                order[at], order[middle] = order[middle], order[at]
-                middle += 1
+        node, own = nodes[index], tips[first:end]
+        axis, cut = _enclose(node, own)
+        node.radius = _radius(node, own)
+        middle = first + _partition(own, axis, cut, nodes[-1:])  # the last node is a leaf, and is written later
         if not first < middle < end or depth >= _EVEN_BELOW:
             middle = (first + end) // 2
         node.child = used - index

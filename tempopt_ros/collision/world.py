@@ -6,18 +6,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tempopt_ros.collision.arm import SKIN, Arm, Attachment
+from tempopt_ros.collision.arm import SKIN, Arm
 from tempopt_ros.collision.queries import Touch, clearances, first_touch, touch_at
 from tempopt_ros.collision.shapes import Plane, Shape
 from tempopt_ros.collision.solids import obstacle_tree
 from tempopt_ros.collision.space import OBSTACLES, Space
-from tempopt_ros.collision.trees import Records, grow, placed, plant
+from tempopt_ros.collision.trees import Forest, Records, Tree, grow, placed, plant
 from tempopt_ros.errors import Array, finite
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.trajectory import Trajectory
 
 FLOOR = "floor"
 _STAND = 0.007  # m by which what the arm stands on may be above its base's origin, or clear of its first link
+_FLOOR_PLANE = Plane()
 _LINE = np.linspace(0.0, 1.0, 6)[:, None]
 
 
@@ -30,15 +31,19 @@ class Contact(NamedTuple):
 class Obstacles:
     """The objects of a scene and its floor, as one forest."""
 
-    def __init__(self, objects: Mapping[str, Shape], floor: float | None) -> None:
-        self.objects, self.floor = dict(objects), floor
+    def __init__(self, objects: Mapping[str, Shape], floor: float | None, earlier: "Obstacles | None") -> None:
         pieces = [(name, piece) for name, shape in objects.items() for piece in shape.pieces()]
         if floor is not None:
-            pieces.append((FLOOR, Plane(position=(0.0, 0.0, floor))))
+            pieces.append((FLOOR, _FLOOR_PLANE.moved((0.0, 0.0, floor))))
         self.names = [name for name, _ in pieces]
-        trees = [obstacle_tree(piece) for _, piece in pieces]
-        self.forest, self.boxes = placed(plant([tree for tree, _ in trees]), [pose for _, pose in trees])
-        self.tree = grow(self.boxes)
+        prepared = [obstacle_tree(piece) for _, piece in pieces]
+        self._trees: list[Tree] = [tree for tree, _ in prepared]
+        if earlier is not None and list(map(id, earlier._trees)) == list(map(id, self._trees)):
+            self._planted: Forest = earlier._planted  # they have only moved, so no large tree is copied
+        else:
+            self._planted = plant(self._trees)
+        self.forest, self.boxes = placed(self._planted, [pose for _, pose in prepared])
+        self.tree = grow(self.boxes.copy())
 
 
 class World:
@@ -82,7 +87,7 @@ class World:
     def is_clear(self, start: ArrayLike, end: ArrayLike, margin: float = 0.0) -> bool:
         """Whether the straight line between two postures is proved free, by about `margin` if one is given."""
         a, b = self._posture(start), self._posture(end)
-        return first_touch(self.between([a, b]), (a + _LINE * (b - a))[None], float(margin)) is None
+        return first_touch(self.between([a, b]), (a + _LINE * (b - a))[None], float(finite("margin", margin))) is None
 
     def clearances(self, postures: Array, reach: float) -> tuple[Array, Array]:
         """For m postures, smooth signed distances (m, rows) and their gradients (m, rows, joints); inf beyond reach."""
@@ -107,27 +112,6 @@ class World:
     def _name(self, touch: Touch, time: float) -> Contact:
         others = self._arm.names if touch.own else self._obstacles.names
         return Contact(self._arm.names[touch.part], others[touch.other], float(time))
-
-
-class Worlds:
-    """Makes each World from as much of the last one as has not changed."""
-
-    def __init__(self, robot: Robot) -> None:
-        self._first = robot  # it settles which links are checked against each other
-        self._arm: Arm | None = None
-        self._bare: tuple[Robot, Arm, Space] | None = None
-        self._obstacles: Obstacles | None = None
-
-    def make(
-        self, robot: Robot, objects: Mapping[str, Shape], attached: Mapping[str, Attachment], floor: float | None
-    ) -> World:
-        if self._arm is None or self._arm.attached != attached:
-            self._arm = Arm(self._first, attached)
-        if self._bare is None or self._bare[:2] != (robot, self._arm):
-            self._bare = robot, self._arm, self._arm.space(robot)
-        if self._obstacles is None or (self._obstacles.floor, self._obstacles.objects) != (floor, objects):
-            self._obstacles = Obstacles(objects, floor)
-        return World(*self._bare, self._obstacles)
 
 
 def _underfoot(robot: Robot, space: Space, boxes: Records) -> list[int]:

@@ -149,10 +149,11 @@ class Planner:
         if not isinstance(cancel, threading.Event | None):
             raise PlanningError(Code.INVALID_REQUEST, f"cancel must be a threading.Event, not {cancel!r:.80}")
         settings, move = self.options, MoveOptions.of(**options)
-        world = self.scene.world(settings.floor)
+        began = clock.now()
+        world = self.scene.world(settings.floor, deadline=began + (move.timeout or settings.timeout), cancel=cancel)
         start = start_state(world.robot, position, velocity, acceleration)
         dynamics, weightless = (self._dynamics(world, payload, gravity) for gravity in (True, False))
-        request = Request(world, dynamics, weightless, start, move, settings, clock.now(), cancel)
+        request = Request(world, dynamics, weightless, start, move, settings, began, cancel)
         request.check_posture(start.position, "the start", (Code.START_IN_COLLISION, Code.LIMIT_EXCEEDED))
         return request
 

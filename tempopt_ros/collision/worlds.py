@@ -1,0 +1,55 @@
+"""Makes each World of a scene from as much of the last one as has not changed."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import NamedTuple
+
+from tempopt_ros.collision.arm import Arm, Attachment
+from tempopt_ros.collision.once import Once
+from tempopt_ros.collision.shapes import Compound, Mesh, PointCloud, Shape
+from tempopt_ros.collision.space import Space
+from tempopt_ros.collision.world import Obstacles, World
+from tempopt_ros.robot.robot import Robot
+
+_FEW = 200  # primitives, which are prepared in a millisecond or two
+
+
+class PendingWorld(NamedTuple):
+    world: Once[World]
+    quick: bool  # whether making it is too little work to hand to another thread
+
+
+class Worlds:
+    """Call `request` from one thread at a time. Any threads may then make the worlds, and share the work."""
+
+    def __init__(self, robot: Robot) -> None:
+        self._first = robot  # it settles which links are checked against each other
+        self._attached: dict[str, Attachment] = {}
+        self._arm = Once(partial(Arm, robot, {}))
+        self._bare: tuple[Robot, Arm, Space] | None = None
+        self._contents: tuple[float | None, dict[str, Shape]] = None, {}
+        self._obstacles = Once(partial(Obstacles, {}, None, None))
+
+    def request(
+        self, robot: Robot, objects: Mapping[str, Shape], attached: Mapping[str, Attachment], floor: float | None
+    ) -> PendingWorld:
+        """Take a copy of a scene's contents, and prepare nothing yet."""
+        if self._attached != attached:
+            self._attached = dict(attached)
+            self._arm = Once(partial(Arm, self._first, self._attached))
+        if self._contents != (floor, objects):
+            earlier = self._obstacles.result() if self._obstacles.done else None
+            self._contents = floor, dict(objects)
+            self._obstacles = Once(partial(Obstacles, self._contents[1], floor, earlier))
+        quick = (self._arm.done or not attached) and (self._obstacles.done or _are_few_primitives(objects))
+        return PendingWorld(Once(partial(self._make, robot, self._arm, self._obstacles)), quick)
+
+    def _make(self, robot: Robot, pending_arm: Once[Arm], obstacles: Once[Obstacles]) -> World:
+        arm, bare = pending_arm.result(), self._bare
+        if bare is None or bare[:2] != (robot, arm):
+            bare = self._bare = robot, arm, arm.space(robot)
+        return World(*bare, obstacles.result())
+
+
+def _are_few_primitives(objects: Mapping[str, Shape]) -> bool:
+    return len(objects) <= _FEW and not any(isinstance(each, Mesh | PointCloud | Compound) for each in objects.values())
