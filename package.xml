@@ -6,11 +6,12 @@
   <maintainer email="maintainers@tempopt.example">tempopt_ros maintainers</maintainer>
   <license>Apache-2.0</license>
 
-  <!-- numba comes from pip: see the README. -->
+  <!-- numba and trimesh come from pip: see the README. -->
   <buildtool_depend>python3-pip</buildtool_depend>
 
   <exec_depend>coal</exec_depend>
   <exec_depend>pinocchio</exec_depend>
+  <exec_depend>python3-collada</exec_depend>
   <exec_depend>python3-matplotlib</exec_depend>
   <exec_depend>python3-numpy</exec_depend>
   <exec_depend>python3-scipy</exec_depend>

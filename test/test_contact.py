@@ -189,3 +189,22 @@ def test_a_joint_outside_the_chain_moves_its_link():
     scene.robot = opened
     assert scene.world().contact(crane.home)[:2] == ("jaw", "ball")
     assert before.contact(crane.home) is None
+
+
+@pytest.mark.parametrize(
+    ("rules", "touches"),
+    [
+        ("", False),
+        ('<enable_collisions link1="arm" link2="base"/>', True),
+        ('<disable_default_collisions link="arm"/>', False),
+        ('<disable_default_collisions link="arm"/><enable_collisions link1="arm" link2="base"/>', True),
+        ('<enable_collisions link1="arm" link2="base"/><disable_collisions link1="base" link2="arm"/>', False),
+    ],
+)
+def test_a_pair_that_the_srdf_enables_is_checked_even_if_it_is_parent_and_child(rules, touches):
+    text = one_joint_urdf()
+    for name in "base", "arm":
+        ball = '<collision><geometry><sphere radius="2"/></geometry></collision>'
+        text = text.replace(f'<link name="{name}"/>', f'<link name="{name}">{ball}</link>')
+    robot = Robot.from_xml(text, srdf=f"<robot>{rules}</robot>")
+    assert (world_of(robot).contact([0]) is not None) == touches

@@ -6,6 +6,7 @@ import coal
 import numpy as np
 import pinocchio as pin
 import pytest
+import trimesh
 from arms import VENDORS, one_joint_urdf, random_postures, vendor_arm, vendor_files
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -99,7 +100,9 @@ def test_vendors_arms_match_pinocchio(shared, name):
         for solid, shape in zip([each for each in robot.solids if each.link == name], expected, strict=True):
             placement = model.frames[shape.parentFrame].placement.actInv(shape.placement)
             assert solid.placement == pytest.approx(placement.homogeneous, abs=1e-9)
-            assert solid.geometry.computeVolume() == pytest.approx(shape.geometry.computeVolume())
+            collada = shape.meshPath.endswith(".dae")  # Pinocchio loses parts of those
+            volume = trimesh.load_mesh(shape.meshPath).volume if collada else shape.geometry.computeVolume()
+            assert solid.geometry.computeVolume() == pytest.approx(volume)
 
 
 def test_xacro_gives_the_same_robot_as_its_expansion(shared):
@@ -297,3 +300,14 @@ def test_a_damaged_urdf_loads_soundly_or_is_refused(edits):
         assert np.isfinite(robot.pose(robot.home)).all()
         assert robot.model.nq == len(robot.joint_names)
         assert report(robot)
+
+
+def test_each_moving_link_that_is_seen_but_not_checked_is_named():
+    visual = '<visual><geometry><sphere radius="0.1"/></geometry></visual>'
+    text = one_joint_urdf().replace('<link name="arm"/>', link("arm", '<sphere radius="0.1"/>'))
+    parts = {"camera": ("arm", visual), "tcp": ("arm", ""), "lens": ("camera", visual), "plinth": ("base", visual)}
+    for name, (parent, content) in parts.items():
+        fixed = f'<joint name="to_{name}" type="fixed"><parent link="{parent}"/><child link="{name}"/></joint>'
+        text = text.replace("</robot>", f'<link name="{name}">{content}</link>{fixed}</robot>')
+    (note,) = (note for note in Robot.from_xml(text, "tcp").notes if "visual" in note)
+    assert note.endswith(": camera, lens")

@@ -22,6 +22,7 @@ def self_checks(robot: Robot, forest: Forest) -> Records:
     links, named = [solid.link for solid in robot.solids], set().union(*robot.disabled_pairs or ())
     bodies = np.array([robot.links[link].body for link in links])
     skipped = set(robot.disabled_pairs or ()) | {pair for pair in _neighbours(robot) if not pair <= named}
+    skipped -= robot.enabled_pairs
     pairs = [
         (part, other)
         for part, other in permutations(range(len(links)), 2)
@@ -38,7 +39,8 @@ def self_checks(robot: Robot, forest: Forest) -> Records:
         by_links[frozenset((links[part], links[other]))].append(index)
     kept = np.ones(len(checks), bool)
     for pair, indices in by_links.items():
-        kept[indices] = pair <= named or touching[:, indices].any(axis=1).mean() < _ALWAYS
+        asked_for = pair <= named or pair in robot.enabled_pairs
+        kept[indices] = asked_for or touching[:, indices].any(axis=1).mean() < _ALWAYS
 
     for check, touches, readings in zip(checks, touching.T, distances.T, strict=True):
         free = np.sort(readings[~touches])

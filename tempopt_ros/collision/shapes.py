@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Self
 
 import coal
@@ -11,14 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tempopt_ros.errors import Array, Code, PlanningError, finite, unit_quaternion
+from tempopt_ros.robot.mesh_files import MAX_TRIANGLES, read_mesh
 from tempopt_ros.yaml_files import FilePath
 
 MAX_LENGTH = 1000.0  # m, of any size or coordinate
 MAX_MASS = 1e5  # kg
-MAX_TRIANGLES = 1_000_000
 MAX_POINTS = 2_000_000
 MAX_MEMBERS = 10_000
-MAX_FILE_BYTES = 256 << 20
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -161,21 +159,11 @@ class Mesh(Shape):
 
     @classmethod
     def from_file(cls, path: FilePath, scale: Any = 1.0, **keywords: Any) -> Self:
-        """Read an STL, OBJ, COLLADA or PLY file. `scale` is one factor or three. Keywords are as for any shape."""
+        """Read an STL, OBJ, COLLADA, PLY or glTF file. `scale` is one factor or three. Keywords are any shape's."""
         factors = finite("the Mesh's scale", np.full(3, scale) if np.isscalar(scale) else scale, 3)
         if not factors.all():
             raise _refusal("the Mesh's scale must not be 0")
-        try:
-            file = Path(path).expanduser()
-            if file.stat().st_size > MAX_FILE_BYTES or not file.is_file():
-                raise ValueError(f"it must be a file of at most {MAX_FILE_BYTES >> 20} MB")
-            model = coal.MeshLoader().load(str(file), factors)
-            if not 0 < model.num_tris <= MAX_TRIANGLES:
-                raise ValueError(f"it must have 1 to {MAX_TRIANGLES:,} triangles, not {model.num_tris:,}")
-        except (OSError, ValueError, TypeError, RuntimeError, MemoryError) as error:
-            reason = getattr(error, "strerror", None) or " ".join(str(error).split())
-            raise PlanningError(Code.INVALID_FILE, f"cannot read the mesh '{path!s:.300}': {reason}") from None
-        return cls(*mesh_arrays(model), **keywords)
+        return cls(*read_mesh(path, factors), **keywords)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from tempopt_ros.errors import Array, Code, PlanningError, finite, unknown
 from tempopt_ros.robot.chain import Mount, build_model, chain_to, infer_tip, mount_links
+from tempopt_ros.robot.geometry_notes import geometry_notes
 from tempopt_ros.robot.kinematics import Kinematics, place_bodies
 from tempopt_ros.robot.limit_files import read_limits
 from tempopt_ros.robot.limits import Limits, merge
@@ -42,6 +43,7 @@ class Robot:
     home: Array
     notes: tuple[str, ...]  # what the user should be told once
     other_joints: Mapping[str, float]  # the independent joints outside the chain, and where they stand
+    enabled_pairs: frozenset[frozenset[str]] = frozenset()  # that the SRDF says to check, however they are joined
     links: Mapping[str, Mount] = field(init=False)
     kinematics: Kinematics = field(init=False)
 
@@ -116,8 +118,7 @@ class Robot:
         notes += [*(note for _, remarks in files for note in remarks), *semantics.notes]
         if has_inertia and (light := ", ".join(names[last_with_mass:])):
             notes.append(f"the URDF gives no mass to what {light} moves, so torques are underestimated")
-        if not any(mounts[solid.link].body for solid in description.solids):
-            notes.append("the URDF gives the moving links no collision geometry, so they are not checked for contact")
+        notes += geometry_notes(description, mounts)
 
         others = [name for name, joint in joints.items() if joint.kind in MOVING and not joint.mimic]
         try:
@@ -133,6 +134,7 @@ class Robot:
             limit_sources=limit_sources,
             has_inertia=has_inertia,
             disabled_pairs=semantics.disabled_pairs,
+            enabled_pairs=semantics.enabled_pairs,
             home=_home(names, limits, semantics),
             notes=tuple(notes),
             other_joints={name: 0.0 for name in others if name not in names},

@@ -12,6 +12,7 @@ class Semantics(NamedTuple):
     postures: tuple[tuple[str, dict[str, float]], ...] = ()  # names repeat between groups
     groups: tuple[frozenset[str], ...] = ()  # the links that each group names or moves
     notes: tuple[str, ...] = ()
+    enabled_pairs: frozenset[frozenset[str]] = frozenset()
 
 
 def read_srdf(robot: Element, origin: str, description: Description) -> Semantics:
@@ -24,11 +25,13 @@ def read_srdf(robot: Element, origin: str, description: Description) -> Semantic
 
     ignored = {each.get("link", "") for each in robot.findall("disable_default_collisions")}
     by_default = {frozenset((link, other)) for link in ignored for other in links}
-    disabled = (by_default - pairs("enable_collisions")) | pairs("disable_collisions")
+    enabled = frozenset(pairs("enable_collisions") - pairs("disable_collisions"))  # in MoveIt too, disabling wins
+    disabled = (by_default - enabled) | pairs("disable_collisions")
     known = frozenset(pair for pair in disabled if len(pair) == 2 and pair <= links)
     strangers = ", ".join(sorted(set().union(*disabled) - links))
     if strangers and not known:
         raise PlanningError(Code.INVALID_FILE, f"{origin} is for another robot: the URDF has no {strangers:.200}")
+    strangers = ", ".join(sorted(set().union(*disabled, *enabled) - links))
 
     joints = {joint.name: joint for joint in description.joints.values()}
     postures = []
@@ -50,4 +53,4 @@ def read_srdf(robot: Element, origin: str, description: Description) -> Semantic
         members |= moved
         groups.append(frozenset(members & links))
     notes = (f"{origin} names links that the URDF does not have: {strangers:.200}",) if strangers else ()
-    return Semantics(known, tuple(postures), tuple(groups), notes)
+    return Semantics(known, tuple(postures), tuple(groups), notes, enabled)

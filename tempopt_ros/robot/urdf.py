@@ -15,7 +15,8 @@ import coal
 import numpy as np
 import pinocchio as pin
 
-from tempopt_ros.errors import Array, Code, PlanningError, unknown
+from tempopt_ros.errors import Array, Code, Indices, PlanningError, unknown
+from tempopt_ros.robot.mesh_files import read_mesh
 from tempopt_ros.robot.sources import Sources
 
 MAX_LINKS = 2000
@@ -67,6 +68,7 @@ class Description:
     joints: dict[str, Joint]  # by child link, each after its parent's
     inertias: dict[str, pin.Inertia]  # of the links that have mass
     solids: tuple[Solid, ...]
+    visible: frozenset[str] = frozenset()  # the links that have a <visual>
 
     @property
     def links(self) -> list[str]:
@@ -94,7 +96,8 @@ def read_urdf(robot: Element, origin: str, sources: Sources) -> Description:
             joints[name] = _joint(name, element, links)
     with blame(origin):
         root, tree = _tree(list(links), [joint._replace(mimic=_leader(joint, joints)) for joint in joints.values()])
-    return Description(robot.get("name", "robot"), root, tree, inertias, tuple(solids))
+    visible = frozenset(name for name, element in links.items() if element.find("visual") is not None)
+    return Description(robot.get("name", "robot"), root, tree, inertias, tuple(solids), visible)
 
 
 @contextmanager
@@ -174,13 +177,9 @@ def _solid(link: str, collision: Element, sources: Sources) -> Solid:
     if shape.tag == "mesh":
         uri, scale = shape.get("filename", "").strip(), numbers(shape, "scale", 3, "1 1 1")
         path = sources.find(uri)
-        try:
-            mesh = coal.MeshLoader().load(str(path), np.array(scale))
-        except (ValueError, RuntimeError, MemoryError) as error:
-            raise ValueError(f"cannot read the mesh {path}: {str(error).strip().splitlines()[-1]}") from None
-        if not (mesh.num_tris and all(scale) and np.isfinite(mesh.vertices()).all()):
-            raise ValueError(f"the mesh {path} at scale {scale} has no triangles, or corners that are not finite")
-        mesh.computeLocalAABB()
+        if not all(scale):
+            raise ValueError(f"the scale of the mesh {path} must not be 0")
+        mesh = _coal_mesh(*read_mesh(path, np.array(scale)))
         return Solid(link, mesh, _origin(collision), sources.shown_as(uri, path), tuple(scale))
     primitives = {
         "box": (coal.Box, {"size": 3}),
@@ -196,6 +195,18 @@ def _solid(link: str, collision: Element, sources: Sources) -> Solid:
     geometry = make(*sizes)
     geometry.computeLocalAABB()
     return Solid(link, geometry, _origin(collision))
+
+
+def _coal_mesh(vertices: Array, triangles: Indices) -> Any:
+    if (farthest := np.abs(vertices).max()) > _LARGEST:
+        raise ValueError(f"its mesh must lie within ±{_LARGEST:g} m, but reaches {farthest:g}")
+    mesh = coal.BVHModelOBBRSS()
+    mesh.beginModel(len(triangles), len(vertices))
+    mesh.addVertices(vertices)
+    mesh.addTriangles(triangles)
+    mesh.endModel()
+    mesh.computeLocalAABB()
+    return mesh
 
 
 def _joint(name: str, element: Element, links: dict[str, Element]) -> Joint:
