@@ -8,11 +8,11 @@ import numpy as np
 from tempopt_ros.execution.commander import TICK, Commander
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.execution.requests import Request
-from tempopt_ros.execution.simulated_arm import SimulatedArm
-from tempopt_ros.execution.simulated_controller import Message, Point
 from tempopt_ros.execution.supervision import Verdict
 from tempopt_ros.goals import JointGoal
 from tempopt_ros.planning.planner import Planner
+from tempopt_ros.simulation.arm import SimulatedArm
+from tempopt_ros.simulation.controller import Message, Point
 
 EPOCH = 1_800_000_000 * 10**9
 

@@ -11,8 +11,9 @@ import tempopt_ros
 
 PACKAGE = Path(tempopt_ros.__file__).parent
 LAYERS = [
-    *("errors", "compiled", "clock", "options", "yaml_files", "goals", "trajectory"),
-    *("robot", "collision", "em", "factors", "control", "planning", "execution", "files", "plots", "ros", "cli"),
+    *("errors", "compiled", "clock", "options", "yaml_files", "goals", "trajectory", "splicing"),
+    *("robot", "collision", "em", "factors", "control", "braking", "planning", "execution", "simulation"),
+    *("files", "plots", "ros", "cli"),
 ]
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")
 

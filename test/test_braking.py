@@ -6,7 +6,7 @@ from arms import one_joint, random_postures, vendor_arm
 from scipy.interpolate import BPoly
 from scipy.spatial import KDTree
 
-from tempopt_ros.planning.braking import brake
+from tempopt_ros.braking.brake import brake
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.trajectory import Trajectory

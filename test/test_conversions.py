@@ -16,12 +16,12 @@ from tempopt_interfaces.srv import Plan
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from tempopt_ros.errors import PlanningError
-from tempopt_ros.execution.simulated_controller import SimulatedController
 from tempopt_ros.goals import JointGoal
 from tempopt_ros.options import MoveOptions
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros import conversions
+from tempopt_ros.simulation.controller import SimulatedController
 
 DEMO = Robot.demo()
 NAMES, HOME = DEMO.joint_names, joints(DEMO.home)

@@ -10,10 +10,10 @@ from rig import Rig
 from tempopt_ros.collision.shapes import Sphere
 from tempopt_ros.execution.commander import MAX_TIMEOUT, MAX_WAITING_PLANS
 from tempopt_ros.execution.requests import Request
-from tempopt_ros.execution.simulated_controller import Message, Point
 from tempopt_ros.execution.supervision import Verdict
 from tempopt_ros.goals import JointGoal, PoseGoal
 from tempopt_ros.robot.robot import Robot
+from tempopt_ros.simulation.controller import Message, Point
 
 DEMO = Robot.demo()
 PAN = np.eye(7)[0]

@@ -3,9 +3,9 @@ import pytest
 from arms import one_joint
 from scipy.interpolate import BPoly
 
-from tempopt_ros.execution.simulated_arm import SimulatedArm
-from tempopt_ros.execution.simulated_controller import Message, Point, SimulatedController
 from tempopt_ros.robot.robot import Robot
+from tempopt_ros.simulation.arm import SimulatedArm
+from tempopt_ros.simulation.controller import Message, Point, SimulatedController
 
 SECOND, NOW = 10**9, 100 * 10**9
 REST = [0.0, 0.0]

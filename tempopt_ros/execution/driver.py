@@ -9,9 +9,9 @@ from tempopt_ros.errors import Array, Code, PlanningError
 from tempopt_ros.execution.following import SLACK, Follower
 from tempopt_ros.execution.readings import Readings, wrapped
 from tempopt_ros.execution.requests import Job, Progress, notify
-from tempopt_ros.execution.splicing import cut_after, hold, join, remainder, section
 from tempopt_ros.execution.supervision import Motion, Verdict, supervise
 from tempopt_ros.planning.planner import Planner
+from tempopt_ros.splicing import cut_after, hold, join, remainder, section
 from tempopt_ros.trajectory import State, Trajectory
 
 _BRAKE_RETRIES = 2

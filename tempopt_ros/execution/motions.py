@@ -12,9 +12,9 @@ from tempopt_ros.execution.driver import Departure
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.readings import wrapped
 from tempopt_ros.execution.requests import Request
-from tempopt_ros.execution.splicing import join
 from tempopt_ros.goals import AnyOf, JointGoal
 from tempopt_ros.planning.planner import Planner
+from tempopt_ros.splicing import join
 from tempopt_ros.trajectory import Trajectory
 
 # Refusals that may be due to the speed at the start rather than to the goal.

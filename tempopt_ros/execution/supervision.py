@@ -10,7 +10,7 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.following import Follower
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.execution.requests import Job
-from tempopt_ros.execution.splicing import remainder
+from tempopt_ros.splicing import remainder
 
 SETTLING = 2.0  # s that the arm has to reach the goal once its command has
 

@@ -16,12 +16,11 @@ from tempopt_ros.errors import Code, PlanningError, finite
 from tempopt_ros.goals import Goal, Payload
 from tempopt_ros.options import MoveOptions, PlannerOptions
 from tempopt_ros.planning import retime, search
-from tempopt_ros.planning.braking import brake
 from tempopt_ros.planning.request import Request, start_state
+from tempopt_ros.planning.stopping import Brakes
 from tempopt_ros.planning.verify import check_clear, check_limits, objection, well_formed
 from tempopt_ros.planning.waypoints import with_waypoints
 from tempopt_ros.robot.dynamics import Dynamics, Load
-from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.trajectory import Trajectory
 
@@ -111,14 +110,15 @@ class Planner:
         An arm must stop even so: if contact or an overload cannot be avoided, the result's `notes` say it.
         """
         world = self.scene.world(self.options.floor)
-        trajectory, time = well_formed(trajectory, world.robot), float(finite("time", time))
-        limits, loaded = world.robot.limits, self._dynamics(world, payload)
-        for dynamics in (loaded, None):  # if no stop keeps the torque limits, the others still hold
-            braking = brake(trajectory, time, limits, dynamics, partial(_keeps, limits, dynamics))
-            if not (broken := objection(check_limits, braking, limits, loaded)):
-                break
-        notes = {"a limit cannot be kept": broken, "contact cannot be avoided": objection(check_clear, braking, world)}
-        return replace(braking, notes=tuple(f"{note}: {fault}" for note, fault in notes.items() if fault))
+        braking = self.brakes(payload).stop(well_formed(trajectory, world.robot), float(finite("time", time)))
+        if contact := objection(check_clear, braking, world):
+            return replace(braking, notes=(*braking.notes, f"contact cannot be avoided: {contact}"))
+        return braking
+
+    def brakes(self, payload: Payload | None = None) -> Brakes:
+        """What it takes to stop the arm with what it holds now, for a caller that cannot wait for the scene later."""
+        world = self.scene.world(self.options.floor)
+        return Brakes(world.robot, tuple(self.scene.attached.values()), partial(self._dynamics, world, payload))
 
     def verify(self, trajectory: Trajectory, payload: Payload | None = None) -> None:
         """Refuse a trajectory unless it ends at rest, keeps the full limits and is clear of the present scene."""
@@ -163,10 +163,6 @@ class Planner:
         loads = [*world.loads, *([Load(world.robot.tip, payload.mass, payload.center)] if payload else [])]
         key = tuple((link, mass, *np.asarray(center)) for link, mass, center in loads)
         return _dynamics(world.robot, key, gravity, threading.get_ident())
-
-
-def _keeps(limits: Limits, dynamics: Dynamics | None, trajectory: Trajectory) -> bool:
-    return objection(check_limits, trajectory, limits, dynamics) is None
 
 
 @lru_cache(maxsize=32)

@@ -12,11 +12,11 @@ from tempopt_interfaces import msg
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from tempopt_ros.errors import Array, Code, PlanningError, finite, unit_quaternion
-from tempopt_ros.execution import simulated_controller
 from tempopt_ros.execution.motions import columns
 from tempopt_ros.execution.requests import Outcome, Request
 from tempopt_ros.goals import LATEST, AnyOf, Goal, JointGoal, Payload, PoseGoal
 from tempopt_ros.options import MoveOptions
+from tempopt_ros.simulation import controller as simulated_controller
 from tempopt_ros.trajectory import Trajectory
 
 MAX_GOALS = 2000  # in one request, alternatives included

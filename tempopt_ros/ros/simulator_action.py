@@ -14,8 +14,8 @@ from rclpy.node import Node
 from rclpy.task import Future
 from trajectory_msgs.msg import JointTrajectoryPoint
 
-from tempopt_ros.execution.simulated_arm import SimulatedArm
 from tempopt_ros.ros.conversions import nanoseconds, simulator_message, time_message
+from tempopt_ros.simulation.arm import SimulatedArm
 
 Result: TypeAlias = FollowJointTrajectory.Result
 

@@ -9,13 +9,13 @@ from sensor_msgs.msg import JointState
 from trajectory_msgs.msg import JointTrajectory
 
 from tempopt_ros.errors import Code, PlanningError, finite
-from tempopt_ros.execution.simulated_arm import SimulatedArm
-from tempopt_ros.execution.simulated_controller import PERIOD, Message
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros import parameters
 from tempopt_ros.ros.conversions import NANO, simulator_message, time_message, trajectory_message
 from tempopt_ros.ros.description import Description
 from tempopt_ros.ros.running import Inbox, RunningNode, run
+from tempopt_ros.simulation.arm import SimulatedArm
+from tempopt_ros.simulation.controller import PERIOD, Message
 from tempopt_ros.trajectory import State, Trajectory
 
 _LONGEST_CATCH_UP = 10 * NANO  # past this, the clock has jumped

@@ -1,4 +1,4 @@
-"""Cutting and joining trajectories without changing their curves."""
+"""Cutting, joining and holding trajectories without changing their curves."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from tempopt_ros.errors import Array
 from tempopt_ros.trajectory import Trajectory
 
 SLIVER = 0.005  # s; in a much shorter step, rounding errors show as jerk
-HOLD = 0.1  # s
+HOLD = 0.01  # s; the length of a trajectory that stays where it is
 
 
 def cut_after(trajectory: Trajectory, time: float) -> float:
@@ -49,4 +49,4 @@ def join(first: Trajectory, second: Trajectory) -> Trajectory:
 
 def hold(joint_names: tuple[str, ...], posture: Array) -> Trajectory:
     still = np.zeros((2, len(posture)))
-    return Trajectory(joint_names, np.array([0.0, HOLD]), still + posture, still, still)
+    return Trajectory(joint_names, np.array([0.0, HOLD]), still + posture, still, still.copy())

@@ -4,9 +4,9 @@ import numpy as np
 
 from tempopt_ros.errors import Array
 from tempopt_ros.execution.readings import wrapped
-from tempopt_ros.execution.simulated_controller import PERIOD, SimulatedController
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.robot import Robot
+from tempopt_ros.simulation.controller import PERIOD, SimulatedController
 
 _STEP = PERIOD * 1e-9
 _BANDWIDTH = 60.0  # rad/s, of the critically damped position loop

@@ -5,13 +5,13 @@ from math import comb
 
 import numpy as np
 
+from tempopt_ros.braking.slowing import MIN_STEP, SHORT, SLIVER, Course, slow_down
 from tempopt_ros.errors import Array
-from tempopt_ros.planning.slowing import MIN_STEP, SHORT, SLIVER, Course, slow_down
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.limits import Limits
+from tempopt_ros.splicing import HOLD, hold
 from tempopt_ros.trajectory import State, Trajectory
 
-HOLD = 0.01  # s; the length of a stop from rest
 TORQUE_SHARES = (0.99, 0.95, 0.8)  # of the limits, tried in turn: torque is interpolated, not exact
 TORQUE_SAMPLES = 48
 
@@ -33,8 +33,7 @@ def brake(
     time = min(max(time, 0.0), trajectory.duration)
     state = trajectory.at(time)
     if time == trajectory.duration or not (state.velocity.any() or state.acceleration.any()):
-        rest = np.zeros((2, len(state.position)))
-        return Trajectory(trajectory.joint_names, np.array([0.0, HOLD]), rest + state.position, rest, rest.copy())
+        return hold(trajectory.joint_names, state.position)
 
     expected, refused = _expected_duration(state, limits), []
     for share in TORQUE_SHARES:
@@ -45,7 +44,7 @@ def brake(
             clocks = slow_down(course, time, horizon)
         if clocks[-1, 2] != 0 or not clocks[-1, 0] < trajectory.duration - time - SHORT:
             break
-        if is_valid(stop := _warped(trajectory, clocks)):
+        if is_valid(stop := _to_rest(warped(trajectory, clocks))):
             return stop
         refused.append(stop)
     remainder = _remainder(trajectory, time)
@@ -87,7 +86,7 @@ def _course(
     return Course(knots.copy(), powers, bounds, grid, torques, expected)
 
 
-def _warped(trajectory: Trajectory, clocks: Array) -> Trajectory:
+def warped(trajectory: Trajectory, clocks: Array) -> Trajectory:
     """The trajectory as run by a clock with rows (t, s, ds/dt, d²s/dt²)."""
     times, own_times, rate, change = clocks.T
     q, v, a = trajectory.at(own_times)
@@ -97,8 +96,13 @@ def _warped(trajectory: Trajectory, clocks: Array) -> Trajectory:
         start = State(q[k], velocities[k], accelerations[k])
         end = _short_step(start, accelerations[k + 1], times[k + 1] - times[k])
         q[k + 1], velocities[k + 1], accelerations[k + 1] = end
-    velocities[-1] = accelerations[-1] = 0.0
     return Trajectory(trajectory.joint_names, times, q, velocities, accelerations)
+
+
+def _to_rest(trajectory: Trajectory) -> Trajectory:
+    """Clear what rounding has left of the last velocity and acceleration."""
+    trajectory.velocities[-1] = trajectory.accelerations[-1] = 0.0
+    return trajectory
 
 
 def _short_step(start: State, acceleration: Array, h: float) -> State:
@@ -114,4 +118,5 @@ def _short_step(start: State, acceleration: Array, h: float) -> State:
 def _remainder(trajectory: Trajectory, time: float) -> Trajectory:
     later = np.round(trajectory.times[trajectory.times > time + SLIVER] - time, 9)
     times = np.concatenate([[0.0], later if trajectory.duration - time > SHORT else [HOLD]])
-    return _warped(trajectory, np.column_stack([times, time + times, np.ones_like(times), np.zeros_like(times)]))
+    clocks = np.column_stack([times, time + times, np.ones_like(times), np.zeros_like(times)])
+    return _to_rest(warped(trajectory, clocks))

@@ -1,0 +1,1 @@
+"""A simulated controller and arm. They need no ROS."""
