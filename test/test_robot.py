@@ -100,8 +100,9 @@ def test_vendors_arms_match_pinocchio(shared, name):
         for solid, shape in zip([each for each in robot.solids if each.link == name], expected, strict=True):
             placement = model.frames[shape.parentFrame].placement.actInv(shape.placement)
             assert solid.placement == pytest.approx(placement.homogeneous, abs=1e-9)
-            collada = shape.meshPath.endswith(".dae")  # Pinocchio loses parts of those
-            volume = trimesh.load_mesh(shape.meshPath).volume if collada else shape.geometry.computeVolume()
+            volume = shape.geometry.computeVolume()
+            if shape.meshPath.endswith(".dae"):  # Pinocchio loses parts of those
+                volume = np.linalg.det(trimesh.load_mesh(shape.meshPath).triangles).sum() / 6
             assert solid.geometry.computeVolume() == pytest.approx(volume)
 
 
