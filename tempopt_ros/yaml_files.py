@@ -1,9 +1,11 @@
 """The one reader of limit, scene and problem files, written in YAML or JSON.
 
-It builds plain data from libyaml's events. PyYAML's own loader would read `1e3` as text and `010` as eight, drop all
-but the last of a repeated key, and crash on deep nesting.
+A file whose name ends in .json goes to a JSON parser. For YAML, plain data is built from libyaml's events: PyYAML's
+own loader would read `1e3` as text and `010` as eight, drop all but the last of a repeated key, and crash on deep
+nesting.
 """
 
+import json
 import math
 import re
 from collections.abc import Iterator
@@ -21,7 +23,8 @@ MAX_REPEATS = 2_000_000  # values that aliases may add
 
 FilePath = str | PathLike[str]
 
-_NUMBER = re.compile(r"[-+]?(?:([0-9]{1,18})|(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)")
+_WHOLE = re.compile(r"[-+]?[0-9]{1,18}")
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _WORDS = {
     **dict.fromkeys(["", "~", "null"]),
     **dict.fromkeys(["true", "yes", "on"], True),
@@ -51,6 +54,48 @@ def load(path: FilePath) -> Any:
     Mappings under a repeated key are merged, as ROS merges repeated `/**:` sections; values that disagree are refused.
     """
     content = read_bytes(path)
+    return _from_json(path, content) if Path(path).suffix.lower() == ".json" else _from_yaml(path, content)
+
+
+def _from_json(path: FilePath, content: bytes) -> Any:
+    if not content.strip():
+        return None
+    try:
+        data = json.loads(content, object_pairs_hook=_json_object, parse_int=_number)
+        _check_json(data, 0)
+    except json.JSONDecodeError as error:
+        nearby = error.doc[max(error.pos - 40, 0) : error.pos + 40]
+        message = f"{path}, line {error.lineno}: {error.msg}, in {nearby!r}; JSON has no comments or trailing commas"
+    except UnicodeError as error:
+        message = f"{path} is not UTF-8 text: {error}"
+    except RecursionError:
+        message = f"{path}: nested more than {MAX_DEPTH} deep"
+    except ValueError as error:
+        message = f"{path}: {error}"
+    else:
+        return data
+    raise PlanningError(Code.INVALID_FILE, message)
+
+
+def _json_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in pairs:
+        _insert(values, key, value)
+    return values
+
+
+def _check_json(value: Any, depth: int) -> None:
+    """Refuse what the parser lets through: deep nesting, and half of a surrogate pair, which cannot be written out."""
+    if isinstance(value, str):
+        value.encode()
+    elif isinstance(value, list | dict):
+        if depth >= MAX_DEPTH:
+            raise RecursionError
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            _check_json(item, depth + 1)
+
+
+def _from_yaml(path: FilePath, content: bytes) -> Any:
     events = yaml.parse(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     try:
         return _Reader(events).document()
@@ -125,7 +170,10 @@ class _Reader:
                 raise _problem(key, "a key must be plain text")
             value = self.value(next(self.events), depth)
             if key.value != "<<":
-                own[key.value] = _merged(own[key.value], value, key, key.value) if key.value in own else value
+                try:
+                    _insert(own, key.value, value)
+                except ValueError as error:
+                    raise _problem(key, str(error)) from None
                 continue
             for base in value if isinstance(value, list) else [value]:
                 if not isinstance(base, dict):
@@ -138,11 +186,8 @@ def _scalar(event: Any) -> Any:
     text, tag = event.value, event.tag
     if (event.style and not tag) or tag in ("!", _STANDARD + "str"):
         return text
-    value: Any
-    if number := _NUMBER.fullmatch(text):
-        value = int(text) if number[1] else float(text)
-    else:
-        value = _WORDS.get(text.lower(), text)
+    number = _NUMBER.fullmatch(text)
+    value: Any = _number(text) if number else _WORDS.get(text.lower(), text)
     if not tag or tag.startswith(_STANDARD):
         return value
     if tag not in _UNITS:
@@ -152,12 +197,21 @@ def _scalar(event: Any) -> Any:
     return value * _UNITS[tag]
 
 
-def _merged(first: Any, second: Any, key: Any, name: str) -> Any:
+def _number(text: str) -> int | float:
+    """A whole number stays one, unless it is too long to fit 64 bits."""
+    return int(text) if _WHOLE.fullmatch(text) else float(text)
+
+
+def _insert(values: dict[str, Any], key: str, value: Any) -> None:
+    values[key] = _merged(values[key], value, key) if key in values else value
+
+
+def _merged(first: Any, second: Any, name: str) -> Any:
     if isinstance(first, dict) and isinstance(second, dict):
-        shared = {each: _merged(first[each], second[each], key, f"{name}.{each}") for each in second if each in first}
+        shared = {each: _merged(first[each], second[each], f"{name}.{each}") for each in second if each in first}
         return first | second | shared
     if first != second:
-        raise _problem(key, f"'{name:.200}' is given twice, as {first!r:.40} and {second!r:.40}")
+        raise ValueError(f"'{name:.200}' is given twice, as {first!r:.40} and {second!r:.40}")
     return first
 
 

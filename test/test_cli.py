@@ -12,15 +12,18 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from tempopt_ros import JointGoal, Planner, PoseGoal, Robot, Trajectory
 from tempopt_ros.cli import main
 from tempopt_ros.files.entries import keywords
+from tempopt_ros.files.output import spare_picture
 from tempopt_ros.files.problems import _readers
 from tempopt_ros.files.scenes import SHAPES
-from tempopt_ros.files.trajectories import read_trajectory
+from tempopt_ros.files.trajectories import is_own_trajectory, read_trajectory
 from tempopt_ros.options import PlannerOptions
 from tempopt_ros.planning import search
+from tempopt_ros.plots.style import save
 from tempopt_ros.robot.robot import DEMO
 
 ROOT = Path(__file__).parents[1]
@@ -95,6 +98,50 @@ def test_an_input_is_never_overwritten(output, capsys):
     assert plan(f"robot: {{urdf: '{DEMO}/arm.urdf', tip: tool, limits: limits.json}}\n{MOVE}", "-o", output) == 2
     assert "is an input" in capsys.readouterr().err
     assert Path("limits.json").read_text() == limits
+
+
+def test_a_picture_that_was_not_named_replaces_only_our_own():
+    Path("p_trajectory.png").write_bytes(b"a photograph")
+    Path("p_trajectory.1.png").symlink_to("absent")
+    assert plan(MOVE) == plan(MOVE) == 0
+    assert written() == ["p_trajectory.2.png", "p_trajectory.json", "p_trajectory.png"]
+    assert Path("p_trajectory.png").read_bytes() == b"a photograph"
+    assert plan(MOVE, "--plot", "p_trajectory.png") == 0
+    assert Path("p_trajectory.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.svg", "a.pdf"])
+def test_each_kind_of_picture_is_known_as_our_own(name):
+    save(Figure(), name)
+    assert spare_picture(Path(name)) == Path(name)
+    Figure().savefig(name)
+    assert spare_picture(Path(name)) == Path(name.replace(".", ".1."))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "name"),
+    [(MOVE, [], "p_trajectory.json"), (MOVE + "problems: [{}, {}]", ["-o", "t.csv"], "t-2.csv")],
+)
+def test_a_trajectory_that_was_not_named_replaces_only_our_own(text, options, name, capsys):
+    assert plan(text, "--no-plot", *options) == plan(text, "--no-plot", *options) == 0
+    for content in b"notes", Path(name).read_bytes().replace(b",", b", "):
+        Path(name).write_bytes(content)
+        assert plan(text, "--no-plot", *options) == 2
+        assert f"{name} was not written by tempopt" in capsys.readouterr().err
+        assert Path(name).read_bytes() == content
+    assert plan(MOVE, "--no-plot", "-o", name) == 0
+
+
+def test_the_first_releases_trajectories_are_known_as_our_own(shared):
+    assert all(is_own_trajectory(shared / "stored" / "v1" / name) for name in ("move.json", "move.csv"))
+
+
+def test_the_demo_spares_a_picture_that_was_not_named(monkeypatch):
+    pictures = []
+    monkeypatch.setattr(pytest.importorskip("tempopt_ros.ros.demo"), "run", pictures.append)
+    Path("tempopt_demo.png").write_bytes(b"a photograph")
+    assert main(["demo"]) == main(["demo", "--plot", "tempopt_demo.png"]) == 0
+    assert pictures == [Path("tempopt_demo.1.png"), Path("tempopt_demo.png")]
 
 
 @pytest.mark.parametrize(

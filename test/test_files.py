@@ -1,7 +1,8 @@
 import copy
 import csv
 import json
-from dataclasses import fields
+import re
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
@@ -155,6 +156,8 @@ def test_the_robot_and_every_input_are_found_from_the_file(file):
         (MOVE + "problems: [{}, {via: [{postion: [0, 0, 1]}]}]", "problems[1].via[0]: unknown key 'postion'; did you"),
         (MOVE + "via: [{position: [0, 0, 1], line: 'no'}]", "via[0].line: expected true or false"),
         (MOVE + "via: [{positions: {jiont1: 1}}]", "did you mean 'joint1'"),
+        (MOVE + "via: [['0', 0, 0, 0, 0, 0, 0]]", "via[0]: it must be 7 numbers, not ['0'"),
+        (MOVE + "scene: {objects: {a: {type: sphere, radius: '1'}}}", "radius must be a number, not '1'"),
         (MOVE + "via: [[0, 0]]", "via[0]: it must be 7 numbers, not 2"),
         ("goal: home\nstart: {joint1: 0}", "start: 'joint2' is missing"),
     ],
@@ -192,7 +195,14 @@ def test_a_path_is_read_by_column_name(file, separator):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a;b\n1,5;2\n", "like -1.5, not '1,5'"),
+        ("a;b\n1,5;2\n1.234;2\n", "line 2 has '1,5' and line 3 has '1.234'"),
+        ('a,b\n"1,234",2\n', "may be thousands"),
+        ("a;b\n1.234,5;2\n", "like -1.5, not '1.234,5'"),
+        ("a,b\n1_0,2\n", "like -1.5"),
+        ("a,b\n1e999,2\n", "too large"),
+        ("a,b\n1,\n", "'b' must be a number"),
+        ("a,c\n1,2\n", "no column 'b'"),
+        ("a,b\n1,2\n".encode("utf-16"), "save it as CSV UTF-8"),
         ("a,b\n1,5,2\n", "line 2 has 3 cells"),
         ("a,b\n1,2\n1,nan\n", "line 3: 'b' must be a number"),
         ("a,b,a\n1,2,3\n", "twice"),
@@ -202,6 +212,52 @@ def test_a_path_is_read_by_column_name(file, separator):
 def test_a_doubtful_table_is_refused(file, text, message):
     with pytest.raises(PlanningError, match=message):
         read_path(file(text, "path.csv"), ["a", "b"])
+
+
+def continental(text):
+    return text.replace(",", ";").replace(".", ",")
+
+
+SAVED = {
+    "capitals": str.upper,
+    "title case": str.title,
+    "one word": lambda text: text.replace("position", "Position", 1),
+    "title": lambda text: "Time, position; and more\r\nTime\r\n,,,\r\n" + text,
+    "title in another encoding": lambda text: b"r\xe9glage\r\n" + text.encode(),
+    "sep line": lambda text: "\ufeffsep=|\r\n" + text.replace(",", "|"),
+    "decimal commas": continental,
+    "decimal commas and a title": lambda text: "sep=;\nZelle 1, links;;\n" + continental(text),
+    "tabs and decimal commas": lambda text: continental(text).replace(";", "\t"),
+    "quoted decimal commas": lambda text: re.sub(r"[^,\r\n]+", lambda cell: f'"{continental(cell[0])}"', text),
+    "empty rows and columns": lambda text: "," + text.replace("\r\n", ",,\r\n,,,\r\n\r\n,"),
+    "carriage returns": lambda text: text.replace("\r\n", "\r"),
+    "minus signs": lambda text: text.replace("-", "\N{MINUS SIGN}"),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_table_as_a_spreadsheet_saves_it_reads_as_the_clean_one(file, tmp_path, way):
+    write_trajectory(clean := replace(TRAJECTORY, joint_names=("pan_joint", "lift2")), tmp_path / "t.csv")
+    path = file(SAVED[way]((tmp_path / "t.csv").read_bytes().decode()), "saved.CSV")
+    found = read_trajectory(path)
+    for name in ("joint_names", "times", "positions", "velocities", "accelerations"):
+        np.testing.assert_equal(getattr(found, name), getattr(clean, name))
+    np.testing.assert_equal(read_path(path, ["lift2", "pan_joint"]), clean.positions[:, ::-1])
+
+
+def test_letter_case_counts_where_it_tells_joints_apart(file):
+    assert read_path(file("A,a\n1,2\n", "path.csv"), ["a", "A"]).tolist() == [[2, 1]]
+    with pytest.raises(PlanningError, match="letter case"):
+        read_path(file("A,b\n1,2\n", "path.csv"), ["a", "A"])
+
+
+@pytest.mark.parametrize(
+    "text", ["Scan\r\nX;Y;Z\r\n1,5;2;3\r\n;;\r\n", "sep=;\n1,5;2;3\n", '"x","y","z"\n1.5,2,3\n', "1,5\t2\t3\n"]
+)
+def test_points_are_read_as_a_spreadsheet_saves_them(file, scene, text):
+    file(text, "scan.csv")
+    load_scene(file("objects: {scan: {type: point_cloud, points: scan.csv}}"), scene)
+    assert scene.objects["scan"].points.tolist() == [[1.5, 2, 3]]
 
 
 def test_samples_are_even_and_reach_the_end():
@@ -239,14 +295,14 @@ def places(value):
         yield from places(value[key])
 
 
-def damaged(document, data):
+def damaged(document, data, dump=yaml.safe_dump):
     document = copy.deepcopy(document)
     holder, key = data.draw(st.sampled_from(list(places(document))))
     if data.draw(st.integers(0, 5)):
         holder[key] = data.draw(VALUES)
     else:
         del holder[key]
-    return yaml.safe_dump(document)
+    return dump(document)
 
 
 def only_refusals(read, *arguments):
@@ -277,7 +333,9 @@ def test_fuzzed_scenes_are_read_or_refused(file, scene, data):
 def test_fuzzed_trajectories_are_read_or_refused(file, tmp_path, data):
     for path in (tmp_path / "t.json", tmp_path / "t.csv"):
         write_trajectory(TRAJECTORY, path)
-    only_refusals(read_trajectory, file(damaged(json.loads((tmp_path / "t.json").read_bytes()), data), "t.json"))
+    only_refusals(
+        read_trajectory, file(damaged(json.loads((tmp_path / "t.json").read_bytes()), data, json.dumps), "t.json")
+    )
     table = path.read_bytes()
     start, length = data.draw(st.integers(0, len(table))), data.draw(st.integers(0, 40))
     only_refusals(

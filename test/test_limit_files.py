@@ -37,7 +37,7 @@ def entry(keys):
     [
         entry("has_jerk_limits: true, max_jerk: 1000.0"),
         entry("has_jerk_limits: True, max_jerk: 1000"),
-        entry("has_jerk_limits: 'true', max_jerk: '1000'"),
+        entry("has_jerk_limits: 'true', max_jerk: 1000"),
         entry("has_jerk_limits: null, max_jerk: 1e3"),
         "\ufeff# à vérifier\r\njoint_limits:\r\n  j:\r\n    max_jerk: 1E+3  # rad/s³\r\n",
         "robot_description_planning:\n  joint_limits: {j: {max_jerk: 1000}}",
@@ -203,6 +203,7 @@ def test_cartesian_limits_are_kept_and_the_tightest_wins(load):
         (PILZ.replace("max_rot_vel", "max_rot_speed"), "did you mean 'max_rot_vel'"),
         (PILZ.replace("limits", "limit"), "did you mean 'cartesian_limits'"),
         ("cartesian_limits:\nmax_trans_vel: 1", "outside the cartesian_limits"),
+        ("default_velocity_scaling_factor: '0.5'", "without quotes, not '0.5'"),
         ("default_robot_padding: 0.02", "default_robot_padding is 0.02"),
         ("default_robot_pading: 0.02", "did you mean 'default_robot_padding'"),
         ("robot_description_planning: {default_robot_scale: 1.1}", "default_robot_scale is 1.1"),

@@ -111,3 +111,28 @@ PIECES = [*"[]{},:-?#|>'\"\n\t %\\", ": ", "- ", "&a ", "*a", "<<: ", "!degrees 
 def test_noise_is_read_or_refused(load, content):
     with suppress(PlanningError):
         load(content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json_that_is_not_yaml_is_read(tmp_path, encoding):
+    data = {"name": "\U0001f44d/\x7f\x85", "k" * 2000: [1e3, -math.inf, 7], "<<": {"a": None}}
+    (path := tmp_path / "a.JSON").write_text(json.dumps(data, indent="\t", separators=(",", "\n:")), encoding)
+    assert yaml_files.load(path) == data
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b'{"a": 1,\n"b": 1,5}', "line 2"),
+        (b'{"a": {"b": 1}, "a": {"b": 2}}', "'a.b' is given twice"),
+        (b"[" * 65 + b"]" * 65, "nested more than 64"),
+        (b"[" * 100_000, "nested more than 64"),
+        (b'["\\ud800"]', "not UTF-8"),
+        (b'["\xe9"]', "not UTF-8"),
+    ],
+    ids=range(6),
+)
+def test_doubtful_json_is_refused(tmp_path, content, cause):
+    (path := tmp_path / "a.json").write_bytes(content)
+    with pytest.raises(PlanningError, match=cause):
+        yaml_files.load(path)

@@ -13,10 +13,12 @@ from typing import Any
 from tempopt_ros.cli.plan import plan
 from tempopt_ros.cli.terminal import Exit, complain, say
 from tempopt_ros.errors import PlanningError
-from tempopt_ros.files.output import PICTURES, suffix_of
+from tempopt_ros.files.output import PICTURES, spare_picture, suffix_of
 from tempopt_ros.files.problems import read_problems
 from tempopt_ros.robot.report import report
 from tempopt_ros.robot.robot import Robot
+
+_DEMO_PICTURE = Path("tempopt_demo.png")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -56,7 +58,8 @@ def _check(urdf: Path | None, **options: Any) -> Exit:
     return Exit.DONE
 
 
-def _demo(picture: Path) -> Exit:
+def _demo(picture: Path | None) -> Exit:
+    picture = picture or spare_picture(_DEMO_PICTURE)
     suffix_of(picture, PICTURES)
     try:
         import_module("rclpy")
@@ -101,12 +104,5 @@ def _parser() -> argparse.ArgumentParser:
     add("--xacro-args", metavar="NAME:=VALUE", help="arguments of the xacro files", **many)
 
     add = command("demo", _demo, "run the planner and a simulated arm as ROS nodes on this machine only")
-    add(
-        "--plot",
-        dest="picture",
-        type=Path,
-        default=Path("tempopt_demo.png"),
-        metavar="FILE",
-        help="default: %(default)s",
-    )
+    add("--plot", dest="picture", type=Path, metavar="FILE", help=f"default: {_DEMO_PICTURE}")
     return parser

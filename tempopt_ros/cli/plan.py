@@ -13,9 +13,9 @@ from numba.core import event
 from tempopt_ros import clock
 from tempopt_ros.cli.terminal import Exit, say
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.files.output import PICTURES, TRAJECTORIES, suffix_of
+from tempopt_ros.files.output import PICTURES, TRAJECTORIES, is_replaceable, spare_picture, suffix_of
 from tempopt_ros.files.problems import Problem, read_problems
-from tempopt_ros.files.trajectories import sampled, write_trajectory
+from tempopt_ros.files.trajectories import is_own_trajectory, sampled, write_trajectory
 from tempopt_ros.options import MoveOptions
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.trajectory import Trajectory
@@ -23,13 +23,11 @@ from tempopt_ros.trajectory import Trajectory
 
 def plan(source: Path, output: Path | None, plot: Path | Literal[False] | None, period: float | None) -> Exit:
     """A refused problem is reported, and the others go on."""
-    output = output or Path(f"{source.stem}_trajectory.json")
-    suffix_of(output, TRAJECTORIES)
-    plot = output.with_suffix(".png") if plot is None else plot
-    if plot:
-        suffix_of(plot, PICTURES)
+    for path, suffixes in (output, TRAJECTORIES), (plot, PICTURES):
+        if path:
+            suffix_of(path, suffixes)
     robot, problems, inputs = read_problems(source)
-    files = [_numbered(path, problems, inputs) for path in (output, plot) if path]
+    files = _destinations(source, output, plot, problems, inputs)
     for note in robot.notes:
         say(f"Note: {note}", sys.stderr)
 
@@ -46,7 +44,7 @@ def plan(source: Path, output: Path | None, plot: Path | Literal[False] | None, 
                 codes.append(Exit.of(error))
                 continue
             write_trajectory(trajectory if period is None else sampled(trajectory, period), paths[0])
-            if plot:
+            if plot is not False:
                 _draw(planner, problem, trajectory, paths[1])
             compiling.end_line()
             say(f"{label}: {trajectory.duration:.3f} s, planned in {1000 * seconds:.0f} ms")
@@ -54,6 +52,26 @@ def plan(source: Path, output: Path | None, plot: Path | Literal[False] | None, 
     if len(problems) > 1:
         say(f"{len(problems) - len(codes)} of {len(problems)} planned")
     return max(codes, default=Exit.DONE)
+
+
+def _destinations(
+    source: Path,
+    output: Path | None,
+    plot: Path | Literal[False] | None,
+    problems: Sequence[Problem],
+    inputs: Collection[Path],
+) -> list[list[Path]]:
+    """Each problem's trajectory file and then, if wanted, its picture. Only a file that was named may be another's."""
+    stem = output or Path(f"{source.stem}_trajectory.json")
+    trajectories = _numbered(stem, problems, inputs)
+    for path in trajectories:
+        if path != output and not is_replaceable(path, is_own_trajectory):
+            message = f"{path} was not written by tempopt, and will not be replaced; move it, or give another --output"
+            raise PlanningError(Code.INVALID_FILE, message)
+    if plot is False:
+        return [trajectories]
+    pictures = _numbered(plot or stem.with_suffix(".png"), problems, inputs)
+    return [trajectories, [path if path == plot else spare_picture(path) for path in pictures]]
 
 
 def _numbered(path: Path, problems: Sequence[Problem], inputs: Collection[Path]) -> list[Path]:

@@ -1,20 +1,41 @@
-"""The kinds of file that can be written, and writing one whole or not at all."""
+"""The kinds of file that can be written, which files may be replaced, and writing one whole or not at all."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain, count
 from pathlib import Path
 
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.yaml_files import FilePath
+from tempopt_ros.yaml_files import FilePath, read_bytes
 
 TRAJECTORIES = (".json", ".csv")
 PICTURES = (".png", ".svg", ".pdf")
+PICTURE_MARK = "tempopt_ros plot"  # in the metadata of each picture, by which a later run knows it
 
 
 def suffix_of(path: FilePath, known: tuple[str, ...]) -> str:
     if (suffix := Path(path).suffix.lower()) not in known:
         raise PlanningError(Code.INVALID_FILE, f"{path}: the name must end in {' or '.join(known)}")
     return suffix
+
+
+def is_replaceable(path: Path, is_own: Callable[[Path], bool]) -> bool:
+    """Whether a file may be written under a name that the user did not give."""
+    return not os.path.lexists(path) or (path.is_file() and is_own(path))
+
+
+def spare_picture(path: Path) -> Path:
+    """`path`, unless it would replace a file that is not one of our pictures: then `name.1.png`, or the next."""
+    names = chain([path], (path.with_stem(f"{path.stem}.{number}") for number in count(1)))
+    return next(name for name in names if is_replaceable(name, _is_own_picture))
+
+
+def _is_own_picture(path: Path) -> bool:
+    try:
+        return PICTURE_MARK.encode() in read_bytes(path)
+    except PlanningError:
+        return False
 
 
 def write_bytes(path: FilePath, content: bytes) -> None:

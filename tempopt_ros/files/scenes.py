@@ -19,6 +19,8 @@ SHAPES: dict[str, type[Shape]] = {
     for shape in (Box, Cylinder, Sphere, Plane, Mesh, PointCloud, Compound)
 }
 _HOLDING = ("link", "touch")
+_POINTS_HEADER = re.compile(r"^(x[ ,;\t]+y[ ,;\t]+z[ ,;\t]*|sep=.)\r?$", re.IGNORECASE | re.MULTILINE)
+_TITLE_LENGTH = 10_000  # characters in which a header is sought
 
 
 @dataclass(frozen=True)
@@ -95,5 +97,9 @@ def _points(entry: Entry) -> Array:
 def _parse_points(path: Path, content: bytes) -> Array:
     if path.suffix.lower() == ".npy":
         return np.lib.format.read_array(io.BytesIO(content)).astype(float, casting="same_kind")
-    lines = content.decode("utf-8-sig").replace(",", " ").splitlines()
+    text = content.decode("utf-8-sig", errors="replace").replace('"', "")
+    start = max((header.end() for header in _POINTS_HEADER.finditer(text, 0, _TITLE_LENGTH)), default=0)
+    rows = re.sub("#.*", "", text[start:])
+    decimal_commas = ";" in rows or ("\t" in rows and "." not in rows)
+    lines = rows.replace(",", "." if decimal_commas else " ").replace(";", " ").strip().splitlines()
     return np.loadtxt(lines, ndmin=2) if lines else np.empty((0, 3))

@@ -3,9 +3,8 @@
 import csv
 import io
 import json
-import math
+import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 from tempopt_ros.errors import Array, Code, PlanningError
 from tempopt_ros.files.entries import VERSION, Entry
 from tempopt_ros.files.output import TRAJECTORIES, suffix_of, write_bytes
+from tempopt_ros.files.tables import Table
 from tempopt_ros.trajectory import BindingLimit, State, Trajectory
 from tempopt_ros.yaml_files import FilePath, read_bytes
 
@@ -27,7 +27,7 @@ def write_trajectory(trajectory: Trajectory, path: FilePath) -> None:
 
 def read_trajectory(path: FilePath) -> Trajectory:
     """Only the form is checked. `Planner.verify` says whether it may be executed."""
-    trajectory = _Table(path).trajectory() if _is_csv(path) else _from_json(Entry.load(path))
+    trajectory = _from_csv(_table(path)) if _is_csv(path) else _from_json(Entry.load(path))
     times, shape = trajectory.times, (len(trajectory.times), len(trajectory.joint_names))
     if not 0 < len(set(trajectory.joint_names)) == shape[1]:
         raise _refusal(path, "it needs at least one joint, and each name only once")
@@ -38,11 +38,21 @@ def read_trajectory(path: FilePath) -> Trajectory:
     return trajectory
 
 
+def is_own_trajectory(path: FilePath) -> bool:
+    """Whether a file is laid out exactly as `write_trajectory` does it, and so was not saved by another program."""
+    try:
+        trajectory, content = read_trajectory(path), read_bytes(path)
+    except PlanningError:
+        return False
+    return content == (_csv(trajectory) if _is_csv(path) else _json_text(json.loads(content))).encode()
+
+
 def read_path(path: FilePath, joint_names: Sequence[str]) -> Array:
     """The postures in a trajectory file, or in any CSV file that has a column named after each joint."""
     if _is_csv(path):
-        table = _Table(path)
-        return table.columns([name if name in table.header else f"position {name}" for name in joint_names])
+        table = _table(path, joint_names)
+        prefix = "position " if _position_titles(table) else ""
+        return table.columns([name if table.places(name) else prefix + name for name in joint_names])
     trajectory = read_trajectory(path)
     for name in joint_names:
         if name not in trajectory.joint_names:
@@ -66,11 +76,15 @@ def _is_csv(path: FilePath) -> bool:
 
 
 def _json(trajectory: Trajectory) -> str:
-    """One line for each key, or for each row of a table."""
     values: dict[str, Any] = {"version": VERSION} | {
         each.name: getattr(trajectory, each.name) for each in fields(trajectory)
     }
     values["explanation"] = [binding._asdict() for binding in trajectory.explanation]
+    return _json_text(values)
+
+
+def _json_text(values: dict[str, Any]) -> str:
+    """One line for each key, or for each row of a table."""
     dump = json.JSONEncoder(ensure_ascii=False, default=lambda array: array.tolist()).encode
     lines = [
         f'  "{key}": '
@@ -120,48 +134,29 @@ def _csv(trajectory: Trajectory) -> str:
     return text.getvalue()
 
 
-class _Table:
-    """A CSV file whose first row names the columns. Empty rows, and columns that nobody asks for, are ignored."""
+def _table(path: FilePath, joint_names: Sequence[str] = ()) -> Table:
+    known = {"time", "version", *(name.lower() for name in joint_names)}
+    table = Table(path, lambda title: title in known or title.partition(" ")[0] in State._fields)
+    if table.places("version") and (table.columns(["version"]) != VERSION).any():
+        raise table.refusal(f"its format version is not known; this release reads version {VERSION}")
+    return table
 
-    def __init__(self, path: FilePath) -> None:
-        self.path = path
-        try:
-            text = read_bytes(path).decode("utf-8-sig")
-            separator = next((mark for mark in ",;\t" if mark in text.lstrip().partition("\n")[0]), ",")
-            reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-            self.rows = [(reader.line_num, row) for row in reader if "".join(row).strip()]
-        except (UnicodeError, csv.Error) as error:
-            raise _refusal(path, f"it is not CSV in UTF-8: {error}") from None
-        if len(self.rows) < 2:
-            raise _refusal(path, "it needs a header and rows of numbers")
-        self.header = [name.strip() for name in self.rows.pop(0)[1]]
-        if "version" in self.header and (self.columns(["version"]) != VERSION).any():
-            raise _refusal(path, f"its format version is not known; this release reads version {VERSION}")
 
-    def trajectory(self) -> Trajectory:
-        names = tuple(name.removeprefix("position ") for name in self.header if name.startswith("position "))
-        times, states = self.columns(["time"]).ravel(), self.columns(_state_columns(names))
-        q, v, a = map(np.ascontiguousarray, np.hsplit(states, 3))
-        return Trajectory(names, times, q, v, a)
+def _position_titles(table: Table) -> list[re.Match[str]]:
+    """The columns of positions, each with its joint's name as group 1."""
+    return [match for title in table.header if (match := re.fullmatch(r"(?is)position\s+(.+)", title))]
 
-    def columns(self, names: Sequence[str]) -> Array:
-        for name in names:
-            if name not in self.header:
-                raise _refusal(self.path, f"the first row has no column '{name}'; it has {', '.join(self.header):.300}")
-            if self.header.count(name) > 1:
-                raise _refusal(self.path, f"the column '{name}' is there twice")
-        places = [self.header.index(name) for name in names]
-        return np.array([[self._number(line, row, place) for place in places] for line, row in self.rows])
 
-    def _number(self, line: int, row: list[str], place: int) -> float:
-        if len(row) <= place or "".join(row[len(self.header) :]).strip():
-            raise _refusal(self.path, f"line {line} has {len(row)} cells, and the header {len(self.header)}")
-        with suppress(ValueError):
-            if math.isfinite(number := float(row[place])):
-                return number
-        raise _refusal(
-            self.path, f"line {line}: '{self.header[place]}' must be a number like -1.5, not {row[place]!r:.80}"
-        )
+def _from_csv(table: Table) -> Trajectory:
+    matches = _position_titles(table)
+    if any("\N{REPLACEMENT CHARACTER}" in match[1] for match in matches):
+        raise table.refusal("its joints' names are not in UTF-8; save it as CSV UTF-8")
+    # A header that was put in capitals has lost the case of its names, and ROS names are in lower case.
+    recased = all(match[0].isupper() or match[0].istitle() for match in matches)
+    names = tuple(match[1].lower() if recased else match[1] for match in matches)
+    values = table.columns(["time", *_state_columns(names)])
+    q, v, a = map(np.ascontiguousarray, np.hsplit(values[:, 1:], 3))
+    return Trajectory(names, values[:, 0].copy(), q, v, a)
 
 
 def _refusal(path: FilePath, message: str) -> PlanningError:

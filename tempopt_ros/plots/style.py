@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from tempopt_ros.files.output import PICTURES, suffix_of, write_bytes
+from tempopt_ros.files.output import PICTURE_MARK, PICTURES, suffix_of, write_bytes
 from tempopt_ros.yaml_files import FilePath
 
 INK, GREY, FAINT, LIMIT = "#1f2933", "#66717e", "#e4e8ec", "#c0392b"
@@ -50,5 +50,7 @@ def save(figure: Figure, path: FilePath) -> None:
     quick: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if kind == "png" else {}
     with styled(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a letter that the font lacks is drawn as a box
-        figure.savefig(content, format=kind, **quick)
+        figure.savefig(
+            content, format=kind, metadata={"Software" if kind == "png" else "Creator": PICTURE_MARK}, **quick
+        )
     write_bytes(path, content.getvalue())

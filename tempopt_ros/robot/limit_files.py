@@ -171,10 +171,9 @@ def _flag(entry: dict[str, Any], key: str) -> bool | None:
 
 
 def _number(key: str, value: Any) -> float:
-    try:
-        return float(None if isinstance(value, bool) else value)  # type: ignore[arg-type]
-    except (TypeError, ValueError):
-        raise ValueError(f"{key} must be a number such as 1.5, not {value!r:.80}") from None
+    if type(value) not in (int, float):
+        raise ValueError(f"{key} must be a number such as 1.5, without quotes, not {value!r:.80}")
+    return float(value)
 
 
 def _other_schema(content: Any) -> str:
