@@ -158,6 +158,7 @@ def test_the_robot_and_every_input_are_found_from_the_file(file):
         (MOVE + "via: [{positions: {jiont1: 1}}]", "did you mean 'joint1'"),
         (MOVE + "via: [['0', 0, 0, 0, 0, 0, 0]]", "via[0]: it must be 7 numbers, not ['0'"),
         (MOVE + "scene: {objects: {a: {type: sphere, radius: '1'}}}", "radius must be a number, not '1'"),
+        (MOVE + "via: ['1234567']", "via[0]: expected a list of numbers"),
         (MOVE + "via: [[0, 0]]", "via[0]: it must be 7 numbers, not 2"),
         ("goal: home\nstart: {joint1: 0}", "start: 'joint2' is missing"),
     ],
@@ -252,12 +253,27 @@ def test_letter_case_counts_where_it_tells_joints_apart(file):
 
 
 @pytest.mark.parametrize(
-    "text", ["Scan\r\nX;Y;Z\r\n1,5;2;3\r\n;;\r\n", "sep=;\n1,5;2;3\n", '"x","y","z"\n1.5,2,3\n', "1,5\t2\t3\n"]
+    "text",
+    [
+        "Scan\r\nX;Y;Z\r\n1,5;2;3\r\n;;\r\n",
+        "sep=;\n1,5;2;3\n",
+        '"x","y","z"\n1.5,2,3\n',
+        "1,5\t2\t3\n",
+        "z,note,x,y\r3,a,1.5,2\r",
+        "# x, y, z\n1.5 2 3",
+    ],
 )
 def test_points_are_read_as_a_spreadsheet_saves_them(file, scene, text):
     file(text, "scan.csv")
     load_scene(file("objects: {scan: {type: point_cloud, points: scan.csv}}"), scene)
     assert scene.objects["scan"].points.tolist() == [[1.5, 2, 3]]
+
+
+@pytest.mark.parametrize("header", ["", "x,y,z\n"])
+def test_a_point_that_a_spreadsheet_could_not_compute_is_not_taken_for_a_comment(file, scene, header):
+    file(header + "1,2,3\n#DIV/0!,2,3\n", "scan.csv")
+    with pytest.raises(PlanningError, match=r"objects\.scan\.points: .*scan\.csv"):
+        load_scene(file("objects: {scan: {type: point_cloud, points: scan.csv}}"), scene)
 
 
 def test_samples_are_even_and_reach_the_end():

@@ -185,10 +185,12 @@ def test_vendors_meshes_agree_with_trimesh(shared):
     assert paths
     for path in paths:
         mesh, expected = Mesh.from_file(path), trimesh.load(path, force="scene", process=False)
-        expected = (expected.convert_units("meters") if path.suffix == ".dae" else expected).to_mesh()
-        assert len(mesh.triangles) == len(expected.faces), path
-        assert area(mesh.vertices, mesh.triangles) == pytest.approx(expected.area, rel=1e-5), path
-        assert mesh.vertices.max(axis=0) == pytest.approx(expected.bounds[1], abs=1e-6), path
+        corners = (expected.convert_units("meters") if path.suffix == ".dae" else expected).triangles
+        assert len(mesh.triangles) == len(corners), path
+        assert area(mesh.vertices, mesh.triangles) == pytest.approx(trimesh.triangles.area(corners).sum(), rel=1e-5), (
+            path
+        )
+        assert mesh.vertices.max(axis=0) == pytest.approx(corners.max(axis=(0, 1)), abs=1e-6), path
 
 
 @pytest.mark.parametrize("name", VENDORS)

@@ -109,7 +109,7 @@ def _spheres(shape: Shape, tree: Tree) -> Arrays:
         case Sphere():
             return np.array([[0.0, 0.0, 0.0, shape.radius]]), np.array(0.0)
         case PointCloud():
-            spheres, proud = _cover(np.repeat(np.asarray(shape.points)[:, None], 3, axis=1))
+            spheres, proud = _cover(np.stack([np.asarray(shape.points)] * 3, axis=1))
             return spheres + np.array([0.0, 0.0, 0.0, shape.radius]), proud
         case Mesh():
             return _cover(np.asarray(shape.vertices)[np.asarray(shape.triangles)])

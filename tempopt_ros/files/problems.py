@@ -133,7 +133,11 @@ def _per_joint(entry: Entry, robot: Robot) -> Array:
 
 
 def _posture(entry: Entry, robot: Robot) -> Array:
-    return robot.home if entry.value == "home" else _per_joint(entry, robot)
+    if not isinstance(entry.value, str):
+        return _per_joint(entry, robot)
+    if entry.value.lower() != "home":
+        raise entry.refusal(f"expected a list of numbers, a mapping by joint name or 'home', not {entry.value!r:.80}")
+    return robot.home
 
 
 def _path(entry: Entry, robot: Robot) -> Array:

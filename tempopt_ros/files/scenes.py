@@ -1,26 +1,21 @@
 """Scene files: named obstacles, and objects that the arm holds."""
 
-import io
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from pathlib import Path
-
-import numpy as np
 
 from tempopt_ros.collision.scene import MAX_ATTACHED, MAX_OBJECTS, Scene
 from tempopt_ros.collision.shapes import Box, Compound, Cylinder, Mesh, Plane, PointCloud, Shape, Sphere
 from tempopt_ros.errors import Array, unknown
 from tempopt_ros.files.entries import Entry, keywords
-from tempopt_ros.yaml_files import FilePath, read_bytes
+from tempopt_ros.files.points import read_points
+from tempopt_ros.yaml_files import FilePath
 
 SHAPES: dict[str, type[Shape]] = {
     re.sub("(?<=.)([A-Z])", r"_\1", shape.__name__).lower(): shape
     for shape in (Box, Cylinder, Sphere, Plane, Mesh, PointCloud, Compound)
 }
 _HOLDING = ("link", "touch")
-_POINTS_HEADER = re.compile(r"^(x[ ,;\t]+y[ ,;\t]+z[ ,;\t]*|sep=.)\r?$", re.IGNORECASE | re.MULTILINE)
-_TITLE_LENGTH = 10_000  # characters in which a header is sought
 
 
 @dataclass(frozen=True)
@@ -87,19 +82,4 @@ def _points(entry: Entry) -> Array:
         return entry.numeric()
     path = entry.path()
     with entry.blamed():
-        content = read_bytes(path)
-    try:
-        return _parse_points(path, content)
-    except Exception as error:  # NumPy raises nearly anything on a damaged file
-        raise entry.refusal(f"{path} must be a .npy array, or text with x y z on each line: {error}") from None
-
-
-def _parse_points(path: Path, content: bytes) -> Array:
-    if path.suffix.lower() == ".npy":
-        return np.lib.format.read_array(io.BytesIO(content)).astype(float, casting="same_kind")
-    text = content.decode("utf-8-sig", errors="replace").replace('"', "")
-    start = max((header.end() for header in _POINTS_HEADER.finditer(text, 0, _TITLE_LENGTH)), default=0)
-    rows = re.sub("#.*", "", text[start:])
-    decimal_commas = ";" in rows or ("\t" in rows and "." not in rows)
-    lines = rows.replace(",", "." if decimal_commas else " ").replace(";", " ").strip().splitlines()
-    return np.loadtxt(lines, ndmin=2) if lines else np.empty((0, 3))
+        return read_points(path)

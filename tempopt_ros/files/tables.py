@@ -12,10 +12,10 @@ from tempopt_ros.errors import Array, Code, PlanningError
 from tempopt_ros.yaml_files import FilePath, read_bytes
 
 TITLE_ROWS = 100  # that may stand above the header
+TOP = 100_000  # characters in which the header is sought, within the longest cell that csv allows
 
 Row = tuple[int, list[str]]  # a line's number and its cells
 
-_TOP = 100_000  # characters in which the header is sought, within the longest cell that csv allows
 _SEPARATORS = ",;\t"
 _NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
@@ -41,7 +41,7 @@ class Table:
             return known, 0 if known else len(cells)
 
         try:
-            separators, top = declared[1] if declared else _SEPARATORS, text[:_TOP]
+            separators, top = declared[1] if declared else _SEPARATORS, text[:TOP]
             candidates = [(mark, row) for mark in separators for row in islice(_rows(top, mark), TITLE_ROWS + 1)]
             self._separator, (header_line, header) = max(candidates, key=likeness, default=(",", (0, [])))
             self._rows = [(line, cells) for line, cells in _rows(text, self._separator) if line > header_line]
@@ -63,11 +63,15 @@ class Table:
         places = [self._place(name) for name in names]
         if len(set(places)) < len(set(names)):
             raise self.refusal(f"letter case must tell its columns apart: {', '.join(names):.300}")
-        cells = [(line, self._cell(line, row, place)) for line, row in self._rows for place in places]
-        self._check_decimal_marks(cells)
-        numbers = np.array([float(cell.replace(",", ".")) for _, cell in cells])
-        for index in np.flatnonzero(np.isinf(numbers)):
-            raise self.refusal("line {}: {!r:.80} is too large".format(*cells[index]))
+        cells = [self._cell(line, row, place) for line, row in self._rows for place in places]
+
+        def shown(index: int) -> str:
+            return f"line {self._rows[index // len(places)][0]} has {cells[index]!r:.40}"
+
+        self._check_decimal_marks(cells, shown)
+        numbers = np.fromiter((float(cell.replace(",", ".")) for cell in cells), float, len(cells))
+        if np.isinf(numbers).any():
+            raise self.refusal(f"{shown(int(np.isinf(numbers).argmax()))}, which is too large")
         return numbers.reshape(len(self._rows), len(places))
 
     def _place(self, name: str) -> int:
@@ -86,17 +90,16 @@ class Table:
             raise self.refusal(f"line {line}: '{self.header[place]}' must be a number like -1.5, not {cell!r:.80}")
         return cell
 
-    def _check_decimal_marks(self, cells: list[tuple[int, str]]) -> None:
+    def _check_decimal_marks(self, cells: list[str], shown: Callable[[int], str]) -> None:
         """Refuse a comma or a point that may be there to group thousands."""
-        commas = [(line, cell) for line, cell in cells if "," in cell]
+        commas = [index for index, cell in enumerate(cells) if "," in cell]
         if not commas:
             return
-        with_comma = "line {} has {!r:.40}".format(*commas[0])
-        for line, cell in cells:
+        for index, cell in enumerate(cells):
             if "." in cell:
-                raise self.refusal(f"{with_comma} and line {line} has {cell!r:.40}; keep to one decimal mark")
-        if self._separator != ";" and all(_THOUSANDS.fullmatch(cell) for _, cell in commas):
-            raise self.refusal(f"{with_comma}, which may be thousands or a fraction; write it with a point or no comma")
+                raise self.refusal(f"{shown(commas[0])} and {shown(index)}; keep to one decimal mark")
+        if self._separator != ";" and all(_THOUSANDS.fullmatch(cells[index]) for index in commas):
+            raise self.refusal(f"{shown(commas[0])}, which may be thousands or a fraction; write it without the comma")
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:

@@ -144,7 +144,7 @@ def _ply(content: bytes) -> tuple[Array, Indices]:
     face = elements["face"]
     rows = face["data"]["vertex_index" if "vertex_index" in face["properties"] else "vertex_indices"]
     rows = rows["f1"] if rows.dtype.names else rows  # in a binary file, each row follows its length
-    counts = np.array([len(row) for row in rows])
+    counts = np.fromiter((len(row) for row in rows), np.int64)
     if len(rows) != face["length"] or counts.min() < 3:
         raise ValueError(f"it is cut short: its header promises {face['length']:,} faces")
     vertices, corners = np.asarray(loaded["vertices"], float), np.concatenate(rows) if rows.ndim == 1 else rows.ravel()
