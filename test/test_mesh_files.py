@@ -50,7 +50,7 @@ WHOLE = {  # the content, the area, and the largest coordinates
     "headed.stl": (b"solid" + BINARY_STL[5:] + b"\r\n", 22, (0.5, 1, 1.5)),
     "two solids.stl": (b"solid pi\xe8ce" + TEXT_STL[5:] + b"\n" + TEXT_STL.upper(), 44, (0.5, 1, 1.5)),
     "windows.stl": (b"\xef\xbb\xbf" + TEXT_STL.replace(b"\n", b"\r\n"), 22, (0.5, 1, 1.5)),
-    "concave.obj": (ELL, 3, (2, 2, 0)),
+    "concave.obj": ("# from C: \\\n" + ELL, 3, (2, 2, 0)),
     "relative.OBJ": (
         "mtllib absent.mtl\no a\nusemtl x\nv 0 0 0\nv 4 0 0\nv 0 1 0\nf -3 -2 -1 # first\n"
         "o b\nusemtl y\n v\t0 0 5 1 0 0\nv 1 0 5\nv 1 1 5\nv 0 1 5\nvt 0 0\nf -4/1 -3/1 \\\n -2/1 -1/1\nl 1 4\n",

@@ -21,6 +21,8 @@ def solution_figure(solution: Solution, names: Sequence[str] | None = None) -> F
     A state with an even number of coordinates is drawn as two halves, which suits positions and velocities.
     """
     size = solution.states.shape[1]
+    if isinstance(names, str):
+        names = [names]
     names = [f"x{index}" for index in range(size)] if names is None else list(names)
     if len(names) != size:
         raise PlanningError(Code.INVALID_REQUEST, f"names must have {size} entries, not {len(names)}")

@@ -87,8 +87,10 @@ def _lines(content: bytes) -> Iterator[list[str]]:
     continued: list[str] = []
     for line in io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors="replace"):
         words = continued + line.split()
-        continued = words[:-1] if words[-1:] == ["\\"] else []
-        if words and not continued:
+        if not words or words[0].startswith("#"):
+            continue
+        continued = words[:-1] if words[-1] == "\\" else []
+        if not continued:
             yield words
 
 
