@@ -3,7 +3,9 @@
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import Element, tostring
 
 from std_msgs.msg import String
 
@@ -44,8 +46,15 @@ class Description:
 
     def file(self, name: Any) -> Any:
         """The file that a parameter names, which may be as package://."""
-        in_package = isinstance(name, str) and name.startswith("package://")
-        return Sources(self._settings["package_dirs"], None).find(name) if in_package else name
+        return _file(name, self._settings)
+
+    def srdf(self) -> Element | None:
+        """The SRDF of the robot that was offered last, if it has one."""
+        settings = self._settings
+        srdf = settings["srdf"] or (self._offered or self._texts)[_SRDF]
+        if not srdf:
+            return _read(DEMO / "arm.srdf", settings) if settings["urdf"] == "demo" else None
+        return Sources((), None).parse(srdf, "the SRDF") if srdf.lstrip().startswith("<") else _read(srdf, settings)
 
     def _load(self, text: str, srdf: Any) -> Robot:
         settings = self._settings
@@ -62,3 +71,20 @@ class Description:
     def _srdf_overdue(self) -> bool:
         expected = self._node.count_publishers(self._node.resolve_topic_name(_SRDF))
         return time.monotonic() - self._came > _SRDF_WAIT * (6 if expected else 1)
+
+
+def urdf_text(settings: Mapping[str, Any]) -> str:
+    """The URDF that some parameters give, with any xacro expanded. Empty if they give none."""
+    if not (urdf := settings.get("urdf")):
+        return settings.get(_URDF, "")
+    return tostring(_read(DEMO / "arm.urdf" if urdf == "demo" else urdf, settings), encoding="unicode")
+
+
+def _file(name: Any, settings: Mapping[str, Any]) -> Any:
+    in_package = isinstance(name, str) and name.startswith("package://")
+    return Sources(settings.get("package_dirs", ()), None).find(name) if in_package else name
+
+
+def _read(name: str | Path, settings: Mapping[str, Any]) -> Element:
+    path = Path(_file(name, settings)).expanduser()
+    return Sources(settings.get("package_dirs", ()), settings.get("xacro_args"), path).read(path)

@@ -2,7 +2,9 @@
 
 import numpy as np
 from builtin_interfaces.msg import Time as Stamp
-from geometry_msgs.msg import Pose
+from geometry_msgs.msg import Pose, TransformStamped
+from rclpy.clock import JumpThreshold
+from rclpy.duration import Duration
 from rclpy.node import Node
 from rclpy.time import Time
 from std_msgs.msg import Header
@@ -17,6 +19,7 @@ except ImportError:
     tf2_ros = None
 
 _AHEAD = 0.5e9  # ns by which a stamp may be newer than the newest transform, as a goal stamped "now" always is
+_RESET = JumpThreshold(min_forward=None, min_backward=Duration(nanoseconds=-1), on_clock_change=True)
 
 
 class Frames:
@@ -25,6 +28,10 @@ class Frames:
         if tf2_ros:
             self._buffer = tf2_ros.Buffer()
             self._listener = tf2_ros.TransformListener(self._buffer, node)
+            # After a simulator's reset, the transforms from before it would stay the newest.
+            self._reset = node.get_clock().create_jump_callback(_RESET, post_callback=lambda _: self._buffer.clear())
+            self._broadcaster = tf2_ros.StaticTransformBroadcaster(node)
+            self._broadcaster.sendTransform(_node_frame(node, commander.planner.robot.root))
 
     def transform(self, frame: str, stamp: Stamp | None = None) -> Array:
         """The pose of a frame in the root frame, 4 x 4. Moving links are taken where they are measured to be."""
@@ -50,3 +57,9 @@ class Frames:
         """A stamped pose as a position and a quaternion in the root frame."""
         frame = self.transform(header.frame_id, header.stamp)
         return position_and_quaternion(frame @ pose_matrix("the pose", xyz(pose.position), xyzw(pose.orientation)))
+
+
+def _node_frame(node: Node, root: str) -> TransformStamped:
+    """A frame at the root link that has the node's name, so that one RViz configuration suits every robot."""
+    name = node.get_fully_qualified_name().removeprefix("/")
+    return TransformStamped(header=Header(frame_id=root), child_frame_id=name)

@@ -1,0 +1,36 @@
+"""Keeps a simulated arm and a real one apart."""
+
+import time
+
+from tempopt_ros.ros.running import RunningNode
+
+CONTROLLER = "simulator/controller"  # no driver has this name, so a planner that is given it cannot move a real arm
+WIRING = {"controller": CONTROLLER, "joint_states_topic": "joint_states"}
+REMAPPINGS = {
+    name: f"simulator/{name.lstrip('/')}"
+    for name in ("robot_description", "robot_description_semantic", "/tf", "/tf_static")
+}
+DISCOVERY = 1.0  # s for which the simulator looks for a driver before it speaks
+
+
+class DriverWatch:
+    """Ends the simulator when another arm shares its names, so that a state or a goal is never taken by both."""
+
+    def __init__(self, node: RunningNode, controller: str) -> None:
+        self._node, self._began = node, time.monotonic()
+        states = map(node.resolve_topic_name, ("joint_states", f"{controller}/controller_state"))
+        self._allowed = dict.fromkeys(states, 0)  # the number of publishers beside the simulator
+        if controller == CONTROLLER:  # launched with its planner: a second one would take the same goals
+            self._allowed[node.resolve_topic_name("tempopt/status")] = 1
+
+    def alone(self) -> bool:
+        """Whether the simulator may act now. If another arm is found, the node is told to exit."""
+        node = self._node
+        own = [publisher.topic_name for publisher in node.publishers]
+        for topic, allowed in self._allowed.items():
+            if node.count_publishers(topic) - own.count(topic) > allowed:
+                remedy = "stop that node, or give the simulation a namespace of its own, such as namespace:=sim"
+                node.get_logger().fatal(f"another node publishes {topic}, and may belong to a real arm: {remedy}")
+                node.exit_code = 1
+                return False
+        return time.monotonic() - self._began > DISCOVERY
