@@ -1,41 +1,42 @@
-"""MoveIt's requests and scene messages, with or without moveit_msgs."""
+"""MoveIt's requests, with or without moveit_msgs."""
 
+from dataclasses import replace
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 pytest.importorskip("tempopt_interfaces", reason="needs ROS 2 and tempopt_interfaces")
 
-from geometry_msgs.msg import Point, Pose, PoseStamped, Quaternion, Vector3
-from moveit_messages import msg
+from arms import vendor_arm, vendor_files
+from geometry_msgs.msg import PoseStamped, Vector3
+from moveit_messages import BOX, DOWN, QUARTER, REMOVE, SPHERE, ball, body, msg, pose, solid
 from oracle import sampled, tool_poses
-from rig import Rig
 from scipy.spatial.transform import Rotation
 from sensor_msgs.msg import JointState
-from shape_msgs import msg as shape_msgs
 from shape_msgs.msg import SolidPrimitive
 from std_msgs.msg import Header
+from trajectory_msgs.msg import MultiDOFJointTrajectory
 
-from tempopt_ros.collision.shapes import PointCloud
+from tempopt_ros.collision.shapes import Sphere
 from tempopt_ros.errors import PlanningError
+from tempopt_ros.goals import JointGoal
+from tempopt_ros.planning.planner import Planner
+from tempopt_ros.robot.limits import CartesianLimits
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.ros.moveit.planning import Requests
-from tempopt_ros.ros.moveit.scene import SceneEditor
+from tempopt_ros.ros import isolation
+from tempopt_ros.ros.conversions import trajectory_message
+from tempopt_ros.ros.moveit.groups import read_groups
+from tempopt_ros.ros.moveit.lines import check_jumps
+from tempopt_ros.ros.moveit.planning import Requests, execution
 
 DEMO = Robot.demo()
-ADD, REMOVE, APPEND, MOVE = b"\0", b"\1", b"\2", b"\3"
-DOWN, QUARTER = (0.0, 1.0, 0.0, 0.0), (0.0, 0.0, 0.5**0.5, 0.5**0.5)
-BOX, SPHERE, CYLINDER = SolidPrimitive.BOX, SolidPrimitive.SPHERE, SolidPrimitive.CYLINDER
-
-
-def pose(position=(0, 0, 0), orientation=(0, 0, 0, 1)):
-    point, turn = (dict(zip("xyzw", map(float, each), strict=False)) for each in (position, orientation))
-    return Pose(position=Point(**point), orientation=Quaternion(**turn))
-
-
-def solid(kind, *dimensions):
-    return SolidPrimitive(type=kind, dimensions=list(map(float, dimensions)))
+SRDF = """<robot>
+  <group name="arm"><chain base_link="base_link" tip_link="tool"/></group>
+  <group name="flange"><group name="shoulder"/><chain base_link="link2" tip_link="hand"/><group name="flange"/></group>
+  <group name="shoulder"><joint name="joint1"/><link name="link2"/></group>
+</robot>"""
 
 
 def place(position=(0.4, 0.2, 0.4), region=None, **fields):
@@ -61,17 +62,36 @@ def request(*goal, **fields):
     return msg.MotionPlanRequest(goal_constraints=[constraints(*goal)], **fields)
 
 
-def frame_pose(frame, _=None):
-    return DEMO.pose(DEMO.home, frame or DEMO.root)
+def lines(*waypoints, frame="", **fields):
+    message = SimpleNamespace(header=Header(frame_id=frame), link_name="", waypoints=waypoints)
+    shared = "start_state path_constraints max_cartesian_speed cartesian_speed_limited_link group_name"
+    for field in *shared.split(), "max_velocity_scaling_factor", "max_acceleration_scaling_factor":
+        setattr(message, field, getattr(request(), field))
+    vars(message).update(fields)
+    return message
+
+
+def inverse(position, link="", group=""):
+    wanted = {"pose_stamped": PoseStamped(pose=pose(position, DOWN)), "ik_link_name": link, "pose_stamped_vector": []}
+    return SimpleNamespace(constraints=msg.Constraints(), robot_state=msg.RobotState(), group_name=group, **wanted)
+
+
+def move(message, plan_only=False, look_around=False):
+    options = SimpleNamespace(plan_only=plan_only, look_around=look_around)
+    return SimpleNamespace(request=message, planning_options=options)
+
+
+def rig_for(robot, srdf=SRDF):
+    def frame_pose(frame, _=None):
+        return robot.pose(robot.home, frame or robot.root)
+
+    planner, groups = Planner(robot), read_groups(ElementTree.fromstring(srdf), robot.description)
+    return SimpleNamespace(planner=planner, requests=Requests(planner.scene, frame_pose, lambda: robot.home, groups))
 
 
 @pytest.fixture
 def rig():
-    rig = Rig(DEMO)
-    rig.run(0.1)
-    rig.scene, rig.editor = rig.planner.scene, SceneEditor(rig.commander, frame_pose)
-    rig.requests = Requests(rig.commander, frame_pose)
-    return rig
+    return rig_for(DEMO)
 
 
 def planned(rig, asked):
@@ -88,7 +108,7 @@ def test_a_joint_goal_is_met_from_the_given_start_and_a_scale_of_zero_is_the_nod
     message.max_velocity_scaling_factor, message.max_cartesian_speed = 0.5, 0.3
     assert rig.requests.motion(message).options == {"velocity_scale": 0.5, "max_tool_speed": 0.3}
     np.testing.assert_allclose(served(rig, message).positions[[0, -1], :2], [[0.1, 0.3], [2.96, 0.3]], atol=1e-9)
-    np.testing.assert_allclose(rig.requests.motion(message, from_here=True).start, DEMO.home, atol=1e-6)
+    np.testing.assert_allclose(rig.requests.move(move(message), moving=False).start, DEMO.home, atol=1e-6)
 
 
 def test_a_goal_for_a_point_of_a_link_in_another_frame(rig):
@@ -129,17 +149,14 @@ def test_an_upright_path_constraint_holds_throughout(rig):
 
 def test_lines_and_kinematics(rig):
     start, end = DEMO.pose(DEMO.home)[:3, 3], np.array([0.4, 0.2, 0.3])
-    lines = SimpleNamespace(header=Header(), link_name="", waypoints=[pose(end, DOWN)])
-    for field in ("start_state", "path_constraints", "max_cartesian_speed", "cartesian_speed_limited_link"):
-        setattr(lines, field, getattr(request(), field))
-    lines.max_velocity_scaling_factor = lines.max_acceleration_scaling_factor = 0.0
-    for asked in rig.requests.cartesian(lines), rig.requests.motion(request(place(end), turn(), planner_id="LIN")):
+    for asked in (
+        rig.requests.cartesian(lines(pose(end, DOWN))),
+        rig.requests.motion(request(place(end), turn(), planner_id="LIN")),
+    ):
         path, _ = tool_poses(DEMO, sampled(planned(rig, asked)).q)
         assert np.linalg.norm(np.cross(path - start, end - start), axis=1).max() < 2e-3 * np.linalg.norm(end - start)
 
-    wanted = {"pose_stamped": PoseStamped(pose=pose(end, DOWN)), "ik_link_name": "hand", "pose_stamped_vector": []}
-    inverse = SimpleNamespace(constraints=msg.Constraints(), robot_state=msg.RobotState(), **wanted)
-    posture = planned(rig, rig.requests.inverse_kinematics(inverse)).positions[-1].tolist()
+    posture = planned(rig, rig.requests.inverse_kinematics(inverse(end, "hand"))).positions[-1].tolist()
     state = msg.RobotState(joint_state=JointState(name=DEMO.joint_names, position=posture))
     forward = SimpleNamespace(header=Header(), fk_link_names=["hand"], robot_state=state)
     np.testing.assert_allclose(rig.requests.forward_kinematics(forward)[0][:3, 3], end, atol=1e-3)
@@ -164,6 +181,8 @@ def test_lines_and_kinematics(rig):
         (request(place(), turn(tolerances=(np.nan, 1, 1))), "tolerances"),
         (request(place(header=Header(frame_id="nowhere"))), "nowhere"),
         (request(joint(), planner_id="LIN"), "LIN"),
+        (request(joint(), group_name="shoulder"), "joint3, which is not in the group"),
+        (request(place(), group_name="leg"), "unknown group"),
         (request(place(), planner_id="CIRC"), "circular"),
         (request(joint(), path_constraints=constraints(joint())), "joint_constraints"),
         (request(joint(), path_constraints=constraints(place())), "position_constraints"),
@@ -184,111 +203,104 @@ def test_what_cannot_be_honoured_is_refused(rig, message, word):
         served(rig, message)
 
 
-def body(name="thing", operation=ADD, **fields):
-    return msg.CollisionObject(id=name, operation=operation, **fields)
+def test_waypoints_in_the_links_own_frame_are_steps_from_the_start_state(rig):
+    start = DEMO.home + 0.1
+    state = msg.RobotState(joint_state=JointState(name=DEMO.joint_names, position=start.tolist()))
+    steps = pose((0.05, 0, 0), QUARTER), pose((0.05, 0, 0))
+    end = planned(rig, rig.requests.cartesian(lines(*steps, frame="tool", start_state=state))).positions[-1]
+    np.testing.assert_allclose(DEMO.pose(end)[:, 3], DEMO.pose(start) @ [0.05, 0.05, 0, 1], atol=1e-3)
 
 
-def ball(name="thing", position=(1, 0, 0), operation=ADD):
-    return body(name, operation, pose=pose(position), primitives=[solid(SPHERE, 0.02)])
+def test_a_link_beside_the_tip_follows_a_line_unless_the_tool_turns(rig):
+    asked = rig.requests.cartesian(lines(*[pose((0, 0, 0.05))] * 2, frame="hand", group_name="flange"))
+    hand = DEMO.pose(planned(rig, asked).positions[-1], "hand")
+    np.testing.assert_allclose(hand[:, 3], DEMO.pose(DEMO.home, "hand") @ [0, 0, 0.1, 1], atol=1e-3)
+    with pytest.raises(PlanningError, match="turns"):
+        rig.requests.cartesian(lines(pose((0, 0, 0.05), QUARTER), frame="hand", link_name="hand"))
 
 
-def centres(shape):
-    return np.round([piece.position for piece in shape.pieces()], 6).tolist()
+@pytest.mark.parametrize(("group", "link"), [("flange", "hand"), ("arm", "tool"), ("", "tool")])
+def test_no_link_name_means_the_last_link_of_the_group(rig, group, link):
+    end = (0.4, 0.2, 0.3)
+    goal = request(place(end), turn(), group_name=group)
+    for asked in rig.requests.inverse_kinematics(inverse(end, group=group)), rig.requests.motion(goal):
+        np.testing.assert_allclose(DEMO.pose(planned(rig, asked).positions[-1], link)[:3, 3], end, atol=1.1e-3)
 
 
-def test_shapes_are_placed_by_frame_pose_and_shape_pose_and_move_as_one(rig):
-    shapes = {"primitives": [solid(CYLINDER, 0.5, 0.1), solid(BOX, 1, 2, 3)], "primitive_poses": [pose((1, 0, 0))]}
-    rig.editor.collision_object(body(header=Header(frame_id="link1"), pose=pose((2, 0, 0), QUARTER), **shapes))
-    cylinder, _ = rig.scene.objects["thing"].pieces()
-    assert (cylinder.height, cylinder.radius) == (0.5, 0.1)
-    assert centres(rig.scene.objects["thing"]) == [[2, 1, 0.15], [2, 0, 0.15]]
-    rig.editor.collision_object(ball(position=(2, 0, 1.15), operation=APPEND))
-    rig.editor.collision_object(body(operation=MOVE, pose=pose((5, 0, 0))))
-    assert centres(rig.scene.objects["thing"]) == [[6, 0, 0], [5, 0, 0], [5, 0, 1]]
-
-    rig.editor.collision_object(body(primitives=[solid(SPHERE, 1)], primitive_poses=[pose((3, 0, 0))]))
-    rig.editor.collision_object(body(operation=MOVE, pose=pose((5, 0, 0))))
-    assert centres(rig.scene.objects["thing"]) == [[5, 0, 0]]
-    rig.editor.collision_object(body("", REMOVE))
-    assert not rig.scene.objects
+def test_the_fr3s_arm_group_ends_at_its_flange(shared):
+    robot = vendor_arm(shared, "fr3")
+    rig = rig_for(robot, vendor_files(shared, "fr3")["srdf"].read_text())
+    asked = rig.requests.inverse_kinematics(inverse((0.4, 0.1, 0.5), group="fr3_arm"))
+    flange = robot.pose(planned(rig, asked).positions[-1], "fr3_link8")
+    np.testing.assert_allclose(flange[:3], [[-1, 0, 0, 0.4], [0, 1, 0, 0.1], [0, 0, -1, 0.5]], atol=2e-3)
 
 
-@pytest.mark.parametrize("sign", [2.0, -2.0])
-def test_a_plane_leaves_the_arms_side_free(rig, sign):
-    rig.editor.collision_object(body(planes=[shape_msgs.Plane(coef=[0.0, sign, 0.0, -0.3 * sign])]))
-    world, pan = rig.scene.world(), np.eye(7)[0]
-    assert not world.contact(DEMO.home) and world.contact(DEMO.home + 1.5 * pan).other == "thing"
+@pytest.mark.parametrize(("end", "spin"), [((0.4, 0.25, 0.3), 0.0), (DEMO.pose(DEMO.home)[:3, 3] + 0.01, 1.5)])
+def test_the_scales_of_a_lin_motion_multiply_the_cartesian_limits(end, spin):
+    robot = replace(DEMO, limits=replace(DEMO.limits, cartesian=CartesianLimits(0.5, 1.0, 0.8, 0.6)))
+    rig, wanted = rig_for(robot), Rotation.from_euler("z", spin) * Rotation.from_quat(DOWN)
+    scales = {"max_velocity_scaling_factor": 0.5, "max_acceleration_scaling_factor": 0.4}
+    message = request(place(end), turn(wanted.as_quat()), planner_id="LIN", **scales)
+    trajectory = rig.requests.finished(message, served(rig, message))
+    rig.planner.verify(trajectory)
+    times, step = np.linspace(0, trajectory.duration, 2000, retstep=True)
+    path, rotations = tool_poses(DEMO, trajectory.at(times).position)
+    turns = (Rotation.from_matrix(rotations[1:]) * Rotation.from_matrix(rotations[:-1]).inv()).as_rotvec()
+    rates = np.diff(path, axis=0) / step, np.diff(path, 2, axis=0) / step**2, turns / step
+    shares = [np.linalg.norm(rate, axis=1).max() / most for rate, most in zip(rates, (0.25, 0.32, 0.3), strict=True)]
+    assert 0.6 < max(shares) <= 1
+
+    with pytest.raises(PlanningError, match="execute_trajectory"):
+        rig.requests.move(move(message), moving=False)
+    with pytest.raises(PlanningError, match="scaling factors"):
+        rig.requests.motion(request(place(end), turn(), planner_id="LIN"))
 
 
-def test_attaching_takes_the_world_object_and_detaching_puts_it_back(rig):
-    rig.editor.collision_object(ball())
-    held = msg.AttachedCollisionObject(link_name="hand", object=body(), touch_links=["link5"], weight=0.4)
-    rig.editor.attached_object(held)
-    rig.editor.attached_object(msg.AttachedCollisionObject(link_name="link3", object=ball("other", (0, 0, 0.1))))
-    shape, link, touch = rig.scene.attached["thing"]
-    assert (shape.mass, link, touch, rig.scene.objects) == (0.4, "hand", {"link5"}, {})
-    rig.editor.attached_object(msg.AttachedCollisionObject(link_name="hand", object=body("", REMOVE)))
-    assert centres(rig.scene.objects["thing"]) == [[1, 0, 0]] and centres(rig.scene.attached["other"].shape) == [
-        [0, 0, 0.1]
-    ]
+def test_jump_thresholds_bound_the_joints_travel_in_one_step(rig):
+    def check(relative=0.0, revolute=0.0, max_step=0.01):
+        thresholds = {"jump_threshold": relative, "revolute_jump_threshold": revolute, "prismatic_jump_threshold": 1e-9}
+        check_jumps(DEMO, trajectory, SimpleNamespace(max_step=max_step, **thresholds))
+
+    start, end = DEMO.pose(DEMO.home)[:3, 3], np.array([0.2, 0.3, 0.3])
+    trajectory = planned(rig, rig.requests.cartesian(lines(pose(end, DOWN))))
+    postures = sampled(trajectory).q
+    along = np.linalg.norm(tool_poses(DEMO, postures)[0] - start, axis=1)
+    steps = np.abs(np.diff([np.interp(np.arange(0, along[-1], 0.01), along, joint) for joint in postures.T]))
+    uneven = steps.sum(axis=0).max() / steps.sum(axis=0).mean()
+    check(1.1 * uneven, 1.1 * steps.max())
+    for refused in {"relative": 0.9 * uneven}, {"revolute": 0.9 * steps.max()}, {"relative": 9.0, "max_step": 0.0}:
+        with pytest.raises(PlanningError, match="max_step"):
+            check(**refused)
 
 
-def test_a_scene_that_is_read_and_written_back_keeps_its_shapes_and_its_clouds(rig):
-    corners = [Point(x=3.0), Point(y=3.0), Point(z=3.0)]
-    mesh = shape_msgs.Mesh(vertices=corners, triangles=[shape_msgs.MeshTriangle(vertex_indices=[0, 1, 2])])
-    shapes = {"primitives": [solid(CYLINDER, 0.5, 0.1), solid(BOX, 1, 2, 3)], "meshes": [mesh]}
-    rig.editor.collision_object(body(pose=pose((4, 0, 0), QUARTER), primitive_poses=[pose((1, 0, 0))], **shapes))
-    rig.editor.collision_object(body("wall", planes=[shape_msgs.Plane(coef=[1.0, 0.0, 0.0, 2.0])]))
-    rig.editor.attached_object(msg.AttachedCollisionObject(object=ball("held", (0, 0, 0.1)), weight=0.3))
-    rig.scene.add("scan", PointCloud([[2, 2, 2]]))
-    before, scene = rig.scene.objects, msg.PlanningScene()
-    rig.editor.describe(scene, msg)
-    rig.editor.planning_scene(
-        msg.PlanningScene(is_diff=True, world=msg.PlanningSceneWorld(collision_objects=[ball("x")]))
-    )
-    assert len(rig.scene.objects) == 4
+def test_a_start_state_may_only_repeat_what_the_arm_holds(rig):
+    def start(message, link="hand"):
+        held = msg.AttachedCollisionObject(link_name=link, object=message)
+        return rig.requests.start(msg.RobotState(attached_collision_objects=[held]))
 
-    rig.editor.planning_scene(scene)
-    assert {name: centres(shape) for name, shape in rig.scene.objects.items()} == {
-        name: centres(shape) for name, shape in before.items()
-    }
-    cylinder, box, _ = rig.scene.objects["thing"].pieces()
-    assert (cylinder.height, list(box.size), rig.scene.attached["held"].shape.mass) == (0.5, [1, 2, 3], 0.3)
-    rig.editor.planning_scene(msg.PlanningScene())
-    assert list(rig.scene.objects) == ["scan"] and not rig.scene.attached
+    rig.planner.scene.attach("thing", "hand", shape=Sphere(0.02, position=(0, 0, 0.2)))
+    np.testing.assert_array_equal([start(body()), start(ball(position=(0, 0, 0.2)))], [DEMO.home] * 2)
+    larger = body(pose=pose((0, 0, 0.2)), primitives=[solid(SPHERE, 0.1)])
+    for changed in (larger,), (ball(position=(0, 0, 0.3)),), (body(), "link3"), (body(operation=REMOVE),):
+        with pytest.raises(PlanningError, match="attach objects in the scene"):
+            start(*changed)
 
 
-def diff(*objects, **fields):
-    return msg.PlanningScene(is_diff=True, world=msg.PlanningSceneWorld(collision_objects=objects), **fields)
+def test_looking_around_is_refused(rig):
+    with pytest.raises(PlanningError, match="look_around"):
+        rig.requests.move(move(request(joint()), look_around=True), moving=False)
 
 
-def with_octomap():
-    scene = diff()
-    scene.world.octomap.octomap.data = [1]
-    return scene
+def test_a_trajectory_for_another_controller_or_for_later_is_refused(rig):
+    def asked(controller="/left/arm_controller", names=(), stamp=0):
+        joints = trajectory_message(trajectory, stamp)
+        given = SimpleNamespace(joint_trajectory=joints, multi_dof_joint_trajectory=MultiDOFJointTrajectory())
+        return execution(SimpleNamespace(trajectory=given, controller_names=names), controller, 50 * 10**9)
 
-
-ALLOWED = msg.AllowedCollisionMatrix(entry_names=["thing"], entry_values=[msg.AllowedCollisionEntry(enabled=[True])])
-
-
-@pytest.mark.parametrize(
-    ("scene", "word"),
-    [
-        (diff(body()), "no shapes"),
-        (diff(body(primitives=[solid(BOX, 1, 1)])), "3 dimensions"),
-        (diff(body(primitives=[solid(SolidPrimitive.PRISM, 1)])), "not supported"),
-        (diff(body(primitives=[solid(SPHERE, 1)], primitive_poses=[pose(), pose()])), "2 poses"),
-        (diff(body(planes=[shape_msgs.Plane()])), "direction"),
-        (diff(body(meshes=[shape_msgs.Mesh()])), "vertices"),
-        (diff(body(header=Header(frame_id="nowhere"), primitives=[solid(SPHERE, 1)])), "nowhere"),
-        (diff(body(operation=MOVE)), "unknown object"),
-        (diff(body(operation=REMOVE)), "unknown object"),
-        (diff(ball(operation=b"\7")), "operation"),
-        (diff(link_padding=[msg.LinkPadding(link_name="hand", padding=0.1)]), "padding"),
-        (diff(allowed_collision_matrix=ALLOWED), "cannot be allowed"),
-        (with_octomap(), "octomap"),
-    ],
-)
-def test_a_scene_that_cannot_be_modelled_is_refused(rig, scene, word):
-    with pytest.raises(PlanningError, match=word):
-        rig.editor.planning_scene(scene)
+    trajectory = rig.planner.plan(DEMO.home, JointGoal(DEMO.home + 0.1))
+    for request in asked(), asked(names=["arm_controller"], stamp=49 * 10**9), asked(isolation.CONTROLLER, ["any"]):
+        np.testing.assert_array_equal(request.trajectory.positions, trajectory.positions)
+    with pytest.raises(PlanningError, match="controller_names"):
+        asked(names=["right_controller"])
+    with pytest.raises(PlanningError, match="later"):
+        asked(stamp=52 * 10**9)

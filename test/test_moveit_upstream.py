@@ -2,16 +2,19 @@
 
 import numpy as np
 import pytest
-from nodes import UNHURRIED, Client
+from nodes import UNHURRIED, Client, joints
 
 pytest.importorskip("pymoveit2", reason="needs pymoveit2 and moveit_msgs")
 
 import pymoveit2
 import rclpy
 from action_msgs.msg import GoalStatus
+from moveit_messages import ball
 from moveit_msgs.action import MoveGroup
-from moveit_msgs.msg import CollisionObject, Constraints, JointConstraint, MoveItErrorCodes
-from rclpy.action import ActionClient
+from moveit_msgs.msg import CollisionObject, Constraints, JointConstraint, MoveItErrorCodes, PlanningScene
+from moveit_msgs.srv import GetPlannerParams, QueryPlannerInterfaces
+from rclpy.action import ActionClient, ActionServer
+from tempopt_interfaces.srv import GetScene
 
 from tempopt_ros.errors import Code
 from tempopt_ros.robot.robot import Robot
@@ -160,6 +163,57 @@ def test_move_action_can_only_plan_refuses_a_scene_diff_and_brakes_on_a_cancel(c
 
     diff.world.collision_objects = [CollisionObject(id="crate")]
     assert "planning_scene_diff" in ended(client.result(mover.send_goal_async(goal))).result.error_code.message
+
+
+def test_the_cpp_clients_queries_are_answered(client):
+    (planner,) = client.result(client.send(QueryPlannerInterfaces, "query_planner_interface")).planner_interfaces
+    assert "LIN" in planner.planner_ids
+    assert not client.result(client.send(GetPlannerParams, "get_planner_params")).params.keys
+
+
+def test_an_obstacle_that_is_refused_stops_all_goals_until_it_is_sent_again(client, arm):
+    arm.add_collision_sphere("crate", 0.1, position=[2, 0, 0], frame_id="nowhere")
+    assert arm.plan(joint_positions=(DEMO.home + PAN).tolist()) is None
+    assert "'crate'" in client.move(goal=joints(DEMO.home + PAN)).message
+    assert "'crate'" in client.result(client.send(GetScene, "tempopt/get_scene")).message
+    arm.add_collision_sphere("crate", 0.1, position=[2, 0, 0])
+    assert arm.plan(joint_positions=(DEMO.home + PAN).tolist())
+
+
+def test_beside_a_later_server_it_brakes_withdraws_keeps_reading_the_scene_and_returns(client):
+    def offered():
+        return client.node.count_services("/left/execute_trajectory/_action/send_goal")
+
+    def names():
+        return {each.name for each in client.result(client.send(GetScene, "tempopt/get_scene")).objects}
+
+    assert client.move(goal=joints(DEMO.home)).success
+    mover, goal = ActionClient(client.node, MoveGroup, "move_action"), MoveGroup.Goal()
+    goal.request.goal_constraints = [
+        Constraints(joint_constraints=[JointConstraint(joint_name="joint1", position=2.8)])
+    ]
+    goal.request.max_velocity_scaling_factor = 0.03
+    client.wait(mover.server_is_ready)
+    ended = client.result(mover.send_goal_async(goal)).get_result_async()
+    client.wait(lambda: client.posture()[0] > 0.02)
+    rival = ActionServer(client.node, MoveGroup, "move_action", lambda _: None)
+    assert "another server" in client.result(ended).result.error_code.message and client.posture()[0] < 2
+    client.wait(lambda: not offered())
+
+    objects = client.node.create_publisher(CollisionObject, "collision_object", 1)
+    monitored, scene = client.node.create_publisher(PlanningScene, "monitored_planning_scene", 1), PlanningScene()
+    client.wait(lambda: objects.get_subscription_count() and monitored.get_subscription_count())
+    scene.is_diff, scene.world.collision_objects = True, [ball("applied", (0, 3, 0))]
+    objects.publish(ball("published", (3, 0, 0)))
+    monitored.publish(scene)
+    client.wait(lambda: names() >= {"published", "applied"})
+    rival.destroy()
+    client.wait(offered)
+    goal.request.goal_constraints[0].joint_constraints[0].position, goal.request.max_velocity_scaling_factor = 0.0, 1.0
+    client.wait(mover.server_is_ready)
+    client.ros.wait(lambda: False, 1.0)
+    ended = client.result(mover.send_goal_async(goal)).get_result_async()
+    assert client.result(ended).result.error_code.val == MoveItErrorCodes.SUCCESS
 
 
 def test_the_interface_can_be_switched_off():

@@ -1,5 +1,7 @@
 """The scene services of a running node."""
 
+from unittest.mock import MagicMock
+
 import numpy as np
 import pytest
 from nodes import UNHURRIED, Client, joints
@@ -8,8 +10,13 @@ from nodes import UNHURRIED, Client, joints
 from tempopt_interfaces import srv
 from tempopt_interfaces.msg import SceneObject
 
+from tempopt_ros.collision.shapes import Sphere
+from tempopt_ros.errors import PlanningError
+from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros.processes import Processes
+from tempopt_ros.ros.scene_messages import Omission, Part
+from tempopt_ros.ros.scene_services import SceneServices
 
 DEMO = Robot.demo()
 PAN = np.eye(7)[0]
@@ -146,3 +153,24 @@ def test_an_obstacle_across_the_path_brakes_the_arm(client):
     motion = client.begin(until=0.2, goal=joints(DEMO.home + 2.8 * PAN), velocity_scale=0.05)
     assert client.add(thing(radius=0.05, position=DEMO.pose(DEMO.home + 2.4 * PAN)[:3, 3])).success
     assert client.result(motion.ended).result.code == "collision" and client.posture()[0] < 2
+
+
+def test_an_object_that_was_refused_on_a_topic_is_named_until_it_is_added_or_removed():
+    planner, node = Planner(DEMO), MagicMock()
+    node.commander.planner, scene = planner, planner.scene
+    services = SceneServices(node)
+    scene.add("old", Sphere(0.1))
+    for name, part in ("old", Part.WORLD), ("held", Part.ATTACHED), ("<octomap>", Part.SETTINGS):
+        scene.mark_unreadable(name, Omission("why", part))
+
+    with pytest.raises(PlanningError, match="add it again"):
+        services._move(srv.MoveObject.Request(name="old", position=[1.0, 0.0, 0.0]), None)
+    with pytest.raises(PlanningError, match="add it again"):
+        services._attach(srv.AttachObject.Request(name="old"), None)
+    services._read(None, read := srv.GetScene.Response())
+    assert len(read.objects) == 1 and "'old', 'held', '<octomap>'" in services._summary()
+    services._add(srv.AddObjects.Request(replace_all=True), {})
+    assert list(scene.unreadable) == ["held", "<octomap>"]
+    services._add(srv.AddObjects.Request(), {"held": [(thing("held", link="hand"), Sphere(0.01))]})
+    services._remove(srv.RemoveObjects.Request(names=["<octomap>"]), None)
+    assert scene.world() and "refused" not in services._summary()

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from enum import Enum, auto
+from typing import Any, Self
 
 import numpy as np
 from geometry_msgs.msg import Point, Pose, Quaternion
 from tempopt_interfaces.msg import SceneObject
 
+from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Compound, Mesh, Shape
 from tempopt_ros.errors import Array, Code, PlanningError, unknown
 from tempopt_ros.execution.commander import Commander
@@ -29,6 +31,41 @@ _FIELDS = {  # of each type: those that it needs, and those that it may have
 _MESH_FILE = (["file"], ["scale"])
 _GEOMETRY = ("size", "radius", "height", "normal", "points", "vertices", "triangles", "file", "scale")
 _CONE_SIDES = 32
+
+
+class Part(Enum):
+    """The part of the scene that a message is about."""
+
+    WORLD = auto()
+    ATTACHED = auto()
+    SETTINGS = auto()
+
+
+class Omission(str):
+    """A reason for `Scene.mark_unreadable` that also tells which later messages mend the scene."""
+
+    part: Part
+    shapes_lost: bool  # if not, the scene has the object's shapes, but in the wrong place
+
+    def __new__(cls, reason: str, part: Part = Part.WORLD, shapes_lost: bool = True) -> Self:
+        omission = super().__new__(cls, reason)
+        omission.part, omission.shapes_lost = part, shapes_lost
+        return omission
+
+
+def omissions(scene: Scene) -> dict[str, Omission]:
+    return {name: why if isinstance(why, Omission) else Omission(why) for name, why in scene.unreadable.items()}
+
+
+def omission_of(scene: Scene, name: str) -> Omission | None:
+    return omissions(scene)[name] if name in scene.unreadable else None
+
+
+def check_current(scene: Scene, name: str) -> None:
+    """Refuse to build on the scene's copy of an object if a later message about it was refused."""
+    if reason := scene.unreadable.get(name):
+        message = f"an earlier message about {name!r:.80} was refused ({reason}); add it again or remove it"
+        raise PlanningError(Code.INVALID_REQUEST, message)
 
 
 @contextmanager

@@ -16,7 +16,17 @@ from tempopt_ros.execution.commander import Done
 from tempopt_ros.execution.requests import OK, Outcome
 from tempopt_ros.ros.conversions import check_count, pose_matrix, position_and_quaternion
 from tempopt_ros.ros.move_action import QUEUE
-from tempopt_ros.ros.scene_messages import about, entries_of, joined, measured_posture, relative, shape_from
+from tempopt_ros.ros.scene_messages import (
+    Part,
+    about,
+    check_current,
+    entries_of,
+    joined,
+    measured_posture,
+    omissions,
+    relative,
+    shape_from,
+)
 
 if TYPE_CHECKING:
     from tempopt_ros.ros.planner_node import PlannerNode
@@ -63,11 +73,16 @@ class SceneServices:
         return self._summary()
 
     def _summary(self) -> str:
-        return f"obstacles: {len(self._scene.objects)}, attached: {len(self._scene.attached)}"
+        counts = f"obstacles: {len(self._scene.objects)}, attached: {len(self._scene.attached)}"
+        refused = ", ".join(map(repr, self._scene.unreadable))
+        return f"{counts}; refused, so that nothing is planned: {refused:.1000}" if refused else counts
 
     def _add(self, request: srv.AddObjects.Request, objects: Parts) -> None:
         if request.replace_all:
+            kept = {name: why for name, why in omissions(self._scene).items() if why.part != Part.WORLD}
             self._scene.clear(attached=False)
+            for name, why in kept.items():
+                self._scene.mark_unreadable(name, why)
         # Obstacles come first, as an attached object may name them in `touch`.
         for name, parts in sorted(objects.items(), key=lambda item: bool(item[1][0][0].link)):
             with about(name):
@@ -90,6 +105,7 @@ class SceneServices:
     def _move(self, request: srv.MoveObject.Request, _: None) -> None:
         if not (request.position or request.orientation):
             raise PlanningError(Code.INVALID_REQUEST, "give a `position`, an `orientation` or both")
+        check_current(self._scene, request.name)
         given = request.position or (0, 0, 0), request.orientation or (0, 0, 0, 1)
         pose = self._node.frames.transform(request.frame) @ pose_matrix("the object", *given, Code.INVALID_REQUEST)
         position, orientation = position_and_quaternion(pose)
@@ -106,6 +122,7 @@ class SceneServices:
             self._scene.remove(name)
 
     def _attach(self, request: srv.AttachObject.Request, _: None) -> None:
+        check_current(self._scene, request.name)
         posture = measured_posture(self._node.commander)
         self._scene.attach(request.name, request.link or None, posture=posture, touch=request.touch)
 

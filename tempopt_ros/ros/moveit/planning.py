@@ -1,19 +1,39 @@
 """MoveIt's planning requests as the commander's. A constraint is kept, made tighter or refused, but never dropped."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import accumulate
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 from shape_msgs.msg import SolidPrimitive
 
+from tempopt_ros.collision.scene import Scene
 from tempopt_ros.errors import Array, Code, PlanningError, finite, unknown
-from tempopt_ros.execution.commander import Commander
 from tempopt_ros.execution.requests import Request
 from tempopt_ros.goals import AnyOf, JointGoal, PoseGoal
+from tempopt_ros.robot.limits import CartesianLimits
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.ros.conversions import MAX_GOALS, check_count, pose_matrix, position_and_quaternion, xyz, xyzw
+from tempopt_ros.ros import isolation
+from tempopt_ros.ros.conversions import (
+    MAX_GOALS,
+    check_count,
+    nanoseconds,
+    pose_matrix,
+    position_and_quaternion,
+    trajectory_from,
+    xyz,
+    xyzw,
+)
+from tempopt_ros.ros.moveit import lines, shapes
+from tempopt_ros.ros.moveit.groups import Group
 from tempopt_ros.ros.scene_messages import FramePose, pose_from
+from tempopt_ros.trajectory import Trajectory
 
+PLANNER_IDS = ["PTP", "LIN"]
+_PARALLEL = 1e-3  # rad of turn within which all points of the tool follow the same line
+_NOW = 0.1e9  # ns by which a trajectory's stamp may be ahead, as clocks differ
 _FREE = 3.14  # rad: a tolerance of half a turn, as people write it, allows any angle
 _TILT_SHARE = {0: 1.0, 1: 2 / np.pi}  # by parameterization: a rotation vector's x and y reach π/2 times the tilt
 _KINDS = ("joint_constraints", "position_constraints", "orientation_constraints", "visibility_constraints")
@@ -22,47 +42,60 @@ _KINDS = ("joint_constraints", "position_constraints", "orientation_constraints"
 class Requests:
     """Reads the fields of the messages, and so needs no moveit_msgs."""
 
-    def __init__(self, commander: Commander, frame_pose: FramePose) -> None:
-        self._commander, self._frame_pose = commander, frame_pose
+    def __init__(
+        self, scene: Scene, frame_pose: FramePose, posture: Callable[[], Array], groups: Mapping[str, Group]
+    ) -> None:
+        self._scene, self._frame_pose, self._posture, self._groups = scene, frame_pose, posture, groups
 
-    def motion(self, message: Any, from_here: bool = False) -> Request:
-        """A MotionPlanRequest. As in MoveIt, one that is to be executed starts `from_here`, whatever it says."""
-        if message.trajectory_constraints.constraints:
-            raise _refusal("trajectory_constraints are not supported")
-        if not message.goal_constraints:
-            raise _refusal("goal_constraints is empty")
-        check_count("goals", len(message.goal_constraints), MAX_GOALS)
-        goals = [goal for constraints in message.goal_constraints for goal in self._goals(constraints)]
-        if message.planner_id == "CIRC":
-            raise _refusal("circular motions are not supported")
-        if message.planner_id == "LIN":
-            places = [place for constraints in message.goal_constraints for place in constraints.position_constraints]
-            if any(isinstance(goal, JointGoal) for goal in goals) or any(self._lever(each).any() for each in places):
-                raise _refusal(f"a LIN motion needs a pose goal for the tip '{self._robot.tip}'")
-            goals = [replace(goal, line=True) for goal in goals if isinstance(goal, PoseGoal)]
-        start = self._commander.posture() if from_here else self.start(message.start_state)
-        if from_here and self._commander.moving and _present(message.path_constraints):
+    def motion(self, message: Any) -> Request:
+        """A MotionPlanRequest. What is planned for it must then pass through `finished`."""
+        return self._motion(message, self.start(message.start_state))
+
+    def finished(self, message: Any, trajectory: Trajectory) -> Trajectory:
+        """The answer to a MotionPlanRequest, given what was planned for it."""
+        if not (limits := self._pilz_limits(message)):
+            return trajectory
+        scales = message.max_velocity_scaling_factor, message.max_acceleration_scaling_factor
+        return lines.slowed(self._robot, trajectory, limits, *scales)
+
+    def move(self, goal: Any, moving: bool) -> Request:
+        """A MoveGroup goal. As in MoveIt, one that is to be executed starts where the arm is, whatever it says."""
+        message, options = goal.request, goal.planning_options
+        if options.look_around:
+            raise _refusal("look_around is not supported")
+        if options.plan_only:
+            return self.motion(message)
+        if moving and _present(message.path_constraints):
             raise PlanningError(Code.ARM_MOVING, "a motion with path_constraints starts at rest, but the arm is moving")
-        options = self._options(message, start, timeout=message.allowed_planning_time)
-        return Request(goals[0] if len(goals) == 1 else AnyOf(goals), start=start, options=options)
+        if self._pilz_limits(message):
+            raise _refusal("a LIN motion under cartesian_limits takes two steps: plan it, then use execute_trajectory")
+        return self._motion(message, self._posture())
 
     def cartesian(self, message: Any) -> Request:
         """A GetCartesianPath request: straight lines through the waypoints."""
         check_count("waypoints", len(message.waypoints), MAX_GOALS)
         if not message.waypoints:
             raise _refusal("waypoints is empty")
-        if np.linalg.norm(self._tip_in(message.link_name)[:3, 3]) > 1e-9:
-            raise _refusal(f"only the tip '{self._robot.tip}' can follow a line, not '{message.link_name}'")
-        *via, goal = (self._exact(message.header, pose, message.link_name, line=True) for pose in message.waypoints)
-        start = self.start(message.start_state)
+        link, start = self._link(message.link_name, message.group_name), self.start(message.start_state)
+        to_tip, first = self._tip_in(link), self._robot.pose(start, link)
+        poses = [pose_from("the goal", pose, Code.INVALID_GOAL) for pose in message.waypoints]
+        if message.header.frame_id.removeprefix("/") == link:  # then each is a step from the one before
+            poses = list(accumulate(poses, np.matmul, initial=first))[1:]
+        else:
+            poses = list(self._frame(message.header) @ np.array(poses))
+        turns = not np.allclose(np.array(poses)[:, :3, :3], first[:3, :3], rtol=0, atol=_PARALLEL)
+        if turns and np.linalg.norm(to_tip[:3, 3]) > 1e-9:
+            raise _refusal(f"only the tip '{self._robot.tip}' can follow a line while the tool turns, not '{link}'")
+        *via, goal = (PoseGoal(*position_and_quaternion(pose @ to_tip), line=True) for pose in poses)
         return Request(goal, via, start, options=self._options(message, start))
 
     def inverse_kinematics(self, message: Any) -> Request:
         """A PositionIKRequest, as a motion to the pose: its end is a solution that the arm can get to."""
         if _present(message.constraints) or message.pose_stamped_vector:
             raise _refusal("compute_ik takes one pose and no constraints")
-        goal = self._exact(message.pose_stamped.header, message.pose_stamped.pose, message.ik_link_name)
-        return Request(goal, start=self.start(message.robot_state))
+        wanted, link = message.pose_stamped, self._link(message.ik_link_name, message.group_name)
+        tip = self._frame(wanted.header) @ pose_from("the goal", wanted.pose, Code.INVALID_GOAL) @ self._tip_in(link)
+        return Request(PoseGoal(*position_and_quaternion(tip)), start=self.start(message.robot_state))
 
     def forward_kinematics(self, message: Any) -> list[Array]:
         """The poses that a GetPositionFK request asks for."""
@@ -73,18 +106,70 @@ class Requests:
 
     def start(self, state: Any) -> Array:
         """The posture in a RobotState. Joints that it leaves out are as measured."""
-        held, chain, given = self._commander.planner.scene.attached, self._robot.joint_names, _named(state)
-        if any(body.object.id not in held for body in state.attached_collision_objects):
+        chain, given = self._robot.joint_names, _named(state)
+        if not all(map(self._is_held, state.attached_collision_objects)):
             raise PlanningError(Code.INVALID_START, "attach objects in the scene, not in a request's robot state")
         if given and given.keys().isdisjoint(chain) and not state.is_diff:
             raise unknown("joint", next(iter(given)), chain, Code.INVALID_START)
         if not given.keys() >= set(chain):
-            given = dict(zip(chain, self._commander.posture(), strict=True)) | given
+            given = dict(zip(chain, self._posture(), strict=True)) | given
         return finite("the start state", [given[name] for name in chain], -1, code=Code.INVALID_START)
 
     @property
     def _robot(self) -> Robot:
-        return self._commander.planner.robot
+        return self._scene.robot
+
+    def _motion(self, message: Any, start: Array) -> Request:
+        if message.trajectory_constraints.constraints:
+            raise _refusal("trajectory_constraints are not supported")
+        if not message.goal_constraints:
+            raise _refusal("goal_constraints is empty")
+        check_count("goals", len(message.goal_constraints), MAX_GOALS)
+        self._check_group(message.group_name)
+        for constraints in *message.goal_constraints, message.path_constraints:
+            for each in *constraints.position_constraints, *constraints.orientation_constraints:
+                each.link_name = self._link(each.link_name, message.group_name)
+        goals = [goal for constraints in message.goal_constraints for goal in self._goals(constraints)]
+        if message.planner_id == "CIRC":
+            raise _refusal("circular motions are not supported")
+        if message.planner_id == "LIN":
+            places = [place for constraints in message.goal_constraints for place in constraints.position_constraints]
+            if any(isinstance(goal, JointGoal) for goal in goals) or any(self._lever(each).any() for each in places):
+                raise _refusal(f"a LIN motion needs a pose goal for the tip '{self._robot.tip}'")
+            goals = [replace(goal, line=True) for goal in goals if isinstance(goal, PoseGoal)]
+        options = self._options(message, start, timeout=message.allowed_planning_time)
+        if self._pilz_limits(message) and not options.keys() >= {"velocity_scale", "acceleration_scale"}:
+            raise _refusal("a LIN motion needs both scaling factors, which multiply cartesian_limits")
+        return Request(goals[0] if len(goals) == 1 else AnyOf(goals), start=start, options=options)
+
+    def _pilz_limits(self, message: Any) -> CartesianLimits | None:
+        return self._robot.limits.cartesian if message.planner_id == "LIN" else None
+
+    def _check_group(self, name: str) -> None:
+        """A request for a group must not move joints outside it."""
+        if name in self._groups:
+            for joint in self._robot.joint_names:
+                if joint not in self._groups[name].joints:
+                    raise _refusal(f"the planner moves {joint}, which is not in the group '{name}'; see `tip`")
+
+    def _link(self, link: str, group: str) -> str:
+        """The link that is meant. No name is the group's last link or, if there are no groups, the tip."""
+        self._check_group(group)
+        if link or not (group and self._groups):
+            return link or self._robot.tip
+        if group not in self._groups:
+            raise unknown("group", group, self._groups, Code.INVALID_GOAL)
+        return self._groups[group].tip
+
+    def _is_held(self, body: Any) -> bool:
+        """Whether an AttachedCollisionObject says nothing that the scene does not."""
+        held, message = self._scene.attached.get(body.object.id), body.object
+        if not held or message.operation != shapes.ADD or body.link_name not in ("", held.link):
+            return False
+        if not shapes.has_shapes(message):
+            return True
+        pose = shapes.object_pose(message, held.link, self._frame_pose)
+        return shapes.same(shapes.object_from(message, pose, self._robot), held.shape)
 
     def _options(self, message: Any, start: Array, timeout: float = 0.0) -> dict[str, float]:
         if message.max_cartesian_speed and not self._is_tip(link := message.cartesian_speed_limited_link):
@@ -174,10 +259,6 @@ class Requests:
         turn = pose_matrix("the constraint", (0, 0, 0), xyzw(constraint.orientation))
         return (self._frame(constraint.header) @ turn @ self._tip_in(constraint.link_name))[:3, :3], np.array(given)
 
-    def _exact(self, header: Any, pose: Any, link: str, line: bool = False) -> PoseGoal:
-        tip = self._frame(header) @ pose_from("the goal", pose, Code.INVALID_GOAL) @ self._tip_in(link)
-        return PoseGoal(*position_and_quaternion(tip), line=line)
-
     def _lever(self, place: Any) -> Array:
         """From a position constraint's point to the tip, in the tip's frame."""
         point = [*finite("target_point_offset", xyz(place.target_point_offset), 3, code=Code.INVALID_GOAL), 1]
@@ -198,6 +279,19 @@ class Requests:
         if mount.body != tip.body:
             raise _refusal(f"goals are for the tip '{robot.tip}' or a link fixed to it, not '{link}'; see `tip`")
         return np.linalg.inv(mount.offset) @ tip.offset
+
+
+def execution(goal: Any, controller: str, now: int) -> Request:
+    """An ExecuteTrajectory goal, for a node that sends to `controller` and whose clock reads `now` ns."""
+    trajectory = goal.trajectory
+    if trajectory.multi_dof_joint_trajectory.points:
+        raise PlanningError(Code.INVALID_REQUEST, "multi-DOF trajectories are not supported")
+    named = [PurePosixPath(name).name for name in getattr(goal, "controller_names", ())]  # older messages lack them
+    if named and controller != isolation.CONTROLLER and PurePosixPath(controller).name not in named:
+        raise PlanningError(Code.INVALID_REQUEST, f"controller_names does not have this node's, '{controller}'")
+    if nanoseconds(trajectory.joint_trajectory.header.stamp) > now + _NOW:
+        raise PlanningError(Code.INVALID_REQUEST, "the trajectory is stamped to start later, which is not supported")
+    return Request(trajectory=trajectory_from(trajectory.joint_trajectory))
 
 
 def _present(constraints: Any) -> dict[str, int]:

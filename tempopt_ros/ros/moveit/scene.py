@@ -1,238 +1,303 @@
 """MoveIt's scene messages, applied to the planner's scene and made from it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
-from itertools import zip_longest
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
-import numpy as np
-from geometry_msgs.msg import Pose
-from shape_msgs import msg as shape_msgs
-from shape_msgs.msg import SolidPrimitive
-
-from tempopt_ros.collision.shapes import Mesh, Plane, PointCloud, Shape
-from tempopt_ros.errors import Array, Code, PlanningError, finite
-from tempopt_ros.execution.commander import Commander
-from tempopt_ros.ros.conversions import position_and_quaternion, xyz
+from tempopt_ros.collision.scene import Scene
+from tempopt_ros.errors import Array, unknown
+from tempopt_ros.execution.requests import Outcome
+from tempopt_ros.ros.moveit import settings
+from tempopt_ros.ros.moveit.shapes import (
+    ADD,
+    APPEND,
+    MOVE,
+    REMOVE,
+    has_cloud,
+    has_shapes,
+    moved,
+    object_from,
+    object_message,
+    object_pose,
+    refusal,
+)
 from tempopt_ros.ros.scene_messages import (
-    KINDS,
     FramePose,
-    about,
-    joined,
-    make_shape,
-    measured_posture,
-    point_messages,
-    pose_from,
-    pose_message,
-    relative,
+    Omission,
+    Part,
+    check_current,
+    omission_of,
+    omissions,
 )
 
-ADD, REMOVE, APPEND, MOVE = (bytes([operation]) for operation in range(4))
-_PRIMITIVES = {  # the type of shape, and the fields that the dimensions give
-    SolidPrimitive.BOX: ("box", ["size"] * 3),
-    SolidPrimitive.SPHERE: ("sphere", ["radius"]),
-    SolidPrimitive.CYLINDER: ("cylinder", ["height", "radius"]),
-    SolidPrimitive.CONE: ("cone", ["height", "radius"]),
-}
+# The names under which what is not an object is refused, and by which it can be removed.
+OCTOMAP, PADDING, SCALE, MATRIX = "<octomap>", "<link_padding>", "<link_scale>", "<allowed_collision_matrix>"
+
+
+class Refused(NamedTuple):
+    """An entry of a message that was not applied."""
+
+    name: str
+    outcome: Outcome
+    omission: Omission | None  # what the scene lacks for it, if that could let the arm hit something
 
 
 class SceneEditor:
-    """Reads the fields of the messages, and so needs no moveit_msgs. Call it within `scene.change()`."""
+    """Reads the fields of the messages, and so needs no moveit_msgs.
 
-    def __init__(self, commander: Commander, frame_pose: FramePose) -> None:
-        self._commander, self._scene, self._frame_pose = commander, commander.planner.scene, frame_pose
+    As in MoveIt, an entry that is refused does not stop the others. The method for each kind of message yields those
+    that are, and is run by `apply`.
+    """
 
-    def collision_object(self, message: Any) -> None:
-        scene, name, operation = self._scene, message.id, message.operation
-        with about(name):
-            if operation == REMOVE and not name:
-                self._clear(scene.objects)
-            elif operation == REMOVE and name in scene.attached:
-                raise _refusal("it is attached; detach it first")
-            elif operation == REMOVE:
-                scene.remove(name)
-            elif operation == MOVE:
-                scene.move(name, *position_and_quaternion(self._pose(message, "")))
-            elif operation in (ADD, APPEND):
-                scene.add(name, self._shape(message, "", scene.objects.get(name) if operation == APPEND else None))
-            else:
-                raise _refusal(f"unknown operation {operation!r}")
+    def __init__(self, scene: Scene, frame_pose: FramePose, posture: Callable[[], Array]) -> None:
+        self._scene, self._frame_pose, self._posture = scene, frame_pose, posture
+        self._sharing = False
+        self._shared: set[str] = set()  # the objects that another server has been sent too
+        self._enlarged: dict[str, dict[str, bool]] = {}  # for PADDING and SCALE, by link
 
-    def attached_object(self, message: Any) -> None:
-        scene, body, link = self._scene, message.object, message.link_name
-        name, held = body.id, scene.attached.get(body.id)
-        with about(name):
-            if body.operation == REMOVE:
-                if held and link not in ("", held.link):
-                    raise _refusal(f"it is attached to '{held.link}', not to '{link}'")
-                every = [other for other, each in scene.attached.items() if link in ("", each.link)]
-                for other in [name] if name else every:
-                    scene.detach(other, measured_posture(self._commander))
-                return
-            if body.operation not in (ADD, APPEND):
-                raise _refusal("an attached object can only be added, appended to or removed")
-            link, touch = link or scene.robot.tip, set(message.touch_links)
-            if body.operation == APPEND and held:
-                if link != held.link:
-                    raise _refusal(f"it is attached to '{held.link}', not to '{link}'")
-                shape, touch = self._shape(body, link, held.shape), touch | held.touch
-            elif body.primitives or body.meshes or body.planes:
-                shape = self._shape(body, link)
-            else:
-                scene.attach(name, link, posture=measured_posture(self._commander))
-                shape = scene.attached[name].shape
-            shape = replace(shape, mass=message.weight) if message.weight else shape
-            scene.attach(name, link, shape=shape, touch=touch)
+    def share(self, sharing: bool) -> None:
+        """Say whether clients see another server's scene. Clearing that leaves the objects that it never had."""
+        self._sharing = sharing
+        if not sharing:
+            self._shared.clear()
 
-    def world(self, message: Any, whole: bool = True) -> None:
-        """A PlanningSceneWorld. On its own topic it replaces the obstacles."""
-        if len(message.octomap.octomap.data):
-            raise _refusal("octomaps are not supported; add a point cloud through ~/add_objects")
-        if whole:
-            self._clear(self._scene.objects)
+    def apply(self, edit: Iterable[Refused], answered: bool = False) -> list[Outcome]:
+        """Make an edit as one change. Unless its sender is `answered`, what the scene then lacks stops all planning."""
+        refusals = []
+        with self._scene.change():
+            for name, outcome, omission in edit:
+                refusals.append(outcome)
+                if omission and not answered and (omission.shapes_lost or name not in self._scene.unreadable):
+                    self._scene.mark_unreadable(name, omission)
+        return refusals
+
+    def collision_object(self, message: Any) -> Iterator[Refused]:
+        name, operation = message.id, message.operation
+        if operation == REMOVE and not name:
+            self._clear(Part.WORLD)
+        elif operation == REMOVE:
+            yield from self._attempt(name, partial(self._remove, name), None)
+        elif operation == MOVE:
+            yield from self._attempt(name, partial(self._move, message), Part.WORLD, name not in self._scene)
+        else:
+            yield from self._attempt(name, partial(self._add, message), Part.WORLD)
+
+    def attached_object(self, message: Any) -> Iterator[Refused]:
+        body, link, attached = message.object, message.link_name, self._scene.attached
+        if body.operation != REMOVE:
+            shapes_lost = has_shapes(body) or body.id not in self._scene
+            yield from self._attempt(body.id, partial(self._attach, message), Part.ATTACHED, shapes_lost)
+            return
+        every = [name for name, held in attached.items() if link in ("", held.link)]
+        every += [name for name in self._marked(Part.ATTACHED) if name not in attached]
+        for name in [body.id] if body.id else every:
+            part = Part.ATTACHED if name in attached else None
+            yield from self._attempt(name, partial(self._detach, name, link), part, shapes_lost=False)
+
+    def world(self, message: Any) -> Iterator[Refused]:
+        """A PlanningSceneWorld, which replaces the obstacles."""
+        self._clear(Part.WORLD, _added(message.collision_objects))
+        yield from self._octomap(message.octomap.octomap, whole=True)
         for each in message.collision_objects:
-            self.collision_object(each)
+            yield from self.collision_object(each)
 
-    def planning_scene(self, message: Any) -> None:
-        self._check_settings(message)
-        bodies = message.robot_state.attached_collision_objects
-        if not message.is_diff or (bodies and not message.robot_state.is_diff):
-            self._clear({name: held.shape for name, held in self._scene.attached.items()})
+    def planning_scene(self, message: Any) -> Iterator[Refused]:
+        state, world, whole = message.robot_state, message.world, not message.is_diff
+        released = [body for body in state.attached_collision_objects if body.object.operation == REMOVE]
+        taken = [body for body in state.attached_collision_objects if body.object.operation != REMOVE]
+        taken_names = {body.object.id for body in taken}
         # A diff that picks an object up may also remove it from the world, which attaching does anyway.
-        taken = {body.object.id for body in bodies if body.object.operation != REMOVE}
-        released = [body for body in bodies if body.object.operation == REMOVE]
+        objects = [each for each in world.collision_objects if each.operation != REMOVE or each.id not in taken_names]
+
+        yield from self._settings(message)
         for body in released:
-            self.attached_object(body)
-        world = message.world
-        world.collision_objects = [o for o in world.collision_objects if o.operation != REMOVE or o.id not in taken]
-        self.world(world, whole=not message.is_diff)
-        for body in bodies:
-            if body.object.operation != REMOVE:
-                self.attached_object(body)
+            yield from self.attached_object(body)
+        if not state.is_diff and (state.joint_state.name or state.multi_dof_joint_state.joint_names):
+            self._clear(Part.ATTACHED, taken_names)
+        if whole:
+            self._clear(Part.WORLD, _added(objects) | taken_names)
+        yield from self._octomap(world.octomap.octomap, whole)
+        for each in objects:
+            yield from self.collision_object(each)
+        for body in taken:
+            yield from self.attached_object(body)
+
+    def monitored_scene(self, message: Any) -> Iterator[Refused]:
+        """move_group's own scene, which has what its services were given. Much of it repeats the other topics."""
+        sharing, self._sharing = self._sharing, True
+        try:
+            yield from (refused for refused in self.planning_scene(message) if refused.omission)
+        finally:
+            self._sharing = sharing
+
+    def clear_octomap(self) -> None:
+        self._unmark(OCTOMAP)
 
     def describe(self, scene: Any, types: Any) -> None:
-        """Fill a PlanningScene. `types` has the classes CollisionObject and AttachedCollisionObject."""
+        """Fill a PlanningScene. `types` has the classes of moveit_msgs.msg."""
         robot = self._scene.robot
-        scene.robot_model_name = robot.name
+        scene.robot_model_name, scene.allowed_collision_matrix = robot.name, settings.matrix_message(types, robot)
         scene.world.collision_objects = [
-            _described(types, name, shape, robot.root)
+            object_message(types, name, shape, robot.root)
             for name, shape in self._scene.objects.items()
-            if not _has_cloud(shape)
+            if not has_cloud(shape)
         ]
         scene.robot_state.attached_collision_objects = [
             types.AttachedCollisionObject(
                 link_name=link,
-                object=_described(types, name, shape, link),
+                object=object_message(types, name, shape, link),
                 touch_links=sorted(touch),
                 weight=sum(part.mass for part in (shape, *getattr(shape, "shapes", ()))),
             )
             for name, (shape, link, touch) in self._scene.attached.items()
-            if not _has_cloud(shape)
+            if not has_cloud(shape)
         ]
 
-    def _clear(self, shapes: dict[str, Shape]) -> None:
-        """Point clouds stay: MoveIt's clients cannot see them, so writing back a scene would lose them."""
-        for name, shape in shapes.items():
-            if not _has_cloud(shape):
-                self._scene.remove(name)
+    def _attempt(
+        self, name: str, edit: Callable[[], None], part: Part | None, shapes_lost: bool = True
+    ) -> Iterator[Refused]:
+        """`part` is None for an edit whose failure loses nothing."""
+        if self._sharing:
+            self._shared.add(name)
+        try:
+            edit()
+        except Exception as error:
+            outcome = Outcome.of(error)
+            omission = part and Omission(outcome.message, part, shapes_lost)
+            yield Refused(name, replace(outcome, message=f"object {name!r:.80}: {outcome.message}"), omission)
 
-    def _check_settings(self, scene: Any) -> None:
-        if any(link.padding for link in scene.link_padding) or any(link.scale != 1 for link in scene.link_scale):
-            raise _refusal("link padding and scaling are not supported; see the parameter `clearance`")
-        matrix, disabled = scene.allowed_collision_matrix, self._scene.robot.disabled_pairs or ()
-        names = matrix.entry_names
-        allowed = [
-            {name} for name, on in zip(matrix.default_entry_names, matrix.default_entry_values, strict=False) if on
-        ]
-        for name, row in zip(names, matrix.entry_values, strict=False):
-            allowed += [{name, other} for other, on in zip(names, row.enabled, strict=False) if on]
-        for pair in allowed:
-            if pair not in disabled:
-                subject = " with ".join(f"'{name}'" for name in sorted(pair))
-                raise _refusal(f"collisions of {subject} cannot be allowed; use touch_links or the SRDF")
+    def _add(self, message: Any) -> None:
+        scene, name, before = self._scene, message.id, None
+        if message.operation == APPEND:
+            check_current(scene, name)
+            before = scene.objects.get(name)
+        elif message.operation != ADD:
+            raise refusal(f"unknown operation {message.operation!r}")
+        scene.add(name, object_from(message, object_pose(message, "", self._frame_pose), scene.robot, before))
 
-    def _pose(self, message: Any, link: str) -> Array:
-        frame = relative(self._frame_pose, message.header.frame_id, link, message.header.stamp)
-        return frame @ pose_from("the object", message.pose)
+    def _move(self, message: Any) -> None:
+        scene, name = self._scene, message.id
+        self._check_mends(name, Part.WORLD)
+        if name not in (objects := scene.objects):
+            raise refusal("it is attached; detach it first") if name in scene else unknown("object", name, objects)
+        scene.add(name, moved(objects[name], message, object_pose(message, "", self._frame_pose), scene.robot))
 
-    def _shape(self, message: Any, link: str, before: Shape | None = None) -> Shape:
-        """The message's shapes in the frame of `link`, or of the root, joined to those of `before`."""
-        pose, parts = self._pose(message, link), list(_parts(message))
-        if not parts:
-            raise _refusal("it has no shapes")
-        pieces = [self._facing_the_arm(shape.transformed(pose @ offset)) for shape, offset in parts]
-        if before:
-            return joined([*before.pieces(), *pieces], before.pose)
-        if len(parts) == 1 and message.pose == Pose():  # then MoveIt takes the shape's pose for the object's
-            pose = pose @ parts[0][1]
-        return joined(pieces, pose)
-
-    def _facing_the_arm(self, shape: Shape) -> Shape:
-        """MoveIt's planes have no solid side. Ours is the one that the arm's first joint is not on."""
-        if isinstance(shape, Plane):
-            shoulder = np.linalg.solve(shape.pose, [*self._scene.robot.kinematics.offsets[0, :, 3], 1])
-            if np.dot(shoulder[:3], shape.normal) < -1e-6:
-                return replace(shape, normal=np.negative(shape.normal))
-        return shape
-
-
-def _parts(message: Any) -> Iterator[tuple[Shape, Array]]:
-    """Each shape of a CollisionObject with its pose in the object. A missing pose is the identity."""
-    for make, shapes, poses in (
-        (_primitive, message.primitives, message.primitive_poses),
-        (_mesh, message.meshes, message.mesh_poses),
-        (_plane, message.planes, message.plane_poses),
-    ):
-        if len(poses) > len(shapes):
-            raise _refusal(f"it has {len(poses)} poses for {len(shapes)} shapes")
-        for shape, pose in zip_longest(shapes, poses, fillvalue=Pose()):
-            yield make(shape), pose_from("the shape", pose)
-
-
-def _primitive(message: Any) -> Shape:
-    if message.type not in _PRIMITIVES:
-        raise _refusal(f"primitives of type {message.type} are not supported")
-    kind, names = _PRIMITIVES[message.type]
-    if len(message.dimensions) < len(names):
-        raise _refusal(f"a {kind} needs {len(names)} dimensions, not {len(message.dimensions)}")
-    fields = {"size": message.dimensions} if kind == "box" else dict(zip(names, message.dimensions, strict=False))
-    return make_shape(kind, **fields)
-
-
-def _mesh(message: Any) -> Shape:
-    return Mesh(list(map(xyz, message.vertices)), [triangle.vertex_indices for triangle in message.triangles])
-
-
-def _plane(message: Any) -> Shape:
-    coefficients = finite("the plane's coefficients", message.coef, 4)
-    plane = Plane(coefficients[:3])
-    return plane.moved(np.multiply(plane.normal, -coefficients[3] / np.hypot.reduce(coefficients[:3])))
-
-
-def _described(types: Any, name: str, shape: Shape, frame: str) -> Any:
-    message = types.CollisionObject(id=name, pose=pose_message(shape.pose), operation=ADD)
-    message.header.frame_id, inverse = frame, np.linalg.inv(shape.pose)
-    for piece in shape.pieces():
-        pose = pose_message(inverse @ piece.pose)
-        if isinstance(piece, Plane):
-            message.planes.append(shape_msgs.Plane(coef=np.append(piece.normal, 0.0)))
-            message.plane_poses.append(pose)
-        elif isinstance(piece, Mesh):
-            triangles = [shape_msgs.MeshTriangle(vertex_indices=row) for row in np.asarray(piece.triangles, np.uint32)]
-            vertices = point_messages(np.asarray(piece.vertices))
-            message.meshes.append(shape_msgs.Mesh(vertices=vertices, triangles=triangles))
-            message.mesh_poses.append(pose)
+    def _remove(self, name: str) -> None:
+        if name not in self._scene.attached:
+            self._scene.remove(name)
+        elif name in self._marked(Part.WORLD):
+            self._unmark(name)
         else:
-            kind, names = next((key, names) for key, (kind, names) in _PRIMITIVES.items() if kind == KINDS[type(piece)])
-            dimensions = np.hstack([getattr(piece, field) for field in dict.fromkeys(names)]).tolist()
-            message.primitives.append(SolidPrimitive(type=kind, dimensions=dimensions))
-            message.primitive_poses.append(pose)
-    return message
+            raise refusal("it is attached; detach it first")
+
+    def _attach(self, message: Any) -> None:
+        scene, body, touch = self._scene, message.object, set(message.touch_links)
+        name, link, held = body.id, message.link_name or scene.robot.tip, scene.attached.get(body.id)
+        if body.operation not in (ADD, APPEND):
+            raise refusal("an attached object can only be added, appended to or removed")
+        before = None
+        if body.operation == APPEND:
+            check_current(scene, name)
+            if held:
+                _check_link(held.link, link)
+                before, touch = held.shape, touch | held.touch
+        with scene.change():
+            if before or has_shapes(body):
+                shape = object_from(body, object_pose(body, link, self._frame_pose), scene.robot, before)
+            else:
+                self._check_mends(name, Part.ATTACHED)
+                scene.attach(name, link, posture=self._posture())
+                shape = scene.attached[name].shape
+            shape = replace(shape, mass=message.weight) if message.weight else shape
+            scene.attach(name, link, shape=shape, touch=touch)
+
+    def _detach(self, name: str, link: str) -> None:
+        scene, omission = self._scene, omission_of(self._scene, name)
+        refused_as_attached = omission is not None and omission.part == Part.ATTACHED
+        if held := scene.attached.get(name):
+            _check_link(held.link, link or held.link)
+        if held or not refused_as_attached:
+            scene.detach(name, self._posture())
+        if omission and omission.shapes_lost:
+            scene.mark_unreadable(name, Omission("its shapes are not known, and detaching has left it in the world"))
+        elif refused_as_attached:
+            self._unmark(name)
+
+    def _octomap(self, octomap: Any, whole: bool) -> Iterator[Refused]:
+        if len(octomap.data):
+            yield _unsupported(OCTOMAP, "octomaps are not supported; add a point cloud through ~/add_objects")
+        elif whole or octomap.id:
+            self.clear_octomap()
+
+    def _settings(self, message: Any) -> Iterator[Refused]:
+        """A setting that asks for more care than we take stops all planning, and one that asks for less does not."""
+        for name, given in (PADDING, settings.padded(message)), (SCALE, settings.scaled(message)):
+            earlier = self._enlarged.get(name, {}) if message.is_diff and name in self._scene.unreadable else {}
+            self._enlarged[name] = links = earlier | given
+            if not any(links.values()):
+                self._unmark(name)
+            elif any(given.values()):
+                enlarged = ", ".join(link for link, larger in links.items() if larger)
+                yield _unsupported(name, f"padding and scaling of links are not supported, as for {enlarged:.200}")
+
+        matrix, robot = message.allowed_collision_matrix, self._scene.robot
+        if pairs := settings.enabled_again(matrix, robot):
+            yield _unsupported(MATRIX, f"collisions of {pairs[0]} cannot be checked, as the SRDF disables them")
+        elif matrix.entry_names or not message.is_diff:
+            self._unmark(MATRIX)
+        if pairs := settings.newly_allowed(matrix, robot):
+            reason = f"collisions of {pairs[0]} cannot be allowed; use touch_links or the SRDF"
+            yield _unsupported(MATRIX, reason)._replace(omission=None)
+
+    def _clear(self, part: Part, kept: Collection[str] = ()) -> None:
+        """Remove the obstacles or the attached objects, but none that MoveIt's clients cannot see, such as a cloud."""
+        scene = self._scene
+
+        def goes(name: str) -> bool:
+            return name not in kept and (name in self._shared or not self._sharing)
+
+        for name in self._marked(part):
+            if goes(name):
+                self._unmark(name)
+        shapes = scene.objects if part == Part.WORLD else {name: held.shape for name, held in scene.attached.items()}
+        refused = scene.unreadable
+        for name, shape in shapes.items():
+            if goes(name) and name not in refused and not has_cloud(shape):
+                scene.remove(name)
+
+    def _check_mends(self, name: str, part: Part) -> None:
+        """A message without shapes makes up only for one of its own kind."""
+        omission = omission_of(self._scene, name)
+        if omission and (omission.shapes_lost or omission.part != part):
+            check_current(self._scene, name)
+
+    def _marked(self, part: Part) -> list[str]:
+        return [name for name, omission in omissions(self._scene).items() if omission.part == part]
+
+    def _unmark(self, name: str) -> None:
+        """Take the scene's copy of an object, or its absence, to be right again."""
+        scene = self._scene
+        if name not in scene.unreadable:
+            return
+        if held := scene.attached.get(name):
+            touch = [other for other in held.touch if other in scene or other in (*scene.robot.links, "floor")]
+            scene.attach(name, held.link, shape=held.shape, touch=touch)
+        elif name in scene:
+            scene.add(name, scene.objects[name])
+        else:
+            scene.remove(name)
 
 
-def _has_cloud(shape: Shape) -> bool:
-    return any(isinstance(part, PointCloud) for part in getattr(shape, "shapes", [shape]))
+def _added(objects: Iterable[Any]) -> set[str]:
+    """The objects that are sent anew. Their old copies stay until then, in case the new ones are refused."""
+    return {each.id for each in objects if each.operation == ADD}
 
 
-def _refusal(message: str) -> PlanningError:
-    return PlanningError(Code.INVALID_REQUEST, message)
+def _check_link(holder: str, link: str) -> None:
+    if link != holder:
+        raise refusal(f"it is attached to '{holder}', not to '{link}'")
+
+
+def _unsupported(name: str, reason: str) -> Refused:
+    return Refused(name, Outcome.of(refusal(reason)), Omission(reason, Part.SETTINGS))
