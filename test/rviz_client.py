@@ -31,7 +31,7 @@ def assert_drawable(marker):
     if marker.type == Marker.LINE_STRIP:
         assert len(marker.points) > 1 and marker.scale.x > 0
     if marker.type == Marker.TEXT_VIEW_FACING:
-        assert marker.text.strip() and marker.scale.z > 0
+        assert marker.text.strip() and 0 < marker.scale.x < marker.scale.z  # x is the width of a space
     if marker.type == Marker.MESH_RESOURCE:
         assert marker.mesh_resource.startswith(("package://", "file://"))
 

@@ -52,9 +52,24 @@ def test_a_plan_shows_its_path_by_speed_its_times_and_ghosts():
 
     assert [label.text for label in shown["labels"]] == ["via 1: 1.00 s", "goal: 2.00 s"]
     np.testing.assert_allclose([xyz(goal.pose.position) for goal in shown["goals"]], [middle, end], atol=1e-9)
-    balls = [ghost for ghost in shown["ghosts"] if ghost.scale.x == 0.0246]
+    balls = [ghost for ghost in shown["ghosts"] if 0.022 < ghost.scale.x < 0.0246]
     assert len(balls) == drawing.GHOSTS and all(ghost.color.a < 0.5 for ghost in shown["ghosts"])
     np.testing.assert_allclose(xyz(balls[-1].pose.position), end, atol=1e-9)
+
+
+def test_no_ghost_has_a_surface_where_the_arm_or_another_ghost_has_one():
+    parts, still = drawing.arm_parts(DEMO, {}), swing(DEMO, angle=0.0)
+    real = [part.fields["scale"].x for carried in parts.values() for part in carried]
+    preview = [each.scale.x for each in drawing.arm_markers("preview", DEMO, parts, DEMO.home, drawing.PREVIEW)]
+    ghosts = [each.scale.x for each in by_namespace(drawing.plan_markers(DEMO, {}, still))["ghosts"]]
+    sizes = np.vstack([np.reshape(ghosts, (drawing.GHOSTS, -1)), preview, real]) / real
+    assert np.diff(np.sort(sizes, axis=0), axis=0).min() > 0.01 and 0.9 < sizes.min() < sizes.max() == 1
+
+
+def test_refused_objects_are_named_in_red():
+    (notice,) = by_namespace(drawing.refused_markers(DEMO.root, ["crate", "<octomap>"]))["refused"]
+    assert "'crate'" in notice.text and "'<octomap>'" in notice.text and notice.color.r > 2 * notice.color.g
+    assert not list(drawing.refused_markers(DEMO.root, []))
 
 
 def test_a_hold_and_a_plan_with_many_via_points_can_be_drawn():
@@ -81,7 +96,7 @@ def test_each_shape_is_drawn_where_it_is_and_at_its_size():
     scene = Scene(DEMO)
     scene.attach("ball", "hand", shape=Sphere(0.05, position=(0, 0, 0.1)))
     shown = by_namespace(drawing.scene_markers(DEMO.root, shapes, scene.attached.values(), -0.1))
-    assert set(shown) == set(drawing.SCENE_NAMESPACES)
+    assert set(shown) == set(drawing.SCENE_NAMESPACES) - {"refused"}
     box, cylinder, wall, ceiling, mesh, cloud = shown["obstacles"]
     assert (box.type, xyz(box.scale), xyz(cylinder.scale)) == (Marker.CUBE, (1, 2, 3), (0.2, 0.2, 0.5))
     np.testing.assert_allclose(matrix(box.pose)[:3], [[0, -1, 0, 0], [1, 0, 0, 1], [0, 0, 1, 1]], atol=1e-9)

@@ -68,13 +68,14 @@ def handle(client):
 
 
 def test_the_configuration_has_what_rviz_needs():
-    assert CONFIG["Global Options"]["Fixed Frame"] == DEMO.root
+    assert CONFIG["Global Options"]["Fixed Frame"] == "tempopt" and not DISPLAYS["Goal"]["Show Descriptions"]
     assert all(each["Class"].startswith("rviz_default_plugins/") and each["Enabled"] for each in DISPLAYS.values())
     assert CONFIG["Tools"][0]["Class"] == "rviz_default_plugins/Interact"
     assert not any("SetGoal" in tool["Class"] for tool in CONFIG["Tools"])
     view, robot = CONFIG["Views"]["Current"], DISPLAYS["Robot"]
     assert view["Class"] == "rviz_default_plugins/Orbit" and view.keys() >= {"Distance", "Focal Point", "Pitch", "Yaw"}
     assert robot["Description Source"] == "Topic" and robot["Description Topic"]["Value"] == "robot_description"
+    assert 0.3 < robot["Alpha"] < 0.8
     assert robot["Description Topic"]["Durability Policy"] == "Transient Local"
 
 
@@ -151,6 +152,18 @@ def test_a_refusal_is_shown_and_the_feedbacks_frame_is_read(client, handle):
     handle.label("nowhere")
     handle.drag([0.4, -0.1, 0.3], frame="link1")
     assert handle.markers["goal"].pose.position.z == pytest.approx(0.45) and not client.sent
+
+
+def test_a_refusal_is_large_and_red_and_takes_the_old_path_away(client, handle, display):
+    shown = display("Plan and scene")
+    handle.drag([0.4, -0.1, 0.35])
+    client.wait(lambda: shown["path"] and shown["ghosts"])
+    handle.drag([3.0, 0.0, 0.5])
+    client.wait(lambda: not (shown["path"] or shown["ghosts"] or shown["labels"]))
+    goal = handle.markers["goal"]
+    (caption,) = (marker for control in goal.controls for marker in control.markers if marker.text)
+    assert caption.text.split()[:4] == goal.description.split()[:4] and shown["obstacles"]
+    assert caption.scale.z >= 0.05 and caption.color.r > 2 * caption.color.g
 
 
 def test_stop_brakes_whatever_the_pose(client, handle):

@@ -36,8 +36,7 @@ from tempopt_ros.ros.status import Reporter
 # Each is called with the node once that is ready. One that needs a ROS package which is not installed is left out.
 COMPONENTS = (
     "tempopt_ros.ros.scene_services:SceneServices",
-    "tempopt_ros.ros.rviz.markers:Markers",
-    "tempopt_ros.ros.rviz.goal_marker:GoalMarker",
+    "tempopt_ros.ros.rviz.displays:Displays",
     "tempopt_ros.ros.moveit.bridge:MoveItBridge",
 )
 

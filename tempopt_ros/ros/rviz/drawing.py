@@ -1,6 +1,8 @@
 """The markers of a plan and of a scene. Each drawing is a generator, so that it can be paused or given up."""
 
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 import coal
@@ -15,6 +17,7 @@ from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, Plane, PointCloud,
 from tempopt_ros.errors import Array
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.robot import Robot, Solid
+from tempopt_ros.ros.conversions import xyz
 from tempopt_ros.ros.scene_messages import point_messages, pose_message
 from tempopt_ros.trajectory import Trajectory
 
@@ -26,13 +29,17 @@ GHOST, PREVIEW = (0.6, 0.8, 1.0, 0.18), (1.0, 0.6, 0.1, 0.7)
 _SLOW_TO_FAST = np.array([BLUE, (1.0, 0.9, 0.2, 1.0), RED])
 
 PLAN_NAMESPACES = ("path", "goals", "labels", "ghosts")
-SCENE_NAMESPACES = ("obstacles", "attached", "floor")
+SCENE_NAMESPACES = ("obstacles", "attached", "floor", "refused")
 GHOSTS = 4
 MAX_LABELS = 50
 MAX_PATH_POINTS = 2000
 MAX_SCENE_POINTS = 30_000  # shared by the meshes and clouds: nothing else runs while a message is being published
 MAX_HELD_POINTS = 300  # of each mesh or cloud that a ghost or the preview holds
 _PLANE_SIZE, _PLANE_DEPTH = 4.0, 0.002  # m, of the slab that stands for a plane
+LABEL_HEIGHT, REFUSAL_HEIGHT = 0.045, 0.07  # m
+_NOTICE = 0.85  # m above the root, which clears most arms
+_SPACE = 0.6  # of a text's height; with 0, RViz 2 gives every text the spaces of letters 1 m high
+_SHRINK = 0.015  # each ghost is this much smaller than the last, as surfaces that coincide flicker
 
 
 class Part(NamedTuple):
@@ -54,6 +61,13 @@ def ball(diameter: float, position: ArrayLike = (0.0, 0.0, 0.0)) -> Part:
     return _part(Marker.SPHERE, [diameter] * 3, _at(position))
 
 
+def text(words: str, height: float, above: ArrayLike = (0.0, 0.0, 0.0)) -> Part:
+    """Lines that end a little above a point."""
+    lines = textwrap.wrap(words, 30, max_lines=6)
+    centre = np.add(above, (0, 0, height * (1 + len(lines) / 2)))
+    return _part(Marker.TEXT_VIEW_FACING, (_SPACE * height, 0, height), _at(centre), text="\n".join(lines))
+
+
 def plan_markers(robot: Robot, held: Mapping[str, Attachment], trajectory: Trajectory) -> Iterator[Marker]:
     """The tool's path coloured by speed, the goals with their times, and ghosts of the arm."""
     goal_times = np.array([*trajectory.via_times, trajectory.duration])
@@ -69,14 +83,15 @@ def plan_markers(robot: Robot, held: Mapping[str, Attachment], trajectory: Traje
     stride = -(-len(goal_times) // MAX_LABELS)
     for index in reversed(range(len(goal_times) - 1, -1, -stride)):
         position, last = robot.pose(trajectory.at(goal_times[index]).position)[:3, 3], index == len(goal_times) - 1
-        text = f"{'goal' if last else f'via {index + 1}'}: {goal_times[index]:.2f} s"
-        label = _part(Marker.TEXT_VIEW_FACING, (0, 0, 0.035), _at(np.add(position, (0, 0, 0.05))), text=text)
+        name = "goal" if last else f"via {index + 1}"
+        label = text(f"{name}: {goal_times[index]:.2f} s", LABEL_HEIGHT, position)
         yield marker("goals", robot.root, ball(0.03, position), GREEN if last else BLUE)
         yield marker("labels", robot.root, label, WHITE)
 
     parts = arm_parts(robot, held)
-    for time in np.linspace(0, trajectory.duration, GHOSTS + 1)[1:]:
-        yield from arm_markers("ghosts", robot, parts, trajectory.at(time).position, GHOST)
+    for number in range(1, GHOSTS + 1):
+        posture = trajectory.at(trajectory.duration * number / GHOSTS).position
+        yield from arm_markers("ghosts", robot, parts, posture, GHOST, 1 - _SHRINK * (GHOSTS + 2 - number))
 
 
 def arm_parts(robot: Robot, held: Mapping[str, Attachment]) -> dict[str, list[Part]]:
@@ -90,11 +105,26 @@ def arm_parts(robot: Robot, held: Mapping[str, Attachment]) -> dict[str, list[Pa
 
 
 def arm_markers(
-    namespace: str, robot: Robot, parts: Mapping[str, list[Part]], posture: Array, colour: Colour
+    namespace: str,
+    robot: Robot,
+    parts: Mapping[str, list[Part]],
+    posture: Array,
+    colour: Colour,
+    size: float = 1 - _SHRINK,
 ) -> Iterator[Marker]:
     for link, carried in parts.items():
         pose = robot.pose(posture, link)
-        yield from (marker(namespace, robot.root, part, colour, pose) for part in carried)
+        for part in carried:
+            made = marker(namespace, robot.root, part, colour, pose)
+            made.scale = _vector(np.multiply(xyz(made.scale), size))
+            yield made
+
+
+def refused_markers(root: str, names: Iterable[str]) -> Iterator[Marker]:
+    """A notice over the arm of the objects that the scene lacks."""
+    if listed := ", ".join(f"'{name:.40}'" for name in islice(names, 10)):
+        notice = text(f"nothing is planned, as the scene lacks {listed}", REFUSAL_HEIGHT, (0, 0, _NOTICE))
+        yield marker("refused", root, notice, RED)
 
 
 def scene_markers(
@@ -153,8 +183,12 @@ def _solid_part(solid: Solid) -> Part:
 
 
 def _part(kind: int, scale: ArrayLike, pose: Array, **fields: Any) -> Part:
-    x, y, z = np.asarray(scale, dtype=float).tolist()
-    return Part({"type": kind, "scale": Vector3(x=x, y=y, z=z), **fields}, pose)
+    return Part({"type": kind, "scale": _vector(scale), **fields}, pose)
+
+
+def _vector(values: ArrayLike) -> Vector3:
+    x, y, z = np.asarray(values, dtype=float).tolist()
+    return Vector3(x=x, y=y, z=z)
 
 
 def _at(position: ArrayLike) -> Array:

@@ -1,6 +1,5 @@
 """A goal to drag in RViz, with a menu. This is the server's side of the interactive-marker protocol."""
 
-import textwrap
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -35,7 +34,8 @@ _AXES = {"x": Quaternion(), "y": Quaternion(z=_HALF, w=_HALF), "z": Quaternion(y
 class GoalMarker:
     """Letting go of the marker plans. Only the menu's Execute moves the arm."""
 
-    def __init__(self, node: "PlannerNode") -> None:
+    def __init__(self, node: "PlannerNode", clear_plan: Callable[[], None]) -> None:
+        self._clear_plan = clear_plan
         self._node, self._commander, self._robot = node, node.commander, node.commander.planner.robot
         self._pose: Array | None = None  # at the tool, until it is first handled
         self._via: list[Array] = []
@@ -158,7 +158,8 @@ class GoalMarker:
         if outcome.success and outcome.trajectory:
             self._label, self._colour = f"{prefix}{outcome.trajectory.duration:.2f} s", drawing.GREEN
         else:
-            self._label, self._colour = textwrap.fill(outcome.message, 50, max_lines=4), drawing.RED
+            self._label, self._colour = outcome.message, drawing.RED
+            self._clear_plan()  # beside a refusal, the last path would pass for this goal's
 
     def _publish(self) -> None:
         if self._dragged:  # an update would pull the marker from under the mouse
@@ -176,7 +177,8 @@ class GoalMarker:
             for verb, mode in (("move", Control.MOVE_AXIS), ("rotate", Control.ROTATE_AXIS))
         ]
         pose = self._tool() if self._pose is None else self._pose
-        goal = self._marker(GOAL, self._label, pose, [_ball(0.05, self._colour, Control.MOVE_3D), *handles])
+        controls = [_ball(0.05, self._colour, Control.MOVE_3D), _caption(self._label, self._colour), *handles]
+        goal = self._marker(GOAL, self._label, pose, controls)
         goal.menu_entries = [MenuEntry(id=number, title=title) for number, title in enumerate(self._menu, 1)]
         dot = [_ball(0.025, drawing.BLUE, Control.NONE)]
         return [goal, *(self._marker(_via_name(index), "", via, dot) for index, via in enumerate(self._via))]
@@ -196,6 +198,13 @@ class GoalMarker:
 def _ball(diameter: float, colour: drawing.Colour, mode: int) -> Control:
     shape = drawing.marker("", "", drawing.ball(diameter), colour)  # with no frame, it moves with its control
     return Control(name="ball", interaction_mode=mode, always_visible=True, markers=[shape])
+
+
+def _caption(label: str, colour: drawing.Colour) -> Control:
+    """It stands in for the description, which RViz draws small and white, and stays upright above the rings."""
+    height = drawing.REFUSAL_HEIGHT if colour == drawing.RED else drawing.LABEL_HEIGHT
+    words = drawing.marker("", "", drawing.text(label, height, (0, 0, _SIZE)), colour)
+    return Control(name="caption", orientation_mode=Control.FIXED, always_visible=True, markers=[words])
 
 
 def _via_name(index: int) -> str:

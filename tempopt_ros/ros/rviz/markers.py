@@ -38,6 +38,12 @@ class Markers:
         commander.scene_listeners.append(self._show_scene)
         self._show_scene()
 
+    def clear_plan(self) -> None:
+        """Take the last plan away, unless the arm is moving along it."""
+        if not self._commander.moving:
+            self._plan.show(lambda: iter(()))
+            self._preview.end()
+
     def _show_plan(self, _: Request, trajectory: Trajectory) -> None:
         scene = self._commander.planner.scene
         self._plan.show(partial(drawing.plan_markers, scene.robot, scene.attached, trajectory))
@@ -49,7 +55,8 @@ class Markers:
     def _draw_scene(self) -> Iterator[Marker]:
         planner = self._commander.planner
         objects, held = planner.scene.objects.values(), planner.scene.attached.values()
-        return drawing.scene_markers(planner.robot.root, objects, held, planner.options.floor)
+        yield from drawing.refused_markers(planner.robot.root, planner.scene.unreadable)
+        yield from drawing.scene_markers(planner.robot.root, objects, held, planner.options.floor)
 
 
 class Layer:
@@ -116,6 +123,9 @@ class Preview:
             self._frames = self._animate(scene.robot, drawing.arm_parts(scene.robot, scene.attached), trajectory)
             self._layer.show(_nothing)
             self._timer.reset()
+
+    def end(self) -> None:
+        self._frames = iter(())
 
     def _advance(self) -> None:
         frame = next(self._frames, None)
