@@ -92,6 +92,13 @@ def test_arguments_override_every_section_of_a_config_and_leave_the_rest_as_it_i
     node.destroy_node()
 
 
+def test_a_vendors_xacro_is_expanded_for_the_state_publisher(tmp_path):
+    xacro = '<robot xmlns:xacro="http://www.ros.org/wiki/xacro" name="r"><link name="$(arg side)_base"/></robot>'
+    (tmp_path / "arm.xacro").write_text(xacro)
+    found = started(simulate="true", state_publisher="true", urdf=str(tmp_path / "arm.xacro"), xacro_args="side:=left")
+    assert '"left_base"' in found["robot_state_publisher"].parameters["robot_description"]
+
+
 def test_a_config_that_does_not_exist_is_refused():
     with pytest.raises(FileNotFoundError, match="ur5"):
         started(config="ur5")

@@ -86,5 +86,6 @@ def _file(name: Any, settings: Mapping[str, Any]) -> Any:
 
 
 def _read(name: str | Path, settings: Mapping[str, Any]) -> Element:
-    path = Path(_file(name, settings)).expanduser()
-    return Sources(settings.get("package_dirs", ()), settings.get("xacro_args"), path).read(path)
+    """As when the robot is loaded, xacro finds packages above the URDF too."""
+    path, urdf = (Path(_file(each, settings)).expanduser() for each in (name, settings.get("urdf") or name))
+    return Sources(settings.get("package_dirs", ()), settings.get("xacro_args"), urdf).read(path)
