@@ -2,17 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tempopt_ros.errors import Code, PlanningError, finite, unit_quaternion
+from tempopt_ros.errors import Array, Code, PlanningError, finite, unit_quaternion
 from tempopt_ros.options import Checked, option
 
 MAX_ALTERNATIVES = 1000
 LATEST = 3600.0  # s
 HEAVIEST = 1e5  # kg
+
+
+def _numbers(name: str, value: Any, *shape: int, code: Code = Code.INVALID_GOAL) -> Array:
+    """As `finite`, which would read text that spells a number."""
+    for item in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(item, str | bytes | bytearray) or (isinstance(item, np.ndarray) and item.dtype.kind in "SU"):
+            raise PlanningError(code, f"{name} must be given in numbers, not as the text {item!r:.80}")
+    return finite(name, value, *shape, code=code)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,11 +46,11 @@ class Arrival(Checked):
     def window(self) -> tuple[float, float]:
         if self.time is None:
             return 0.0, np.inf
-        pair: Any = self.time if np.iterable(self.time) else (self.time, self.time)
-        pair = list(pair)
-        open_ended = len(pair) == 2 and (pair[1] is None or np.array_equal(pair[1], np.inf))
+        is_pair = isinstance(self.time, list | tuple) or np.ndim(self.time) > 0
+        pair: Any = self.time if is_pair else (self.time, self.time)
+        open_ended = len(pair) == 2 and (pair[1] is None or (isinstance(pair[1], Real) and pair[1] == np.inf))
         given = [0.0 if end is None else end for end in pair]
-        earliest, latest = finite("time", [given[0], 0.0] if open_ended else given, 2, code=Code.INVALID_GOAL)
+        earliest, latest = _numbers("time", [given[0], 0.0] if open_ended else given, 2)
         return float(earliest), np.inf if open_ended else float(latest)
 
     def _keep(self, name: str, value: Any) -> None:
@@ -56,12 +65,11 @@ class JointGoal(Arrival):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        code = Code.INVALID_GOAL
         if isinstance(self.positions, Mapping):
             named = self.positions.items()
-            self._keep("positions", {name: float(finite(f"joint {name}", value, code=code)) for name, value in named})
+            self._keep("positions", {name: float(_numbers(f"joint {name}", value)) for name, value in named})
         else:
-            self._keep("positions", finite("the goal's positions", self.positions, -1, code=code))
+            self._keep("positions", _numbers("the goal's positions", self.positions, -1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +90,10 @@ class PoseGoal(Arrival):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._keep("position", finite("the goal's position", self.position, 3, code=Code.INVALID_GOAL))
+        self._keep("position", _numbers("the goal's position", self.position, 3))
         if self.orientation is not None:
-            self._keep("orientation", unit_quaternion("the goal's orientation", self.orientation, Code.INVALID_GOAL))
+            quaternion = _numbers("the goal's orientation", self.orientation, 4)
+            self._keep("orientation", unit_quaternion("the goal's orientation", quaternion, Code.INVALID_GOAL))
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +120,7 @@ class Payload:
     center: ArrayLike = (0.0, 0.0, 0.0)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "mass", float(finite("the payload's mass", self.mass)))
-        object.__setattr__(self, "center", finite("the payload's center", self.center, 3))
+        object.__setattr__(self, "mass", float(_numbers("the payload's mass", self.mass, code=Code.INVALID_REQUEST)))
+        object.__setattr__(self, "center", _numbers("the payload's center", self.center, 3, code=Code.INVALID_REQUEST))
         if not 0 <= self.mass <= HEAVIEST or np.abs(self.center).max() > 100:
             raise PlanningError(Code.INVALID_REQUEST, f"a payload has 0 to {HEAVIEST:g} kg within 100 m, not {self}")

@@ -7,6 +7,7 @@ import pinocchio as pin
 
 from benchmarks.measure import OURS, Results, Row, judge, race
 from benchmarks.reference import Arm, Problem, Reference, points
+from tempopt_ros import Planner
 
 VENDORS = ("ur5e", "ur3e", "fr3", "gen3", "iiwa14", "open_manipulator_x")
 
@@ -23,11 +24,16 @@ def poses(reference: Reference) -> Iterator[Row]:
 
 
 def arms(reference: Reference) -> Iterator[Row]:
+    """Only an arm of six joints has a configuration to keep."""
     for name in VENDORS:
         arm = reference.arm(name)
-        (result,) = race(_problems(reference, arm, 100), {f"{OURS} on {name}": arm.plan_to_pose})
-        judge(reference, arm.referee, result)
-        yield {"Arm": name} | result.row() | misses(arm, result)
+        words = ("prefer", "any") if len(arm.planner.robot.joint_names) == 6 else ("prefer",)
+        planners = {word: Arm(Planner(arm.planner.robot, configuration=word), arm.referee) for word in words}
+        names = {f"{OURS} on {name}, {word}": each.plan_to_pose for word, each in planners.items()}
+        results = race(_problems(reference, arm, 100), names)
+        judge(reference, arm.referee, *results)
+        for word, result in zip(words, results, strict=True):
+            yield {"Arm": name, "Configuration": word} | result.row() | misses(arm, result)
 
 
 def misses(arm: Arm, results: Results) -> Row:

@@ -36,12 +36,17 @@ class JointLimits(Factor):
         ranges = np.array([limits.lower, limits.upper, limits.velocity, limits.acceleration, limits.jerk])
         self.columns, self._scales, self.lower, self.upper = _lay_out(chain.knots, chain.roles, ranges)
 
-    def loosen(self, steps: int, ratios: Array) -> None:
-        """Multiply the rate limits of the first steps by `ratios`, (joints, 4), and leave them no margin."""
-        factors = np.tile((ratios / USABLE)[:, ORDERS], (steps, 1))
-        factors[-len(ratios) :, np.flatnonzero(ORDERS > 0)[[2, 5]]] = 1.0  # the knot that ends them is within limits
-        self.lower[: len(factors)] *= factors
-        self.upper[: len(factors)] *= factors
+    def bound_first_steps(self, lower: Array, upper: Array) -> None:
+        """Give the first steps other rate limits, (steps, 3, joints), as multiples of the usual and with no margin."""
+        rates = np.flatnonzero(ORDERS > 0)
+        for bounds, given in (self.lower, lower), (self.upper, upper):
+            own = bounds.reshape(-1, given.shape[2], len(POINTS))[: len(given)]
+            wanted = given[:, ORDERS[rates] - 1].swapaxes(1, 2)
+            # A knot keeps the limits of the steps on both its sides.
+            following = np.concatenate([given[1:], np.sign(given[-1:]) * USABLE[1:, None]])
+            at_knots = np.where(np.abs(given) < np.abs(following), given, following)
+            wanted[1:, :, 0], wanted[:, :, 2], wanted[:, :, 5] = at_knots[:-1, 0], at_knots[:, 0], at_knots[:, 1]
+            own[:, :, rates] = np.where(np.isfinite(own[:, :, rates]), wanted, own[:, :, rates])
 
     def linearise(self, knots: Array, rows: Rows) -> None:
         _linearise(knots, self._scales, rows.value, rows.jacobian)

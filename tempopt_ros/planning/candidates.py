@@ -4,47 +4,58 @@ from collections.abc import Iterator, Mapping
 
 import coal
 import numpy as np
+from numpy.typing import NDArray
 
 from tempopt_ros.errors import Array, Code, PlanningError, finite, unknown
 from tempopt_ros.goals import JointGoal, PoseGoal
 from tempopt_ros.planning.inverse_kinematics import nearest_miss, postures
 from tempopt_ros.planning.lines import error_from
 from tempopt_ros.planning.request import Request, check_range
+from tempopt_ros.planning.small_steps import narrowed
 from tempopt_ros.robot.pose_error import AXIS, POSE, POSITION, Target
+from tempopt_ros.robot.robot import Robot
 
 IK_ATTEMPTS = 4, 40  # before a pose counts as out of reach, and before one in reach counts as blocked
 ROUNDING = 1e-4, 4e-4  # m and rad by which a pose may be missed if no posture meets it exactly
 _CODES = Code.GOAL_IN_COLLISION, Code.LIMIT_EXCEEDED
 
 
-def posture_batches(
-    request: Request, goal: JointGoal | PoseGoal, target: Target | None, near: Array, name: str, effort: int
-) -> Iterator[Array]:
-    """Batches of postures that meet the goal."""
+def unnamed_joints(robot: Robot, goal: JointGoal | PoseGoal) -> NDArray[np.bool_]:
+    """The joints that a goal leaves where they were."""
+    named = goal.positions if isinstance(goal, JointGoal) and isinstance(goal.positions, Mapping) else robot.joint_names
+    return np.array([joint not in named for joint in robot.joint_names])
+
+
+def joint_posture(request: Request, goal: JointGoal, before: Array, name: str) -> Array:
+    robot = request.robot
+    if isinstance(goal.positions, Mapping):
+        for joint in goal.positions.keys() - robot.joint_names:
+            raise unknown("joint", joint, robot.joint_names, Code.INVALID_GOAL)
+        posture = np.array([goal.positions.get(*each) for each in zip(robot.joint_names, before, strict=True)])
+    else:
+        posture = finite(name, goal.positions, len(before), code=Code.INVALID_GOAL)
+    check_range(robot, request.limits, posture, name, Code.INVALID_GOAL)
+    return posture
+
+
+def posture_batches(request: Request, target: Target, near: Array, travel: float, effort: int) -> Iterator[Array]:
+    """Batches of postures that meet the target, with no joint further than `travel` from `near`."""
     robot, limits = request.robot, request.limits
-    if isinstance(goal, JointGoal):
-        if isinstance(goal.positions, Mapping):
-            for joint in goal.positions.keys() - robot.joint_names:
-                raise unknown("joint", joint, robot.joint_names, Code.INVALID_GOAL)
-            posture = np.array([goal.positions.get(*each) for each in zip(robot.joint_names, near, strict=True)])
-        else:
-            posture = finite(name, goal.positions, len(near), code=Code.INVALID_GOAL)
-        check_range(robot, limits, posture, name, Code.INVALID_GOAL)
-        yield posture[None]
-        return
-    assert target is not None
     if target.position_tolerance:
         offset, turn = np.linalg.norm(error_from(target, robot, near).reshape(2, 3), axis=1)
         if offset <= target.position_tolerance and turn <= max(target.orientation_tolerance, 1e-6):
             yield near[None].copy()
+    first_tries, most = 16, IK_ATTEMPTS[1]
+    if travel < np.inf:
+        limits, first_tries, most, effort = narrowed(limits, near, travel), 1, IK_ATTEMPTS[0], 0
     in_reach = False
-    for attempt in range(effort, effort + IK_ATTEMPTS[1]):
+    for attempt in range(effort, effort + most):
         if attempt - effort == IK_ATTEMPTS[0] and not in_reach:
             return
         request.check_time("searching for postures")
         # The first search ignores tolerances, so that a tolerance never leads to a worse posture than none.
         wanted = target if attempt else target._replace(position_tolerance=0.0, orientation_tolerance=0.0)
-        found = postures(robot, for_search(request, wanted), near, limits, 32 if attempt else 16, attempt)
+        found = postures(robot, for_search(request, wanted), near, limits, 32 if attempt else first_tries, attempt)
         in_reach |= len(found) > 0
         yield found
 
@@ -74,8 +85,7 @@ def check_goal_posture(request: Request, posture: Array, name: str) -> None:
             raise PlanningError(Code.INVALID_GOAL, f"{name} tilts the tool by {tilt:.4g} rad, past max_tilt {most:g}")
 
 
-def out_of_reach(request: Request, target: Target | None, near: Array, name: str) -> PlanningError:
-    assert target is not None
+def out_of_reach(request: Request, target: Target, near: Array, name: str) -> PlanningError:
     distance, _ = nearest_miss(request.robot, target._replace(mode=POSITION), near, request.limits)
     position = ", ".join(f"{value:.4g}" for value in target.position)
     if distance > max(target.position_tolerance, ROUNDING[0]):

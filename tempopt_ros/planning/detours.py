@@ -18,7 +18,9 @@ def is_clear(request: Request, before: Stretch, stretch: Stretch) -> bool:
     return stretch.line is not None or request.world.is_clear(before.posture, stretch.posture)
 
 
-def find_detours(request: Request, stretches: list[Stretch], others: list[Route], attempt: int, samples: int) -> bool:
+def find_detours(
+    request: Request, stretches: list[Stretch], route: Route, others: list[Route], attempt: int, samples: int
+) -> bool:
     """Give corners to each blocked stretch, and say whether all were found.
 
     A stretch to a pose may end in the posture that one of the `others` has for it, and with each attempt
@@ -28,10 +30,10 @@ def find_detours(request: Request, stretches: list[Stretch], others: list[Route]
         if is_clear(request, before, stretch):
             continue
         ends = stretch.posture[None]
-        if others and stretch.target is not None:
-            stops = [route.stops[stretch.goals[0]] for route in others]
-            goal = next(stop.goal for stop in stops if stop.posture is stretch.posture)
-            ends = np.array([stop.posture for stop in stops if stop.goal is goal])
+        if others and stretch.target is not None and not stretch.local:
+            index = stretch.goals[0]
+            stops = [other.stops[index] for other in others]
+            ends = np.array([stop.posture for stop in stops if stop.choice == route.stops[index].choice])
             ends = np.vstack([ends, _other_turns(request, before.posture, ends, attempt)])
         path = free_path(
             request.world, before.posture, ends, attempt, request.deadline, samples=samples, cancel=request.cancel

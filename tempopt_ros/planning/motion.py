@@ -45,7 +45,9 @@ def optimise_motion(request: Request, stops: tuple[Stop, ...], stretches: list[S
             cause = fault if cause is None or fault.kind in Care.CURABLE else cause
             if not rounds_left or not (fault.kind in Care.CURABLE or (request.moving and fault.kind in RATES)):
                 raise cause from None
-            if care.heed(fault.kind, fault.ratio):
+            released = care.holding and fault.kind != "torque" and any(each.unnamed is not None for each in stretches)
+            care.holding &= not released
+            if care.heed(fault.kind, fault.ratio) or released:
                 sketch = care.sketch(request, stretches)
     raise AssertionError("the last round returns or raises")
 
@@ -55,10 +57,12 @@ def _braking_first(request: Request, stretches: list[Stretch]) -> list[Stretch]:
     if not is_timed(stretches) or stretches[1].line is not None:
         return stretches
     quickest, braking = np.diff(Guide(request, stretches).arrivals), 2 * request.braking_time
+    if request.overspeed:
+        braking += request.overspeed.durations.sum()
     if schedule(stretches, quickest)[0] < 1.2 * (quickest[0] + braking):
         return stretches
-    limits, (position, velocity, _) = request.limits, request.start
-    slowed = np.clip(position + velocity * braking / 4, limits.lower, limits.upper)
+    limits, (position, velocity, _) = request.limits, request.settled
+    slowed = np.clip(position + velocity * request.braking_time / 2, limits.lower, limits.upper)
     return [stretches[0], Stretch(slowed, loose=True, earliest=braking, latest=braking), *stretches[1:]]
 
 

@@ -1,7 +1,7 @@
 """The factors that a request puts on its chain."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,16 +37,26 @@ class Care:
     density: float = 1.0
     usable: float = 0.99  # share of a sampled limit; the rest is for what happens between samples
     derating: float = 1.0  # share of the acceleration limits that the motors seem to manage
+    holding: bool = True  # whether joints that a goal does not name are kept still on the way to it
+    fixed_postures: bool = False  # whether each pose is met at the posture that was chosen for it
 
-    CURABLE = "collision", "torque", "max_tool_speed", "max_tilt", "line"
+    CURABLE = "collision", "torque", "max_tool_speed", "max_tilt", "line", "posture"
 
     def sketch(self, request: Request, stretches: list[Stretch]) -> Sketch:
         shaped = self.collision or self.derating < 1 or request.options.max_tilt or request.options.max_tool_speed
         shaped = shaped or self.density > 1 or any(stretch.line is not None for stretch in stretches)
-        return Sketch(request, stretches, self.density if shaped else 0.0, self.derating)
+        if self.fixed_postures:
+            stretches = [replace(stretch, target=None) for stretch in stretches]
+        sketch = Sketch(request, stretches, self.density if shaped else 0.0, self.derating)
+        if self.holding:
+            sketch.hold_unnamed_joints()
+        return sketch
 
     def heed(self, kind: str, ratio: float) -> bool:
         """Take in the verifier's objection, and say whether it calls for a new sketch."""
+        if kind == "posture":
+            self.fixed_postures = True
+            return True
         if kind == "collision" and not self.collision:
             self.collision = True
             return True
@@ -107,8 +117,12 @@ def _joint_limits(sketch: Sketch, price: float) -> JointLimits:
         weights += np.repeat(prices * sizes**2, sketch.counts, axis=0)
     factor = JointLimits(sketch.chain, limits, price * weights)
     if request.moving:
-        opening = [limits.velocity, request.opening.velocity, request.opening.acceleration, request.opening.jerk]
-        factor.loosen(OPENING_STEPS, np.transpose(opening) / rates)
+        upper = np.ones((OPENING_STEPS, 3, sketch.joints))
+        lower = -upper
+        if overspeed := request.overspeed:
+            lower = np.concatenate([overspeed.lower / request.rates, lower[:1]])
+            upper = np.concatenate([overspeed.upper / request.rates, upper[:1]])
+        factor.bound_first_steps(lower, upper)
     return factor
 
 

@@ -11,6 +11,7 @@ from tempopt_ros import clock
 from tempopt_ros.collision.world import World
 from tempopt_ros.errors import Array, Code, PlanningError, finite
 from tempopt_ros.options import MoveOptions, PlannerOptions
+from tempopt_ros.planning.overspeed import Overspeed, overspeed_of
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.robot import Robot
@@ -18,7 +19,7 @@ from tempopt_ros.trajectory import State
 
 AT_REST = 1e-3  # a start with no larger velocity or acceleration counts as rest
 HAIR = 0.01  # how far outside its range a joint may be read, and still plan
-OPENING_STEPS = 5  # steps in which a start that is faster than the scaled limits must come within them
+OPENING_STEPS = 5  # steps in which a moving start may use the whole of its limits, with no margin
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,7 @@ class Request:
     cancel: Event | None = None
     patient: bool = False  # whether to let goals be late, to find out how soon goals can be reached
     origin: Array | None = None  # where the whole motion began, if this request is for a later part of it
+    brakes_to_rest: bool = False  # whether a joint that starts beyond its scaled limits brakes all the way
 
     @property
     def robot(self) -> Robot:
@@ -61,29 +63,22 @@ class Request:
         return np.array([self.limits.velocity, self.limits.acceleration, self.limits.jerk])
 
     @cached_property
-    def opening(self) -> Limits:
-        """The limits of the first steps. A joint that starts beyond its scaled limits brakes with its full ones."""
-        if not self.moving:
-            return self.limits
-        full, scaled, (_, v, a) = self.robot.limits, self.limits, self.start
-        peak = np.maximum(np.abs(v), np.abs(v + a * np.abs(a) / (2 * scaled.jerk)))
-        beyond = (peak > scaled.velocity) | (np.abs(a) > scaled.acceleration)
-        return replace(
-            scaled,
-            velocity=np.where(
-                beyond, np.clip(1.02 * peak + a * a / full.jerk, scaled.velocity, full.velocity), scaled.velocity
-            ),
-            acceleration=np.where(beyond, full.acceleration, scaled.acceleration),
-            jerk=np.where(beyond, full.jerk, scaled.jerk),
-        )
+    def overspeed(self) -> Overspeed | None:
+        return overspeed_of(self.start, self.robot.limits, self.limits, self.brakes_to_rest) if self.moving else None
+
+    @cached_property
+    def settled(self) -> State:
+        """The start, or about its state once it has braked to the scaled limits."""
+        return State(*self.overspeed.states[-1]) if self.overspeed else self.start
 
     @cached_property
     def braking_time(self) -> float:
-        """Ample time in which to bring the start to rest."""
+        """Ample time in which to bring the start to rest, once it has settled."""
         if not self.moving:
             return 0.0
-        (speed, push), limits = np.abs(self.start[1:]), self.opening
-        return float((speed / limits.acceleration + np.sqrt(2 * speed / limits.jerk) + 2 * push / limits.jerk).max())
+        (speed, push), limits = np.abs(self.settled[1:]), self.limits
+        ample = speed / limits.acceleration + np.sqrt(2 * speed / limits.jerk) + 2 * push / limits.jerk
+        return max(float(ample.max()), self.overspeed.durations[-1] if self.overspeed else 0.0)
 
     @cached_property
     def upright(self) -> Array:

@@ -3,7 +3,7 @@
 Its budget is a count, and the clock can only cut it short, so the same request gives the same trajectory.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count, pairwise
@@ -11,14 +11,15 @@ from itertools import count, pairwise
 import numpy as np
 
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.goals import Goal
+from tempopt_ros.goals import AnyOf, Goal, PoseGoal
+from tempopt_ros.planning.configuration import flips_along, named
 from tempopt_ros.planning.deadlines import solve_or_refuse
 from tempopt_ros.planning.detours import find_detours, is_clear
 from tempopt_ros.planning.fallback import slow_fallback
 from tempopt_ros.planning.guide import Guide
 from tempopt_ros.planning.receding import optimise_in_windows
 from tempopt_ros.planning.request import Request
-from tempopt_ros.planning.routes import Route, Stop, find_routes
+from tempopt_ros.planning.routes import Route, Stop, find_routes, goal_name
 from tempopt_ros.planning.stretches import Stretch, stretches_of
 from tempopt_ros.planning.verify import Fault, check_start_speed
 from tempopt_ros.trajectory import Trajectory
@@ -28,12 +29,34 @@ RIVAL = 0.9  # another alternative is optimised too if this share of its estimat
 PROMISE = 0.3  # over the number of seeds: by how much another way round must look quicker to be optimised
 SAMPLES = 2000  # for the first search of a way round; a search for a better one gets a third
 SPARE_SEEDS = 4  # tried before the slow fallback, if the optimiser has failed on all the others
+LOYAL_ATTEMPTS = 3  # searches for a way to the preferred configuration, before any other will do
 
 
 def plan(request: Request, goals: Sequence[Goal]) -> Trajectory:
     check_start_speed(request)
     routes = find_routes(request, goals)
-    return solve_or_refuse(request, routes, lambda request: _Search(request, goals, routes).run())
+
+    def search(request: Request) -> Trajectory:
+        try:
+            return _Search(request, goals, routes).run()
+        except Fault:
+            if not request.overspeed:
+                raise
+        return _Search(replace(request, brakes_to_rest=True), goals, routes).run()
+
+    trajectory = solve_or_refuse(request, routes, search)
+    return replace(trajectory, notes=(*trajectory.notes, *_flips(request, goals, trajectory)))
+
+
+def _flips(request: Request, goals: Sequence[Goal], trajectory: Trajectory) -> Iterator[str]:
+    """A note for each pose that is met in another configuration."""
+    if request.settings.configuration == "prefer" and len(request.start.position) == 6:
+        postures = trajectory.at([0.0, *trajectory.via_times, trajectory.duration]).position
+        flips = flips_along(request.robot.kinematics, postures)
+        for i, (goal, choice) in enumerate(zip(goals, trajectory.choices, strict=True)):
+            if flips[i].any() and isinstance(goal.goals[choice] if isinstance(goal, AnyOf) else goal, PoseGoal):
+                name = goal_name(i, len(goals))
+                yield f"the arm flips its {named(flips[i])}, as {name} is out of reach in the same configuration"
 
 
 class _Search:
@@ -79,13 +102,13 @@ class _Search:
             # Until there is some motion, any posture that meets a goal will do, and each attempt searches for longer.
             samples = SAMPLES // 3 if self.best else SAMPLES * 2 ** min(attempt // 2, 5)
             stretches = stretches_of(request, route.stops)
-            found = find_detours(request, stretches, [] if settled else routes, attempt, samples)
+            found = find_detours(request, stretches, route, [] if settled else routes, attempt, samples)
             tried += found or settled
             if found and (estimate := Guide(request, stretches).arrivals[-1]) < promise:
                 promise = (1 - PROMISE / seeds) * estimate if self._optimise(route, stretches) else promise
             elif not settled and attempt % 4 == 3:
                 with suppress(PlanningError):
-                    routes = [*find_routes(request, self.goals, attempt), *routes[:8]]
+                    routes = [*find_routes(request, self.goals, attempt, attempt >= LOYAL_ATTEMPTS), *routes[:8]]
 
     def _optimise(self, route: Route, stretches: list[Stretch]) -> bool:
         try:

@@ -55,7 +55,8 @@ def time_path(waypoints: Array, kinds: Indices, rates: Array, least_lengths: Arr
         peak = profile[i, PEAK] = min(1.0, np.sqrt(push * length + (entry**2 + exit_**2) / 2))
         profile[i, END] = length / peak + ((peak - entry) ** 2 + (peak - exit_) ** 2) / (2 * push * peak)
     for i in range(segments):
-        profile[i, BEGIN] = profile[i - 1, END] + profile[i, BLUR] * (kinds[i] == REST) if i else profile[i, BLUR] / 2
+        pause = (profile[i - 1, BLUR] + profile[i, BLUR]) / 2 * (kinds[i] == REST)
+        profile[i, BEGIN] = profile[i - 1, END] + pause if i else profile[i, BLUR] / 2
         profile[i, END] += profile[i, BEGIN]
     return profile
 

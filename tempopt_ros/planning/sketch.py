@@ -1,10 +1,13 @@
 """The chain of knots for a list of stretches, as the optimiser first gets it."""
 
+from itertools import pairwise
+
 import numpy as np
 
-from tempopt_ros.em.chain import FREE, PINNED, TIED, Chain
+from tempopt_ros.em.chain import FREE, PINNED, TIED, Chain, Roles
 from tempopt_ros.errors import Array, Indices
 from tempopt_ros.planning.guide import Guide
+from tempopt_ros.planning.overspeed import Overspeed, easing_time
 from tempopt_ros.planning.request import OPENING_STEPS, Request
 from tempopt_ros.planning.seed import BEGIN, BLUR, EXIT, PEAK, cut_into_steps, smooth_states
 from tempopt_ros.planning.stretches import Stretch, is_timed, schedule
@@ -42,6 +45,8 @@ class Sketch:
         self._pin()
         if request.moving:
             self._blend_start(braking, max(fineness, 1.0))
+        if request.overspeed:
+            self._brake_first(request.overspeed)
         if self.timed:
             self.chain.knots[1:, -2] = np.cumsum(self.chain.durations + self.waits)
         self._roles, self.coupled = self.chain.roles.copy(), False
@@ -83,7 +88,10 @@ class Sketch:
         states[1:-1] /= np.sqrt(slowdown[1:] * slowdown[:-1])[:, None, None] ** np.arange(3)[:, None]
         knots = np.zeros((len(times), 3 * joints + 1 + self.timed))
         knots[:, : 3 * joints], knots[:-1, -1] = states.reshape(len(times), -1), np.log(steps * slowdown)
-        chain = Chain(knots, np.zeros(knots.shape, np.int8))
+        return self._chain_of(knots, np.zeros(knots.shape, np.int8))
+
+    def _chain_of(self, knots: Array, roles: Roles) -> Chain:
+        chain, joints = Chain(knots, roles), self.joints
         chain.orders[joints : 2 * joints], chain.orders[2 * joints : 3 * joints] = 1, 2
         return chain
 
@@ -107,14 +115,35 @@ class Sketch:
         knots[:, joints : 2 * joints][turning], roles[:, joints : 2 * joints][turning] = 0.0, PINNED
         roles[0, :-1] = roles[-1, -1] = PINNED
 
+    def hold_unnamed_joints(self) -> None:
+        """From rest to rest, the joints that a goal does not name need not move on the way either."""
+        for i, (before, stretch) in enumerate(pairwise(self.stretches)):
+            if stretch.unnamed is not None and before.rest and stretch.rest and stretch.corners is None:
+                inner, joints = slice(self.knots_at[i] + 1, self.knots_at[i + 1]), np.flatnonzero(stretch.unnamed)
+                for order in range(3):
+                    self.chain.knots[inner, order * self.joints + joints] = 0.0 if order else stretch.posture[joints]
+                    self._roles[inner, order * self.joints + joints] = PINNED
+
+    def _brake_first(self, overspeed: Overspeed) -> None:
+        """Put the steps that brake to the scaled limits in front of the first knot, which is then free."""
+        count, chain = len(overspeed.durations), self.chain
+        knots, roles = np.zeros((count, chain.size)), np.full((count, chain.size), FREE, np.int8)
+        knots[:, : 3 * self.joints] = overspeed.states[:-1].reshape(count, -1)
+        knots[:, -1] = np.log(overspeed.durations)
+        roles[0] = roles[:, -1] = PINNED
+        chain.roles[0, :-1] = FREE
+        self.chain = self._chain_of(np.vstack([knots, chain.knots]), np.vstack([roles, chain.roles]))
+        self.knots_at[1:] += count
+        self.counts[0] += count
+
     def _blend_start(self, braking: float, fineness: float) -> None:
         """Add a motion that leaves with the start's velocity, and dies away within the first stretch."""
-        (q, v, a), knots, limits = self.request.start, self.chain.knots, self.request.opening
+        (q, v, a), knots, limits = self.request.settled, self.chain.knots, self.request.limits
         # The first step keeps its length, which lets every joint ease off its acceleration before its top speed.
         # On a finer sketch the next two do as well, for joints that need longer to ease off.
-        easing = np.maximum(2 * (limits.velocity - v * np.sign(a)) / (np.abs(a) + 1e-30), np.abs(a) / limits.jerk)
+        easing = easing_time(self.request.settled, limits.velocity, limits.jerk)
         longest = np.exp(knots[0, -1]) / (LEISURE * fineness)
-        firsts = [np.clip(easing.min(), longest / 20, longest), longest, 2 * longest][: 1 if fineness == 1 else 3]
+        firsts = [np.clip(easing, longest / 20, longest), longest, 2 * longest][: 1 if fineness == 1 else 3]
         knots[: len(firsts), -1], self.chain.roles[: len(firsts), -1] = np.log(firsts), PINNED
 
         durations = self.chain.durations[: self.knots_at[1]]
@@ -123,6 +152,7 @@ class Sketch:
         left = 1 - gone
         fading = span * gone * left**4, (1 - 5 * gone) * left**3, (20 * gone - 8) * left**2 / span
         knots[1 : len(durations), : 3 * self.joints] += np.hstack([share * v for share in fading])
+        knots[1 : len(durations), : self.joints] += (1 + 4 * gone) * left**4 * (q - self.request.start.position)
         knots[0, : 3 * self.joints] = np.concatenate([q, v, a])
         for knot, step in enumerate(firsts, 1):
             eased = a - np.clip(a, -step * limits.jerk / 2, step * limits.jerk / 2)

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.planning.candidates import unnamed_joints
 from tempopt_ros.planning.lines import ToolLine
 from tempopt_ros.planning.request import Request
 from tempopt_ros.planning.routes import Stop, goal_name
@@ -28,6 +30,8 @@ class Stretch:
     radius: float = 0.0  # if above 0, the motion stays this close to the straight way, and need not reach `posture`
     loose: bool = False  # whether `posture` is only a first guess
     corners: Array | None = None  # a first guess at the way, if not straight
+    unnamed: NDArray[np.bool_] | None = None  # the joints that its goal leaves where they were
+    local: bool = False  # whether a small step leads to or from `posture`, so that no distant one can replace it
 
 
 def windows(request: Request, stops: tuple[Stop, ...]) -> list[tuple[float, float]]:
@@ -67,6 +71,8 @@ def stretches_of(request: Request, stops: tuple[Stop, ...]) -> list[Stretch]:
         last, final, timed = stretches[-1], index == len(stops) - 1, earliest > 0 or latest < np.inf
         rest = final or stop.goal.stop or stop.goal.dwell > 0
         new = Stretch(stop.posture, [index], stop.target, rest, stop.goal.dwell, earliest, latest, stop.line)
+        new.local = stop.travel < np.inf
+        last.local |= new.local
         together = np.abs(stop.posture - last.posture).sum() <= COINCIDE and not (timed and last.dwell)
         together &= max(earliest, last.earliest) <= min(latest, last.latest)
         if together and (len(stretches) > 1 or not (final or rest > last.rest)):
@@ -74,6 +80,8 @@ def stretches_of(request: Request, stops: tuple[Stop, ...]) -> list[Stretch]:
             continue
         if stop.line is not None:
             last.target, new.corners = None, stop.line.postures[:-1]
+        if (unnamed := unnamed_joints(request.robot, stop.goal)).any():
+            last.target, new.unnamed = None, unnamed
         stretches.append(new)
     return stretches
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from tempopt_ros.collision.world import World
 from tempopt_ros.errors import Array, Code, PlanningError, finite
+from tempopt_ros.planning.configuration import flips_along
 from tempopt_ros.planning.peaks import POSITION_SLACK, SLACK, first_excess, highest
-from tempopt_ros.planning.request import HAIR, OPENING_STEPS, Request, check_range
+from tempopt_ros.planning.request import HAIR, Request, check_range
 from tempopt_ros.planning.routes import Stop, goal_name
 from tempopt_ros.planning.stretches import COINCIDE, Stretch, windows
 from tempopt_ros.robot.dynamics import Dynamics
@@ -105,12 +106,13 @@ def _check_plan(
         raise _fault("time", "the times do not rise", code=Code.NO_SOLUTION)
     if not (np.array([field[0] for field in fields]) == request.start).all() or fields[1][-1].any():
         raise _fault("goal", "the trajectory does not go from the start to rest", code=Code.NO_SOLUTION)
-    opening = OPENING_STEPS * request.moving
-    if opening:
-        _check_rates(trajectory, request.opening, 0, opening)
-    _check_rates(trajectory, request.limits, opening, len(times))
+    braked = int(np.searchsorted(times, request.overspeed.durations.sum() * (1 - 1e-3))) if request.overspeed else 0
+    if braked:
+        _check_rates(trajectory, request.robot.limits, 0, braked)
+    _check_rates(trajectory, request.limits, braked, len(times))
     arrivals = [end for end, stretch in zip(ends, stretches, strict=True) for _ in stretch.goals]
     _check_goals(trajectory, request, stops, arrivals)
+    _check_postures(trajectory, request, stops, stretches, arrivals)
     _check_torque(trajectory, request.limits, request.dynamics)
     _check_tool(trajectory, request)
     for i, stretch in enumerate(stretches):
@@ -163,6 +165,23 @@ def _check_goals(trajectory: Trajectory, request: Request, stops: Sequence[Stop]
         if not earliest - TIME_ERROR <= arrivals[i] <= latest + TIME_ERROR:
             due = f"{earliest:g} s" if earliest == latest else f"{earliest:g} to {latest:g} s"
             raise _fault("time", f"{name} is reached at {arrivals[i]:.4f} s, not at {due}", code=Code.NO_SOLUTION)
+
+
+def _check_postures(
+    trajectory: Trajectory, request: Request, stops: Sequence[Stop], stretches: Sequence[Stretch], arrivals: list[float]
+) -> None:
+    """The optimiser may meet a pose at another posture, but not a distant one, nor one in another configuration."""
+    if request.settings.configuration == "any" or all(stop.target is None for stop in stops):
+        return
+    postures = trajectory.at([0.0, *arrivals]).position
+    chosen = np.array([postures[0], *(stretch.posture for stretch in stretches for _ in stretch.goals)])
+    flips, foreseen = (flips_along(request.robot.kinematics, each) for each in (postures, chosen))
+    unwanted = flips if request.settings.configuration == "keep" else flips & ~foreseen
+    travels = np.abs(np.diff(postures, axis=0)).max(axis=1)
+    for i, stop in enumerate(stops):
+        if stop.target is not None and (unwanted[i].any() or travels[i] > stop.travel + 2 * COINCIDE):
+            message = f"the arm changes its configuration for {goal_name(i, len(stops))}"
+            raise _fault("posture", message, code=Code.NO_SOLUTION)
 
 
 def _angles(rotations: Array, other: Array, mode: int) -> Array:
