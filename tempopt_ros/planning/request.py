@@ -34,6 +34,7 @@ class Request:
     cancel: Event | None = None
     patient: bool = False  # whether to let goals be late, to find out how soon goals can be reached
     origin: Array | None = None  # where the whole motion began, if this request is for a later part of it
+    may_flip: bool = False  # whether the configuration that is preferred has been given up
     brakes_to_rest: bool = False  # whether a joint that starts beyond its scaled limits brakes all the way
 
     @property

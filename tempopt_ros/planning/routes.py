@@ -19,6 +19,7 @@ from tempopt_ros.planning.candidates import (
     unnamed_joints,
 )
 from tempopt_ros.planning.configuration import named, sides_after, sides_of
+from tempopt_ros.planning.inverse_kinematics import DISTINCT
 from tempopt_ros.planning.lines import ToolLine, trace_line
 from tempopt_ros.planning.request import Request
 from tempopt_ros.planning.small_steps import allowed_travel, joint_in_the_way, large_motion
@@ -66,10 +67,10 @@ def goal_name(index: int, count: int) -> str:
     return "the goal" if index == count - 1 else f"via point {index + 1}"
 
 
-def find_routes(request: Request, goals: Sequence[Goal], effort: int = 0, may_flip: bool = False) -> list[Route]:
+def find_routes(request: Request, goals: Sequence[Goal], effort: int = 0) -> list[Route]:
     """The quickest few routes through the goals. More `effort` tries other postures.
 
-    Unless `may_flip` is set, only those that change the arm's configuration least are returned.
+    Only those that change the arm's configuration least are returned.
     """
     if len(goals) > MAX_VIA + 1:
         raise PlanningError(Code.INVALID_REQUEST, f"{len(goals) - 1} via points are too many; the most is {MAX_VIA}")
@@ -81,7 +82,7 @@ def find_routes(request: Request, goals: Sequence[Goal], effort: int = 0, may_fl
         except PlanningError as refusal:
             cause = refusal if refusal.code in _ENDS_THE_SEARCH else dead_end
             raise PlanningError(cause.code, cause.message) from None
-    return [route for route in routes if may_flip or route.flips == routes[0].flips]
+    return [route for route in routes if route.flips == routes[0].flips]
 
 
 def _beam_search(request: Request, goals: Sequence[Goal], beam: int, effort: int) -> list[Route]:
@@ -118,7 +119,7 @@ def _last(request: Request, route: Route) -> Array:
 
 
 def _sides(request: Request, postures: Array) -> Array:
-    if request.settings.configuration == "any":
+    if request.settings.configuration == "any" or (request.may_flip and request.settings.configuration == "prefer"):
         return np.zeros((len(postures), 3))
     return sides_of(request.robot.kinematics, postures)
 
@@ -182,6 +183,8 @@ def _extend_freely(
         origins, totals, placed = _link(lasts, handicaps, candidates, request.rates, request.limits.continuous)
         wanted = len(extended) + width
         for i in totals.argsort(kind="stable"):
+            if number > 1 and any(np.abs(each.stops[-1].posture - placed[i]).max() < DISTINCT for each in extended):
+                continue
             route, time = routes[origins[i]], totals[i] - handicaps[origins[i], i]
             try:
                 extended.append(_arrive(request, route, stop._replace(posture=placed[i]), sides[i], time, name))

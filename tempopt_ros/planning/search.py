@@ -29,7 +29,6 @@ RIVAL = 0.9  # another alternative is optimised too if this share of its estimat
 PROMISE = 0.3  # over the number of seeds: by how much another way round must look quicker to be optimised
 SAMPLES = 2000  # for the first search of a way round; a search for a better one gets a third
 SPARE_SEEDS = 4  # tried before the slow fallback, if the optimiser has failed on all the others
-LOYAL_ATTEMPTS = 3  # searches for a way to the preferred configuration, before any other will do
 
 
 def plan(request: Request, goals: Sequence[Goal]) -> Trajectory:
@@ -108,7 +107,7 @@ class _Search:
                 promise = (1 - PROMISE / seeds) * estimate if self._optimise(route, stretches) else promise
             elif not settled and attempt % 4 == 3:
                 with suppress(PlanningError):
-                    routes = [*find_routes(request, self.goals, attempt, attempt >= LOYAL_ATTEMPTS), *routes[:8]]
+                    routes = [*find_routes(replace(request, may_flip=True), self.goals, attempt), *routes[:8]]
 
     def _optimise(self, route: Route, stretches: list[Stretch]) -> bool:
         try:
