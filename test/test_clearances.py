@@ -13,7 +13,8 @@ from tempopt_ros import compiled
 from tempopt_ros.collision.cache import cached
 from tempopt_ros.collision.cover import cover
 from tempopt_ros.collision.scene import Scene
-from tempopt_ros.collision.shapes import Box, mesh_arrays
+from tempopt_ros.collision.shapes import Box
+from tempopt_ros.robot.assimp_files import mesh_arrays
 
 REACH = 0.06
 

@@ -114,16 +114,17 @@ def test_a_curve_that_is_not_finite_is_refused():
 
 
 @pytest.mark.parametrize("name", ["demo", "ur5e"])
-def test_a_closed_mesh_is_solid_and_an_open_one_is_not(request, name):
+def test_a_closed_mesh_is_solid_and_an_open_or_hollowed_one_is_not(request, name):
     robot = arm(request, name)
     still, cube, inner = wiggle(np.random.default_rng(0), [robot.home] * 2, 0), box_mesh(5.0), box_mesh(4.0)
     inverted = Mesh(cube.vertices, cube.triangles[:, ::-1])
     overlapping = Mesh(np.r_[cube.vertices, inner.vertices], np.r_[cube.triangles, inner.triangles + 8])
-    hollowed = Mesh(overlapping.vertices, np.r_[cube.triangles, inner.triangles[:, ::-1] + 8])
-    for solid in cube, inverted, overlapping, hollowed:
+    for solid in cube, inverted, overlapping:
         assert world_of(robot, block=solid).contact(robot.home).other == "block"
         assert world_of(robot, block=solid).first_contact(still).time == 0
-    assert world_of(robot, room=box_mesh(5.0, lid=False)).first_contact(still) is None
+    room = Mesh(overlapping.vertices, np.r_[cube.triangles, inner.triangles[:, ::-1] + 8])
+    for hollow in room, box_mesh(5.0, lid=False):
+        assert world_of(robot, room=hollow).first_contact(still) is None
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from arms import VENDORS, one_joint_urdf, vendor_arm
 
 from tempopt_ros import Code, Mesh, PlanningError, Robot, Scene
 from tempopt_ros.robot import mesh_files
+from tempopt_ros.robot.assimp_files import read_with_assimp
 from tempopt_ros.robot.polygons import triangulate
 from tempopt_ros.robot.report import report
 
@@ -45,11 +46,29 @@ def gltf_with(**changes):
     return json.dumps(header)
 
 
+def binary_ply(*faces):
+    """Faces on the corners of a unit square, and the middle of its last side."""
+    header = "ply\nformat binary_little_endian 1.0\nelement vertex 5\n"
+    header += "".join(f"property float {axis}\n" for axis in "xyz")
+    header += f"element face {len(faces)}\nproperty list uchar int vertex_indices\nend_header\n"
+    vertices = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 0.5, 0]], "<f4")
+    rows = (bytes([len(face)]) + np.array(face, "<i4").tobytes() for face in faces)
+    return header.encode() + vertices.tobytes() + b"".join(rows)
+
+
 WHOLE = {  # the content, the area, and the largest coordinates
     "binary.STL": (BINARY_STL, 22, (0.5, 1, 1.5)),
     "headed.stl": (b"solid" + BINARY_STL[5:] + b"\r\n", 22, (0.5, 1, 1.5)),
     "two solids.stl": (b"solid pi\xe8ce" + TEXT_STL[5:] + b"\n" + TEXT_STL.upper(), 44, (0.5, 1, 1.5)),
     "windows.stl": (b"\xef\xbb\xbf" + TEXT_STL.replace(b"\n", b"\r\n"), 22, (0.5, 1, 1.5)),
+    "terse.stl": (TEXT_STL.replace(b"\nvertex", b" vertex").replace(b"endsolid", b"end solid"), 22, (0.5, 1, 1.5)),
+    "commas.stl": (TEXT_STL.replace(b".", b",").replace(b"\n", b"\r"), 22, (0.5, 1, 1.5)),
+    "many solids.stl": ((TEXT_STL + b"\n") * 1000, 22_000, (0.5, 1, 1.5)),
+    "commas.obj": ("v 0 0 0\nv 1,5 0 0\nv 0 1 0\ng parts\\\nf 1 2\\\n 3\n", 0.75, (1.5, 1, 0)),
+    "box.off": (BOX.export(file_type="off"), 22, (0.5, 1, 1.5)),
+    "mixed binary.ply": (binary_ply([0, 1, 2, 3], [0, 1, 4]), 1.25, (1, 1, 0)),
+    "even on average.ply": (binary_ply([0, 1, 2, 3], [0, 1, 4], [0, 1, 2, 3, 4]), 2.25, (1, 1, 0)),
+    "latin.dae": (collada(head='<asset><unit name="mètre" meter="2,0"/></asset>').encode("latin-1"), 4, (2, 2, 0)),
     "concave.obj": ("# from C: \\\n" + ELL, 3, (2, 2, 0)),
     "relative.OBJ": (
         "mtllib absent.mtl\no a\nusemtl x\nv 0 0 0\nv 4 0 0\nv 0 1 0\nf -3 -2 -1 # first\n"
@@ -115,9 +134,10 @@ BROKEN = {  # the content, and the cause
     "points.obj": ("v 0 0 0", "no triangles"),
     "short.ply": (TEXT_PLY.strip().rpartition(b"\n")[0], "cut short"),
     "fan.gltf": (gltf_with(mode=6), "fans"),
-    "part.step": ("", "must end in"),
+    "part.step": ("ISO-10303-21;", "unknown format"),
+    "short binary.ply": (binary_ply([0, 1, 2, 3], [0, 1, 4])[:-13], "damaged"),
     "cut.dae": (collada()[:-300], "line"),
-    "unit.dae": (collada(head='<asset><unit meter="0,001"/></asset>'), "0,001"),
+    "unit.dae": (collada(head='<asset><unit meter="1 mm"/></asset>'), "1 mm"),
     "missing.dae": (collada(node=INSTANCE + '<instance_geometry url="#door"/>'), "door"),
     "missing node.dae": (collada(node=INSTANCE + '<instance_node url="#door"/>'), "door"),
     "skin.dae": (collada(node=INSTANCE + '<instance_controller url="#skin"/>'), "skinned"),
@@ -159,6 +179,12 @@ def test_a_file_that_cannot_be_read_whole_is_refused(tmp_path, name):
         with pytest.raises(PlanningError, match=f"{name}': .*{cause}") as refusal:
             read(written(tmp_path, name, content))
         assert refusal.value.code == Code.INVALID_FILE
+
+
+def test_parts_that_coal_would_misnumber_are_refused(tmp_path):
+    nested = collada(node=f"{INSTANCE}<node><translate>5 0 0</translate>{INSTANCE}<node>{INSTANCE}</node></node>")
+    with pytest.raises(ValueError, match="nested parts"):
+        read_with_assimp(written(tmp_path, "a.dae", nested))
 
 
 def test_instances_count_towards_the_limit(tmp_path, monkeypatch):
@@ -213,8 +239,8 @@ def test_a_changed_file_is_not_taken_from_the_cache(tmp_path):
         assert (scene.world().contact([0]) is not None) == touches
 
 
-def test_the_mesh_libraries_are_not_imported_for_stl(tmp_path):
-    script = "import sys, tempopt_ros; tempopt_ros.Mesh.from_file(sys.argv[1]); "
+def test_the_mesh_libraries_are_not_imported_until_they_are_needed():
+    script = "import sys, tempopt_ros; tempopt_ros.Robot.demo(); "
     script += "print({'trimesh', 'collada'} & {*sys.modules})"
-    command = [sys.executable, "-c", script, written(tmp_path, "a.stl", BINARY_STL)]
+    command = [sys.executable, "-c", script]
     assert subprocess.run(command, capture_output=True, text=True).stdout == "set()\n"

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from arms import one_joint_urdf
 from contacts import box_mesh
+from scipy.spatial.transform import Rotation
 
 from tempopt_ros import Mesh, Robot, Scene, Sphere
 
@@ -80,9 +81,59 @@ def test_closed_shells_are_solid_however_they_are_written(layout, fault):
     points = random.uniform(-0.7, 0.7, (80, 3))
     found = touches(soup((FAULTS | UNJOINED)[fault](boxes(LAYOUTS[layout]), random)), points)
     inside = depth(LAYOUTS[layout], points)
+    if (layout, fault) == ("nested", "last mirrored"):  # which hollows the outer box
+        inside = np.minimum(inside, -depth(LAYOUTS[layout][1:], points))
     assert (inside > 0).any()
     assert found[inside > 0].all()
     assert fault in UNJOINED or not found[inside < -0.002].any()
+
+
+WALL, CAVITY = ((0, 0, 0), 1.4, 1), ((0, 0, 0), 1.2, -1)
+SHELLS = {  # each box's centre, size and winding; then places along x that are free, and that are solid
+    "enclosure": ([WALL, CAVITY], [0, 0.55], [0.65]),
+    "thin wall": ([WALL, ((0, 0, 0), 1.3998, -1)], [0, 0.69], []),
+    "two cavities": ([WALL, ((-0.3, 0, 0), 0.4, -1), ((0.3, 0, 0), 0.4, -1)], [-0.3, 0.3], [0]),
+    "solid in the cavity": ([WALL, CAVITY, ((0, 0, 0), 0.4, 1)], [0.4], [0, 0.65]),
+    "mirrored solid in the cavity": ([WALL, CAVITY, ((0, 0, 0), 0.4, -1)], [0.4], [0, 0.65]),
+    "solid against the wall": ([WALL, CAVITY, ((0.4, 0, 0), 0.4, 1)], [0], [0.4]),
+    "mirrored solid against the wall": ([WALL, CAVITY, ((0.4, 0, 0), 0.4, -1)], [0], [0.4]),
+    "enclosure in the cavity": ([WALL, CAVITY, ((0, 0, 0), 0.8, 1), ((0, 0, 0), 0.4, -1)], [0, 0.5], [0.3, 0.65]),
+    "mirrored enclosure in it": ([WALL, CAVITY, ((0, 0, 0), 0.8, -1), ((0, 0, 0), 0.4, 1)], [0, 0.5], [0.3, 0.65]),
+    "beam through the enclosure": ([WALL, CAVITY, ((0, 0, 0), (0.2, 3, 0.2), -1)], [0.4], [0]),
+    "enclosure in a solid": ([((0, 0, 0), 2, 1), WALL, CAVITY], [], [0]),
+    "apart": ([WALL, ((2, 0, 0), 0.4, -1)], [1], [0, 2]),
+    "sticking out": ([WALL, ((0.5, 0, 0), 0.42, -1)], [], [0, 0.5]),
+    "flush": ([WALL, ((0.5, 0, 0), 0.4, -1)], [], [0, 0.5]),
+    "doubled cavity": ([WALL, CAVITY, CAVITY], [], [0]),
+    "cavity wound both ways": ([WALL, CAVITY, ((0, 0, 0), 1.2, 1)], [], [0]),
+    "wall wound both ways": ([WALL, CAVITY, ((0, 0, 0), 1.4, -1)], [], [0]),
+}
+
+
+@pytest.mark.parametrize("mirror", [1, -1])
+@pytest.mark.parametrize("name", SHELLS)
+def test_only_a_shell_wholly_inside_another_and_wound_against_it_is_a_cavity(name, mirror):
+    shells, free, solid = SHELLS[name]
+    random = np.random.default_rng(3)
+    turn = mirror * Rotation.random(random_state=3).as_matrix()
+    cube = boxes([((0, 0, 0), 1.0)])
+    corners = np.concatenate([cube[:, ::winding] * size + middle for middle, size, winding in shells])
+    points = np.array([[x, 0.01, 0.02] for x in free + solid])
+    found = touches(soup(random.permutation(corners) @ turn + 5), points @ turn + 5)
+    assert found.tolist() == [False] * len(free) + [True] * len(solid)
+
+
+def test_an_inner_shell_with_a_missing_or_flipped_face_is_no_cavity():
+    wall, cavity = boxes([WALL[:2]]), boxes([CAVITY[:2]])[:, ::-1]
+    for inner in cavity[1:], np.concatenate([cavity[1:], cavity[:1, ::-1]]):
+        assert touches(soup(np.concatenate([wall, inner])), np.zeros((1, 3))).all()
+
+
+def test_a_shell_with_every_corner_inside_another_is_no_cavity_if_it_bridges_a_gap():
+    ring = revolved([(1, -1), (2, -1), (2, 1), (1, 1), (1, -1)])
+    bar = boxes([((0, 0, 0), 1.0)]) * (3, 0.2, 0.2)
+    for winding in 1, -1:
+        assert touches(soup(np.concatenate([ring, bar[:, ::winding]])), np.array([[1.3, 0, 0], [0, 0, 0]])).all()
 
 
 def revolved(profile, sides=24):

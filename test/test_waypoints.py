@@ -10,9 +10,9 @@ import pytest
 from arms import random_postures, vendor_arm
 
 from tempopt_ros import Box, JointGoal, Planner, Robot, Trajectory
-from tempopt_ros.collision.shapes import mesh_arrays
 from tempopt_ros.files.trajectories import read_trajectory, write_trajectory
 from tempopt_ros.planning import planner as planner_module
+from tempopt_ros.robot.assimp_files import mesh_arrays
 
 ARM = Robot.demo()
 CORNERS = np.array(list(product((-0.5, 0.5), repeat=3)))

@@ -8,12 +8,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from tempopt_ros import clock
+from tempopt_ros.collision.cavities import load_kernels
 from tempopt_ros.collision.clearance import SOFTNESS
 from tempopt_ros.collision.pairs import self_checks
 from tempopt_ros.collision.shapes import Shape
 from tempopt_ros.collision.solids import core_tree, held_tree, link_tree, obstacle_tree
 from tempopt_ros.collision.space import CHECK, OBSTACLES, Space, alone
-from tempopt_ros.collision.topology import load_kernels
 from tempopt_ros.collision.trees import Records, Tree, plant
 from tempopt_ros.robot.dynamics import Load
 from tempopt_ros.robot.robot import Robot

@@ -61,7 +61,7 @@ def _crossings(forest: Forest, index: int, point: Vector, ray: Vector, stack: In
 
 
 @inner
-def _holds(outer: Forest, mesh: int, forest: Forest, index: int, pose: Pose, stack: Indices) -> bool:
+def holds(outer: Forest, mesh: int, forest: Forest, index: int, pose: Pose, stack: Indices) -> bool:
     """Whether a mesh holds a connected piece of a part, which has `pose` in the mesh's frame."""
     part, root = forest.parts[index], outer.nodes[outer.parts[mesh].root]
     stack[0], top = part.root, 1
@@ -122,7 +122,7 @@ def contained(space: Space, posture: Array, frames: Array, stack: Indices, found
             theirs = others, other, compose(pose_at(frames, others.parts[other].body), pose_at(others.poses, other))
             for _ in range(2):
                 pose = relative(mine[2], theirs[2])
-                if _is_mesh(mine[0], mine[1]) and _holds(mine[0], mine[1], theirs[0], theirs[1], pose, stack):
+                if _is_mesh(mine[0], mine[1]) and holds(mine[0], mine[1], theirs[0], theirs[1], pose, stack):
                     return index, other
                 mine, theirs = theirs, mine
     return -1, -1

@@ -4,9 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tempopt_ros.collision.cache import Arrays
 from tempopt_ros.collision.convex import CELLS, HULL, TRIANGLE
-from tempopt_ros.collision.topology import topology
 from tempopt_ros.collision.trees import Tree, grow, leaves
 from tempopt_ros.errors import Array, Indices
 
@@ -20,7 +18,7 @@ class Hull(NamedTuple):
 
 
 def mesh_tree(corners: Array, probes: Indices, weights: Indices, outline: Array, cells: Indices, dent: Array) -> Tree:
-    """The tree over triangles, (count, 3, 3), given what `survey` says of them."""
+    """The tree over triangles, (count, 3, 3), given their `Topology` and `Hull`."""
     a, b, c = corners.swapaxes(0, 1)
     low, high = np.minimum(np.minimum(a, b), c), np.maximum(np.maximum(a, b), c)
     tips = leaves((low + high) / 2, (high - low) / 2, 0.0)
@@ -35,13 +33,7 @@ def mesh_tree(corners: Array, probes: Indices, weights: Indices, outline: Array,
     return Tree(nodes, np.concatenate([outline, corners.reshape(-1, 3)]), cells, float(dent))
 
 
-def survey(vertices: Array, triangles: Indices, with_hull: bool = True) -> Arrays:
-    """The probes and weights of a mesh's `Topology`, and then its `Hull`."""
-    used, probes, weights = topology(vertices, triangles)
-    return probes, weights, *(_hull(vertices[used], vertices[triangles]) if with_hull else Hull())
-
-
-def _hull(vertices: Array, corners: Array) -> Hull:
+def hull_of(vertices: Array, corners: Array) -> Hull:
     from scipy.spatial import ConvexHull, QhullError
 
     try:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import coal
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from tempopt_ros.errors import Array, Code, PlanningError, finite, unit_quaternion
 from tempopt_ros.robot.mesh_files import MAX_TRIANGLES, read_mesh
@@ -159,7 +159,7 @@ class Mesh(Shape):
 
     @classmethod
     def from_file(cls, path: FilePath, scale: Any = 1.0, **keywords: Any) -> Self:
-        """Read an STL, OBJ, COLLADA, PLY or glTF file. `scale` is one factor or three. Keywords are any shape's."""
+        """Read a mesh file, such as STL, OBJ or COLLADA. `scale` is one factor or three. Keywords are any shape's."""
         factors = finite("the Mesh's scale", np.full(3, scale) if np.isscalar(scale) else scale, 3)
         if not factors.all():
             raise _refusal("the Mesh's scale must not be 0")
@@ -200,12 +200,6 @@ class Compound(Shape):
 def rotation_matrix(quaternion: ArrayLike) -> Array:
     """The rotation by a unit (x, y, z, w) quaternion."""
     return coal.Quaternion(np.array(quaternion, dtype=float)).matrix()
-
-
-def mesh_arrays(model: Any) -> tuple[Array, NDArray[np.int64]]:
-    """The vertices and triangles of one of coal's meshes."""
-    triangles = map(model.tri_indices, range(model.num_tris))
-    return np.array(model.vertices()), np.array([(each[0], each[1], each[2]) for each in triangles], dtype=np.int64)
 
 
 def _refusal(message: str) -> PlanningError:

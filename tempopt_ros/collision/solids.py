@@ -9,13 +9,16 @@ import coal
 import numpy as np
 
 from tempopt_ros.collision.cache import Arrays, cached
+from tempopt_ros.collision.cavities import hollowed
 from tempopt_ros.collision.convex import BOX, CYLINDER, NODE
 from tempopt_ros.collision.cover import cover
-from tempopt_ros.collision.meshes import mesh_tree, survey
+from tempopt_ros.collision.meshes import Hull, hull_of, mesh_tree
 from tempopt_ros.collision.once import Once
-from tempopt_ros.collision.shapes import MAX_LENGTH, Box, Cylinder, Mesh, Plane, PointCloud, Shape, Sphere, mesh_arrays
+from tempopt_ros.collision.shapes import MAX_LENGTH, Box, Cylinder, Mesh, Plane, PointCloud, Shape, Sphere
+from tempopt_ros.collision.topology import topology
 from tempopt_ros.collision.trees import Tree, grow, leaves
-from tempopt_ros.errors import Array
+from tempopt_ros.errors import Array, Indices
+from tempopt_ros.robot.assimp_files import mesh_arrays
 
 _PLANE = 10 * MAX_LENGTH  # half the side of the box that stands for a half-space
 _SIDES = 32  # of the prism round a cylinder
@@ -56,8 +59,14 @@ def link_tree(geometry: Any) -> Tree:
         return _with_spheres(tree, *_cover(_faces(tree)))
     vertices, triangles = mesh_arrays(geometry)
     corners = vertices[triangles]
-    spheres, proud, *facts = cached(lambda: (*cover(corners), *survey(vertices, triangles)), [corners, triangles])
+    spheres, proud, *facts = cached(lambda: (*cover(corners), *_survey(vertices, triangles)), [corners, triangles])
     return _with_spheres(mesh_tree(corners, *facts)._replace(hollow=True), spheres, proud)
+
+
+def _survey(vertices: Array, triangles: Indices) -> Arrays:
+    """What `mesh_tree` needs to know of a link's mesh."""
+    used, probes, weights, _ = topology(vertices, triangles)
+    return probes, weights, *hull_of(vertices[used], vertices[triangles])
 
 
 def _derived(shape: Shape, key: Any, make: Callable[[Shape], Tree]) -> Tree:
@@ -92,11 +101,17 @@ def _tree(shape: Shape) -> Tree:
         case PointCloud():
             return Tree(grow(leaves(np.asarray(shape.points), np.zeros(3), shape.radius)))
         case Mesh():
-            vertices, triangles = np.asarray(shape.vertices), np.asarray(shape.triangles)
-            return mesh_tree(vertices[triangles], *survey(vertices, triangles, len(triangles) <= _MAX_HULL_TRIANGLES))
+            return _obstacle_mesh_tree(np.asarray(shape.vertices), np.asarray(shape.triangles))
     tree = _primitive(BOX, _PLANE, _PLANE, _PLANE)
     tree.nodes["z"] = -_PLANE
     return tree
+
+
+def _obstacle_mesh_tree(vertices: Array, triangles: Indices) -> Tree:
+    corners = vertices[triangles]
+    used, probes, weights, shells = topology(vertices, triangles)
+    hull = hull_of(vertices[used], corners) if len(triangles) <= _MAX_HULL_TRIANGLES else Hull()
+    return mesh_tree(corners, probes, hollowed(corners, weights, shells), *hull)
 
 
 def _primitive(kind: int, x: float, y: float, z: float, rounding: float = 0.0) -> Tree:

@@ -102,7 +102,7 @@ def _bound_motion(space: Space, scratch: Scratch, level: int) -> None:
 
 
 @inner
-def _may_touch(
+def may_touch(
     arm: Forest, part: int, start: Pose, end: Pose, others: Forest, other: int, gap: float, exact: bool, stack: Indices
 ) -> bool:
     """Whether a part, between two poses in another's frame, may come within `gap` of it."""
@@ -196,7 +196,7 @@ def _clear_stretch(space: Space, scratch: Scratch, level: int, margin: float, fi
             mount = pose_at(arm.poses, check.part)
             first, second = relative(pose, compose(start, mount)), relative(pose, compose(end, mount))
             exact = last or (slack < _COARSE and left == 0)
-            if _may_touch(arm, check.part, first, second, others, other, gap, exact, scratch.stack):
+            if may_touch(arm, check.part, first, second, others, other, gap, exact, scratch.stack):
                 scratch.culprits[0], scratch.culprits[1] = index, other
                 if last:
                     return -1

@@ -8,12 +8,16 @@ given a random weight: the signed weights along a ray then sum to 0 only if ever
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tempopt_ros.collision.vectors import Vector, cross, dot, minus, norm, point_at
 from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.errors import Array, Indices
 
+NO_SHELL = -1
+
 _MAX_WEIGHT = 2**31  # to fit a node, and so that different sheets do not cancel by chance
+_GRID = 2**15  # places along a side of the plane in `_is_closed`, few enough for sums of areas to be exact
 _FOLDED = -0.9999  # a cosine below which neighbours are the two sides of one wall, and would cancel as one sheet
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, which spreads similar keys over a hash table
 
@@ -22,6 +26,7 @@ class Topology(NamedTuple):
     vertices: Indices  # one for each distinct place that a triangle uses
     probes: Indices  # a triangle of each connected piece
     weights: Indices  # of each triangle as it is wound; 0 if it has no area or repeats another
+    shells: Indices  # the sheet of each triangle if that is closed, wound one way and not doubled, else NO_SHELL
 
 
 def topology(vertices: Array, triangles: Indices) -> Topology:
@@ -32,24 +37,37 @@ def topology(vertices: Array, triangles: Indices) -> Topology:
     pieces = _components(len(vertices), triangles[:, :2].ravel(), triangles[:, 1:].ravel())
     probes = np.full(len(vertices), -1)
     probes[pieces[triangles[:, 0]]] = np.arange(len(triangles))
-    return Topology(np.flatnonzero(used), probes[probes >= 0], _weights(vertices, triangles))
+    return Topology(np.flatnonzero(used), probes[probes >= 0], *_weights_and_shells(vertices, triangles))
 
 
-def load_kernels() -> None:
-    """So that the first mesh does not wait for them."""
-    topology(np.eye(3), np.arange(3)[None])
-
-
-def _weights(vertices: Array, triangles: Indices) -> Indices:
+def _weights_and_shells(vertices: Array, triangles: Indices) -> tuple[Indices, Indices]:
     ordered = np.sort(triangles, axis=1)
-    distinct = _first_alike(ordered) == np.arange(len(ordered))
-    counted = np.flatnonzero(distinct & (ordered[:, 0] < ordered[:, 1]) & (ordered[:, 1] < ordered[:, 2]))
+    original = _first_alike(ordered)
+    repeated = original != np.arange(len(ordered))
+    counted = np.flatnonzero(~repeated & (ordered[:, 0] < ordered[:, 1]) & (ordered[:, 1] < ordered[:, 2]))
     sides = _sides(vertices, triangles[counted])
     front, back = sides[0::2], sides[1::2]
-    of_side = np.random.default_rng(0).integers(1, _MAX_WEIGHT, len(sides))
+    sheets = np.minimum(front, back)
+
+    weight_of_sheet = np.random.default_rng(0).integers(1, _MAX_WEIGHT, len(sides))
     weights = np.zeros(len(triangles), np.int64)
-    weights[counted] = np.where(front <= back, of_side[front], -of_side[back])
-    return weights
+    weights[counted] = np.where(front <= back, 1, -1) * weight_of_sheet[sheets]
+
+    is_shell = _is_closed(len(vertices), triangles[counted], sheets)
+    doubled = np.zeros(len(triangles), bool)
+    doubled[original[repeated]] = True
+    is_shell[sheets[doubled[counted]]] = False
+    shells = np.full(len(triangles), NO_SHELL)
+    shells[counted] = np.where(is_shell[sheets], sheets, NO_SHELL)
+    return weights, shells
+
+
+def _is_closed(vertex_count: int, triangles: Indices, sheets: Indices) -> NDArray[np.bool_]:
+    """Whether each sheet runs every edge both ways. Only then is its signed area 0 with the vertices put at random."""
+    x, y = np.random.default_rng(0).integers(_GRID, size=(2, vertex_count))
+    a, b, c = triangles.T
+    areas = (x[b] - x[a]) * (y[c] - y[a]) - (x[c] - x[a]) * (y[b] - y[a])
+    return np.bincount(sheets, areas) == 0
 
 
 def _sides(vertices: Array, triangles: Indices) -> Indices:

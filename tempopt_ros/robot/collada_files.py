@@ -28,9 +28,10 @@ _FACES = ("triangles", "polylist", "polygons", "tristrips", "trifans")
 
 def read_collada(content: bytes) -> Iterator[tuple[Array, Indices, Array]]:
     """The vertices, triangles and 4 x 4 transform of each part of the scene."""
-    root = ElementTree.fromstring(content.lstrip())
+    any_bytes = ElementTree.XMLParser(encoding="iso-8859-1")  # names are only compared, and may be in any encoding
+    root = ElementTree.fromstring(content.lstrip(), any_bytes)
     unit = root.find("{*}asset/{*}unit")
-    meters = 1.0 if unit is None else float(unit.get("meter", "1"))
+    meters = 1.0 if unit is None else float(unit.get("meter", "1").replace(",", "."))
     if not 0 < meters < math.inf:
         raise ValueError(f"its unit is {meters:g} m")
     _keep_surfaces(root)

@@ -1,12 +1,11 @@
 """The one reader of mesh files, for links and obstacles. A file is read whole or refused.
 
-COLLADA goes through pycollada, and PLY and glTF through trimesh; both are imported late, being slow to load.
-STL and OBJ are read here, because trimesh drops the unfinished end of an STL file, misnumbers an OBJ file's relative
-vertices, fills in its concave faces, and holds the GIL for long on either.
+pycollada and trimesh are imported late, being slow to load.
 """
 
 import io
 import json
+import re
 from array import array
 from collections.abc import Iterator
 from itertools import takewhile
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from tempopt_ros.errors import Array, Code, Indices, PlanningError
+from tempopt_ros.robot.assimp_files import read_with_assimp
 from tempopt_ros.robot.polygons import triangulate
 from tempopt_ros.yaml_files import FilePath
 
@@ -27,7 +27,10 @@ Part = tuple[Array, Indices, Array]  # vertices, triangles, and the 4 x 4 transf
 _GLB_HEADER = 20  # bytes before the JSON, whose length is at 12 to 16
 _GL_TRIANGLE_FAN = 6
 _STL_HEADER = 84  # bytes, of which the last four are the number of facets
-_STL_FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("colour", "<u2")])
+_STL_FACET = 50  # bytes
+_STL_TAIL = 1000  # bytes, which hold the last line of a text file
+_STL_END = re.compile(rb"(?is)end ?solid(?!.*[\r\n]\s*(solid|facet))")
+_STL_BATCH = re.compile(rb"(?is).{1,500000}.*?(endfacet|\Z)")  # for trimesh at a time, as it holds the GIL meanwhile
 
 
 def read_mesh(path: FilePath, scale: Array) -> tuple[Array, Indices]:
@@ -46,8 +49,7 @@ def read_mesh(path: FilePath, scale: Array) -> tuple[Array, Indices]:
 def _parts(file: Path) -> Iterator[Part]:
     suffix = file.suffix.lower()
     if suffix == ".stl":
-        corners = _stl_corners(file.read_bytes())
-        yield corners, np.arange(len(corners)).reshape(-1, 3), np.eye(4)
+        yield from ((part["vertices"], part["faces"], np.eye(4)) for part in _stl(file.read_bytes()) if "faces" in part)
     elif suffix == ".obj":
         yield *_obj(file.read_bytes()), np.eye(4)
     elif suffix == ".dae":
@@ -55,11 +57,11 @@ def _parts(file: Path) -> Iterator[Part]:
 
         yield from read_collada(file.read_bytes())
     elif suffix == ".ply":
-        yield *_ply(file.read_bytes()), np.eye(4)
+        yield *_ply(file), np.eye(4)
     elif suffix in (".glb", ".gltf"):
         yield from _gltf_parts(file)
     else:
-        raise ValueError("its name must end in .stl, .obj, .dae, .ply, .glb or .gltf")
+        yield *read_with_assimp(file), np.eye(4)
 
 
 def _joined(parts: Iterator[Part], scale: Array) -> tuple[Array, Indices]:
@@ -82,40 +84,32 @@ def _joined(parts: Iterator[Part], scale: Array) -> tuple[Array, Indices]:
     return np.concatenate(all_vertices), np.concatenate(all_triangles)
 
 
-def _lines(content: bytes) -> Iterator[list[str]]:
-    """The words on each line. Only names can be in another encoding than ASCII, and they are not needed."""
-    continued: list[str] = []
-    for line in io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors="replace"):
-        words = continued + line.split()
-        if not words or words[0].startswith("#"):
-            continue
-        continued = words[:-1] if words[-1] == "\\" else []
-        if not continued:
-            yield words
+def _stl(content: bytes) -> Iterator[dict[str, Any]]:
+    """trimesh's meshes. Left to itself, it takes a damaged binary file for text, and skips an unfinished solid."""
+    from trimesh.exchange.stl import load_stl_ascii, load_stl_binary
 
-
-def _stl_corners(content: bytes) -> Array:
     count = int.from_bytes(content[_STL_HEADER - 4 : _STL_HEADER], "little")
-    surplus = len(content) - _STL_HEADER - count * _STL_FACET.itemsize
-    if 0 <= surplus < _STL_FACET.itemsize:  # some exporters end the file with a few more bytes
-        return np.frombuffer(content, _STL_FACET, count, _STL_HEADER)["corners"].astype(float).reshape(-1, 3)
+    size = _STL_HEADER + count * _STL_FACET
+    if size <= len(content) < size + _STL_FACET:  # some exporters end the file with a few more bytes
+        yield load_stl_binary(io.BytesIO(content[:size]))
+        return
     if b"\0" in content[:_STL_HEADER]:
         raise ValueError(f"its header promises {count:,} triangles, which its {len(content):,} bytes do not match")
-    coordinates, facets, ended = array("d"), 0, False
-    for keyword, *values in _lines(content):
-        keyword = keyword.lower()
-        if keyword == "vertex":
-            coordinates.extend(_point(values))
-        facets += keyword == "facet"
-        ended = keyword.startswith("endsolid") or (ended and keyword not in ("solid", "facet"))
-    if not ended or len(coordinates) != 9 * facets:
-        raise ValueError("it is cut short, or is not STL: each facet needs three vertices, and each solid an endsolid")
-    return np.frombuffer(coordinates).reshape(-1, 3)
+    if not _STL_END.search(content[-_STL_TAIL:]):
+        raise ValueError("it is cut short, or is not STL: its last line must be endsolid")
+    for batch in _STL_BATCH.finditer(content):
+        text = batch[0].decode("ascii", "ignore").lower().replace("\r", "\n").replace(",", ".")
+        facets = re.sub("solid.*", "", text)
+        part = load_stl_ascii(io.StringIO(f"solid\n{facets}\nendsolid"))
+        if len(part.get("faces", ())) != facets.count("outer"):
+            raise ValueError("each facet needs an outer loop of three vertices")
+        yield part
 
 
 def _obj(content: bytes) -> tuple[Array, Indices]:
+    """Not left to trimesh, which fills concave faces, misnumbers relative vertices and skips indented lines."""
     coordinates, corners, counts = array("d"), array("q"), array("q")
-    for keyword, *values in _lines(content):
+    for keyword, *values in _statements(content):
         if keyword == "v":
             coordinates.extend(_point(values))
         elif keyword == "f":
@@ -130,22 +124,44 @@ def _obj(content: bytes) -> tuple[Array, Indices]:
     return vertices, triangulate(vertices, np.frombuffer(corners, np.int64), np.frombuffer(counts, np.int64))
 
 
+def _statements(content: bytes) -> Iterator[list[str]]:
+    """The words of each, which a backslash may spread over lines. Only names, which are not needed, go beyond ASCII."""
+    continued: list[str] = []
+    for line in io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors="replace"):
+        words = continued + line.replace(",", ".").rstrip().removesuffix("\\").split()
+        continues = line.rstrip().endswith("\\") and words[:1] in (["v"], ["f"])  # a name may end in one too
+        continued = words if continues else []
+        if words and not continues:
+            yield words
+    if continued:
+        raise ValueError("it is cut short")
+
+
 def _point(words: list[str]) -> Iterator[float]:
     if len(words) < 3:
         raise ValueError(f"the vertex '{' '.join(words)}' has fewer than three coordinates")
     return map(float, words[:3])
 
 
-def _ply(content: bytes) -> tuple[Array, Indices]:
+def _ply(file: Path) -> tuple[Array, Indices]:
+    """trimesh takes every face of a binary file to have as many corners as the first, so Assimp reads mixed ones."""
     from trimesh.exchange.ply import load_ply
 
-    loaded = load_ply(io.BytesIO(content), fix_texture=False, skip_materials=True)
+    try:
+        loaded = load_ply(io.BytesIO(file.read_bytes()), fix_texture=False, skip_materials=True)
+    except ValueError as error:
+        if "unexpected length" not in str(error):
+            raise
+        return read_with_assimp(file)
     elements = loaded["metadata"]["_ply_raw"]  # trimesh's own triangles lack whatever a cut-off file does
     if "tristrips" in elements or not elements.get("face", {}).get("length"):
         raise ValueError("it has no faces, or has triangle strips")
     face = elements["face"]
     rows = face["data"]["vertex_index" if "vertex_index" in face["properties"] else "vertex_indices"]
-    rows = rows["f1"] if rows.dtype.names else rows  # in a binary file, each row follows its length
+    if rows.dtype.names:  # in a binary file, each row follows its length
+        if np.ptp(rows["f0"]):
+            return read_with_assimp(file)
+        rows = rows["f1"]
     counts = np.fromiter((len(row) for row in rows), np.int64)
     if len(rows) != face["length"] or counts.min() < 3:
         raise ValueError(f"it is cut short: its header promises {face['length']:,} faces")
