@@ -1,14 +1,15 @@
 """The one reader of limit, scene and problem files, written in YAML or JSON.
 
-A file whose name ends in .json goes to a JSON parser. For YAML, plain data is built from libyaml's events: PyYAML's
-own loader would read `1e3` as text and `010` as eight, drop all but the last of a repeated key, and crash on deep
-nesting.
+A file whose name ends in .json goes to a JSON parser first. For YAML, plain data is built from libyaml's events:
+PyYAML's own loader would read `1e3` as text and `010` as eight, drop all but the last of a repeated key, and crash on
+deep nesting.
 """
 
 import json
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -57,15 +58,20 @@ def load(path: FilePath) -> Any:
     return _from_json(path, content) if Path(path).suffix.lower() == ".json" else _from_yaml(path, content)
 
 
+def unquoted(value: Any) -> Any:
+    """The number that a text spells. Any other value stays as it is."""
+    return _number(text) if isinstance(value, str) and _NUMBER.fullmatch(text := value.strip()) else value
+
+
 def _from_json(path: FilePath, content: bytes) -> Any:
-    if not content.strip():
-        return None
     try:
         data = json.loads(content, object_pairs_hook=_json_object, parse_int=_number)
         _check_json(data, 0)
     except json.JSONDecodeError as error:
+        with suppress(PlanningError):  # YAML allows what people add by hand: trailing commas and # comments
+            return _from_yaml(path, content)
         nearby = error.doc[max(error.pos - 40, 0) : error.pos + 40]
-        message = f"{path}, line {error.lineno}: {error.msg}, in {nearby!r}; JSON has no comments or trailing commas"
+        message = f"{path}, line {error.lineno}: {error.msg}, in {nearby!r}"
     except UnicodeError as error:
         message = f"{path} is not UTF-8 text: {error}"
     except RecursionError:
@@ -169,6 +175,8 @@ class _Reader:
             if type(key) is not yaml.ScalarEvent:
                 raise _problem(key, "a key must be plain text")
             value = self.value(next(self.events), depth)
+            if value is None and not key.style and key.value.isdigit() and own:
+                raise _problem(key, f"{key.value:.80} has no value; a decimal number needs a point, not a comma")
             if key.value != "<<":
                 try:
                     _insert(own, key.value, value)

@@ -156,8 +156,8 @@ def test_the_robot_and_every_input_are_found_from_the_file(file):
         (MOVE + "problems: [{}, {via: [{postion: [0, 0, 1]}]}]", "problems[1].via[0]: unknown key 'postion'; did you"),
         (MOVE + "via: [{position: [0, 0, 1], line: 'no'}]", "via[0].line: expected true or false"),
         (MOVE + "via: [{positions: {jiont1: 1}}]", "did you mean 'joint1'"),
-        (MOVE + "via: [['0', 0, 0, 0, 0, 0, 0]]", "via[0]: it must be 7 numbers, not ['0'"),
-        (MOVE + "scene: {objects: {a: {type: sphere, radius: '1'}}}", "radius must be a number, not '1'"),
+        (MOVE + "via: [['x', 0, 0, 0, 0, 0, 0]]", "via[0]: it must be 7 numbers, not ['x'"),
+        (MOVE + "scene: {objects: {a: {type: box, size: '123'}}}", "size must be 3 numbers"),
         (MOVE + "via: ['1234567']", "via[0]: expected a list of numbers"),
         (MOVE + "via: [[0, 0]]", "via[0]: it must be 7 numbers, not 2"),
         ("goal: home\nstart: {joint1: 0}", "start: 'joint2' is missing"),
@@ -213,6 +213,14 @@ def test_a_path_is_read_by_column_name(file, separator):
 def test_a_doubtful_table_is_refused(file, text, message):
     with pytest.raises(PlanningError, match=message):
         read_path(file(text, "path.csv"), ["a", "b"])
+
+
+def test_a_number_in_quotes_is_that_number(file, scene):
+    text = "start: ['0', 0, 0, '-1', 0, 1, 0]\ngoal: {positions: {joint1: '1e-1'}, time: '12'}\nvelocity_scale: '.5'"
+    quoted, plain = (read_problems(file(each)).problems[0].request for each in (text, text.replace("'", "")))
+    assert repr(quoted) == repr(plain)
+    load_scene(file("objects: {'1': {type: sphere, radius: '0.25', position: ['1', 2, 3]}}"), scene)
+    assert (scene.objects["1"].radius, scene.objects["1"].position.tolist()) == (0.25, [1, 2, 3])
 
 
 def continental(text):

@@ -37,7 +37,7 @@ def entry(keys):
     [
         entry("has_jerk_limits: true, max_jerk: 1000.0"),
         entry("has_jerk_limits: True, max_jerk: 1000"),
-        entry("has_jerk_limits: 'true', max_jerk: 1000"),
+        entry("has_jerk_limits: 'true', max_jerk: '1000'"),
         entry("has_jerk_limits: null, max_jerk: 1e3"),
         "\ufeff# à vérifier\r\njoint_limits:\r\n  j:\r\n    max_jerk: 1E+3  # rad/s³\r\n",
         "robot_description_planning:\n  joint_limits: {j: {max_jerk: 1000}}",
@@ -195,15 +195,23 @@ def test_cartesian_limits_are_kept_and_the_tightest_wins(load):
     assert "max_trans_vel 0.1 [" in report(robot)
 
 
+def test_cartesian_limits_may_be_given_in_part(load):
+    robot = load("cartesian_limits: {max_trans_vel: '0.2', max_trans_acc: }")
+    assert robot.limits.cartesian == (0.2, np.inf, np.inf, np.inf)
+    assert "max_trans_vel 0.2 [" in report(robot)
+    assert "max_trans_acc" not in report(robot)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("cartesian_limits: {max_trans_vel: 1}", "also needs max_trans_acc"),
+        ("cartesian_limits: {max_rot_vel: 1}", "also needs max_trans_vel"),
         (PILZ.replace("0.4", "0"), "max_trans_vel must be above 0"),
         (PILZ.replace("max_rot_vel", "max_rot_speed"), "did you mean 'max_rot_vel'"),
         (PILZ.replace("limits", "limit"), "did you mean 'cartesian_limits'"),
         ("cartesian_limits:\nmax_trans_vel: 1", "outside the cartesian_limits"),
-        ("default_velocity_scaling_factor: '0.5'", "without quotes, not '0.5'"),
+        ("default_velocity_scaling_factor: '0,5'", "such as 1.5, not '0,5'"),
+        ("joint_limits: {j: {max_velocity: 0,5}}", "needs a point, not a comma"),
         ("default_robot_padding: 0.02", "default_robot_padding is 0.02"),
         ("default_robot_pading: 0.02", "did you mean 'default_robot_padding'"),
         ("robot_description_planning: {default_robot_scale: 1.1}", "default_robot_scale is 1.1"),

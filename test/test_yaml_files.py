@@ -120,6 +120,11 @@ def test_json_that_is_not_yaml_is_read(tmp_path, encoding):
     assert yaml_files.load(path) == data
 
 
+def test_json_that_was_edited_by_hand_is_read(tmp_path):
+    (path := tmp_path / "a.json").write_text('{"a": [1, .5,],  # metres\n}')
+    assert yaml_files.load(path) == {"a": [1, 0.5]}
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

@@ -78,14 +78,8 @@ class Entry:
         return self._of_type(bool, "true or false")
 
     def numeric(self) -> Any:
-        """The value as it is, unless it holds a word such as `yes`, which would silently count as 1."""
-        pending = [self.value]
-        while pending:
-            if isinstance(value := pending.pop(), bool):
-                raise self.refusal(f"expected a number, not {str(value).lower()}")
-            if isinstance(value, list | dict):
-                pending.extend(value.values() if isinstance(value, dict) else value)
-        return self.value
+        """The value with each number in quotes read as that number. `yes`, which would count as 1, is refused."""
+        return self._unquoted(self.value)
 
     def numbers(self, *shape: int) -> Array:
         value = self.numeric()
@@ -119,6 +113,15 @@ class Entry:
         if annotation is bool:
             return self.flag()
         return self.text() if annotation in (str, str | None) and self.value is not None else self.numeric()
+
+    def _unquoted(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._unquoted(item) for item in value]
+        if isinstance(value, dict):
+            return {key: self._unquoted(item) for key, item in value.items()}
+        if isinstance(value, bool):
+            raise self.refusal(f"expected a number, not {str(value).lower()}")
+        return yaml_files.unquoted(value)
 
     def _of_type(self, kind: type, name: str) -> Any:
         if not isinstance(self.value, kind):

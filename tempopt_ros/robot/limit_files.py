@@ -112,7 +112,7 @@ def _refuse_enlarging(key: str, value: Any) -> None:
 def _cartesian_limits(section: Any) -> Iterator[tuple[str, float]]:
     if not isinstance(section, dict):
         raise ValueError(f"cartesian_limits needs keys such as max_trans_vel, not {section!r:.80}")
-    for key in (each for each in section if each not in _UNUSED_BY_PILZ):
+    for key in (each for each in section if each not in _UNUSED_BY_PILZ and section[each] is not None):
         if key not in CartesianLimits._fields:
             raise unknown("key", key, CartesianLimits._fields)
         value = _number(key, section[key])
@@ -171,9 +171,9 @@ def _flag(entry: dict[str, Any], key: str) -> bool | None:
 
 
 def _number(key: str, value: Any) -> float:
-    if type(value) not in (int, float):
-        raise ValueError(f"{key} must be a number such as 1.5, without quotes, not {value!r:.80}")
-    return float(value)
+    if type(number := yaml_files.unquoted(value)) not in (int, float):
+        raise ValueError(f"{key} must be a number such as 1.5, not {value!r:.80}")
+    return float(number)
 
 
 def _other_schema(content: Any) -> str:

@@ -25,10 +25,10 @@ SMALLEST_RATE, LARGEST = 1e-6, 1e9  # a limit of LARGEST or more is a way of wri
 class CartesianLimits(NamedTuple):
     """Pilz's limits on the tool in a LIN request. All are above 0, though Pilz writes the deceleration negative."""
 
-    max_trans_vel: float  # m/s
-    max_trans_acc: float  # m/s²
-    max_trans_dec: float  # m/s²
-    max_rot_vel: float  # rad/s
+    max_trans_vel: float = LARGEST  # m/s; finite, as its ratio to max_rot_vel turns an angle into a distance
+    max_trans_acc: float = np.inf  # m/s²
+    max_trans_dec: float = np.inf  # m/s²
+    max_rot_vel: float = np.inf  # rad/s
 
 
 @dataclass(frozen=True)
@@ -95,10 +95,10 @@ def _cartesian(best: dict[tuple[str, str], Bound]) -> CartesianLimits | None:
     given = {kind: best["", kind] for kind in CartesianLimits._fields if ("", kind) in best}
     if not given:
         return None
-    if missing := [kind for kind in CartesianLimits._fields if kind not in given]:
-        source = next(iter(given.values())).source
-        raise PlanningError(Code.INVALID_FILE, f"{source}: cartesian_limits also needs {', '.join(missing)}")
-    return CartesianLimits(*(bound.value for bound in given.values()))
+    if "max_rot_vel" in given and "max_trans_vel" not in given:
+        message = "max_rot_vel also needs max_trans_vel, from which Pilz derives the limits on turning"
+        raise PlanningError(Code.INVALID_FILE, f"{given['max_rot_vel'].source}: {message}")
+    return CartesianLimits(**{kind: bound.value for kind, bound in given.items()})
 
 
 def _urdf_bounds(joint: Joint) -> Iterator[Bound]:

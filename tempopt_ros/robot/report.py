@@ -39,9 +39,8 @@ def report(robot: Robot) -> str:
         + ("no SRDF" if pairs is None else f"the SRDF exempts {len(pairs)} pairs"),
     ]
     if cartesian := robot.limits.cartesian:
-        values = (
-            f"{kind} {value:g} {labels[robot.limit_sources['', kind]]}" for kind, value in cartesian._asdict().items()
-        )
+        given = {kind: value for kind, value in cartesian._asdict().items() if ("", kind) in robot.limit_sources}
+        values = (f"{kind} {value:g} {labels[robot.limit_sources['', kind]]}" for kind, value in given.items())
         lines.append(f"Cartesian limits, for MoveIt's LIN requests: {', '.join(values)}")
     if robot.other_joints:
         lines.append(f"Outside the chain, at zero until measured: {', '.join(robot.other_joints)}")
