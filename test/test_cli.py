@@ -25,6 +25,7 @@ from tempopt_ros.options import PlannerOptions
 from tempopt_ros.planning import search
 from tempopt_ros.plots.style import save
 from tempopt_ros.robot.robot import DEMO
+from tempopt_ros.yaml_files import MAX_BYTES
 
 ROOT = Path(__file__).parents[1]
 MANUAL = (ROOT / "docs" / "command-line.md").read_text("utf-8")
@@ -130,6 +131,16 @@ def test_a_trajectory_that_was_not_named_replaces_only_our_own(text, options, na
         assert f"{name} was not written by tempopt" in capsys.readouterr().err
         assert Path(name).read_bytes() == content
     assert plan(MOVE, "--no-plot", "-o", name) == 0
+
+
+@pytest.mark.parametrize("name", ["t.json", "t.csv"])
+def test_a_trajectory_too_large_to_read_back_is_known_as_our_own(name):
+    assert plan(MOVE, "--no-plot", "-o", name) == 0
+    os.truncate(name, MAX_BYTES + 1)
+    assert is_own_trajectory(Path(name))
+    Path(name).write_text("time,position x\n0,1\n")
+    os.truncate(name, MAX_BYTES + 1)
+    assert not is_own_trajectory(Path(name))
 
 
 def test_the_first_releases_trajectories_are_known_as_our_own(shared):

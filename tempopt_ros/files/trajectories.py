@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ import numpy as np
 from tempopt_ros.errors import Array, Code, PlanningError
 from tempopt_ros.files.entries import VERSION, Entry
 from tempopt_ros.files.output import TRAJECTORIES, suffix_of, write_bytes
-from tempopt_ros.files.tables import Table
+from tempopt_ros.files.tables import TOP, Table
 from tempopt_ros.trajectory import BindingLimit, State, Trajectory
-from tempopt_ros.yaml_files import FilePath, read_bytes
+from tempopt_ros.yaml_files import MAX_BYTES, FilePath, read_bytes
 
 MAX_SAMPLES = 1_000_000
+
+_OWN_BEGINNING = re.compile(rb'{\n  "version": 1,\n  "joint_names": \[|time,position .*,version\r\n0\.0,')
 
 
 def write_trajectory(trajectory: Trajectory, path: FilePath) -> None:
@@ -38,11 +41,14 @@ def read_trajectory(path: FilePath) -> Trajectory:
     return trajectory
 
 
-def is_own_trajectory(path: FilePath) -> bool:
+def is_own_trajectory(path: Path) -> bool:
     """Whether a file is laid out exactly as `write_trajectory` does it, and so was not saved by another program."""
     try:
+        if path.stat().st_size > MAX_BYTES:  # too large to read back, so its beginning must do
+            with path.open("rb") as file:
+                return _OWN_BEGINNING.match(file.read(TOP)) is not None
         trajectory, content = read_trajectory(path), read_bytes(path)
-    except PlanningError:
+    except (OSError, PlanningError):
         return False
     return content == (_csv(trajectory) if _is_csv(path) else _json_text(json.loads(content))).encode()
 
