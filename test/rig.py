@@ -5,90 +5,137 @@ from dataclasses import replace
 
 import numpy as np
 
-from tempopt_ros.execution.commander import TICK, Commander
-from tempopt_ros.execution.readings import Readings
+from tempopt_ros import JointGoal, Planner
+from tempopt_ros.execution.commander import Commander
+from tempopt_ros.execution.messages import Verdict
+from tempopt_ros.execution.readings import ControllerState, Readings
 from tempopt_ros.execution.requests import Request
-from tempopt_ros.execution.supervision import Verdict
-from tempopt_ros.goals import JointGoal
-from tempopt_ros.planning.planner import Planner
 from tempopt_ros.simulation.arm import SimulatedArm
 from tempopt_ros.simulation.controller import Message, Point
 
 EPOCH = 1_800_000_000 * 10**9
 
 
-def assert_within_limits(commands, limits, scale=1.0):
-    """Judge 1 kHz position commands by their finite differences, as a drive does."""
+def assert_within_limits(commands, limits, scale=1.0, period=1e-3):
+    """Judge position commands by their finite differences, as a drive does."""
     for order, limit in enumerate((limits.velocity, limits.acceleration, limits.jerk), start=1):
-        share = (np.abs(np.diff(commands, order, axis=0)) * 1000**order / limit).max()
+        share = (np.abs(np.diff(commands, order, axis=0)) / period**order / limit).max()
         assert share <= scale * 1.01, f"difference {order} reaches {share:.3f} of its limit"
 
 
 class Rig:
-    """It is also the controller's link, and the workers."""
+    """It is also the link to the controller, and the workers. Its clock counts control cycles."""
 
     name = "the controller"
 
-    def __init__(self, robot, start=None, controller_state=False, epoch=EPOCH, **options):
-        self.robot, self.planner = robot, Planner(robot)
+    def __init__(self, robot, start=None, controller_state=False, action=False, epoch=EPOCH, period=1e-3, **options):
+        self.robot, self.planner, self.period = robot, Planner(robot), period
         self.planner.warm_up()
-        self.arm = SimulatedArm(robot, np.array(robot.home if start is None else start, dtype=float), epoch)
-        self.readings = Readings(robot, lambda: self.cycle / 1000)
+        start = np.array(robot.home if start is None else start, dtype=float)
+        self.arm = SimulatedArm(robot, start, epoch, round(period * 1e9))
+        self.controller = self.arm.controller
+        self.cycle = self._cycles_run = 0
+        self.readings = Readings(robot, self._arm_clock)
         self.readings.options = replace(
             self.readings.options, **{"velocity_scale": 1.0, "acceleration_scale": 1.0, **options}
         )
-        self.commander = Commander(self.planner, self.readings, self, lambda: self._work)
-        self.cycle, self.commands, self.sent, self.aborted = 0, [], [], False
-        self._due = []
+        plans, moves, checks = (self._worker(kind) for kind in ("planning", "planning", "checking"))
+        workers = iter((plans, moves, checks)).__next__
+        self.commander = Commander(self.planner, self.readings, self, workers, lambda: self.now, self._after_backlog)
+        self.commands, self.sent, self.aborted = [], [], False
+        self._due, self._next_tick, self._last_arrival, self._goal = [], 0.0, 0.0, None
 
         # What tests change.
-        self.controller_state, self.publishing, self.present, self.deaf = controller_state, True, True, False
-        self.transit, self.planning, self.state_period = 0.002, 0.005, 0.002
+        self.controller_state, self.action, self.tells_progress = controller_state, action, True
+        self.publishing, self.present, self.deaf, self.rejecting = True, True, False, False
+        self.clock_paused, self.use_sim_time = False, False
+        self.transit, self.planning, self.checking, self.backlog = 0.002, 0.005, 0.002, 0.0
+        self.state_period = max(0.002, period)
         self.sense = lambda position, velocity: (position, velocity)
-        self.verdict = lambda report: report(Verdict.DONE, "")
+        self.relay = lambda *joint_state: joint_state
         self.run(0.2)
+
+    @property
+    def now(self):
+        return self.cycle * self.period
 
     def listening(self):
         return self.present
 
-    def send(self, trajectory, stamp, report):
+    def has_state_topic(self):
+        return self.controller_state
+
+    def encode(self, trajectory):
+        return trajectory
+
+    def send(self, trajectory, stamp, report, deliver=None):
         times = np.rint(trajectory.times * 1e9).astype(int).tolist()
         rows = zip(times, trajectory.positions, trajectory.velocities, trajectory.accelerations, strict=True)
         message = Message(stamp, trajectory.joint_names, [Point(*row) for row in rows])
         self.sent.append((trajectory, stamp))
+        if self.action:
+            report(Verdict.AWAITED, "")
         if not self.deaf:
-            self.after(self.transit, lambda: self._receive(message))
-        self.verdict(report)
+            self._last_arrival = max(self._last_arrival, self.now + self.transit)  # messages keep their order
+            self.after(self._last_arrival - self.now, lambda: (deliver or self.deliver)(message, report))
+
+    def deliver(self, message, report):
+        objection = "it is busy" if self.rejecting else self.controller.receive(message, self.arm.time)
+        assert objection is None or self.rejecting or not self.controller.active, objection
+        if self.action and objection:
+            self.after(self.transit, lambda: report(Verdict.REJECTED, objection))
+        elif self.action:
+            self.end_goal(Verdict.FAILED, "a new goal replaced it")
+            self._goal = report
+            self.after(self.transit, lambda: report(Verdict.ACCEPTED, ""))
+
+    def end_goal(self, verdict, reason=""):
+        report, self._goal = self._goal, None
+        if report:
+            self.after(0.05, lambda: report(verdict, reason))
 
     def abort(self):
         self.aborted = True
+        if self._goal:
+            self.controller.hold(self.arm.position)
+            self.end_goal(Verdict.FAILED, "cancelled")
 
     def after(self, seconds, action):
-        self._due.append((self.cycle + round(seconds * 1000), action))
+        self._due.append((self.cycle + round(seconds / self.period), action))
 
     def run(self, seconds=30.0, until=None):
-        for _ in range(round(seconds * 1000)):
+        for _ in range(round(seconds / self.period)):
             if until and until():
                 return
             self.cycle += 1
-            self.arm.step()
-            self.commands.append(self.arm.controller.reference.position)
-            if self.publishing and self.cycle % round(self.state_period * 1000) == 0:
-                self._publish()
-            due = [action for cycle, action in self._due if cycle <= self.cycle]
-            self._due = [each for each in self._due if each[0] > self.cycle]
-            for action in due:
-                action()
-            if self.cycle % round(TICK * 1000) == 0:
+            if not self.clock_paused:
+                self.control_cycle()
+            while due := next((each for each in self._due if each[0] <= self.cycle), None):
+                self._due.remove(due)
+                due[1]()
+            if self.now >= self._next_tick - 1e-9:
                 self.commander.tick()
+                self._next_tick = np.inf
+            self._next_tick = min(self._next_tick, self.now + self.commander.tick_period)
         assert until is None, f"it did not happen within {seconds} s"
+
+    def control_cycle(self):
+        self._cycles_run += 1
+        self.arm.step()
+        self.commands.append(self.controller.output.position)
+        if self._goal and (self.controller.aborted or not self.controller.active):
+            self.end_goal(Verdict.FAILED, "the path tolerance was violated" if self.controller.aborted else "inactive")
+        elif self._goal and self.controller.finished:
+            self.controller.hold(self.controller.output.position)
+            self.end_goal(Verdict.DONE)
+        if self.publishing and self._cycles_run % round(self.state_period / self.period) == 0:
+            self._publish()
 
     def move(self, goal, **fields):
         """Begin a move. The list that is returned gets its outcome."""
-        outcomes = []
+        outcomes, self.feedback = [], []
         goal = JointGoal(goal) if isinstance(goal, list | np.ndarray) else goal
-        self.job = self.commander.move(Request(goal, **fields), outcomes.append, self._note_feedback)
-        self.feedback = []
+        self.job = self.commander.move(Request(goal, **fields), outcomes.append, self.feedback.append)
         return outcomes
 
     def outcome(self, outcomes, seconds=30.0):
@@ -101,28 +148,40 @@ class Rig:
         assert outcome.success, outcome.message
         return outcome
 
-    def assert_smooth(self, scale=1.0):
-        assert_within_limits(self.commands, self.robot.limits, scale)
+    def change_scene(self, change, taking=0.0):
+        """As a message does that takes some time to read."""
+        end = self.commander.begin_scene_update()
+        self.after(taking, lambda: (change(self.planner.scene), end()))
 
-    def _note_feedback(self, progress):
-        self.feedback.append(progress)
+    def assert_smooth(self, scale=1.0, since=0):
+        assert_within_limits(self.commands[since:], self.robot.limits, scale, self.period)
 
-    def _receive(self, message):
-        objection = self.arm.controller.receive(message, self.arm.time)
-        assert objection is None, objection
+    def largest_step(self, since=0):
+        return np.abs(np.diff(self.commands[since:], axis=0)).max()
 
-    def _work(self, work, done):
-        result = Future()
-        try:
-            result.set_result(work())
-        except Exception as error:
-            result.set_exception(error)
-        self.after(self.planning, lambda: done(result))
+    def _arm_clock(self):
+        return self._cycles_run * self.period if getattr(self, "use_sim_time", False) else self.now
+
+    def _after_backlog(self, action):
+        self.after(self.backlog, action) if self.backlog else action()
+
+    def _worker(self, duration):
+        def submit(work, done):
+            result = Future()
+            try:
+                result.set_result(work())
+            except Exception as error:
+                result.set_exception(error)
+            self.after(max(getattr(self, duration), self.period), lambda: done(result))
+
+        return submit
 
     def _publish(self):
-        arm, names, now = self.arm, list(self.robot.joint_names), self.cycle / 1000
+        arm, controller, names, now = self.arm, self.controller, list(self.robot.joint_names), self._arm_clock()
         position, velocity = self.sense(arm.position, arm.velocity)
-        self.readings.add_state(names, position, velocity, arm.time, now)
-        if self.controller_state:
-            command, progress = arm.controller.reference.position, arm.controller.time * 1e-9
-            self.readings.add_controller_state(names, position, command, progress, arm.time, now)
+        self.readings.add_state(names, *self.relay(position, velocity, arm.time), now)
+        if self.controller_state and controller.active:
+            reference, speed, _ = controller.reference
+            progress = controller.time * 1e-9 * self.tells_progress
+            state = ControllerState(arm.time, now, position, reference, speed, controller.output.position, progress)
+            self.readings.add_controller_state(names, state)

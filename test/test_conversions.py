@@ -16,6 +16,7 @@ from tempopt_interfaces.srv import Plan
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from tempopt_ros.errors import PlanningError
+from tempopt_ros.execution.requests import Request
 from tempopt_ros.goals import JointGoal
 from tempopt_ros.options import MoveOptions
 from tempopt_ros.planning.planner import Planner
@@ -161,7 +162,7 @@ def test_any_trajectory_is_executed_or_refused(rig, message):
     except PlanningError:
         return
     outcomes = []
-    job = rig.commander.execute(trajectory, outcomes.append)
+    job = rig.commander.move(Request(trajectory=trajectory), outcomes.append)
     rig.run(0.02)
     rig.commander.cancel(job)
     assert rig.outcome(outcomes).code != "internal_error"

@@ -9,8 +9,8 @@ from rig import Rig
 
 from tempopt_ros.collision.shapes import Sphere
 from tempopt_ros.execution.commander import MAX_TIMEOUT, MAX_WAITING_PLANS
+from tempopt_ros.execution.messages import Verdict
 from tempopt_ros.execution.requests import Request
-from tempopt_ros.execution.supervision import Verdict
 from tempopt_ros.goals import JointGoal, PoseGoal
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.simulation.controller import Message, Point
@@ -31,9 +31,7 @@ def plan(rig, request):
 
 
 def execute(rig, trajectory):
-    outcomes = []
-    rig.commander.execute(trajectory, outcomes.append)
-    return rig.outcome(outcomes)
+    return rig.outcome(rig.move(None, trajectory=trajectory))
 
 
 @both_sources
@@ -69,7 +67,7 @@ def test_a_goal_where_the_arm_is_succeeds():
 @pytest.mark.parametrize("scaling", [0.1, 0.5])
 def test_a_slow_controller_is_waited_for_through_a_dwell(controller_state, scaling):
     rig = simple(controller_state=controller_state, pause_timeout=0.5)
-    rig.arm.controller.speed_scaling = scaling
+    rig.controller.speed_scaling = scaling
     outcome = rig.arrive([0.0], via=[JointGoal([0.05], dwell=0.3)])
     assert rig.cycle / 1000 > 0.95 * outcome.trajectory.duration / scaling
     assert abs(rig.arm.position[0]) < 1e-4
@@ -80,10 +78,10 @@ def test_a_pause_is_waited_out(controller_state):
     rig = simple(controller_state=controller_state)
     outcomes = rig.move([1.0])
     rig.run(0.7)
-    rig.arm.controller.speed_scaling = 0.0
+    rig.controller.speed_scaling = 0.0
     rig.run(3.0)
     assert not outcomes and rig.feedback[-1].time == pytest.approx(0.7, abs=0.02)
-    rig.arm.controller.speed_scaling = 1.0
+    rig.controller.speed_scaling = 1.0
     assert rig.outcome(outcomes).success
 
 
@@ -92,10 +90,10 @@ def test_a_pause_that_lasts_ends_the_move_and_the_arm_does_not_go_on_afterwards(
     rig = simple(controller_state=controller_state, pause_timeout=1.0)
     outcomes = rig.move([1.0])
     rig.run(0.7)
-    rig.arm.controller.speed_scaling = 0.0
+    rig.controller.speed_scaling = 0.0
     assert rig.outcome(outcomes).code == "not_following"
     rig.run(0.01)
-    paused, rig.arm.controller.speed_scaling = rig.arm.position, 1.0
+    paused, rig.controller.speed_scaling = rig.arm.position, 1.0
     rig.run(1.0)
     assert rig.arm.position == pytest.approx(paused, abs=1e-6)
 
@@ -172,7 +170,7 @@ def test_a_motion_from_someone_else_is_neither_fought_nor_spliced_onto():
     rig = Rig(DEMO, controller_state=True)
     outcomes = rig.move(DEMO.home + PAN)
     rig.run(0.3)
-    rig.arm.controller.receive(Message(0, DEMO.joint_names, [Point(10**9, DEMO.home + np.eye(7)[6])]), rig.arm.time)
+    rig.controller.receive(Message(0, DEMO.joint_names, [Point(10**9, DEMO.home + np.eye(7)[6])]), rig.arm.time)
     assert rig.outcome(outcomes).code == "controller_failed"
     assert rig.outcome(rig.move(DEMO.home)).code == "arm_moving"
     assert not rig.commander.stop().success
@@ -208,8 +206,11 @@ def test_an_obstacle_that_comes_during_planning_is_planned_round():
     ("verdict", "code"), [(Verdict.DONE, "ok"), (Verdict.FAILED, "controller_failed"), (None, "controller_failed")]
 )
 def test_success_needs_the_controllers_word_too(verdict, code):
-    rig = simple()
-    rig.verdict = lambda report: verdict and rig.after(1.5, lambda: report(verdict, "its reason"))
+    rig = simple(action=True)
+    rig.deliver = lambda message, report: (
+        rig.controller.receive(message, rig.arm.time),
+        verdict and rig.after(1.5, lambda: report(verdict, "its reason")),
+    )
     outcome = rig.outcome(rig.move([0.1]))
     assert outcome.code == code and rig.cycle > 1500
 
@@ -241,7 +242,7 @@ def test_a_continuous_joint_whose_readings_wrap_takes_the_short_way(shared, cont
 def test_a_finger_out_of_range_is_followed_and_does_not_stop_the_arm(shared):
     robot = vendor_arm(shared, "fr3")
     rig = Rig(robot)
-    rig.readings.add_state(["fr3_finger_joint1"], [-0.002], [], 0, 0.0)
+    rig.readings.add_state(["fr3_finger_joint1"], [-0.002], [], 1, 0.0)
     rig.arrive(robot.home + 0.2 * PAN)
     assert rig.planner.robot.other_joints["fr3_finger_joint1"] == -0.002
 

@@ -22,7 +22,7 @@ def tf(monkeypatch):
     with Processes() as ros:
         tf.node = ros.client("tempopt", "left")
         tf.node.set_parameters([Parameter("use_sim_time", value=True)])
-        tf.frames = frames.Frames(tf.node, SimpleNamespace(planner=SimpleNamespace(robot=Robot.demo())))
+        tf.frames = frames.Frames(tf.node, SimpleNamespace(robot=Robot.demo()), None)
         yield tf
 
 

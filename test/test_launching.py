@@ -1,5 +1,6 @@
 """What the launch files start, and that a simulation stays apart from a real arm."""
 
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -112,17 +113,10 @@ def test_rviz_is_fixed_to_the_planners_own_frame_whatever_the_robot(given, frame
     assert found["rviz2"].arguments[-2:] == ("-f", frame) and found.keys() == {"planner_node", "rviz2"}
 
 
-@pytest.mark.parametrize(
-    ("controller", "topic", "others"),
-    [
-        ("arm", "/cell/joint_states", 1),
-        ("/real/arm", "/real/arm/controller_state", 1),
-        (isolation.CONTROLLER, "/cell/tempopt/status", 2),
-    ],
-)
-def test_the_simulator_listens_first_and_leaves_when_another_arm_has_its_names(ros, controller, topic, others):
+@pytest.mark.parametrize(("topic", "others"), [("/cell/joint_states", 1), ("/cell/tempopt/status", 2)])
+def test_a_launched_simulator_listens_first_and_leaves_when_another_arm_has_its_names(ros, topic, others):
     node, driver = ros.client("simulator", "cell"), ros.client("real")
-    node.exit_code, watch = None, isolation.DriverWatch(node, controller)
+    node.exit_code, watch = None, isolation.DriverWatch(node, isolation.CONTROLLER)
     node.create_publisher(JointState, "joint_states", 1)
     driver.create_publisher(JointState, "/elsewhere/joint_states", 1)
     for _ in range(others - 1):
@@ -131,3 +125,12 @@ def test_the_simulator_listens_first_and_leaves_when_another_arm_has_its_names(r
     assert ros.wait(watch.alone, 30) and node.exit_code is None
     driver.create_publisher(JointState, topic, 1)
     assert ros.wait(lambda: not watch.alone(), 30) and node.exit_code == 1
+
+
+def test_a_simulator_that_is_launched_beside_a_driver_exits_without_a_joint_state():
+    with Processes(subprocess.DEVNULL) as ros:
+        driver, states = ros.client("driver"), []
+        driver.create_publisher(JointState, "joint_states", 1)
+        driver.create_subscription(JointState, "joint_states", lambda state: states.append(state), 10)
+        simulator = ros.start("simulator_node", urdf="demo", **isolation.WIRING)
+        assert ros.wait(simulator.poll, 120) == 1 and not states

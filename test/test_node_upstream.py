@@ -13,6 +13,7 @@ from action_msgs.srv import CancelGoal
 from geometry_msgs.msg import PoseStamped, Quaternion, Transform, TransformStamped, Vector3
 from std_msgs.msg import Header
 from tempopt_interfaces.msg import Goal
+from trajectory_msgs.msg import JointTrajectory
 
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros.processes import Processes
@@ -25,7 +26,7 @@ FULL = {"velocity_scale": 1.0, "acceleration_scale": 1.0}
 @pytest.fixture(scope="module")
 def client():
     with Processes() as ros:
-        ros.start("planner_node", urdf="demo", use_action=True, **UNHURRIED)
+        ros.start("planner_node", urdf="demo", **UNHURRIED)
         ros.start("simulator_node", urdf="demo")
         client = Client(ros)
         client.wait_until_ready()
@@ -45,7 +46,24 @@ def test_progress_comes_from_a_slow_controllers_state(client):
     client.set("simulator", "speed_scaling", 0.3)
     result = client.move(goal=joints(DEMO.home + 0.2 * PAN), **FULL)
     client.set("simulator", "speed_scaling", 1)
-    assert result.success and result.tracking_error < 1e-6
+    assert result.success and result.tracking_error < 0.7e-3 * DEMO.limits.velocity[0]  # the output is a cycle ahead
+
+
+def test_the_action_is_preferred_and_the_controllers_own_tolerance_stands(client):
+    sent = client.record(JointTrajectory, "joint_trajectory_controller/joint_trajectory")
+    for name, value in (("lag", 0.04), ("controller_tolerance", 0.05)):
+        client.set("simulator", name, value)
+    result = client.move(goal=joints(DEMO.home - 2 * PAN), **FULL)
+    for name in ("lag", "controller_tolerance"):
+        client.set("simulator", name, 0)
+    assert result.code == "controller_failed" and "tolerance" in result.message and not sent
+
+
+def test_an_inactive_controller_is_named(client):
+    client.set("simulator", "controller_state", "inactive")
+    assert client.move(goal=joints(DEMO.home)).code in ("no_controller", "controller_failed")
+    client.set("simulator", "controller_state", "active")
+    client.wait(lambda: client.move(goal=joints(DEMO.home), **FULL).success)
 
 
 def test_a_goal_that_someone_cancels_on_the_controller_is_a_failure(client):

@@ -34,7 +34,7 @@ FROM_HOME = {"start": JointState(position=DEMO.home.tolist())}
 @pytest.fixture(scope="module")
 def running():
     with Processes() as ros:
-        planner = ros.start("planner_node", "cell", urdf="demo", **UNHURRIED)
+        planner = ros.start("planner_node", "cell", urdf="demo", use_action=False, **UNHURRIED)
         simulator = ros.start("simulator_node", "cell", urdf="demo", delay=0.02)
         client = Client(ros, "cell")
         client.sent = client.record(JointTrajectory, "joint_trajectory_controller/joint_trajectory")

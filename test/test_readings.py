@@ -3,7 +3,7 @@ import pytest
 from arms import one_joint_urdf
 
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.execution.readings import Readings
+from tempopt_ros.execution.readings import ControllerState, Readings
 from tempopt_ros.robot.robot import Robot
 
 ROBOT = Robot.demo()
@@ -19,7 +19,7 @@ class Clock:
 
 def stale(readings):
     with pytest.raises(PlanningError) as refusal:
-        readings.latest()
+        readings.posture()
     assert refusal.value.code == Code.STALE_STATE
     return refusal.value.message
 
@@ -29,7 +29,7 @@ def test_joints_are_matched_by_name_across_publishers():
     readings.add_state(["wheel", *NAMES[:2:-1]], [9.0, *POSTURE[:2:-1]], [], 0, 0.0)
     assert "joint1" in stale(readings)
     readings.add_state(NAMES[:3], POSTURE[:3], [np.nan] * 3, 0, 0.0)
-    assert readings.latest().positions.tolist() == POSTURE.tolist()
+    assert readings.posture().tolist() == POSTURE.tolist()
     assert readings.moving_joint() is None
 
 
@@ -38,8 +38,8 @@ def test_each_joint_ages_by_its_arrival_whatever_its_stamp():
     readings = Readings(ROBOT, clock)
     readings.add_state(NAMES, POSTURE, [], 250 * 10**9, 0.0)
     clock.now = 0.4
-    readings.add_state(NAMES[:6], POSTURE[:6], [], 1, 0.4)
-    readings.latest()
+    readings.add_state(NAMES[:6], POSTURE[:6], [], 251 * 10**9, 0.4)
+    readings.posture()
     clock.now = 0.6
     assert "joint7" in stale(readings)
 
@@ -48,10 +48,10 @@ def test_each_joint_ages_by_its_arrival_whatever_its_stamp():
 def test_a_position_is_lost_only_when_its_own_source_loses_it(lost):
     readings = Readings(ROBOT, Clock())
     readings.add_state(NAMES, POSTURE, [], 0, 0.0)
-    readings.add_state(["joint3", "wheel"], [lost, 0.0], [], 0, 0.0)
-    readings.add_state(NAMES, [], np.zeros(7), 0, 0.0)
-    assert readings.latest().positions[2] == POSTURE[2]
-    readings.add_state(NAMES, np.where(np.arange(7) == 2, lost, POSTURE), [], 0, 0.0)
+    readings.add_state(["joint3", "wheel"], [lost, 0.0], [], 1, 0.0)
+    readings.add_state(NAMES, [], np.zeros(7), 2, 0.0)
+    assert readings.posture()[2] == POSTURE[2]
+    readings.add_state(NAMES, np.where(np.arange(7) == 2, lost, POSTURE), [], 3, 0.0)
     assert "joint3" in stale(readings)
 
 
@@ -61,7 +61,7 @@ def test_motion_shows_in_noisy_positions_where_velocities_do_not_show_it(velocit
     readings, random = Readings(ROBOT, Clock()), np.random.default_rng(0)
     for time in np.arange(100) / 100:
         drift = np.eye(7)[1] * speed * time
-        readings.add_state(NAMES, POSTURE + drift + random.uniform(-5e-4, 5e-4, 7), velocities, 0, time)
+        readings.add_state(NAMES, POSTURE + drift + random.uniform(-5e-4, 5e-4, 7), velocities, round(time * 1e9), time)
         assert time < 0.1 or readings.moving_joint() == moving
 
 
@@ -72,22 +72,68 @@ def test_reported_velocities_have_a_tolerance(velocity, moving):
     assert readings.moving_joint() == moving
 
 
-@pytest.mark.parametrize(("kind", "moving"), [("continuous", None), ("revolute", "j")])
-def test_readings_that_flip_by_a_turn_are_no_motion_of_a_continuous_joint(kind, moving):
+@pytest.mark.parametrize(("kind", "moving"), [("continuous", None), ("revolute", None), ("prismatic", "j")])
+def test_readings_that_flip_by_a_turn_are_no_motion_of_a_joint_that_turns(kind, moving):
     readings = Readings(Robot.from_xml(one_joint_urdf(kind)), Clock())
     for cycle in range(10):
-        readings.add_state(["j"], [(3.142069, -3.141419)[cycle % 2]], [], 0, cycle / 1000)
+        readings.add_state(["j"], [(3.142069, -3.141419)[cycle % 2]], [], cycle, cycle / 1000)
     assert readings.moving_joint() == moving
 
 
-def test_the_controllers_state_is_preferred_while_it_is_fresh_and_whole():
+@pytest.mark.parametrize(
+    ("reported", "gap", "position"),
+    [
+        ([3.0, 3.1, -3.1, -3.0], 0.01, 2 * np.pi - 3.0),
+        ([-3.1, 3.1, -3.1], 0.01, -3.1),
+        ([3.1, 3.2, 3.3], 0.01, 3.3),
+        ([3.1, -3.1], 3.0, -3.1),  # there was time to turn the long way
+        ([3.1, -3.1, -3.3], 0.01, -3.3),  # this driver does not wrap
+    ],
+)
+def test_a_driver_that_wraps_is_followed_past_half_a_turn(reported, gap, position):
+    clock = Clock()
+    readings = Readings(Robot.from_xml(one_joint_urdf()), clock)
+    for cycle, angle in enumerate(reported):
+        clock.now = cycle * gap
+        readings.add_state(["j"], [angle], [], cycle, clock.now)
+    assert readings.posture()[0] == pytest.approx(position)
+
+
+@pytest.mark.parametrize(
+    ("stamps", "speeds", "fresh"),
+    [
+        ([7] * 8, [0.0] * 8, False),
+        ([7, 8] * 4, [0.0] * 8, False),
+        (range(8), [1.0] * 8, False),  # a speed that goes nowhere
+        (range(8), [0.0] * 8, True),
+        ([90, 91, 92, 1, 2, 3, 4, 5], [0.0] * 8, True),  # a simulator was reset
+    ],
+)
+def test_a_state_that_is_only_repeated_grows_stale(stamps, speeds, fresh):
     clock = Clock()
     readings = Readings(ROBOT, clock)
-    readings.add_state(NAMES, POSTURE, [], 0, 1.0)
-    readings.add_controller_state(NAMES[:6], POSTURE[:6], POSTURE[:6], 0.0, 0, 0.0)
-    readings.add_controller_state(NAMES, POSTURE, [np.nan] * 7, 0.0, 0, 0.0)
-    assert readings.latest().command is None
-    readings.add_controller_state(NAMES[::-1], POSTURE[::-1], POSTURE[::-1] + 1, 0.0, 0, 0.0)
-    assert readings.latest().command.tolist() == (POSTURE + 1).tolist()
+    for cycle, (stamp, speed) in enumerate(zip(stamps, speeds, strict=True)):
+        clock.now = cycle / 10
+        readings.add_state(NAMES, POSTURE, [speed] * 7, stamp, clock.now)
+    assert (readings.staleness() is None) == fresh
+
+
+def test_the_controllers_state_is_preferred_while_it_is_fresh_and_whole():
+    def add(names, reference, stamp, progress=0.0):
+        measured = POSTURE[[NAMES.index(name) for name in names]] + 0.01
+        readings.add_controller_state(names, ControllerState(stamp, 0.0, measured, reference, [], [], progress))
+
+    clock = Clock()
+    readings = Readings(ROBOT, clock)
+    readings.add_state(NAMES, POSTURE, [], 0, 0.0)
+    add(NAMES[:6], POSTURE[:6], 1)
+    add(NAMES, [np.nan] * 7, 2)
+    assert readings.fresh_controller_state() is None
+    add(NAMES[::-1], POSTURE[::-1] + 1, 10**6)
+    add(NAMES[::-1], POSTURE[::-1] + 1, 3 * 10**6, progress=0.001)
+    state = readings.fresh_controller_state()
+    assert state.reference.tolist() == state.output.tolist() == (POSTURE + 1).tolist()
+    assert state.scaling == pytest.approx(0.5) and readings.posture() == pytest.approx(POSTURE + 0.01)
     clock.now = 1.0
-    assert readings.latest().command is None
+    readings.add_state(NAMES, POSTURE, [], 1, 1.0)
+    assert readings.fresh_controller_state() is None and readings.posture().tolist() == POSTURE.tolist()

@@ -7,7 +7,6 @@ from rig import Rig
 
 from tempopt_ros.collision.shapes import Sphere
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.execution.supervision import Verdict
 from tempopt_ros.goals import JointGoal
 from tempopt_ros.robot.robot import Robot
 
@@ -69,7 +68,7 @@ def test_a_goal_as_the_motion_ends(controller_state, before_end):
 @both_sources
 def test_a_splice_onto_a_slow_controller_does_not_skip(controller_state):
     rig = Rig(one_joint(1, 2), [0.0], controller_state=controller_state)
-    rig.arm.controller.speed_scaling = 0.5
+    rig.controller.speed_scaling = 0.5
     rig.move([5.0])
     rig.run(2.0)
     rig.arrive([0.5])
@@ -164,7 +163,7 @@ def test_cancelling_an_old_goal_does_not_disturb_a_newer_one():
 def test_a_controller_that_has_given_up_on_the_path_is_not_set_going_by_a_stop(controller_state):
     rig, _ = under_way(controller_state=controller_state)
     held = rig.arm.position
-    rig.arm.controller.hold(held)
+    rig.controller.hold(held)
     rig.run(0.4)
     rig.commander.stop()
     rig.run(1.0)
@@ -186,8 +185,8 @@ def test_a_new_obstacle_brakes_the_arm_only_if_it_is_ahead(pan, code, touches):
     rig = Rig(DEMO, DEMO.home - 0.3 * PAN)
     outcomes = rig.move(DEMO.home + 2.5 * PAN)
     rig.run(until=lambda: rig.arm.position[0] > 0.5)
-    rig.planner.scene.add("ball", Sphere(0.03, position=DEMO.pose(DEMO.home + pan * PAN)[:3, 3] + (0, 0, 0.06)))
-    rig.commander.scene_changed()
+    ball = Sphere(0.03, position=DEMO.pose(DEMO.home + pan * PAN)[:3, 3] + (0, 0, 0.06))
+    rig.change_scene(lambda scene: scene.add("ball", ball))
     outcome = rig.outcome(outcomes)
     assert outcome.code == code and outcome.success != ("ball" in outcome.message)
     assert touches == (outcome.message.count("ball") == 2), outcome.message
@@ -197,8 +196,8 @@ def test_a_new_obstacle_brakes_the_arm_only_if_it_is_ahead(pan, code, touches):
 
 
 def test_a_rejected_splice_leaves_a_motion_that_can_still_be_stopped():
-    rig, _ = under_way()
-    rig.deaf, rig.verdict = True, lambda report: rig.after(0.01, lambda: report(Verdict.REJECTED, "no"))
+    rig, _ = under_way(action=True)
+    rig.rejecting = True
     assert rig.outcome(rig.move([0.0])).code == "controller_failed" and not rig.aborted
     rig.commander.stop()
     rig.run(0.2)

@@ -3,22 +3,28 @@
 import os
 import subprocess
 import time
+from array import array
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from geometry_msgs.msg import Point, Pose, PoseStamped, Quaternion
+from rclpy.action import ActionClient
 from std_srvs.srv import Trigger
-from tempopt_interfaces.msg import Goal, Status
-from tempopt_interfaces.srv import Plan
+from tempopt_interfaces.action import Move
+from tempopt_interfaces.msg import Goal, SceneObject, Status
+from tempopt_interfaces.srv import AddObjects, Plan, RemoveObjects
 from trajectory_msgs.msg import JointTrajectory
 
 from benchmarks.measure import Row
 from benchmarks.reference import Reference
 from tempopt_ros import JointGoal, Planner, PoseGoal, Robot
+from tempopt_ros.collision.shapes import MAX_POINTS, MAX_TRIANGLES
 from tempopt_ros.ros.processes import Processes
 
+FULL_SPEED = {"velocity_scale": 1.0, "acceleration_scale": 1.0}
 IDLE, PATIENCE = 4.0, 60.0  # s
 
 
@@ -26,6 +32,9 @@ class Client:
     def __init__(self, processes: Processes) -> None:
         self.processes, node = processes, processes.client()
         self.plan, self.stop = node.create_client(Plan, "tempopt/plan"), node.create_client(Trigger, "tempopt/stop")
+        self.mover = ActionClient(node, Move, "tempopt/move")
+        self.add = node.create_client(AddObjects, "tempopt/add_objects")
+        self.remove = node.create_client(RemoveObjects, "tempopt/remove_objects")
         self._goals = node.create_publisher(PoseStamped, "tempopt/goal_pose", 10)
         self._sent: list[JointTrajectory] = []
         self._statuses: list[Status] = []
@@ -63,7 +72,7 @@ def ros(reference: Reference) -> Iterator[Row]:
     yield _spread("Start until a client sees it ready, warm cache, ms", _starts(reference))
     with Processes(output=subprocess.DEVNULL) as processes:
         client = Client(processes)
-        node = processes.start("planner_node", urdf="demo", velocity_scale=1.0, acceleration_scale=1.0)
+        node = processes.start("planner_node", urdf="demo", use_action=False, **FULL_SPEED)
         client.wait(client.plan.service_is_ready)
         processes.start("simulator_node", urdf="demo", rate=500.0)
         planner = Planner(Robot.demo(), floor=0.0)
@@ -79,6 +88,9 @@ def ros(reference: Reference) -> Iterator[Row]:
         yield _spread("Stop to braking trajectory, during a long plan, ms", _stops(client, planner, reference))
         pages = int(Path(f"/proc/{node.pid}/statm").read_text().split()[1])
         yield {"Measure": "Resident memory after all this, MB", "Median": pages * os.sysconf("SC_PAGE_SIZE") / 1e6}
+        for name, obstacle in _large_obstacles(reference):
+            seconds = _stops_behind(client, obstacle, reference)
+            yield _spread(f"Stop to braking trajectory, behind {name}, ms", seconds)
 
 
 def _starts(reference: Reference) -> Iterator[float]:
@@ -119,6 +131,36 @@ def _stops(client: Client, planner: Planner, reference: Reference) -> Iterator[f
         client.wait(planning.done)
 
 
+def _large_obstacles(reference: Reference) -> Iterator[tuple[str, SceneObject]]:
+    """The largest that the node takes, out of the arm's reach."""
+    random, triangles, points = reference.random(), reference.count(MAX_TRIANGLES), reference.count(MAX_POINTS)
+    side = int(np.sqrt(triangles / 2)) + 1
+    sheet = np.c_[2 + np.indices((side, side)).reshape(2, -1).T / side, random.uniform(0, 1e-3, side * side)]
+    corners = np.arange(side * side).reshape(side, side)[:-1, :-1].ravel()
+    faces = corners[:, None] + [0, 1, side, 1, side + 1, side]
+    mesh = SceneObject(name="large", type="mesh", vertices=array("d", sheet.tobytes()))
+    mesh.triangles = array(mesh.triangles.typecode, faces.ravel().tolist())
+    yield f"{faces.size // 3:,} triangles", mesh
+    cloud = array("d", random.uniform(2, 3, 3 * points).tobytes())
+    yield f"{points:,} points", SceneObject(name="large", type="point_cloud", points=cloud)
+
+
+def _stops_behind(client: Client, obstacle: SceneObject, reference: Reference) -> Iterator[float]:
+    """The stop follows the obstacle by up to 0.15 s, over which that is received and read."""
+    tries = reference.count(30)
+    for number in range(tries):
+        swing = Move.Goal(goal=Goal(joint_names=["joint1"], joints=[2.8 * (-1) ** number]), velocity_scale=0.05)
+        client.trajectory_after(partial(client.mover.send_goal_async, swing))
+        client.pause(0.15)
+        adding = client.add.call_async(AddObjects.Request(objects=[obstacle]))
+        time.sleep(0.15 * number / tries)
+        yield _clocked(client.trajectory_after, lambda: client.stop.call_async(Trigger.Request()))[1]
+        client.await_rest()
+        client.wait(adding.done)
+        client.call(Plan.Request(goal=Goal(joint_names=["joint1"], joints=[0.0]), timeout=PATIENCE))
+        client.wait(client.remove.call_async(RemoveObjects.Request(all=True)).done)
+
+
 def _clocked(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     started = time.perf_counter()
     return work(*arguments), time.perf_counter() - started
@@ -126,7 +168,8 @@ def _clocked(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 
 def _spread(measure: str, seconds: Iterator[float]) -> Row:
     values = 1000 * np.fromiter(seconds, float)
-    return {"Measure": measure, "Median": np.median(values), "p95": np.percentile(values, 95), "Tries": len(values)}
+    spread = {"Median": np.median(values), "p95": np.percentile(values, 95), "Worst": values.max()}
+    return {"Measure": measure, **spread, "Tries": len(values)}
 
 
 def _processor_seconds(process: int) -> float:

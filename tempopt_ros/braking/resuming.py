@@ -21,7 +21,7 @@ def usual_ramp(trajectory: Trajectory, time: float, limits: Limits) -> float:
     # A smoothstep over T seconds peaks at 1.5 / T in its first derivative, and at 6 / T² in its second.
     by_acceleration = 1.5 * speed / (RAMP_SHARE * limits.acceleration)
     by_jerk = np.sqrt(6 * speed / (RAMP_SHARE * limits.jerk))
-    return max(by_acceleration.max(), by_jerk.max(), SHORTEST_RAMP)
+    return float(max(by_acceleration.max(), by_jerk.max()))
 
 
 def resume(trajectory: Trajectory, time: float, ramp: float) -> Trajectory:
@@ -29,7 +29,7 @@ def resume(trajectory: Trajectory, time: float, ramp: float) -> Trajectory:
 
     It keeps the path and every dwell, and is nowhere faster than the trajectory. The caller checks the limits.
     """
-    full_speed = cut_after(trajectory, time + ramp / 2)
+    full_speed = cut_after(trajectory, time + max(ramp, SHORTEST_RAMP) / 2)
     ramp = round(2 * (full_speed - time), 9)
     times = _ramp_knots(trajectory.times - time, ramp)
     share = times / ramp

@@ -1,1 +1,1 @@
-"""Following, splicing and stopping motions, and a simulated arm. It needs no ROS."""
+"""Moving the arm: from a request to a controller's command, watched until the arm rests. It needs no ROS."""

@@ -1,237 +1,320 @@
-"""Serves requests to plan, move and stop. Only the planning itself leaves the caller's thread, so nothing is locked."""
+"""Serves requests to plan, move and stop, from any thread. Nothing slow is done under its lock."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from time import perf_counter
 from typing import Any
 
 from tempopt_ros.errors import Array, Code, PlanningError, unknown
 from tempopt_ros.execution import motions
-from tempopt_ros.execution.driver import Controller, Departure, Driver
+from tempopt_ros.execution.departures import NotYet
+from tempopt_ros.execution.dispatcher import Dispatcher
+from tempopt_ros.execution.driver import Driver, Phase
+from tempopt_ros.execution.messages import Controller
 from tempopt_ros.execution.options import CAUTIOUS_SCALE
 from tempopt_ros.execution.readings import Readings
-from tempopt_ros.execution.requests import OK, Job, Outcome, Progress, Request, notify
-from tempopt_ros.goals import Payload
+from tempopt_ros.execution.requests import OK, Done, Feedback, Job, Outcome, Request, Worker, notify
+from tempopt_ros.execution.scene_watch import SceneWatch
 from tempopt_ros.options import MoveOptions
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.trajectory import Trajectory
 
 MAX_WAITING_PLANS = 32
 MAX_TIMEOUT = 60.0  # s that one request may hold a worker, unless the planner's own timeout is longer
-TICK = 0.04  # s between calls of `tick`
-_DISCOVERY = 1.0  # s for which a controller that is not listening is waited for
-_PLANNING_LEAD = 0.06  # s allowed at first for planning while the arm moves on
-
-Done = Callable[[Outcome], None]
-Feedback = Callable[[Progress], None] | None
-# Does some work elsewhere, in order, and then hands its result over on the commander's thread.
-Worker = Callable[[Callable[[], Any], Callable[[Future], None]], None]
+IDLE_TICK = 0.04  # s between calls of `tick` while nothing happens, and between two feedbacks
+MOVING_TICK = 0.02
+URGENT_TICK = 0.005  # while a stop or a move waits for the readings
 
 
 class Commander:
-    """Every request is answered exactly once, through `done`. Plans and moves have a worker each, so that a queue of
-    plans never holds up the arm."""
+    """Every request is answered exactly once, through `done`. Callbacks run under the lock, so they must be quick.
+
+    Plans, moves and checks of the scene have a worker each, so that none holds up another. `steady` is the clock of
+    timeouts. `after_backlog` calls a function once every request that has already arrived has been passed on.
+    """
 
     def __init__(
-        self, planner: Planner, readings: Readings, controller: Controller, new_worker: Callable[[], Worker]
+        self,
+        planner: Planner,
+        readings: Readings,
+        controller: Controller,
+        new_worker: Callable[[], Worker],
+        steady: Callable[[], float],
+        after_backlog: Callable[[Callable[[], None]], None],
     ) -> None:
-        self.planner, self.readings = planner, readings
-        self.driver = Driver(planner, readings, controller)
         self.plan_listeners: list[Callable[[Request, Trajectory], None]] = []
         self.scene_listeners: list[Callable[[], None]] = []
-        self._plan_worker, self._move_worker = new_worker(), new_worker()
-        self._plans: set[Job] = set()
-        self._next: Job | None = None  # the newest move, until it is sent
-        self._waiting: Callable[[], None] | None = None  # sends it, if it is planned but cannot go yet
-        self._news: tuple[Request, Trajectory] | None = None
         self.closed = ""  # why it takes no more requests
+        self.lock = threading.RLock()
+        self._planner, self._readings, self._steady, self._after_backlog = planner, readings, steady, after_backlog
+        self._plan_worker, move_worker, scene_worker = (self._guarded(new_worker()) for _ in range(3))
+        self._driver = Driver(readings, controller)
+        self._scene = SceneWatch(planner, self._driver, scene_worker, steady)
+        self._dispatcher = Dispatcher(planner, self._driver, self._scene, move_worker, steady)
+        self._dispatcher.on_sent = self._keep_news
+        self._plans: dict[Job, bool] = {}  # and whether each has gone to the worker
+        self._stops: list[PlanningError] = []  # those that requests sent before them may still follow
+        self._last_stop: PlanningError | None = None
+        self._hurry, self._period = threading.Event(), IDLE_TICK
+        self._news: tuple[Request, Trajectory] | None = None
+        self._fed_back = 0.0
+
+    @property
+    def phase(self) -> Phase:
+        return self._driver.phase
 
     @property
     def moving(self) -> bool:
-        return self.driver.motion is not None
+        return self.phase is not Phase.IDLE
 
     @property
     def planning(self) -> bool:
-        return bool(self._plans or (self._next and not self._next.answered.is_set()))
+        return bool(self._plans) or self._dispatcher.busy
+
+    @property
+    def tick_period(self) -> float:
+        """The seconds after which `tick` is next due."""
+        if self.phase is Phase.STOPPING or self._dispatcher.hindered or (self.moving and self._scene.updating()):
+            return URGENT_TICK
+        return MOVING_TICK if self.moving else IDLE_TICK
 
     @property
     def scales(self) -> dict[str, float]:
         """The scales of a request that gives none."""
-        options, limits = self.readings.options, self.planner.robot.limits
+        options, limits = self._readings.options, self._planner.robot.limits
         return {
             name: getattr(options, name) or min(CAUTIOUS_SCALE, getattr(limits, name))
             for name in ("velocity_scale", "acceleration_scale")
         }
 
     def posture(self) -> Array:
-        return self.readings.latest().positions.copy()
+        with self.lock:
+            self._readings.poll()
+            return self._readings.posture()
+
+    def other_joints(self) -> dict[str, float]:
+        with self.lock:
+            self._readings.poll()
+            return self._readings.other_joints()
+
+    def hindrance(self) -> PlanningError | None:
+        """What, in the arm's state or its controller, would keep a move from being sent now."""
+        with self.lock:
+            try:
+                self.posture()
+                self._driver.check_controller()
+            except PlanningError as error:
+                return error
+        return None
+
+    def connection(self) -> dict[str, str]:
+        """How the controller is reached and followed, for diagnostics."""
+        with self.lock:
+            source = "controller_state" if self._readings.fresh_controller_state() else "joint_states"
+            return {
+                "sending to": self._driver.controller.name,
+                "progress from": source,
+                "phase": self.phase.name.lower(),
+            }
 
     def plan(self, request: Request, done: Done) -> Job:
         """Plan without moving the arm."""
-        job = Job(request, done, None, self.readings.clock())
+        job = Job(request, done, None, self._steady())
         with self._serving(job):
             self._admit(job)
             if len(self._plans) >= MAX_WAITING_PLANS:
                 raise PlanningError(Code.NOT_READY, f"{MAX_WAITING_PLANS} requests are already waiting to be planned")
             if request.path is None:
                 job.request = replace(job.request, start=self._start(request.start))
-            self._plans.add(job)
-            self._plan_worker(partial(self._work, job, motions.plan), partial(self._planned, job))
+            self._plans[job] = False
         return job
 
     def move(self, request: Request, done: Done, feedback: Feedback = None) -> Job:
         """Plan, execute and confirm arrival. A motion under way goes on until this one has been spliced onto it."""
-        job = Job(request, done, feedback, self.readings.clock())
+        job = Job(request, done, feedback, self._steady())
         with self._serving(job):
             self._admit(job)
-            self._drop_next(PlanningError(Code.PREEMPTED, "a newer goal came before this one was sent"))
-            self._next = job
-            self._attempt(job, _PLANNING_LEAD)
+            if self._stops:
+                raise self._stops[0]
+            self._dispatcher.add(job)
         return job
-
-    def execute(
-        self, trajectory: Trajectory, done: Done, feedback: Feedback = None, payload: Payload | None = None
-    ) -> Job:
-        """Move along a given trajectory, if it passes the verifier and starts where the arm rests."""
-        return self.move(Request(trajectory=trajectory, payload=payload), done, feedback)
 
     def cancel(self, job: Job) -> None:
         reason = PlanningError(Code.STOPPED, "the goal was cancelled")
         with self._serving(job):
-            self.driver.watch()
-            if self.driver.motion and self.driver.motion.job is job:
-                self.driver.brake(reason)
+            if self._driver.job is job:
+                self._driver.stop(reason)
+            elif self._driver.owns(job):  # another is taking over from it
+                job.end(reason)
             else:
                 job.fail(reason)
 
     def stop(self, why: str = "stopped on request") -> Outcome:
-        """Brake along the path, and drop any move that has not been sent."""
+        """Brake along the path, and refuse every move that was asked for before."""
         reason = PlanningError(Code.STOPPED, why)
-        self._drop_next(reason)
-        try:
-            self.driver.watch()
-            if self.moving:
-                return Outcome(OK, f"braking: {self.driver.brake(reason)}")
-            self.driver.departure(0.0)
-        except Exception as error:
-            return Outcome.of(error)
-        return Outcome(OK, "the arm is at rest")
+        with self.lock:
+            self._stops.append(reason)
+            self._last_stop = reason
+            try:
+                self._dispatcher.drop(reason)
+                self._driver.stop(reason)
+                self._step()
+                return self._report_stop()
+            except Exception as error:
+                return Outcome.of(error)
+            finally:
+                self._after_backlog(partial(self._stops.remove, reason))
+
+    def watch_for_stops(self) -> Callable[[], None]:
+        """For a move that has arrived but cannot be passed on yet: a check that raises if a stop has caught it."""
+        with self.lock:
+            caught, last = bool(self._stops), self._last_stop
+
+        def check() -> None:
+            if self._last_stop and (caught or self._last_stop is not last):
+                raise self._last_stop
+
+        return check
 
     def close(self, why: str) -> None:
         """Stop, and refuse all that is waiting or comes later."""
-        self.closed = why
-        for job in list(self._plans):
-            job.answer(Code.STOPPED, why)
-        self.stop(why)
+        with self.lock:
+            self.closed = why
+            self.stop(why)
+            for job in list(self._plans):
+                job.fail(PlanningError(Code.STOPPED, why))
 
-    def scene_changed(self) -> None:
-        notify(self.driver.check_remainder)
+    def begin_scene_update(self) -> Callable[[], None]:
+        """Say that a change of the scene has arrived, and call the result once it has been made or refused.
+
+        Later requests wait for it, and the arm brakes if it takes long.
+        """
+        with self.lock:
+            end = self._scene.begin_update()
+            self._step()
+
+        def end_update() -> None:
+            with self.lock:
+                changed = end()
+                self._step()
+            if changed:
+                self.announce_scene()
+
+        return end_update
+
+    def announce_scene(self) -> None:
         for listener in self.scene_listeners:
             notify(listener)
 
+    def keep_ticking(self) -> None:
+        """Call `tick` whenever it is due, for ever."""
+        while True:
+            notify(self.tick)
+            with self.lock:
+                self._period = self.tick_period
+                self._hurry.clear()
+            self._hurry.wait(self._period)
+
     def tick(self) -> None:
-        if motion := self.driver.motion:
-            with self._serving(motion.job):
-                self.driver.watch()
-                self.driver.report_progress()
-        waiting, self._waiting = self._waiting, None
-        if waiting:
-            waiting()
-        if news := self._news:  # told only now, so that drawing never delays an answer
-            self._news = None
+        with self.lock:
+            self._step()
+            if (now := self._steady()) - self._fed_back >= 0.9 * IDLE_TICK:
+                self._fed_back = now
+                self._driver.give_feedback()
+            news, self._news = self._news, None  # told only now, so that drawing never delays an answer
+        if news:
             for listener in self.plan_listeners:
                 notify(listener, *news)
 
+    def _step(self) -> None:
+        self._driver.step()
+        self._scene.step()
+        self._dispatcher.step()
+        for job in [job for job, submitted in self._plans.items() if not submitted]:
+            self._submit_plan(job)
+        if self.tick_period < self._period:
+            self._hurry.set()
+
+    def _guarded(self, worker: Worker) -> Worker:
+        """A worker whose results are taken under the lock, with the arm's state up to date."""
+
+        def take(done: Callable[[Future], None], result: Future) -> None:
+            with self.lock:
+                done(result)
+                self._step()
+
+        return lambda work, done: worker(work, partial(take, done))
+
     @contextmanager
     def _serving(self, job: Job) -> Iterator[None]:
+        with self.lock:
+            try:
+                self._readings.poll()
+                yield
+            except Exception as error:
+                job.fail(error)
+            self._step()
+
+    def _report_stop(self) -> Outcome:
+        if self._driver.running and self._driver.job:
+            return Outcome(OK, f"braking: {self._driver.job.ending}")
         try:
-            yield
-        except Exception as error:
-            job.fail(error)
+            self._driver.check_rest()
+        except NotYet:
+            return Outcome(OK, "the arm is coming to rest")
+        return Outcome(OK, "the arm is at rest")
 
     def _admit(self, job: Job) -> None:
-        """Fill in the options that the request leaves out, and the joints outside the chain."""
+        """Fill in the options that the request leaves out."""
         if self.closed:
             raise PlanningError(Code.NOT_READY, self.closed)
         options = {**self.scales, **job.request.options}
-        usual = self.planner.options.timeout
+        usual = self._planner.options.timeout
         options["timeout"] = min(MoveOptions.of(**options).timeout or usual, max(usual, MAX_TIMEOUT))
         job.request = replace(job.request, options=options)
-        known, noise = self.planner.robot.other_joints, self.readings.options.rest_noise
-        measured = self.readings.other_joints()
-        if any(abs(position - known[name]) > noise / 4 for name, position in measured.items()):
-            self.planner.measure(measured)
 
     def _start(self, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return self.posture() if given is None else given
-        robot = self.planner.robot
+        robot = self._planner.robot
         if given.keys() >= set(robot.joint_names):
             return [given[name] for name in robot.joint_names]
         for name in given.keys() - robot.joint_names - robot.other_joints.keys():
             raise unknown("joint", name, robot.joint_names, Code.INVALID_START)
         return [given.get(name, measured) for name, measured in zip(robot.joint_names, self.posture(), strict=True)]
 
-    def _work(self, job: Job, serve: Callable[..., Trajectory], *arguments: object) -> Trajectory:
-        """On a worker: plan within what is left of the request's time."""
-        options, began = job.request.options, perf_counter()
-        left = options["timeout"] - round(self.readings.clock() - job.received, 1)
-        if job.answered.is_set() or left < 1e-3:
-            raise PlanningError(
-                Code.TIMEOUT, f"the timeout of {options['timeout']:g} s passed before a motion was found"
-            )
+    def _submit_plan(self, job: Job) -> None:
+        """Pass a plan to its worker once the changes of the scene that came before it have been made."""
         try:
-            request = replace(job.request, options={**options, "timeout": left})
-            return serve(self.planner, request, job.answered, *arguments)
-        finally:
-            job.planning_time += perf_counter() - began
+            if self._scene.updating(job.began):
+                job.time_left(self._steady(), "the scene was being changed")
+                return
+        except PlanningError as error:
+            del self._plans[job]
+            job.fail(error)
+            return
+        self._plans[job] = True
+        self._plan_worker(partial(self._make_plan, job, self._scene.moved_joints()), partial(self._planned, job))
+
+    def _make_plan(self, job: Job, joints: dict[str, float]) -> Trajectory:
+        """On the worker."""
+        self._planner.measure(joints)
+        with motions.timing(job):
+            return motions.plan(self._planner, motions.within(job, self._steady()), job.answered)
 
     def _planned(self, job: Job, result: Future[Trajectory]) -> None:
-        self._plans.discard(job)
-        with self._serving(job):
+        del self._plans[job]
+        if error := result.exception():
+            self._news = None  # drawn after the refusal, it would pass for this request's plan
+            job.fail(error)
+        else:
             job.trajectory = result.result()
-            self._news = job.request, job.trajectory
+            self._keep_news(job)
             job.succeed("planned")
 
-    def _attempt(self, job: Job, lead: float) -> None:
-        options = self.readings.options
-        departure = self.driver.departure(options.latency + lead)
-        work = partial(self._work, job, motions.plan_move, departure, options)
-        self._move_worker(work, partial(self._deliver, job, departure, self._scene_state(), self.readings.clock()))
-
-    def _deliver(self, job: Job, departure: Departure, scene: object, began: float, result: Future[Trajectory]) -> None:
-        """Send a planned move, wait a little with it, or plan it again if the arm or the scene has moved on."""
-        if job.answered.is_set():
-            return
-        with self._serving(job):
-            trajectory, spent = result.result(), self.readings.clock() - began
-            self.driver.watch()
-            motion, controller = self.driver.motion, self.driver.controller
-            listening = controller.listening()
-            if not listening and spent > _DISCOVERY:
-                raise PlanningError(Code.NO_CONTROLLER, f"nothing listens on {controller.name}; see `controller`")
-            if not listening or (motion and motion.follower.starting):
-                self._waiting = partial(self._deliver, job, departure, scene, began, result)
-            elif self._still_clear(job, trajectory, scene) and self.driver.send(job, trajectory, departure):
-                self._next, self._news = None, (job.request, trajectory)
-            else:
-                self._attempt(job, max(_PLANNING_LEAD, 2 * (self.readings.clock() - began)))
-
-    def _still_clear(self, job: Job, trajectory: Trajectory, scene: object) -> bool:
-        try:
-            if scene != self._scene_state():
-                self.planner.verify(trajectory, job.request.payload)
-        except PlanningError:
-            return False
-        return True
-
-    def _scene_state(self) -> object:
-        return self.planner.scene.version, self.planner.options.floor
-
-    def _drop_next(self, reason: PlanningError) -> None:
-        job, self._next = self._next, None
-        if job:
-            job.fail(reason)
+    def _keep_news(self, job: Job) -> None:
+        if job.trajectory:
+            self._news = job.request, job.trajectory

@@ -1,206 +1,383 @@
-"""Sends trajectories to a controller, and replaces and brakes them in motion without a step in its command."""
+"""The state machine that owns the arm's motion. Nothing else sends to the controller, or answers a job that moves.
+
+    IDLE ──send──▶ MOVING ──────────────────────────▶ SETTLING ──▶ IDLE
+                     │ stop, fault or interrupt          ▲   └───▶ WAITING ──send──▶ MOVING
+                     └──▶ STOPPING ◀──▶ BRAKING ─────────┘
+
+Any phase with a motion gives way to ABANDONED when the controller leaves our messages, and to MOVING when a new job is
+sent. These hold throughout:
+
+- A message begins at the controller's present command, and none is sent while that is in doubt.
+- A motion is either watched for its job (MOVING) or being brought to rest.
+- A job is answered only once the command has come to rest or has left its trajectory.
+"""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from enum import Enum, auto
+from typing import Any
 
-import numpy as np
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.execution import supervision
+from tempopt_ros.execution.departures import Departure, Fork, NotYet, Parking, Rest, resting_command
+from tempopt_ros.execution.messages import Certainty, Controller, Message, Verdict
+from tempopt_ros.execution.playback import Playback
+from tempopt_ros.execution.readings import Readings
+from tempopt_ros.execution.requests import Job, Progress, as_refusal, notify
+from tempopt_ros.planning.stopping import Brakes
 
-from tempopt_ros.errors import Array, Code, PlanningError
-from tempopt_ros.execution.following import SLACK, Follower
-from tempopt_ros.execution.readings import Readings, wrapped
-from tempopt_ros.execution.requests import Job, Progress, notify
-from tempopt_ros.execution.supervision import Motion, Verdict, supervise
-from tempopt_ros.planning.planner import Planner
-from tempopt_ros.splicing import cut_after, hold, join, remainder, section
-from tempopt_ros.trajectory import State, Trajectory
-
-_BRAKE_RETRIES = 2
-_BRAKING_TIME = 0.03  # s allowed at first for working out how to brake
-
-
-class Controller(Protocol):
-    name: str
-
-    def listening(self) -> bool: ...
-
-    def send(self, trajectory: Trajectory, stamp: int, report: Callable[[Verdict, str], None]) -> None:
-        """Replace the controller's trajectory. A stamp of 0 starts it on arrival. A topic reports DONE at once."""
-
-    def abort(self) -> None:
-        """The last resort when no braking trajectory can be sent: have the controller stop in its own way."""
+SETTLING_TIME = 2.0  # s that the arm has to reach the goal once its command has
+EXPLANATION_TIME = 0.3  # s that a controller which has left our trajectory has to halt the arm, and to say why
+BRAKING_TIME = 0.03  # s allowed at first for working out how to brake
+POINT_TIME = 5e-6  # s that each point adds to sending a message
+MAX_REJECTIONS = 3  # of a stop, after which the controller is left to stop in its own way
 
 
-class Departure(NamedTuple):
-    """The state that a new trajectory has to start from: at rest, or at a time along a motion."""
-
-    state: State
-    motion: Motion | None = None
-    time: float = 0.0
+class Phase(Enum):
+    IDLE = auto()
+    MOVING = auto()
+    STOPPING = auto()  # the arm has to brake, as soon as the command is known
+    BRAKING = auto()  # the controller has been sent a stop
+    SETTLING = auto()  # the command rests, and the arm is coming to it
+    WAITING = auto()  # the arm rests on its path, and its job is to go on
+    ABANDONED = auto()  # the controller holds still by itself, or obeys someone else
 
 
 class Driver:
-    def __init__(self, planner: Planner, readings: Readings, controller: Controller) -> None:
-        self.planner, self.readings, self.controller = planner, readings, controller
-        self.motion: Motion | None = None
-        self._parked: tuple[Array, float] | None = None  # the last command, and how near the arm came to it
+    """It is not thread-safe, and never waits for a scene or a plan."""
 
-    def departure(self, lead: float) -> Departure:
-        """Where the controller's command will be in `lead` seconds."""
-        self.watch()
-        if self.motion is None or self.motion.follower.standing:
-            posture = self.motion.follower.posture if self.motion else self._resting_command()
-            return Departure(State(posture, np.zeros_like(posture), np.zeros_like(posture)))
-        return self._branch(self.motion, lead)
+    def __init__(self, readings: Readings, controller: Controller) -> None:
+        self.readings, self.controller, self.playback = readings, controller, Playback(readings)
+        self.phase, self.entered = Phase.IDLE, 0.0
+        self.job: Job | None = None  # the owner of the motion; the last one while IDLE
+        self.brakes: Brakes | None = None
+        self._motions: dict[Job, Message] = {}  # the owner's, and those of the jobs that it is taking over from
+        self._parking: Parking | None = None
+        self._rejections = 0
+        self._steps: dict[Phase, Callable[[Job], Phase]] = {
+            Phase.IDLE: self._idle,
+            Phase.MOVING: self._moving,
+            Phase.STOPPING: self._stopping,
+            Phase.BRAKING: self._braking,
+            Phase.SETTLING: self._settling,
+            Phase.WAITING: self._waiting,
+            Phase.ABANDONED: self._abandoned,
+        }
 
-    def send(self, job: Job, trajectory: Trajectory, departure: Departure) -> bool:
-        """Send a trajectory that starts at `departure`. False means that the arm has left that behind."""
-        present, old = self.departure(self.readings.options.latency), self.motion
-        if present.motion:
-            if present.motion is not departure.motion or present.time > departure.time:
-                return False
-            motion, stamp = self._spliced(job, present.motion, departure.time, trajectory)
-            self.planner.verify(remainder(motion.follower.trajectory, motion.follower.time), job.request.payload)
-            if not self._in_time(present.motion, departure.time):
-                return False
-        else:
-            distance, joint = self.readings.gap(present.state.position, trajectory.positions[0])
-            if departure.motion and (distance > 1e-6 or departure.state.velocity.any()):
-                return False
-            if distance > self.readings.options.rest_noise:
-                raise PlanningError(Code.ARM_MOVING, f"{joint} moved by {distance:.3g} while the motion was planned")
-            motion, stamp = self._from_rest(job, trajectory), 0
-        self._transmit(motion, stamp)
-        job.trajectory = trajectory
-        if old:
-            old.job.fail(old.ending or PlanningError(Code.PREEMPTED, "a newer goal took over"))
-        self._give_feedback(motion)
-        return True
+    @property
+    def running(self) -> bool:
+        """Whether the command may be changing on our account."""
+        return self.phase in (Phase.MOVING, Phase.STOPPING, Phase.BRAKING)
 
-    def brake(self, reason: PlanningError) -> str:
-        """Stop along the path. The job is answered with `reason` once the arm rests. Returns what there is to say."""
-        assert self.motion
-        self.motion.ending = self.motion.ending or reason
-        if not self.motion.follower.starting:  # if it is, `watch` brakes at the first sign of progress
-            self._brake(self.motion)
-        return str(self.motion.ending)
+    def owns(self, job: Job) -> bool:
+        return job in self._motions
 
-    def check_remainder(self) -> None:
-        """Brake if the rest of the motion is no longer safe."""
-        self.watch()
-        if motion := self.motion:
-            follower = motion.follower
-            try:
-                self.planner.verify(remainder(follower.trajectory, follower.time), motion.job.request.payload)
-            except PlanningError as error:
-                self.brake(PlanningError(error.code, f"braked because the scene changed: {error}"))
-
-    def watch(self) -> None:
-        """Follow the motion, and answer its job if it has arrived or failed."""
-        if (motion := self.motion) is None:
-            return
-        if (end := supervise(motion, self.readings, self.controller.name)) is None:
-            if motion.ending:
-                self.brake(motion.ending)
-            return
-        old = motion.replaced if end.ignored else None
-        if old and motion.braking and old.brakes_ignored < _BRAKE_RETRIES:
-            self.motion, old.braking, old.brakes_ignored = old, False, old.brakes_ignored + 1
-            old.ending = motion.ending
-            self.watch()
+    def step(self) -> None:
+        """Catch up with the arm, and go through the phases that follow. A defect on the way stops the motion."""
+        self.readings.poll()
+        if self.job is None or not (self.playback.messages or self._motions):
             return
         try:
-            if end.brake:
-                self._brake(motion)
-            elif end.ignored and motion.braking:
+            self.playback.observe()
+            self._settle_phase()
+        except Exception as error:
+            self.job.end(as_refusal(error))
+            if self.phase is Phase.STOPPING:
                 self.controller.abort()
-        finally:
-            self.motion = old
-            self._parked = None if end.miss is None else (motion.follower.trajectory.positions[-1], end.miss)
-            if end.failure:
-                motion.job.fail(end.failure)
+            elif self.phase is Phase.MOVING:
+                self._enter(Phase.STOPPING)
+                self._settle_phase()
+
+    def stop(self, reason: PlanningError) -> None:
+        """Brake along the path. The job is answered with the reason once the arm rests."""
+        if self.job and self.phase is not Phase.IDLE:
+            self.job.end(reason)
+            self.interrupt()
+
+    def interrupt(self) -> None:
+        """Brake along the path, and unless the job is ended, wait there to go on."""
+        if self.phase is Phase.MOVING:
+            self._enter(Phase.STOPPING)
+        self.step()
+
+    def departure(self, lead: float) -> Departure:
+        """Where a motion has to begin if it is sent within `lead` seconds."""
+        playback = self.playback
+        if self.phase is Phase.IDLE:
+            return resting_command(self.readings, self._parking, self.controller.name)
+        if self.phase is Phase.ABANDONED:
+            raise NotYet(Code.ARM_MOVING, f"{self.controller.name} has left this node's trajectory")
+        if fault := supervision.fault(playback, self.readings, self.controller.name):
+            raise fault
+        if playback.standing and playback.certainty is Certainty.SEEN:
+            return Rest(*playback.standing_command())
+        fork = Fork.ahead(playback, self.readings.options.latency + lead)
+        return fork if fork.time < fork.parent.end else Rest(fork.parent.trajectory.positions[-1])
+
+    def check_rest(self) -> None:
+        """Refuse unless the arm rests, while no motion of ours runs."""
+        if self.phase in (Phase.IDLE, Phase.ABANDONED):
+            resting_command(self.readings, self._parking, self.controller.name)
+        elif joint := self.readings.moving_joint():
+            raise NotYet(Code.ARM_MOVING, f"{joint} is still settling")
+
+    def send(self, job: Job, departure: Departure, message: Message, encoded: Any, brakes: Brakes) -> bool:
+        """Send a message that begins at `departure`. False means that the command has left that behind."""
+        present, playback = self.departure(0.0), self.playback
+        self.check_controller()
+        if isinstance(departure, Fork):
+            if not (isinstance(present, Fork) and self._in_time(departure, message)):
+                return False
+        elif not self._rests_at(departure, present):
+            return False
+        if self.phase is Phase.STOPPING or (self.phase is not Phase.IDLE and not self._can_take_over(departure)):
+            raise NotYet(Code.ARM_MOVING, f"it is not known what {self.controller.name} commands")
+        if isinstance(departure, Rest):
+            message.origin = message.fork = playback.resting_time()
+        self._transmit(message, encoded)
+        self.job, self.brakes, self._motions[job] = job, brakes, message
+        self._parking, self._rejections = None, 0
+        self._enter(Phase.MOVING)
+        self.give_feedback()
+        return True
+
+    def interrupted_at(self) -> tuple[Message, float]:
+        """While WAITING, the motion that was interrupted, and the time along its trajectory at which the arm rests."""
+        stop = self.playback.current
+        path, posture = stop.path, stop.trajectory.positions[-1]
+        time = path.nearest(posture, self.readings.continuous, stop.fork, (stop.origin - BRAKING_TIME, stop.end + 0.1))
+        return path, time - path.origin
+
+    def give_feedback(self) -> None:
+        job = self.job
+        if self.phase is Phase.MOVING and job and job.trajectory and job.feedback and not self.readings.staleness():
+            left = self._motions[job].end - self.playback.pace.time
+            job.progress = min(max(job.progress, job.trajectory.duration - left), job.trajectory.duration)
+            notify(job.feedback, Progress(job.progress, job.trajectory.duration, self.readings.posture()))
+
+    def _settle_phase(self) -> None:
+        visited = set()
+        while self.job and self.phase not in visited:
+            visited.add(self.phase)
+            if self.phase not in (Phase.IDLE, Phase.ABANDONED) and self._controller_has_left():
+                self._enter(Phase.ABANDONED)
             else:
-                motion.job.succeed("arrived")
+                self._enter(self._steps[self.phase](self.job))
 
-    def report_progress(self) -> None:
-        if self.motion and not self.motion.ending:
-            self._give_feedback(self.motion)
+    def _enter(self, phase: Phase) -> None:
+        if phase is not self.phase:
+            self.phase, self.entered = phase, self.readings.clock()
 
-    def _resting_command(self) -> Array:
-        """What the controller commands now. Starting from the measured posture instead would put a step in it."""
-        options, reading = self.readings.options, self.readings.latest()
-        if joint := self.readings.moving_joint():
-            raise PlanningError(Code.ARM_MOVING, f"{joint} is moving, and not on a trajectory from this node")
-        command = reading.command
-        if command is None and self._parked:
-            parked, error = self._parked
-            command = parked if self.readings.gap(parked, reading.positions)[0] <= error + options.rest_noise else None
-        if command is None:
-            return reading.positions
-        error, joint = self.readings.gap(command, reading.positions)
-        if error > options.path_tolerance:
-            raise PlanningError(Code.NOT_FOLLOWING, f"{joint} is {error:.3g} from what {self.controller.name} commands")
-        return reading.positions + wrapped(command - reading.positions, self.readings.continuous)
+    def _idle(self, _: Job) -> Phase:
+        """A message that was given up for lost can still turn up, and a stop that could not be seen can be missing."""
+        playback = self.playback
+        if playback.certainty is Certainty.SEEN and not playback.ended:
+            return Phase.STOPPING
+        if playback.messages:
+            playback.release()
+        return Phase.IDLE
 
-    def _brake(self, old: Motion) -> None:
-        if old.braking:
-            return
-        follower = old.follower
-        notes: tuple[str, ...] = ()
-        if follower.standing:  # braking would first restart a controller that has given up
-            self._transmit(self._from_rest(old.job, hold(follower.trajectory.joint_names, follower.posture)), 0)
+    def _moving(self, job: Job) -> Phase:
+        playback, name = self.playback, self.controller.name
+        if playback.current is not self._motions[job]:
+            return self._fall_back(job)
+        if playback.playing is playback.current and playback.pace.time > playback.current.fork:
+            self._answer_replaced(job)
+        self._measure_tracking(job)
+        if fault := supervision.fault(playback, self.readings, name):
+            job.end(fault)
+        elif playback.ended:
+            return Phase.SETTLING
+        elif stall := supervision.stall(playback, self.readings, name):
+            job.end(stall)
+        return Phase.STOPPING if job.ending else Phase.MOVING
+
+    def _stopping(self, job: Job) -> Phase:
+        playback = self.playback
+        if playback.ended:
+            return Phase.SETTLING
+        if self._rejections >= MAX_REJECTIONS:
+            self.controller.abort()
+        elif not playback.replaceable:
+            return Phase.STOPPING
+        elif playback.standing:  # braking would first set the arm going again
+            self._send_hold()
         else:
-            notes = self._send_braking(old)
-        assert self.motion
-        old.braking = self.motion.braking = True
-        self.motion.ending = old.ending and PlanningError(old.ending.code, "; ".join((old.ending.message, *notes)))
+            self._send_braking(job)
+        return Phase.BRAKING
 
-    def _send_braking(self, old: Motion) -> tuple[str, ...]:
-        trajectory, allowance = old.follower.trajectory, _BRAKING_TIME
-        while (time := self._branch(old, self.readings.options.latency + allowance).time) < trajectory.duration:
-            try:
-                braking = self.planner.stop(trajectory, time, old.job.request.payload)
-            except Exception:
-                self.controller.abort()
-                raise
-            if self._in_time(old, time):
-                self._transmit(*self._spliced(old.job, old, time, braking))
-                return braking.notes
+    def _braking(self, _: Job) -> Phase:
+        playback = self.playback
+        current, lead = playback.current, self.readings.options.latency + BRAKING_TIME
+        if playback.ended:
+            return Phase.SETTLING
+        if self._rejections > MAX_REJECTIONS:
+            return Phase.BRAKING
+        dropped = current.brakes is None and current.end > playback.time + lead
+        paused = playback.standing and not current.holds and playback.certainty is Certainty.SEEN
+        misjudged = (
+            current.brakes is not None and current.fork > playback.time + 3 * lead
+        )  # while readings were missing
+        if dropped or paused or misjudged:
+            return Phase.STOPPING
+        return Phase.BRAKING
+
+    def _settling(self, job: Job) -> Phase:
+        playback, readings = self.playback, self.readings
+        if not playback.ended:
+            return Phase.STOPPING
+        if playback.current.path is not self._motions.get(job):
+            job.end(self._not_taken(job))
+        if fault := supervision.fault(playback, readings, self.controller.name):
+            job.end(fault)
+        stopped = job.ending or playback.current.brakes
+        problem = None if stopped else supervision.shortfall(playback, readings, self.controller.name)
+        unsettled = playback.certainty is Certainty.DOUBTED or readings.moving_joint()
+        if (problem or (unsettled and not readings.staleness())) and readings.clock() - self.entered < SETTLING_TIME:
+            return Phase.SETTLING
+        if problem:
+            job.end(problem)
+        return Phase.WAITING if playback.current.brakes and not job.ending else self._finish(job)
+
+    def _waiting(self, job: Job) -> Phase:
+        if not self.playback.ended:
+            return Phase.STOPPING
+        self._answer_replaced(job)
+        if fault := supervision.fault(self.playback, self.readings, self.controller.name):
+            job.end(fault)
+        return self._finish(job) if job.ending else Phase.WAITING
+
+    def _abandoned(self, job: Job) -> Phase:
+        if not self._controller_has_left():  # a message that was on its way has arrived
+            job.end(self._left(job))
+            return Phase.STOPPING
+        verdict = self._motions[job].verdict if job in self._motions else None
+        explained = job.ending or verdict not in (Verdict.AWAITED, Verdict.ACCEPTED)
+        if self.readings.clock() - self.entered < EXPLANATION_TIME and (self.readings.moving_joint() or not explained):
+            return Phase.ABANDONED
+        job.end(self._left(job))
+        if self.playback.messages and self.playback.current.verdict is Verdict.FAILED:
+            self.playback.forget()
+        return self._finish(job)
+
+    def _controller_has_left(self) -> bool:
+        playback = self.playback
+        return playback.certainty is Certainty.FOREIGN or playback.current.verdict is Verdict.FAILED
+
+    def _fall_back(self, job: Job) -> Phase:
+        """The job's message was not taken. The motion before it goes on if that still has its owner."""
+        refusal, current = self._not_taken(job), self.playback.current
+        owner = next((other for other, motion in self._motions.items() if motion is current), None)
+        if owner is None or owner.ending:
+            job.end(refusal)
+            return Phase.STOPPING
+        del self._motions[job]
+        job.fail(refusal)
+        self.job = owner
+        return Phase.MOVING
+
+    def _answer_replaced(self, owner: Job) -> None:
+        for job in [job for job in self._motions if job is not owner]:
+            del self._motions[job]
+            job.fail(job.ending or PlanningError(Code.PREEMPTED, "a newer goal took over"))
+
+    def _finish(self, job: Job) -> Phase:
+        playback, readings = self.playback, self.readings
+        if playback.certainty is Certainty.SEEN and playback.ended and not readings.staleness():
+            command, tolerance = playback.standing_command()
+            self._parking = None if tolerance else Parking(command, readings.gap(command, readings.posture())[0])
+        self._enter(Phase.IDLE)
+        self._answer_replaced(job)
+        self._motions.clear()
+        if job.ending:
+            job.fail(job.ending)
+        else:
+            job.succeed("arrived")
+        return Phase.IDLE
+
+    def _measure_tracking(self, job: Job) -> None:
+        playback, readings = self.playback, self.readings
+        if not readings.staleness():
+            if state := readings.fresh_controller_state():
+                error = readings.gap(state.measured, state.reference)[0]
+            elif playback.certainty is Certainty.SEEN and playback.playing:
+                error = readings.gap(readings.posture(), playback.playing.at(playback.pace.time).position)[0]
+            else:
+                error = playback.stray()[0]
+            job.tracking_error = max(job.tracking_error, error)
+
+    def _not_taken(self, job: Job) -> PlanningError:
+        late = f"{self.controller.name} did not take the trajectory; if it came too late, raise `latency`"
+        return PlanningError(Code.CONTROLLER_FAILED, (job in self._motions and self._motions[job].reason) or late)
+
+    def _left(self, job: Job) -> PlanningError:
+        if job in self._motions and self._motions[job].verdict is Verdict.FAILED:
+            return PlanningError(Code.CONTROLLER_FAILED, self._motions[job].reason)
+        cause = "it has aborted, been deactivated or restarted, or obeys someone else"
+        return PlanningError(Code.CONTROLLER_FAILED, f"{self.controller.name} has left the trajectory: {cause}")
+
+    def check_controller(self) -> None:
+        name = self.controller.name
+        if not self.controller.listening():
+            raise NotYet(Code.NO_CONTROLLER, f"nothing listens on {name}; see `controller`")
+        if not self.readings.fresh_controller_state() and self.controller.has_state_topic():
+            joints = ", ".join(self.readings.names)
+            raise NotYet(Code.NO_CONTROLLER, f"{name} publishes no state of {joints}: is it active?")
+        if not self.readings.flowing():
+            raise NotYet(Code.STALE_STATE, "the arm's state has stopped coming, or comes in bursts")
+
+    def _rests_at(self, departure: Rest, present: Departure) -> bool:
+        if isinstance(present, Fork):
+            posture, tolerance = present.parent.trajectory.positions[-1], 0.0
+        else:
+            posture, tolerance = present
+        distance, joint = self.readings.gap(posture, departure.posture)
+        if self.phase is Phase.IDLE and departure.tolerance and distance > departure.tolerance:
+            raise PlanningError(Code.ARM_MOVING, f"{joint} moved by {distance:.3g} while the motion was planned")
+        return distance <= tolerance + 1e-9
+
+    def _can_take_over(self, departure: Departure) -> bool:
+        playback = self.playback
+        if playback.certainty is not Certainty.SEEN:
+            return False
+        if isinstance(departure, Fork):
+            return playback.replaceable
+        return playback.replaceable and (playback.ended or (playback.standing and not self.readings.moving_joint()))
+
+    def _in_time(self, fork: Fork, message: Message) -> bool:
+        playback = self.playback
+        delay = self.readings.options.latency + POINT_TIME * len(message.trajectory.times)
+        reachable = playback.time + playback.pace.rate * delay <= fork.time
+        return fork.parent is playback.current and reachable and playback.stamp(message) > 0
+
+    def _send_hold(self) -> None:
+        playback = self.playback
+        posture, _ = playback.standing_command()
+        message = Message.holding(self.readings.names, posture, playback.resting_time(), playback.current.path)
+        self._transmit(message, self.controller.encode(message.trajectory))
+
+    def _send_braking(self, job: Job) -> None:
+        """Send a stop from the first fork that it can be ready for, unless the arm stops no later anyway."""
+        assert self.brakes
+        allowance = BRAKING_TIME
+        while True:
+            fork = Fork.ahead(self.playback, self.readings.options.latency + allowance)
+            parent = fork.parent
+            if fork.time >= (parent.fork if parent.brakes else parent.end):
+                return None
+            braking = self.brakes.stop(parent.trajectory, fork.own_time)
+            message = fork.message(braking)
+            encoded = self.controller.encode(message.trajectory)
+            if self._in_time(fork, message):
+                message.brakes = parent.path
+                job.warnings += braking.notes
+                return self._transmit(message, encoded)
             allowance *= 3
-        return ()  # it is about to end anyway
 
-    def _branch(self, motion: Motion, lead: float) -> Departure:
-        trajectory = motion.follower.trajectory
-        time = cut_after(trajectory, motion.follower.time_at(self.readings.clock()) + lead)
-        return Departure(trajectory.at(time), motion, time)
+    def _transmit(self, message: Message, encoded: Any) -> None:
+        def report(verdict: Verdict, reason: str) -> None:
+            message.verdict, message.reason = verdict, reason
+            self._rejections += verdict is Verdict.REJECTED and message.brakes is not None
 
-    def _in_time(self, motion: Motion, time: float) -> bool:
-        return motion.follower.time_at(self.readings.clock()) + self.readings.options.latency <= time
-
-    def _from_rest(self, job: Job, trajectory: Trajectory) -> Motion:
-        last = self.motion.follower.reading if self.motion else self.readings.latest()
-        now = self.readings.clock()
-        start = last._replace(stamp=last.stamp + round((now - last.arrived) * 1e9), arrived=now)
-        follower = Follower(trajectory, self.readings.continuous, self.readings.options.latency, start, advanced=now)
-        return Motion(job, follower)
-
-    def _spliced(self, job: Job, old: Motion, time: float, new: Trajectory) -> tuple[Motion, int]:
-        """The old motion up to `time` and then the new, with a stamp that makes delay in transit harmless."""
-        follower, knots = old.follower, old.follower.trajectory.times
-        dropped = float(knots[max(int(np.searchsorted(knots, follower.time - SLACK)) - 1, 0)])
-        follower = follower.continued(join(section(follower.trajectory, dropped, time), new), dropped)
-        return Motion(job, follower, time - dropped), follower.stamp(self.readings.clock())
-
-    def _transmit(self, motion: Motion, stamp: int) -> None:
-        def report(verdict: Verdict, message: str) -> None:
-            motion.verdict = verdict, message
-
-        self.controller.send(motion.follower.trajectory, stamp, report)
-        if self.motion:
-            self.motion.replaced = None
-        motion.replaced, self.motion = self.motion, motion
-
-    def _give_feedback(self, motion: Motion) -> None:
-        job, follower = motion.job, motion.follower
-        if job.feedback and job.trajectory and not job.answered.is_set():
-            time = max(follower.time - motion.offset, 0.0)
-            notify(job.feedback, Progress(time, job.trajectory.duration, follower.reading.positions))
+        stamp = self.playback.stamp(message) if message.spliced else 0
+        self.playback.add(message)
+        self.controller.send(encoded, stamp, report)

@@ -1,24 +1,58 @@
 """Turns a request and a start state into a verified trajectory. This is the slow part, and runs on a worker."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from threading import Event
+from time import perf_counter
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tempopt_ros import clock
 from tempopt_ros.errors import Array, Code, PlanningError, unknown
-from tempopt_ros.execution.driver import Departure
+from tempopt_ros.execution.departures import Departure, Fork
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.readings import wrapped
-from tempopt_ros.execution.requests import Request
+from tempopt_ros.execution.requests import Job, Request
 from tempopt_ros.goals import AnyOf, JointGoal
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.splicing import join
 from tempopt_ros.trajectory import Trajectory
 
+AT_REST = 1e-6  # the velocity and acceleration with which a given trajectory may start
+SAME_POSTURE = 1e-9  # rad
+
 # Refusals that may be due to the speed at the start rather than to the goal.
 _MAY_SUCCEED_FROM_REST = {Code.INVALID_START, Code.NO_SOLUTION, Code.LIMIT_EXCEEDED, Code.COLLISION}
+
+
+def within(job: Job, now: float) -> Request:
+    """The job's request, with what is left of its time."""
+    left = job.time_left(now, "it waited to be planned")
+    return replace(job.request, options={**job.request.options, "timeout": left})
+
+
+@contextmanager
+def timing(job: Job) -> Iterator[None]:
+    began = perf_counter()
+    try:
+        yield
+    finally:
+        job.planning_time += perf_counter() - began
+
+
+def await_scene(planner: Planner, request: Request, cancel: Event) -> None:
+    """Wait within the request's time for the scene to be prepared, since the verifier would wait for ever."""
+    planner.scene.world(planner.options.floor, deadline=clock.now() + request.options["timeout"], cancel=cancel)
+
+
+def resumption(planner: Planner, request: Request, cancel: Event, trajectory: Trajectory, time: float) -> Request:
+    """The request to go on along a trajectory from rest at `time`."""
+    await_scene(planner, request, cancel)
+    rest = planner.brakes(request.payload).resume(trajectory, time, request.options["acceleration_scale"])
+    return Request(trajectory=rest, payload=request.payload, options=request.options)
 
 
 def plan(planner: Planner, request: Request, cancel: Event) -> Trajectory:
@@ -33,22 +67,26 @@ def plan(planner: Planner, request: Request, cancel: Event) -> Trajectory:
 
 
 def plan_move(
-    planner: Planner, request: Request, cancel: Event, departure: Departure, options: ExecutionOptions
+    planner: Planner, request: Request, cancel: Event, departure: Departure, measured: Array, options: ExecutionOptions
 ) -> Trajectory:
     """Serve a request with a trajectory that starts exactly at `departure`."""
     position, velocity, acceleration = departure.state
     if request.goal is None:
-        if departure.motion:
+        if isinstance(departure, Fork):
             raise PlanningError(Code.ARM_MOVING, "a given path or trajectory starts at rest, but the arm is moving")
-        given = request.trajectory or plan(planner, request, cancel)
-        return _led_in(planner, _in_chain_order(given, planner.robot.joint_names), position, request, options)
+        await_scene(planner, request, cancel)
+        given = _in_chain_order(request.trajectory or plan(planner, request, cancel), planner.robot.joint_names)
+        planner.verify(given, request.payload)
+        _check_start(planner, given, (position, measured), options.start_tolerance)
+        return _led_in(planner, planner.with_waypoints(given), position, request)
     try:
         moving = replace(request, start=position, start_velocity=velocity, start_acceleration=acceleration)
         return plan(planner, moving, cancel)
     except PlanningError as refusal:
-        if not (departure.motion and velocity.any() and refusal.code in _MAY_SUCCEED_FROM_REST) or _bound(request):
+        too_fast = velocity.any() and refusal.code in _MAY_SUCCEED_FROM_REST
+        if not (isinstance(departure, Fork) and too_fast) or _bound(request):
             raise
-    braking = planner.stop(departure.motion.follower.trajectory, departure.time, request.payload)
+    braking = planner.stop(departure.parent.trajectory, departure.own_time, request.payload)
     resting = replace(request, start=braking.positions[-1], start_velocity=None, start_acceleration=None)
     joined = join(braking, plan(planner, resting, cancel))
     return replace(joined, notes=(*joined.notes, "the arm brakes first, as no motion was found at its speed"))
@@ -77,23 +115,23 @@ def _in_chain_order(given: Trajectory, chain: tuple[str, ...]) -> Trajectory:
     return replace(given, joint_names=chain, **rows)
 
 
-def _led_in(
-    planner: Planner, given: Trajectory, command: Array, request: Request, options: ExecutionOptions
-) -> Trajectory:
-    """A given trajectory, after a short move that closes the gap from the controller's present command."""
-    planner.verify(given, request.payload)
-    if max(np.abs(given.velocities[0]).max(), np.abs(given.accelerations[0]).max()) > 1e-6:
+def _check_start(planner: Planner, given: Trajectory, postures: tuple[Array, ...], tolerance: float) -> None:
+    """It must start at rest near one of the postures. An arm may rest beside its command, and either will do."""
+    if max(np.abs(given.velocities[0]).max(), np.abs(given.accelerations[0]).max()) > AT_REST:
         raise PlanningError(Code.INVALID_START, "the trajectory must start with zero velocities and accelerations")
+    gaps = np.abs(wrapped(given.positions[0] - np.array(postures), planner.robot.limits.continuous))
+    nearest = gaps[gaps.max(axis=1).argmin()]
+    if nearest.max() > tolerance + SAME_POSTURE:
+        where = f"starts {nearest.max():.3g} from the arm at {given.joint_names[nearest.argmax()]}"
+        raise PlanningError(Code.INVALID_START, f"the trajectory {where}, and start_tolerance is {tolerance:g}")
+
+
+def _led_in(planner: Planner, given: Trajectory, command: Array, request: Request) -> Trajectory:
+    """A given trajectory, after a short move that closes the gap from the controller's present command."""
     gaps = wrapped(given.positions[0] - command, planner.robot.limits.continuous)
-    worst = int(np.abs(gaps).argmax())
-    if abs(gaps[worst]) > options.start_tolerance + 1e-9:
-        where = f"starts {abs(gaps[worst]):.3g} from the arm at {given.joint_names[worst]}"
-        raise PlanningError(
-            Code.INVALID_START, f"the trajectory {where}, and start_tolerance is {options.start_tolerance:g}"
-        )
     turns = (command + gaps - given.positions[0]).round(9)
     given = replace(given, positions=given.positions + turns)
-    if abs(gaps[worst]) > 1e-9:
+    if np.abs(gaps).max() > SAME_POSTURE:
         scales: dict[str, Any] = {name: request.options[name] for name in ("velocity_scale", "acceleration_scale")}
         given = join(planner.plan(command, JointGoal(given.positions[0]), payload=request.payload, **scales), given)
         planner.verify(given, request.payload)

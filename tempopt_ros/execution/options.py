@@ -21,4 +21,5 @@ class ExecutionOptions(Checked):
     rest_noise: float = option(0.002, "rad", 1e-6, 0.1, "Amount by which a resting joint's readings may vary.")
     start_tolerance: float = option(0.01, "rad", 0.0, 0.5, "Distance from the arm at which a given motion may start.")
     path_tolerance: float = option(0.1, "rad", 1e-4, 3.0, "Distance from the motion at which a move is given up.")
+    max_lag: float = option(0.15, "s", 0.0, 2.0, "Time by which a joint may trail its command and be on the motion.")
     goal_tolerance: float = option(0.01, "rad", 1e-6, 1.0, "Distance from the goal within which the arm has arrived.")

@@ -1,8 +1,9 @@
 """The arm's state, put together from messages as drivers send them."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import repeat
 from typing import NamedTuple
 
@@ -14,25 +15,73 @@ from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.robot.robot import Robot
 
 QUIET = 0.1  # s for which a joint must stay within the noise to count as resting
+HISTORY = 128  # readings kept: over a tenth of a second at 1 kHz
+GAP = 3  # usual intervals without a reading that make a gap,
+SHORTEST_GAP = 0.06  # if they are at least this many seconds
+WRAP_EDGE = math.pi + 0.01  # rad; a driver that wraps its angles reports none beyond this
+WRAP_STEP = 0.5  # rad that a joint may move between two readings, for a change of nearly a turn to count as a wrap
 
 
 class Reading(NamedTuple):
+    """The joint states of the whole chain at one moment."""
+
     stamp: int  # ns on the controller's clock, which may be simulated or skewed
-    arrived: float  # s on our own steady clock
-    positions: Array  # measured
-    command: Array | None = None  # the controller's reference, if it publishes one
-    progress: float = 0.0  # the controller's time along its trajectory, or 0 if it does not say
+    arrived: float  # s on our own clock
+    positions: list[float]
+    velocities: list[float]  # NaN where the driver gives none
+
+
+class ControllerState(NamedTuple):
+    """What a trajectory controller says of one control cycle."""
+
+    stamp: int
+    arrived: float
+    measured: Array
+    reference: Array  # the point of its trajectory that it has reached
+    velocity: Array  # of the trajectory at that point, whatever the speed scaling
+    output: Array  # the position that it sends the drives, which is one cycle ahead of the reference
+    progress: float  # s along its trajectory, though older controllers do not fill it in
+    scaling: float | None = None  # the rate at which that rose since the state before, if it is on the same trajectory
+
+
+@dataclass(slots=True)
+class _Stamps:
+    """Tells news from a message that is sent again, as a relay does when its source has fallen silent."""
+
+    seen: int = -1
+    accepted: int = -1
+
+    def is_news(self, stamp: int) -> bool:
+        """After the clock has jumped back, the second message is."""
+        news = stamp > self.seen and stamp != self.accepted
+        self.seen = stamp
+        if news:
+            self.accepted = stamp
+        return news
 
 
 @dataclass(slots=True)
 class _Joint:
-    position: float = math.nan
+    turns: bool = False  # whether it is a joint of the chain that rotates
+    continuous: bool = False
+    stamps: _Stamps = field(default_factory=_Stamps)
+    reported: float = math.nan
+    position: float = math.nan  # as reported, with the driver's wrapping undone
     velocity: float = math.nan
-    stamp: int = 0
     arrived: float = -math.inf
     names: Sequence[str] = ()  # of the message that gave it, which tells publishers apart
     anchor: float = math.nan  # where it last moved to,
     moved: float = -math.inf  # and when
+
+    def unwrapped(self, reported: float, unbroken: bool) -> float:
+        """Some drivers wrap every angle to ±π, whatever the joint's range. Only an unbroken series can show that."""
+        if not self.turns or math.isnan(self.position) or abs(reported) > WRAP_EDGE:
+            return reported
+        turns = round((self.position - self.reported) / math.tau)
+        change = reported - self.reported
+        if unbroken and abs(self.reported) <= WRAP_EDGE and abs(change) > math.tau - WRAP_STEP:
+            turns -= round(change / math.tau)
+        return reported + turns * math.tau
 
 
 def wrapped(difference: Array, continuous: NDArray[np.bool_]) -> Array:
@@ -40,17 +89,32 @@ def wrapped(difference: Array, continuous: NDArray[np.bool_]) -> Array:
     return difference - continuous * math.tau * np.round(difference / math.tau)
 
 
+def _scaling(before: ControllerState, state: ControllerState) -> float | None:
+    """The message has a field for it, but UR's scaled controller leaves that at 1."""
+    seconds = (state.stamp - before.stamp) * 1e-9
+    progress = state.progress - before.progress
+    return progress / seconds if 0 < seconds < QUIET and 0 <= progress <= 1.1 * seconds else None
+
+
 class Readings:
-    """The newest value of each joint. `poll` is called before each look, to feed in whatever has arrived."""
+    """The newest value of each joint, and the controller's state.
+
+    `clock` gives seconds that never run backwards, and that stand still with simulated time. `poll` feeds in whatever
+    has arrived.
+    """
 
     def __init__(self, robot: Robot, clock: Callable[[], float], poll: Callable[[], None] = lambda: None) -> None:
         self.options = ExecutionOptions()
-        self.clock, self._poll = clock, poll
-        self._names, self.continuous = robot.joint_names, robot.limits.continuous
-        self._joints = {name: _Joint() for name in (*robot.joint_names, *robot.other_joints)}
-        self._chain = [self._joints[name] for name in robot.joint_names]
-        self._turning = {name for name, turns in zip(self._names, self.continuous, strict=True) if turns}
-        self._controller: Reading | None = None
+        self.clock, self.poll = clock, poll
+        self.names, self.continuous = robot.joint_names, robot.limits.continuous
+        self.history: deque[Reading] = deque(maxlen=HISTORY)  # with rising stamps
+        self.controller: ControllerState | None = None  # the newest, however old
+        self._turning = ~np.asarray(robot.kinematics.sliding, dtype=bool)
+        self._chain = [_Joint(*kind) for kind in zip(self._turning.tolist(), self.continuous.tolist(), strict=True)]
+        self._others = {name: _Joint() for name in robot.other_joints}
+        self._joints = dict(zip(self.names, self._chain, strict=True)) | self._others
+        self._awaited = set(self.names)  # the joints that the next reading still lacks
+        self._controller_stamps = _Stamps()
 
     def add_state(
         self, names: Sequence[str], positions: Sequence[float], velocities: Sequence[float], stamp: int, arrived: float
@@ -59,67 +123,99 @@ class Readings:
         if len(positions) != len(names):
             return
         speeds = velocities if len(velocities) == len(names) else repeat(math.nan)
-        noise = self.options.rest_noise
         for name, position, velocity in zip(names, positions, speeds, strict=False):
-            joint = self._joints.get(name)
-            if joint is None:
+            if (joint := self._joints.get(name)) is None:
                 continue
             if not math.isfinite(position):
                 if names == joint.names:  # its own source has lost it, rather than another listing it
                     joint.position = math.nan
-                continue
-            change = position - joint.anchor
-            if math.isnan(change):
-                joint.anchor = position
-            elif abs(change) > noise and (name not in self._turning or abs(math.remainder(change, math.tau)) > noise):
-                joint.anchor, joint.moved = position, arrived
-            joint.position, joint.velocity, joint.names = position, velocity, names
-            joint.stamp, joint.arrived = stamp, arrived
+            elif joint.stamps.is_news(stamp) and not self._is_frozen(joint, position, velocity):
+                self._update(joint, position, velocity, arrived)
+                joint.names = names
+                self._awaited.discard(name)
+        if not self._awaited:
+            self._record(stamp, arrived)
 
-    def add_controller_state(
-        self,
-        names: Sequence[str],
-        positions: Sequence[float],
-        command: Sequence[float],
-        progress: float,
-        stamp: int,
-        arrived: float,
-    ) -> None:
-        """Take a controller's measured and commanded positions, if they cover the chain."""
-        if len(names) == len(positions) == len(command) and set(names).issuperset(self._names):
-            rows = np.array([positions, command])[:, [names.index(name) for name in self._names]]
-            if np.isfinite(rows).all():
-                self._controller = Reading(stamp, arrived, rows[0], rows[1], progress)
+    def add_controller_state(self, names: Sequence[str], state: ControllerState) -> None:
+        """Take a controller's state, with its rows in the order of `names`, if it covers the chain."""
+        velocity = state.velocity if len(state.velocity) else np.zeros(len(names))
+        output = state.output if len(state.output) == len(names) else state.reference
+        rows = state.measured, state.reference, velocity, output
+        if any(len(row) != len(names) for row in rows) or not set(names).issuperset(self.names):
+            return
+        measured, reference, velocity, output = np.array(rows)[:, [names.index(name) for name in self.names]]
+        if np.isfinite([measured, reference, velocity]).all() and self._controller_stamps.is_news(state.stamp):
+            measured = reference + wrapped(measured - reference, self._turning)
+            output = np.where(np.isfinite(output), output, reference)
+            state = state._replace(measured=measured, reference=reference, velocity=velocity, output=output)
+            self.controller = state._replace(scaling=self.controller and _scaling(self.controller, state))
 
-    def latest(self) -> Reading:
-        """The controller's state if it is fresh, or else the joint states. Those must be fresh in either case."""
-        self._poll()
+    def fresh_controller_state(self) -> ControllerState | None:
+        state = self.controller
+        return state if state and self.clock() - state.arrived <= self.options.state_timeout else None
+
+    def staleness(self) -> PlanningError | None:
+        """Why the joint states cannot be relied on, if they cannot."""
         now, timeout = self.clock(), self.options.state_timeout
-        for name, joint in zip(self._names, self._chain, strict=True):
+        for name, joint in zip(self.names, self._chain, strict=True):
             if math.isnan(joint.position):
-                raise PlanningError(Code.STALE_STATE, f"no finite position of {name} has come on joint_states")
+                return PlanningError(Code.STALE_STATE, f"no finite position of {name} has come on joint_states")
             if now - joint.arrived > timeout:
                 age = f"{now - joint.arrived:.2f} s old, and state_timeout is {timeout:g} s"
-                raise PlanningError(Code.STALE_STATE, f"the last joint state of {name} is {age}")
-        if self._controller and now - self._controller.arrived <= timeout:
-            return self._controller
-        oldest = min(self._chain, key=lambda joint: joint.arrived)
-        return Reading(oldest.stamp, oldest.arrived, np.array([joint.position for joint in self._chain]))
+                return PlanningError(Code.STALE_STATE, f"the last new joint state of {name} is {age}")
+        return None
+
+    def flowing(self) -> bool:
+        """Whether the next reading is not yet overdue. A motion that begins in a silence could never be followed."""
+        recent = [self.history[-index].arrived for index in range(1, min(len(self.history), 4) + 1)]
+        interval = (recent[0] - recent[-1]) / (len(recent) - 1) if len(recent) > 1 else 0.0
+        return bool(recent) and self.clock() - self.measurement()[1] <= max(SHORTEST_GAP, GAP * interval)
+
+    def measurement(self) -> tuple[Array, float]:
+        """Where the arm was last measured to be, and when. It is refused unless the joint states are fresh."""
+        if stale := self.staleness():
+            raise stale
+        arrived = min(joint.arrived for joint in self._chain)
+        if (state := self.controller) and state.arrived > arrived - QUIET:
+            return state.measured.copy(), state.arrived
+        return np.array([joint.position for joint in self._chain]), arrived
+
+    def posture(self) -> Array:
+        return self.measurement()[0]
 
     def moving_joint(self) -> str | None:
         """A joint that moves, going by its reported speed and, as some drivers report none, by its positions."""
-        for name, joint in zip(self._names, self._chain, strict=True):
+        for name, joint in zip(self.names, self._chain, strict=True):
             if abs(joint.velocity) > self.options.rest_speed or joint.arrived - joint.moved < QUIET:
                 return name
         return None
 
     def other_joints(self) -> dict[str, float]:
         """The last known positions of joints outside the chain."""
-        self._poll()
-        known = {name: joint.position for name, joint in self._joints.items() if not math.isnan(joint.position)}
-        return {name: position for name, position in known.items() if name not in self._names}
+        return {name: joint.position for name, joint in self._others.items() if not math.isnan(joint.position)}
 
     def gap(self, first: Array, second: Array) -> tuple[float, str]:
         """The largest distance between two postures, and the joint that has it."""
         distances = np.abs(wrapped(first - second, self.continuous))
-        return float(distances.max()), self._names[distances.argmax()]
+        return float(distances.max()), self.names[distances.argmax()]
+
+    def _is_frozen(self, joint: _Joint, position: float, velocity: float) -> bool:
+        """A joint cannot keep both its speed and its place: a relay has put a new stamp on old values."""
+        return position == joint.reported and velocity == joint.velocity and abs(velocity) > self.options.rest_speed
+
+    def _update(self, joint: _Joint, reported: float, velocity: float, arrived: float) -> None:
+        position = joint.unwrapped(reported, arrived - joint.arrived <= self.options.state_timeout)
+        change = position - joint.anchor
+        if math.isnan(change):
+            joint.anchor = position
+        elif abs(math.remainder(change, math.tau) if joint.continuous else change) > self.options.rest_noise:
+            joint.anchor, joint.moved = position, arrived
+        joint.reported, joint.position, joint.velocity, joint.arrived = reported, position, velocity, arrived
+
+    def _record(self, stamp: int, arrived: float) -> None:
+        self._awaited.update(self.names)
+        positions = [joint.position for joint in self._chain]
+        if self.history and stamp <= self.history[-1].stamp:
+            self.history.clear()
+        if not math.isnan(sum(positions)):
+            self.history.append(Reading(stamp, arrived, positions, [joint.velocity for joint in self._chain]))

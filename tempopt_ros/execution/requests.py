@@ -3,16 +3,19 @@
 import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from numpy.typing import ArrayLike
 
 from tempopt_ros.errors import Array, Code, PlanningError
 from tempopt_ros.goals import Goal, Payload
+from tempopt_ros.options import MoveOptions
 from tempopt_ros.trajectory import Trajectory
 
 OK = "ok"
+SHORTEST_TIMEOUT = MoveOptions.declared()["timeout"].lowest
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +40,7 @@ class Outcome:
     message: str
     trajectory: Trajectory | None = None
     planning_time: float = 0.0
-    tracking_error: float = 0.0  # the largest distance of a measured joint from the motion
+    tracking_error: float = 0.0  # the largest distance of a measured joint from its command
 
     @property
     def success(self) -> bool:
@@ -58,30 +61,57 @@ class Progress(NamedTuple):
     posture: Array
 
 
+Done = Callable[[Outcome], None]
+Feedback = Callable[[Progress], None] | None
+# Does some work on another thread, in order, and then hands its result to the second function.
+Worker = Callable[[Callable[[], Any], Callable[[Future], None]], None]
+
+
 @dataclass(eq=False)
 class Job:
     """A request from its arrival to its one answer."""
 
     request: Request
-    done: Callable[[Outcome], None]
-    feedback: Callable[[Progress], None] | None
-    received: float
+    done: Done
+    feedback: Feedback
+    began: float  # when its timeout began, on the steady clock
     trajectory: Trajectory | None = None
     planning_time: float = 0.0
     tracking_error: float = 0.0
+    progress: float = 0.0
+    ending: PlanningError | None = None  # why its motion is being stopped, which is its answer once the arm rests
+    warnings: list[str] = field(default_factory=list)  # about the stop
     answered: threading.Event = field(default_factory=threading.Event)  # also aborts its planning
 
-    def answer(self, code: str, message: str) -> None:
-        if not self.answered.is_set():
-            self.answered.set()
-            notify(self.done, Outcome(str(code), message, self.trajectory, self.planning_time, self.tracking_error))
+    def end(self, reason: PlanningError) -> None:
+        """Record why the motion has to stop. The first reason stands."""
+        self.ending = self.ending or reason
 
     def succeed(self, message: str) -> None:
-        self.answer(OK, "; ".join((message, *(self.trajectory.notes if self.trajectory else ()))))
+        self._answer(OK, message, *(self.trajectory.notes if self.trajectory else ()))
 
     def fail(self, error: BaseException) -> None:
         outcome = Outcome.of(error)
-        self.answer(outcome.code, outcome.message)
+        self._answer(outcome.code, outcome.message, *dict.fromkeys(self.warnings))
+
+    def time_left(self, now: float, doing: str) -> float:
+        """What remains of the request's timeout, which is refused if that is nothing."""
+        timeout = self.request.options["timeout"]
+        left = timeout - round(now - self.began, 1)  # rounded, so that a refusal quotes the user's own figure
+        if left < SHORTEST_TIMEOUT:
+            raise PlanningError(Code.TIMEOUT, f"the timeout of {timeout:g} s ran out while {doing}")
+        return left
+
+    def _answer(self, code: str, *remarks: str) -> None:
+        if not self.answered.is_set():
+            self.answered.set()
+            message = "; ".join(remarks)
+            notify(self.done, Outcome(str(code), message, self.trajectory, self.planning_time, self.tracking_error))
+
+
+def as_refusal(error: BaseException) -> PlanningError:
+    outcome = Outcome.of(error)
+    return PlanningError(Code(outcome.code), outcome.message)
 
 
 def notify(listener: Callable[..., object], *news: object) -> None:

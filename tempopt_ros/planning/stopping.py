@@ -14,7 +14,7 @@ from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.trajectory import Trajectory
 
-RAMP_FACTORS = (1, 2, 4, 8)  # of the usual ramp, tried in turn until a restart keeps the limits
+RAMP_FACTORS = (0.25, 0.5, 1, 2, 4, 8)  # of the usual ramp, tried in turn until a restart keeps the limits
 
 
 @dataclass(frozen=True, eq=False)

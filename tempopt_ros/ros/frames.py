@@ -9,6 +9,7 @@ from rclpy.node import Node
 from rclpy.time import Time
 from std_msgs.msg import Header
 
+from tempopt_ros.collision.scene import Scene
 from tempopt_ros.errors import Array, Code, PlanningError, unknown
 from tempopt_ros.execution.commander import Commander
 from tempopt_ros.ros.conversions import nanoseconds, pose_matrix, position_and_quaternion, xyz, xyzw
@@ -23,23 +24,23 @@ _RESET = JumpThreshold(min_forward=None, min_backward=Duration(nanoseconds=-1), 
 
 
 class Frames:
-    def __init__(self, node: Node, commander: Commander) -> None:
-        self._commander = commander
+    def __init__(self, node: Node, scene: Scene, commander: Commander) -> None:
+        self._scene, self._commander = scene, commander
         if tf2_ros:
             self._buffer = tf2_ros.Buffer()
             self._listener = tf2_ros.TransformListener(self._buffer, node)
             # After a simulator's reset, the transforms from before it would stay the newest.
             self._reset = node.get_clock().create_jump_callback(_RESET, post_callback=lambda _: self._buffer.clear())
             self._broadcaster = tf2_ros.StaticTransformBroadcaster(node)
-            self._broadcaster.sendTransform(_node_frame(node, commander.planner.robot.root))
+            self._broadcaster.sendTransform(_node_frame(node, scene.robot.root))
 
     def transform(self, frame: str, stamp: Stamp | None = None) -> Array:
         """The pose of a frame in the root frame, 4 x 4. Moving links are taken where they are measured to be."""
-        robot, frame = self._commander.planner.robot, frame.removeprefix("/")
+        robot, frame = self._scene.robot, frame.removeprefix("/")
         if frame in ("", robot.root):
             return np.eye(4)
         if frame in robot.links:
-            robot = robot.with_joints(self._commander.readings.other_joints())
+            robot = robot.with_joints(self._commander.other_joints())
             return robot.pose(self._commander.posture(), frame) if robot.links[frame].body else robot.fixed_frame(frame)
         refusal = unknown("frame", frame, robot.links, Code.UNKNOWN_FRAME)
         if not tf2_ros:
@@ -52,6 +53,11 @@ class Frames:
         except (tf2_ros.TransformException, ValueError) as error:
             raise PlanningError(refusal.code, f"{refusal} (TF: {error!s:.300})") from None
         return pose_matrix(frame, xyz(found.transform.translation), xyzw(found.transform.rotation), refusal.code)
+
+    def posture(self) -> Array:
+        """The arm's posture, with the scene told where the other joints are: a finger may be what holds an object."""
+        self._scene.robot = self._scene.robot.with_joints(self._commander.other_joints())
+        return self._commander.posture()
 
     def resolve(self, header: Header, pose: Pose) -> tuple[Array, Array]:
         """A stamped pose as a position and a quaternion in the root frame."""

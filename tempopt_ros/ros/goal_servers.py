@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 from geometry_msgs.msg import Pose, PoseArray, PoseStamped
 from rclpy.action.server import ServerGoalHandle
@@ -14,61 +13,72 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.requests import Progress, Request
 from tempopt_ros.goals import PoseGoal
 from tempopt_ros.ros.conversions import MAX_GOALS, check_count, fill_result, request_from
-from tempopt_ros.ros.move_action import QUEUE, MoveAction
+from tempopt_ros.ros.frames import Frames
+from tempopt_ros.ros.gateway import Gateway
+from tempopt_ros.ros.lanes import QUEUE, Lane
+from tempopt_ros.ros.move_action import MoveAction
+from tempopt_ros.ros.running import RunningNode
 
-if TYPE_CHECKING:
-    from tempopt_ros.ros.planner_node import PlannerNode
+_DELAYED = 0.04e9  # ns in transit from which a goal may have been overtaken; less could be the clocks' disagreement
+_OVERTAKING = 2e9  # ns after a stop for which that is looked for, so that a sender's wrong clock locks nothing up
 
 
 class GoalTopics:
     """They exist from the start, so that a goal that comes too early is answered."""
 
-    def __init__(self, node: "PlannerNode") -> None:
-        self._node = node
+    frames: Frames  # set once the node is ready
+
+    def __init__(self, node: RunningNode, gateway: Gateway) -> None:
+        self._gateway = gateway
         # With no callbacks of ours, rclpy warns of a publisher whose QoS or type does not match.
         node.create_subscription(PoseStamped, "~/goal_pose", self._on_pose, QUEUE, event_callbacks=None)
         node.create_subscription(PoseArray, "~/goal_poses", self._on_poses, QUEUE, event_callbacks=None)
 
-    def _on_pose(self, goal: PoseStamped) -> None:
-        self._move(goal.header, [goal.pose])
+    def _on_pose(self, goal: PoseStamped, info: dict) -> None:
+        self._move(goal.header, [goal.pose], info)
 
-    def _on_poses(self, goal: PoseArray) -> None:
-        self._move(goal.header, goal.poses)
+    def _on_poses(self, goal: PoseArray, info: dict) -> None:
+        self._move(goal.header, goal.poses, info)
 
-    def _move(self, header: Header, poses: Sequence[Pose]) -> None:
+    def _move(self, header: Header, poses: Sequence[Pose], info: dict) -> None:
         def request() -> Request:
+            if overtaken(info["source_timestamp"], info["received_timestamp"], self._gateway.stopped_at):
+                raise PlanningError(Code.STOPPED, "the goal was sent before a stop")
             check_count("goals", len(poses), MAX_GOALS)
             if not poses:
                 raise PlanningError(Code.INVALID_GOAL, "the list of poses is empty")
-            *via, goal = (PoseGoal(*self._node.frames.resolve(header, pose)) for pose in poses)
+            *via, goal = (PoseGoal(*self.frames.resolve(header, pose)) for pose in poses)
             return Request(goal, via)
 
-        self._node.move(request, goal_stamp=header.stamp)
+        self._gateway.move(request, goal_stamp=header.stamp)
+
+
+def overtaken(sent: int, received: int, stopped: int) -> bool:
+    """Whether a stop has passed a goal on the network, as it can when the goal has to be sent again."""
+    return sent < stopped and received - sent > _DELAYED and received - stopped < _OVERTAKING
 
 
 class GoalServers:
     """They exist once the node is ready, so that waiting for either is waiting for that."""
 
-    def __init__(self, node: "PlannerNode") -> None:
-        self._node = node
-        node.create_service(Plan, "~/plan", self._plan, qos_profile=QUEUE, callback_group=node.concurrent)
-        self._action = MoveAction(node, Move, "~/move", self._move)
-
-    def _request(self, message: Any) -> Request:
-        return request_from(message, self._node.commander.planner.robot.joint_names, self._node.frames.transform)
+    def __init__(
+        self, node: RunningNode, gateway: Gateway, frames: Frames, joint_names: tuple[str, ...], queries: Lane
+    ) -> None:
+        self._log, self._gateway = node.get_logger(), gateway
+        self._request = partial(request_from, chain=joint_names, frame_pose=frames.transform)
+        node.create_service(Plan, "~/plan", self._plan, qos_profile=QUEUE, callback_group=queries)
+        self._action = MoveAction(node, gateway, Move, "~/move", self._move)
 
     async def _plan(self, message: Plan.Request, response: Plan.Response) -> Plan.Response:
-        outcome = await self._node.outcome_of(lambda done: self._node.commander.plan(self._request(message), done))
+        outcome = await self._gateway.plan(partial(self._request, message))
         if not outcome.success:
-            self._node.get_logger().warning(f"plan refused, {outcome.code}: {outcome.message}")
+            self._log.warning(f"plan refused, {outcome.code}: {outcome.message}")
         return fill_result(response, outcome)
 
     async def _move(self, handle: ServerGoalHandle) -> Move.Result:
-        request = partial(self._request, handle.request)
-        outcome = await self._action.move(handle, request, partial(_publish_feedback, handle))
+        outcome = await self._action.move(handle, partial(self._request, handle.request), _feedback)
         return fill_result(Move.Result(tracking_error=outcome.tracking_error), outcome)
 
 
-def _publish_feedback(handle: ServerGoalHandle, progress: Progress) -> None:
-    feedback = Move.Feedback(time=progress.time, duration=progress.duration, positions=progress.posture.tolist())
-    handle.publish_feedback(feedback)
+def _feedback(progress: Progress) -> Move.Feedback:
+    return Move.Feedback(time=progress.time, duration=progress.duration, positions=progress.posture.tolist())

@@ -14,14 +14,14 @@ DISCOVERY = 1.0  # s for which the simulator looks for a driver before it speaks
 
 
 class DriverWatch:
-    """Ends the simulator when another arm shares its names, so that a state or a goal is never taken by both."""
+    """Ends a launched simulation when another arm shares its names, so that no state or goal is taken by both."""
 
     def __init__(self, node: RunningNode, controller: str) -> None:
-        self._node, self._began = node, time.monotonic()
-        states = map(node.resolve_topic_name, ("joint_states", f"{controller}/controller_state"))
-        self._allowed = dict.fromkeys(states, 0)  # the number of publishers beside the simulator
-        if controller == CONTROLLER:  # launched with its planner: a second one would take the same goals
-            self._allowed[node.resolve_topic_name("tempopt/status")] = 1
+        self._node, self._quiet_until = node, 0.0
+        self._allowed: dict[str, int] = {}  # the number of publishers beside the simulator
+        if controller == CONTROLLER:  # one that is started by hand has been wired by its user
+            self._quiet_until = time.monotonic() + DISCOVERY
+            self._allowed = {node.resolve_topic_name("joint_states"): 0, node.resolve_topic_name("tempopt/status"): 1}
 
     def alone(self) -> bool:
         """Whether the simulator may act now. If another arm is found, the node is told to exit."""
@@ -33,4 +33,4 @@ class DriverWatch:
                 node.get_logger().fatal(f"another node publishes {topic}, and may belong to a real arm: {remedy}")
                 node.exit_code = 1
                 return False
-        return time.monotonic() - self._began > DISCOVERY
+        return time.monotonic() > self._quiet_until

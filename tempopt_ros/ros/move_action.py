@@ -1,35 +1,48 @@
 """An action server whose goals move the arm, and whose cancel brakes it."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from rclpy.action import ActionServer, CancelResponse
 from rclpy.action.server import ServerGoalHandle
-from rclpy.qos import QoSProfile
 
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.execution.commander import Done, Feedback
-from tempopt_ros.execution.requests import Job, Outcome, Request
+from tempopt_ros.execution.requests import Done, Job, Outcome, Progress, Request
+from tempopt_ros.ros.gateway import Gateway
+from tempopt_ros.ros.lanes import QUEUE
+from tempopt_ros.ros.running import RunningNode
 
-if TYPE_CHECKING:
-    from tempopt_ros.ros.planner_node import PlannerNode
-
-QUEUE = QoSProfile(depth=500)  # a request that falls out of the middleware's queue is never answered
 _RESULT_LIFE = 10  # s for which a client can still fetch a result
 
 
 class MoveAction:
     def __init__(
-        self, node: "PlannerNode", kind: type, name: str, serve: Callable[[ServerGoalHandle], Awaitable[Any]]
+        self,
+        node: RunningNode,
+        gateway: Gateway,
+        kind: type,
+        name: str,
+        serve: Callable[[ServerGoalHandle], Awaitable[Any]],
     ) -> None:
         """`serve` returns the result, after it has awaited `move` or called `conclude`."""
-        self._node = node
+        self._lane, self._gateway = node.main_lane, gateway
         self._jobs: dict[bytes, Job | None] = {}
         queues = {f"{service}_service_qos_profile": QUEUE for service in ("goal", "result", "cancel")}
-        options = {"callback_group": node.concurrent, "cancel_callback": self._cancel, "result_timeout": _RESULT_LIFE}
+        options = {"callback_group": self._lane, "cancel_callback": self._cancel, "result_timeout": _RESULT_LIFE}
         self._server = ActionServer(node, kind, name, serve, **options, **queues)
 
-    async def move(self, handle: ServerGoalHandle, make: Callable[[], Request], feedback: Feedback = None) -> Outcome:
+    @property
+    def moving(self) -> bool:
+        return bool(self._jobs)
+
+    def destroy(self) -> None:
+        self._server.destroy()
+
+    async def move(
+        self, handle: ServerGoalHandle, make: Callable[[], Request], feedback: Callable[[Progress], Any] | None = None
+    ) -> Outcome:
+        """`feedback` makes the action's feedback message."""
         key = bytes(handle.goal_id.uuid)
 
         def request() -> Request:
@@ -37,10 +50,17 @@ class MoveAction:
                 raise PlanningError(Code.STOPPED, "the goal was cancelled")
             return make()
 
-        def begin(done: Done) -> None:
-            self._jobs[key] = self._node.move(request, done, feedback)
+        def publish(progress: Progress) -> None:
+            if feedback and handle.is_active:
+                handle.publish_feedback(feedback(progress))
 
-        outcome = await self._node.outcome_of(begin)
+        def progressed(progress: Progress) -> None:
+            self._lane.post(partial(publish, progress))  # the server is locked while it reads a large goal
+
+        def begin(done: Done) -> None:
+            self._jobs[key] = self._gateway.move(request, done, progressed if feedback else None)
+
+        outcome = await self._gateway.outcome_of(begin)
         self._jobs.pop(key, None)
         self.conclude(handle, outcome)
         return outcome
@@ -56,5 +76,5 @@ class MoveAction:
 
     def _cancel(self, handle: ServerGoalHandle) -> CancelResponse:
         if job := self._jobs.get(bytes(handle.goal_id.uuid)):
-            self._node.commander.cancel(job)
+            self._gateway.cancel(job)
         return CancelResponse.ACCEPT

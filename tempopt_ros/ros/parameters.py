@@ -11,7 +11,7 @@ from rclpy.parameter import Parameter
 
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.options import ExecutionOptions
-from tempopt_ros.options import Checked, Option, PlannerOptions, option
+from tempopt_ros.options import Checked, Option, PlannerOptions, choice, option
 
 
 class Setting(NamedTuple):
@@ -35,14 +35,15 @@ ROBOT = {
     "controller": Setting("joint_trajectory_controller", "Name of the trajectory controller."),
 }
 PLANNER = {
-    "use_action": Setting(False, "Send through FollowJointTrajectory, not the topic. It needs control_msgs."),
+    "use_action": Setting(True, "Prefer the FollowJointTrajectory action, where it exists, to the topic."),
     "joint_states_topic": Setting("joint_states", "Where the arm's state comes from."),
     "scene": Setting("", "Scene file to load."),
-    "moveit": Setting(True, "Serve MoveIt's clients, where moveit_msgs is installed. Switch it off beside move_group."),
+    "moveit": Setting(True, "Serve MoveIt's clients, where moveit_msgs is installed."),
 }
 SIMULATOR = {
     "start": Setting([], "Posture to start in, root to tip. Empty is the robot's home."),
     "rate": Setting(100.0, "Joint states published in each second, from 1 to 1000."),
+    "publish_clock": Setting(False, "Keep simulated time, and publish it on `/clock`."),
 }
 FLOOR = "`base`, the default, is the height of the arm's base, and `none` removes it."
 
@@ -51,6 +52,10 @@ FLOOR = "`base`, the default, is the height of the arm's base, and `none` remove
 class SimulatorOptions(Checked):
     speed_scaling: float = option(1.0, "", 0.0, 1.0, "Speed at which trajectories are played. 0 pauses.")
     delay: float = option(0.0, "s", 0.0, 1.0, "Time that each trajectory on the topic spends in transit.")
+    lag: float = option(0.0, "s", 0.0, 1.0, "First-order lag with which the joints follow their command.")
+    controller_tolerance: float = option(0.0, "rad", 0.0, 10.0, "Path error at which the controller aborts. 0 is none.")
+    controller_state: str = choice(("active", "inactive"), "An inactive controller is silent, and comes back holding.")
+    time: str = choice(("running", "paused"), "With `publish_clock`, whether simulated time passes.")
 
 
 def declare_settings(node: Node, settings: Mapping[str, Setting]) -> dict[str, Any]:

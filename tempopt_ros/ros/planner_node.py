@@ -1,224 +1,210 @@
-"""The planner's node: it loads the robot, warms up, and connects a commander to ROS."""
+"""The planner's node: it loads the robot, warms up, and connects a commander to ROS.
+
+Four lanes share its callbacks, so that nothing large or slow stands in the way of a stop:
+
+| Lane | Serves |
+| --- | --- |
+| urgent | Stops, and the controller's answers |
+| main | Goals and their cancels, parameters, TF and the RViz marker |
+| scene | Changes of the scene. The arm brakes if one takes long. |
+| queries | Requests that only plan or read, and drawing |
+"""
 
 import gc
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
-from pkgutil import resolve_name
+from importlib.util import find_spec
 
-from builtin_interfaces.msg import Time
-from rclpy import task
-from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.parameter import Parameter
 from std_srvs.srv import Trigger
 from tempopt_interfaces.msg import Status
 
-from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.execution.commander import TICK, Commander, Done, Feedback
+from tempopt_ros.execution.commander import Commander
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.readings import Readings
-from tempopt_ros.execution.requests import Job, Outcome, Progress, Request
+from tempopt_ros.execution.requests import Outcome
 from tempopt_ros.files.scenes import load_scene
 from tempopt_ros.options import PlannerOptions
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros import parameters
-from tempopt_ros.ros.controller import ActionController, StateFeed, TopicController
+from tempopt_ros.ros.controller import ControllerLink
 from tempopt_ros.ros.description import Description
 from tempopt_ros.ros.frames import Frames
+from tempopt_ros.ros.gateway import Gateway
 from tempopt_ros.ros.goal_servers import GoalServers, GoalTopics
-from tempopt_ros.ros.move_action import QUEUE
-from tempopt_ros.ros.running import RunningNode, release_memory, run
+from tempopt_ros.ros.lanes import QUEUE, Lane
+from tempopt_ros.ros.running import RunningNode, new_worker, release_memory, run
+from tempopt_ros.ros.rviz.goal_marker import GoalMarker
+from tempopt_ros.ros.rviz.markers import Markers
+from tempopt_ros.ros.scene_services import SceneServices
+from tempopt_ros.ros.state_feed import ArmClock, StateFeed
 from tempopt_ros.ros.status import Reporter
 
-# Each is called with the node once that is ready. One that needs a ROS package which is not installed is left out.
-COMPONENTS = (
-    "tempopt_ros.ros.scene_services:SceneServices",
-    "tempopt_ros.ros.rviz.displays:Displays",
-    "tempopt_ros.ros.moveit.bridge:MoveItBridge",
-)
-
+_PERIOD = 0.1  # s between looks at the description and the state
 _REMINDER = 10  # s between log lines while the node is not ready
 _WIND_DOWN = 4.0  # s that braking may delay the exit; ros2 launch escalates after 5
 
 
 class PlannerNode(RunningNode):
-    commander: Commander  # these two exist once the node is ready
-    frames: Frames
+    _planner: Planner  # these two exist once the node is ready
+    _readings: Readings
 
     def __init__(self) -> None:
         super().__init__("tempopt")
-        self.settings = settings = parameters.declare_settings(self, parameters.ROBOT | parameters.PLANNER)
+        self._settings = settings = parameters.declare_settings(self, parameters.ROBOT | parameters.PLANNER)
         self._options = parameters.Options(self, PlannerOptions, ExecutionOptions, changed=self._apply_options)
         parameters.warn_of_misspellings(self)
-        self.concurrent = ReentrantCallbackGroup()
-        self._ready = self._loading = False
-        self._unanswered, self._seconds = 0, 0
+        self._loading, self._seconds = False, 0
         self._reporter, self._description = Reporter(self), Description(self, settings)
+        self._gateway = Gateway(self._reporter, self.main_lane)
+        self._urgent = Lane(self, around=self._gateway.locked)
+        self._scene_lane, self._queries = Lane(self, around=self._updating_scene), Lane(self)
         self._feed = StateFeed(self, settings["joint_states_topic"], settings["controller"])
-        self._controller = (
-            ActionController(self, settings["controller"], lambda: self.commander.readings.options)
-            if settings["use_action"]
-            else TopicController(self, settings["controller"])
-        )
-        self._parts: list[object] = [GoalTopics(self)]
-        self.create_service(Trigger, "~/stop", self._stop, qos_profile=QUEUE)
-        self.every(TICK, self._tick)
+        link = settings["controller"], settings["use_action"], self._urgent, self._feed.has_controller
+        self._controller = ControllerLink(self, *link)
+        self._goal_topics = GoalTopics(self, self._gateway)
+        self._moveit_topics = None
+        if settings["moveit"] and find_spec("moveit_msgs"):
+            from tempopt_ros.ros.moveit.topics import MoveItTopics
+
+            self._moveit_topics = MoveItTopics(self, self._gateway, self._scene_lane, self._urgent)
+        self.create_service(Trigger, "~/stop", self._stop, qos_profile=QUEUE, callback_group=self._urgent)
+        self.every(_PERIOD, self._look_round)
         self.every(1.0, self._each_second)
+        self._urgent.start()
         if self._description.from_topic:
             self._reporter.announce(Status.WAITING, f"no `urdf` is set: waiting for {self._description.topic}")
 
-    def report(self, outcome: Outcome, goal_stamp: Time | None = None) -> None:
-        """Log an outcome and publish it on ~/status."""
-        if self._ready:
-            self._reporter.state = self._state()
-        self._reporter.answer(outcome, goal_stamp)
-
-    def move(
-        self,
-        request: Callable[[], Request],
-        done: Done | None = None,
-        feedback: Feedback = None,
-        goal_stamp: Time | None = None,
-    ) -> Job | None:
-        """Make a request and move on it, reporting when the motion begins and how it ends."""
-        job, begun = None, False
-
-        def ended(outcome: Outcome) -> None:
-            self.report(outcome, goal_stamp)
-            if done:
-                done(outcome)
-
-        def progressed(progress: Progress) -> None:
-            nonlocal begun
-            if job and not begun:
-                begun = True
-                notice = f"moving for {progress.duration:.2f} s, planned in {job.planning_time * 1e3:.0f} ms"
-                self.report(Outcome("", notice, job.trajectory, job.planning_time), goal_stamp)
-            if feedback:
-                feedback(progress)
-
-        try:
-            if not self._ready:
-                raise PlanningError(Code.NOT_READY, f"the planner is not ready: {self._reporter.message}")
-            job = self.commander.move(request(), ended, progressed)
-        except Exception as error:
-            ended(Outcome.of(error))
-        return job
-
-    async def outcome_of(self, begin: Callable[[Done], object]) -> Outcome:
-        """Wait for the outcome of `begin(done)`, while the executor serves others. What it raises is the outcome."""
-        future = task.Future()
-
-        def done(outcome: Outcome) -> None:
-            future.set_result(outcome)
-            self.executor.wake()
-
-        self._unanswered += 1
-        try:
-            begin(done)
-            return await future
-        except Exception as error:
-            return Outcome.of(error)
-        finally:
-            self._unanswered -= 1
-
     def wind_down(self) -> None:
-        if not self._ready:
-            return
-        self.commander.close("the planner is shutting down")
-        deadline = time.monotonic() + _WIND_DOWN
-        while (self.commander.moving or self._unanswered) and time.monotonic() < deadline:
-            self.spin_once()
-        deadline = time.monotonic() + 2 * TICK  # for the last answers to leave
-        while time.monotonic() < deadline:
-            self.spin_once()
+        if commander := self._gateway.commander:
+            commander.close("the planner is shutting down")
+            self._serve_while(lambda: commander.moving or bool(self._gateway.unanswered), _WIND_DOWN)
+            self._serve_while(lambda: True, _PERIOD)  # for the last answers to leave
+        for lane in (self._urgent, self._scene_lane, self._queries):
+            lane.close()
+        if commander:
+            commander.lock.acquire()  # for good, so that no thread uses the node while it is taken apart
 
-    def _tick(self) -> None:
-        if self._ready:
-            self._feed.pour(self.commander.readings)
-            self._check_description()
-            self.commander.tick()
-            if (state := self._state()) != self._reporter.state:
-                self._reporter.announce(state, self.commander.closed or state)
+    def _serve_while(self, condition: Callable[[], bool], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while condition() and time.monotonic() < deadline:
+            self.main_lane.serve_next()
+
+    @contextmanager
+    def _updating_scene(self) -> Iterator[None]:
+        assert self._gateway.commander, "the lane starts once the node is ready"
+        end = self._gateway.commander.begin_scene_update()
+        try:
+            yield
+        finally:
+            end()
+
+    def _look_round(self) -> None:
+        if commander := self._gateway.commander:
+            if self._description.changed and not commander.closed:
+                commander.close(f"{self._description.topic} has changed: restart the planner to load it")
+            with commander.lock:
+                self._reporter.follow(commander)
         elif not self._loading and (load := self._description.offer()):
             self._loading = True
             notice = "loading the robot and compiling the planner, which takes up to a minute the first time"
             self._reporter.announce(Status.COMPILING, notice)
-            self.new_worker()(partial(self._prepare, load), self._become_ready)
-
-    def _state(self) -> str:
-        return Status.MOVING if self.commander.moving else Status.WAITING if self.commander.closed else Status.READY
+            new_worker()(partial(self._prepare, load), self._hand_over)
 
     def _each_second(self) -> None:
         self._seconds += 1
-        if not self._ready and self._seconds % _REMINDER == 0:
+        commander = self._gateway.commander
+        if not commander and self._seconds % _REMINDER == 0:
             self.get_logger().info(f"not ready after {self._seconds} s: {self._reporter.message}")
-        if self._ready and not self.commander.planning:
+        if commander and not (commander.planning or commander.moving):
             release_memory()
-        self._reporter.diagnose(self.commander if self._ready and not self.commander.closed else None)
+        if commander and not commander.closed:
+            self._reporter.diagnose(self._planner.robot.name, commander)
+        else:
+            self._reporter.diagnose()
 
     def _prepare(self, load: Callable[[], Robot]) -> Planner:
         robot = load()
         planner = Planner(robot, **asdict(self._planner_options(robot)))
-        if self.settings["scene"]:
-            load_scene(self._description.file(self.settings["scene"]), planner.scene)
+        if self._settings["scene"]:
+            load_scene(self._description.file(self._settings["scene"]), planner.scene)
         planner.warm_up()
         gc.freeze()  # a full collection over the compiler's objects would hold up a stop for 50 ms
         return planner
 
+    def _hand_over(self, prepared: Future[Planner]) -> None:
+        self.main_lane.post(partial(self._become_ready, prepared))
+
     def _become_ready(self, prepared: Future[Planner]) -> None:
         self._loading = False
         if error := prepared.exception():
-            message = f"cannot start: {Outcome.of(error).message}"
-            self.get_logger().error(message)
-            if self._description.from_topic:
-                self._reporter.announce(Status.WAITING, f"{message}; waiting for a new {self._description.topic}")
-            else:
-                self.exit_code = 1
+            self._fail_to_start(f"cannot start: {Outcome.of(error).message}")
             return
-        planner = prepared.result()
-        readings = Readings(planner.robot, time.monotonic, poll=lambda: self._feed.pour(readings))
-        self.commander = Commander(planner, readings, self._controller, self.new_worker)
-        self.frames, self._ready = Frames(self, self.commander), True
+        self._planner = planner = prepared.result()
+        self._readings = Readings(planner.robot, ArmClock(self), poll=lambda: self._feed.poll(self._readings))
+        runtime = new_worker, time.monotonic, self.main_lane.after_backlog
+        commander = Commander(planner, self._readings, self._controller, *runtime)
+        self._gateway.commander = commander
         self._apply_options()
-        scales = self.commander.scales
+        scales = commander.scales
         self.set_parameters([Parameter(name, value=scale) for name, scale in scales.items()])
-        for name in COMPONENTS:
-            try:
-                self._parts.append(resolve_name(name)(self))
-            except ModuleNotFoundError as missing:
-                self.get_logger().info(f"{name.split(':')[1]} is off, as {missing.name} is not installed")
-            except Exception as error:  # the arm can be served without it
-                self.get_logger().error(f"{name.split(':')[1]} is off: {Outcome.of(error).message}")
-        self._parts.append(GoalServers(self))
+        threading.Thread(target=commander.keep_ticking, daemon=True).start()
+        self._offer_interfaces(planner, commander)
         robot = planner.robot
         for note in robot.notes:
             self.get_logger().warning(note)
         chain = f"{robot.name}, {len(robot.joint_names)} joints from {robot.root} to {robot.tip}"
         speed = ", ".join(f"{name} {scale:g}" for name, scale in scales.items())
-        self._reporter.announce(Status.READY, f"ready: {chain}; {speed}; sending to {self._controller.name}")
+        self._reporter.announce(Status.READY, f"ready: {chain}; {speed}; sending to {self._settings['controller']}")
+
+    def _fail_to_start(self, message: str) -> None:
+        self.get_logger().error(message)
+        if self._description.from_topic:
+            self._reporter.announce(Status.WAITING, f"{message}; waiting for a new {self._description.topic}")
+        else:
+            self.exit_code = 1
+
+    def _offer_interfaces(self, planner: Planner, commander: Commander) -> None:
+        gateway, frames = self._gateway, Frames(self, planner.scene, commander)
+        markers = Markers(self, self._queries, planner, commander)
+        self._interfaces = [
+            SceneServices(self, planner.scene, frames, self._scene_lane, self._queries),
+            GoalMarker(self, planner.robot, gateway, commander, frames, markers.clear_plan),
+            GoalServers(self, gateway, frames, planner.robot.joint_names, self._queries),
+        ]
+        self._goal_topics.frames = frames
+        if self._moveit_topics:
+            from tempopt_ros.ros.moveit.bridge import MoveItBridge
+
+            try:
+                cell = planner, commander, frames, self._description.srdf(), self._settings["controller"]
+                self._interfaces.append(MoveItBridge(self, gateway, self._moveit_topics, self._queries, *cell))
+            except Exception as error:  # obstacles that come on its topics would be lost
+                commander.close(f"cannot serve MoveIt's clients: {Outcome.of(error).message}; set moveit to false")
+                return
+        self._scene_lane.start()
+        self._queries.start()
 
     def _planner_options(self, robot: Robot) -> PlannerOptions:
         first = next(joint for joint in robot.description.joints.values() if joint.name == robot.joint_names[0])
         return self._options.get(PlannerOptions, base=float(robot.fixed_frame(first.parent)[2, 3]))
 
     def _apply_options(self) -> None:
-        if self._ready:
-            planner = self.commander.planner
-            floor, planner.options = planner.options.floor, self._planner_options(planner.robot)
-            self.commander.readings.options = self._options.get(ExecutionOptions)
-            if floor != planner.options.floor:
-                self.commander.scene_changed()
+        if commander := self._gateway.commander:
+            floor = self._planner.options.floor
+            self._planner.options = self._planner_options(self._planner.robot)
+            self._readings.options = self._options.get(ExecutionOptions)
+            if floor != self._planner.options.floor:
+                commander.announce_scene()
 
-    def _check_description(self) -> None:
-        if self._description.changed and not self.commander.closed:
-            self.commander.close(f"{self._description.topic} has changed: restart the planner to load it")
-
-    def _stop(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
-        outcome = self.commander.stop() if self._ready else Outcome(Code.NOT_READY, "the planner is not ready")
+    async def _stop(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
+        outcome = await self._gateway.stop_and_confirm()
         response.success, response.message = outcome.success, outcome.message
         return response
 

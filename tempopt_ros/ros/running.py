@@ -1,4 +1,4 @@
-"""What both nodes need to run: one executor thread, workers beside it, cheap subscriptions and a clean exit."""
+"""What both nodes need to run: lanes, workers beside them, cheap subscriptions and a clean exit."""
 
 import ctypes
 import gc
@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -15,14 +14,17 @@ import rclpy
 from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.clock import Clock, ClockType
 from rclpy.event_handler import PublisherEventCallbacks, SubscriptionEventCallbacks
-from rclpy.executors import Executor, SingleThreadedExecutor
 from rclpy.logging import get_logger
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.service import Service
 from rclpy.signals import SignalHandlerOptions
+from rclpy.subscription import Subscription
 from rclpy.timer import Timer
 
 from tempopt_ros.errors import PlanningError
+from tempopt_ros.execution.requests import Worker, notify
+from tempopt_ros.ros.lanes import Lane
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 _SWITCH_INTERVAL = 2e-4  # s; with Python's 5 ms, each call into ROS would wait that long for a busy worker
@@ -40,11 +42,32 @@ def release_memory() -> None:
         trim(0)
 
 
-class RunningNode(Node):
-    """A node for `run`."""
+def new_worker() -> Worker:
+    """A thread that does work in order. It also calls the function that takes each result."""
+    pool = ThreadPoolExecutor(1)
 
-    executor: Executor
+    def submit(work: Callable[[], Any], done: Callable[[Future], None]) -> None:
+        def run_and_report() -> None:
+            result: Future = Future()
+            try:
+                result.set_result(work())
+            except Exception as error:
+                result.set_exception(error)
+            notify(done, result)
+
+        pool.submit(run_and_report)
+
+    return submit
+
+
+class RunningNode(Node):
+    """A node for `run`, which serves its main lane."""
+
     exit_code: int | None = None  # set to make it leave
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.main_lane = Lane(self, main=True)
 
     # The executor goes through every QoS event's handler on each wake, so only those that are asked for are made.
     def create_publisher(self, *arguments: Any, **keywords: Any) -> Any:
@@ -55,26 +78,28 @@ class RunningNode(Node):
         keywords.setdefault("event_callbacks", SubscriptionEventCallbacks(use_default_callbacks=False))
         return super().create_subscription(*arguments, **keywords)
 
-    def every(self, period: float, callback: Callable[[], None]) -> Timer:
+    # A lane has to be woken to see a change of its entities, and rclpy wakes only the main one.
+    def create_service(self, *arguments: Any, **keywords: Any) -> Service:
+        service = super().create_service(*arguments, **keywords)
+        _wake(service.callback_group)
+        return service
+
+    def destroy_service(self, service: Service) -> bool:
+        destroyed = super().destroy_service(service)
+        _wake(service.callback_group)
+        return destroyed
+
+    def every(self, period: float, callback: Callable[[], None], lane: Lane | None = None) -> Timer:
         """A timer that goes on when simulated time stands still."""
-        return self.create_timer(period, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
-
-    def new_worker(self) -> Callable[[Callable[[], Any], Callable[[Future], None]], None]:
-        pool = ThreadPoolExecutor(1)
-
-        def submit(work: Callable[[], Any], done: Callable[[Future], None]) -> None:
-            pool.submit(work).add_done_callback(lambda result: self.executor.create_task(done, result))
-
-        return submit
+        return self.create_timer(period, callback, lane, Clock(clock_type=ClockType.STEADY_TIME))
 
     def wind_down(self) -> None:
-        """Called before the node leaves, while it can still publish and spin."""
+        """Called before the node leaves, while it can still publish and serve."""
 
-    def spin_once(self) -> None:
-        try:
-            self.executor.spin_once()
-        except Exception:  # an arm may be moving, so the node has to live on
-            self.get_logger().error(f"unexpected error:\n{traceback.format_exc()}")
+
+def _wake(group: object) -> None:
+    if isinstance(group, Lane):
+        group.executor.wake()
 
 
 class _NeverExecuted(ReentrantCallbackGroup):
@@ -92,14 +117,20 @@ class Inbox:
 
     def take(self) -> Iterator[tuple[Any, float]]:
         """Each waiting message, and its time of arrival on the monotonic clock."""
-        subscription, earliest, now, system_now = self.subscription, self._emptied, time.monotonic(), time.time_ns()
+        earliest, now, system_now = self._emptied, time.monotonic(), time.time_ns()
         self._emptied = now
-        with subscription.handle:
-            for _ in range(subscription.qos_profile.depth):
-                if (taken := subscription.handle.take_message(subscription.msg_type, False)) is None:
-                    return
-                arrived = now + (taken[1]["received_timestamp"] - system_now) * 1e-9
-                yield taken[0], min(max(arrived, earliest), time.monotonic())
+        for message, info in waiting_messages(self.subscription):
+            arrived = now + (info["received_timestamp"] - system_now) * 1e-9
+            yield message, min(max(arrived, earliest), time.monotonic())
+
+
+def waiting_messages(subscription: Subscription) -> Iterator[tuple[Any, dict]]:
+    """Take what is in a subscription's queue, each message with the middleware's information on it."""
+    with subscription.handle:
+        for _ in range(subscription.qos_profile.depth):
+            if (taken := subscription.handle.take_message(subscription.msg_type, False)) is None:
+                return
+            yield taken
 
 
 def run(make_node: Callable[[], RunningNode], args: list[str] | None = None) -> None:
@@ -114,10 +145,8 @@ def run(make_node: Callable[[], RunningNode], args: list[str] | None = None) -> 
     except PlanningError as error:
         get_logger("tempopt").fatal(str(error))
         sys.exit(1)
-    executor = SingleThreadedExecutor()
-    executor.add_node(node)
     while not signals and node.exit_code is None:
-        node.spin_once()
+        node.main_lane.serve_next()
     node.wind_down()
     node.destroy_node()
     rclpy.shutdown()

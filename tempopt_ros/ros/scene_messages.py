@@ -12,7 +12,6 @@ from tempopt_interfaces.msg import SceneObject
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Compound, Mesh, Shape
 from tempopt_ros.errors import Array, Code, PlanningError, unknown
-from tempopt_ros.execution.commander import Commander
 from tempopt_ros.files.scenes import SHAPES
 from tempopt_ros.ros.conversions import pose_matrix, position_and_quaternion, xyz, xyzw
 
@@ -131,12 +130,6 @@ def relative(frame_pose: FramePose, frame: str, link: str, *stamp: object) -> Ar
     if frame in ("", link):
         return np.eye(4)
     return np.linalg.inv(frame_pose(link)) @ frame_pose(frame, *stamp)
-
-
-def measured_posture(commander: Commander) -> Array:
-    """The arm's posture, with the planner told where the other joints are: a finger may be what holds an object."""
-    commander.planner.measure(commander.readings.other_joints())
-    return commander.posture()
 
 
 def pose_from(what: str, pose: Pose, code: Code = Code.INVALID_REQUEST) -> Array:

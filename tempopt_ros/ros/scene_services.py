@@ -2,80 +2,67 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import Future
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from rclpy.node import Node
 from tempopt_interfaces import srv
 from tempopt_interfaces.msg import SceneObject
 
-from tempopt_ros.collision.scene import MAX_OBJECTS
+from tempopt_ros.collision.scene import MAX_OBJECTS, Scene
 from tempopt_ros.collision.shapes import Shape
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.execution.commander import Done
 from tempopt_ros.execution.requests import OK, Outcome
 from tempopt_ros.ros.conversions import check_count, pose_matrix, position_and_quaternion
-from tempopt_ros.ros.move_action import QUEUE
+from tempopt_ros.ros.frames import Frames
+from tempopt_ros.ros.lanes import QUEUE, Lane
 from tempopt_ros.ros.scene_messages import (
     Part,
     about,
     check_current,
     entries_of,
     joined,
-    measured_posture,
     omissions,
     relative,
     shape_from,
 )
 
-if TYPE_CHECKING:
-    from tempopt_ros.ros.planner_node import PlannerNode
-
 Parts = dict[str, list[tuple[SceneObject, Shape]]]
 
 
 class SceneServices:
-    """Requests pass through one worker, which keeps their order and keeps large shapes off the executor."""
+    """Changes are served in their order on one lane, and `~/get_scene` on another."""
 
-    def __init__(self, node: "PlannerNode") -> None:
-        self._node, self._scene, self._worker = node, node.commander.planner.scene, node.new_worker()
-        self._offer(srv.AddObjects, "~/add_objects", partial(self._change, self._add), _parts)
-        self._offer(srv.MoveObject, "~/move_object", partial(self._change, self._move))
-        self._offer(srv.RemoveObjects, "~/remove_objects", partial(self._change, self._remove))
-        self._offer(srv.AttachObject, "~/attach_object", partial(self._change, self._attach))
-        self._offer(srv.DetachObject, "~/detach_object", partial(self._change, self._detach))
-        self._offer(srv.GetScene, "~/get_scene", lambda *_: self._summary(), self._read)
+    def __init__(self, node: Node, scene: Scene, frames: Frames, changes: Lane, queries: Lane) -> None:
+        self._node, self._scene, self._frames = node, scene, frames
+        self._offer(srv.AddObjects, "~/add_objects", self._add_objects, changes)
+        self._offer(srv.MoveObject, "~/move_object", self._move, changes)
+        self._offer(srv.RemoveObjects, "~/remove_objects", self._remove, changes)
+        self._offer(srv.AttachObject, "~/attach_object", self._attach, changes)
+        self._offer(srv.DetachObject, "~/detach_object", self._detach, changes)
+        self._offer(srv.GetScene, "~/get_scene", self._read, queries)
 
-    def _offer(self, kind: Any, name: str, finish: Callable, prepare: Callable = lambda *_: None) -> None:
-        """`prepare(request, response)` runs on the worker, and `finish(request, prepared)` on the executor."""
-        node = self._node
-
-        async def serve(request: Any, response: Any) -> Any:
-            def prepared(done: Done, result: Future) -> None:
-                try:
-                    done(Outcome(OK, finish(request, result.result())))
-                except Exception as error:
-                    done(Outcome.of(error))
-
-            work = partial(prepare, request, response)
-            outcome = await node.outcome_of(lambda done: self._worker(work, partial(prepared, done)))
-            if not outcome.success:
-                node.get_logger().warning(f"{name} refused, {outcome.code}: {outcome.message}")
+    def _offer(self, kind: Any, name: str, apply: Callable[[Any, Any], None], lane: Lane) -> None:
+        def serve(request: Any, response: Any) -> Any:
+            try:
+                apply(request, response)
+                outcome = Outcome(OK, self._summary())
+            except Exception as error:
+                outcome = Outcome.of(error)
+                self._node.get_logger().warning(f"{name} refused, {outcome.code}: {outcome.message}")
             response.success, response.code, response.message = outcome.success, outcome.code, outcome.message
             return response
 
-        node.create_service(kind, name, serve, qos_profile=QUEUE, callback_group=node.concurrent)
-
-    def _change(self, apply: Callable[[Any, Any], None], request: Any, prepared: Any) -> str:
-        with self._scene.change():
-            apply(request, prepared)
-        self._node.commander.scene_changed()
-        return self._summary()
+        self._node.create_service(kind, name, serve, qos_profile=QUEUE, callback_group=lane)
 
     def _summary(self) -> str:
         counts = f"obstacles: {len(self._scene.objects)}, attached: {len(self._scene.attached)}"
         refused = ", ".join(map(repr, self._scene.unreadable))
         return f"{counts}; refused, so that nothing is planned: {refused:.1000}" if refused else counts
+
+    def _add_objects(self, request: srv.AddObjects.Request, _: object) -> None:
+        objects = _parts(request)  # outside the scene's lock, as large shapes take long
+        with self._scene.change():
+            self._add(request, objects)
 
     def _add(self, request: srv.AddObjects.Request, objects: Parts) -> None:
         if request.replace_all:
@@ -86,7 +73,7 @@ class SceneServices:
         # Obstacles come first, as an attached object may name them in `touch`.
         for name, parts in sorted(objects.items(), key=lambda item: bool(item[1][0][0].link)):
             with about(name):
-                first, frame_pose = parts[0][0], self._node.frames.transform
+                first, frame_pose = parts[0][0], self._frames.transform
                 if any(entry.link != first.link for entry, _ in parts):
                     raise PlanningError(Code.INVALID_REQUEST, "its parts must all have the same `link`")
                 pieces = [
@@ -102,32 +89,33 @@ class SceneServices:
                 else:
                     self._scene.add(name, shape)
 
-    def _move(self, request: srv.MoveObject.Request, _: None) -> None:
+    def _move(self, request: srv.MoveObject.Request, _: object) -> None:
         if not (request.position or request.orientation):
             raise PlanningError(Code.INVALID_REQUEST, "give a `position`, an `orientation` or both")
         check_current(self._scene, request.name)
         given = request.position or (0, 0, 0), request.orientation or (0, 0, 0, 1)
-        pose = self._node.frames.transform(request.frame) @ pose_matrix("the object", *given, Code.INVALID_REQUEST)
+        pose = self._frames.transform(request.frame) @ pose_matrix("the object", *given, Code.INVALID_REQUEST)
         position, orientation = position_and_quaternion(pose)
         self._scene.move(
             request.name, position if request.position else None, orientation if request.orientation else None
         )
 
-    def _remove(self, request: srv.RemoveObjects.Request, _: None) -> None:
+    def _remove(self, request: srv.RemoveObjects.Request, _: object) -> None:
         if request.all == bool(request.names):
             raise PlanningError(Code.INVALID_REQUEST, "give either `names` or `all`")
-        if request.all:
-            self._scene.clear()
-        for name in dict.fromkeys(request.names):
-            self._scene.remove(name)
+        with self._scene.change():
+            if request.all:
+                self._scene.clear()
+            for name in dict.fromkeys(request.names):
+                self._scene.remove(name)
 
-    def _attach(self, request: srv.AttachObject.Request, _: None) -> None:
+    def _attach(self, request: srv.AttachObject.Request, _: object) -> None:
         check_current(self._scene, request.name)
-        posture = measured_posture(self._node.commander)
+        posture = self._frames.posture()
         self._scene.attach(request.name, request.link or None, posture=posture, touch=request.touch)
 
-    def _detach(self, request: srv.DetachObject.Request, _: None) -> None:
-        self._scene.detach(request.name, measured_posture(self._node.commander))
+    def _detach(self, request: srv.DetachObject.Request, _: object) -> None:
+        self._scene.detach(request.name, self._frames.posture())
 
     def _read(self, _: srv.GetScene.Request, response: srv.GetScene.Response) -> None:
         with self._scene.change():  # so that both are of one moment
@@ -138,7 +126,7 @@ class SceneServices:
             response.objects.extend(entries_of(name, shape, link, link=link, touch=sorted(touch)))
 
 
-def _parts(request: srv.AddObjects.Request, _: object) -> Parts:
+def _parts(request: srv.AddObjects.Request) -> Parts:
     check_count("objects", len(request.objects), MAX_OBJECTS)
     if not (request.objects or request.replace_all):
         raise PlanningError(Code.INVALID_REQUEST, "`objects` is empty")

@@ -14,6 +14,7 @@ from rclpy.node import Node
 from rclpy.task import Future
 from trajectory_msgs.msg import JointTrajectoryPoint
 
+from tempopt_ros.errors import Array
 from tempopt_ros.ros.conversions import nanoseconds, simulator_message, time_message
 from tempopt_ros.simulation.arm import SimulatedArm
 
@@ -41,12 +42,16 @@ class SimulatorAction:
 
     def update(self) -> None:
         arm, controller = self._arm, self._arm.controller
+        if not controller.active:
+            self._end(Result.INVALID_GOAL, "the controller was deactivated")
+            return
         q, v, a = (row.tolist() for row in controller.reference)
         state = JointTrajectoryControllerState(joint_names=list(controller.joint_names))
         state.header.stamp = time_message(arm.time)
         state.reference = JointTrajectoryPoint(positions=q, velocities=v, accelerations=a)
         state.reference.time_from_start = time_message(controller.time, Duration)
         state.feedback = JointTrajectoryPoint(positions=arm.position.tolist(), velocities=arm.velocity.tolist())
+        state.output.positions = controller.output.position.tolist()
         state.error.positions = (controller.reference.position - arm.position).tolist()
         if hasattr(state, "speed_scaling_factor"):
             state.speed_scaling_factor = controller.speed_scaling
@@ -60,36 +65,37 @@ class SimulatorAction:
 
     def _judge(self, handle: ServerGoalHandle, errors: dict[str, float]) -> None:
         goal, arm = handle.request, self._arm
-        tolerances = goal.goal_tolerance if arm.controller.finished else goal.path_tolerance
-        astray = any(0 < tolerance.position < errors.get(tolerance.name, 0) for tolerance in tolerances)
+        astray = any(0 < tolerance.position < errors.get(tolerance.name, 0) for tolerance in goal.goal_tolerance)
         if not arm.controller.finished:
             self._ended_at = arm.time
         if handle.is_cancel_requested:
-            self._end(Result.SUCCESSFUL, "", hold=True)
-        elif astray and not arm.controller.finished:
-            self._end(Result.PATH_TOLERANCE_VIOLATED, "path tolerance violated", hold=True)
+            self._end(Result.SUCCESSFUL, "", arm.position)
+        elif arm.controller.aborted:
+            self._end(Result.PATH_TOLERANCE_VIOLATED, "path tolerance violated")
         elif astray and 0 < nanoseconds(goal.goal_time_tolerance) < arm.time - self._ended_at:
-            self._end(Result.GOAL_TOLERANCE_VIOLATED, "goal tolerance violated", hold=True)
+            self._end(Result.GOAL_TOLERANCE_VIOLATED, "goal tolerance violated", arm.position)
         elif arm.controller.finished and not astray:
-            self._end(Result.SUCCESSFUL, "")
+            self._end(Result.SUCCESSFUL, "", arm.controller.output.position)
 
     def _receive(self, goal: FollowJointTrajectory.Goal) -> GoalResponse:
         self._catch_up()
         if objection := self._arm.controller.receive(simulator_message(goal.trajectory), self._arm.time):
             self._node.get_logger().error(f"rejected a goal: {objection}")
             return GoalResponse.REJECT
+        controller, given = self._arm.controller, {each.name: each.position for each in goal.path_tolerance}
+        controller.goal_tolerances = np.array([given.get(name, 0.0) for name in controller.joint_names])
         return GoalResponse.ACCEPT
 
     def _accept(self, handle: ServerGoalHandle) -> None:
-        if self._active:
-            self._end(Result.INVALID_GOAL, "a new goal replaced this one")
+        self._end(Result.INVALID_GOAL, "a new goal replaced this one")
         self._active = handle, self._endings.setdefault(bytes(handle.goal_id.uuid), Future())
         handle.execute()
 
-    def _end(self, code: int, message: str, hold: bool = False) -> None:
-        assert self._active
-        if hold:
-            self._arm.controller.hold(self._arm.position)
+    def _end(self, code: int, message: str, hold: Array | None = None) -> None:
+        if self._active is None:
+            return
+        if hold is not None:
+            self._arm.controller.hold(hold)
         self._active[1].set_result(Result(error_code=code, error_string=message))
         self._active = None
 

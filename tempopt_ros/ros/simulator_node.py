@@ -4,7 +4,7 @@ import time
 from collections import deque
 
 import numpy as np
-from rclpy.qos import QoSProfile
+from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import JointState
 from trajectory_msgs.msg import JointTrajectory
 
@@ -13,12 +13,31 @@ from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros import parameters
 from tempopt_ros.ros.conversions import NANO, simulator_message, time_message, trajectory_message
 from tempopt_ros.ros.description import Description
-from tempopt_ros.ros.running import Inbox, RunningNode, run
+from tempopt_ros.ros.isolation import DriverWatch
+from tempopt_ros.ros.running import Inbox, RunningNode, best_effort, run
 from tempopt_ros.simulation.arm import SimulatedArm
 from tempopt_ros.simulation.controller import PERIOD, Message
 from tempopt_ros.trajectory import State, Trajectory
 
+_FIRST_TIME = NANO  # of simulated time, since 0 means that there is none
 _LONGEST_CATCH_UP = 10 * NANO  # past this, the clock has jumped
+
+
+class SimulatedTime:
+    """Time that passes as the steady clock does, unless it is paused."""
+
+    def __init__(self, node: RunningNode) -> None:
+        self._publisher = node.create_publisher(Clock, "/clock", 10)
+        self._now, self._looked = _FIRST_TIME, time.monotonic_ns()
+
+    def now(self, paused: bool) -> int:
+        before, self._looked = self._looked, time.monotonic_ns()
+        if not paused:
+            self._now += self._looked - before
+        return self._now
+
+    def publish(self, now: int) -> None:
+        self._publisher.publish(Clock(clock=time_message(now)))
 
 
 class SimulatorNode(RunningNode):
@@ -33,7 +52,9 @@ class SimulatorNode(RunningNode):
         rate = self._settings["rate"]
         if not 1 <= rate <= 1000:
             raise PlanningError(Code.INVALID_REQUEST, f"rate must be from 1 to 1000, not {rate}")
+        self._time = SimulatedTime(self) if self._settings["publish_clock"] else None
         self._description = Description(self, self._settings)
+        self._watch = DriverWatch(self, self._settings["controller"])
         self._arm: SimulatedArm | None = None
         self._in_transit: deque[tuple[int, Message]] = deque()
         self._states = self.create_publisher(JointState, "joint_states", 10)
@@ -43,9 +64,15 @@ class SimulatorNode(RunningNode):
             self.get_logger().info(f"no `urdf` is set: waiting for {self._description.topic}")
 
     def _tick(self) -> None:
+        if not self._watch.alone():
+            return
         if self._arm:
+            before = self._arm.time
             self._catch_up(self._arm)
-            self._publish_state(self._arm)
+            if self._time:
+                self._time.publish(self._arm.time)
+            if self._arm.time != before:
+                self._publish_state(self._arm)
         elif load := self._description.offer():
             try:
                 self._begin(load())
@@ -58,9 +85,9 @@ class SimulatorNode(RunningNode):
         posture = finite("start", self._settings["start"] or robot.home, len(robot.joint_names))
         arm = SimulatedArm(robot, posture, 0)
         arm.step()  # compiles its kernel
-        arm.time = self.get_clock().now().nanoseconds
+        arm.time = self._now()
         self._arm, self._others, self._action = arm, robot.other_joints, None
-        self._inbox = Inbox(self, JointTrajectory, f"{controller}/joint_trajectory", QoSProfile(depth=10))
+        self._inbox = Inbox(self, JointTrajectory, f"{controller}/joint_trajectory", best_effort(10))
         try:
             from tempopt_ros.ros.simulator_action import SimulatorAction
         except ModuleNotFoundError:
@@ -69,9 +96,14 @@ class SimulatorNode(RunningNode):
             self._action = SimulatorAction(self, arm, controller, lambda: self._catch_up(arm))
         self.get_logger().info(f"simulating {robot.name} on {self._inbox.subscription.topic_name}")
 
+    def _now(self) -> int:
+        if self._time:
+            return self._time.now(self._options.get(parameters.SimulatorOptions).time == "paused")
+        return self.get_clock().now().nanoseconds
+
     def _catch_up(self, arm: SimulatedArm) -> None:
         options = self._options.get(parameters.SimulatorOptions)
-        now, steady_now = self.get_clock().now().nanoseconds, time.monotonic()
+        now, steady_now = self._now(), time.monotonic()
         for message, arrived in self._inbox.take():
             due = now + round((arrived - steady_now + options.delay) * NANO)
             self._in_transit.append((due, simulator_message(message)))
@@ -85,13 +117,18 @@ class SimulatorNode(RunningNode):
             resting = arm.resting
             arm.step()
             if not resting:
-                commands.append((arm.time, arm.controller.reference))
-        arm.controller.speed_scaling = options.speed_scaling
+                commands.append((arm.time, arm.controller.output))
+        self._configure(arm, options)
         if commands and self._commands.get_subscription_count():
             times, states = zip(*commands, strict=True)
             q, v, a = np.array(states).swapaxes(0, 1)
             cycles = Trajectory(arm.controller.joint_names, (np.array(times) - times[0]) / NANO, q, v, a)
             self._commands.publish(trajectory_message(cycles, times[0]))
+
+    def _configure(self, arm: SimulatedArm, options: parameters.SimulatorOptions) -> None:
+        arm.lag, arm.controller.speed_scaling = options.lag, options.speed_scaling
+        arm.controller.default_tolerance = options.controller_tolerance
+        arm.controller.set_active(options.controller_state == "active")
 
     def _publish_state(self, arm: SimulatedArm) -> None:
         still = [0.0] * len(self._others)

@@ -5,7 +5,7 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 from tempopt_interfaces.msg import Status
 
-from tempopt_ros.errors import PlanningError
+from tempopt_ros.errors import Code
 from tempopt_ros.execution.commander import Commander
 from tempopt_ros.execution.requests import Outcome
 from tempopt_ros.ros.running import LATCHED
@@ -24,8 +24,15 @@ class Reporter:
         self._log.info(message)
         self._publish(Status(message=message))
 
-    def answer(self, outcome: Outcome, goal_stamp: Time | None = None) -> None:
+    def follow(self, commander: Commander) -> None:
+        """Announce a change of state that no answer has told of."""
+        if (state := _state_of(commander)) != self.state:
+            self.announce(state, commander.closed or state)
+
+    def answer(self, outcome: Outcome, commander: Commander | None, goal_stamp: Time | None = None) -> None:
         """An outcome without a code is the notice that a motion has begun."""
+        if commander:
+            self.state = _state_of(commander)
         status = Status(success=outcome.success, code=outcome.code, message=outcome.message)
         status.planning_time, status.tracking_error = outcome.planning_time, outcome.tracking_error
         status.goal_stamp = goal_stamp or Time()
@@ -38,23 +45,19 @@ class Reporter:
             self._log.info(outcome.message)
         self._last = outcome
 
-    def diagnose(self, commander: Commander | None) -> None:
+    def diagnose(self, robot: str = "", commander: Commander | None = None) -> None:
         level, message, values = DiagnosticStatus.WARN, self.message, {"state": self.state}
         if commander:
             level, message = DiagnosticStatus.OK, self.state
-            controller = commander.driver.controller
             values |= {name: f"{value:g}" for name, value in commander.scales.items()}
-            if not controller.listening():
-                level, message = DiagnosticStatus.WARN, f"nothing listens on {controller.name}"
-            try:
-                command = commander.readings.latest().command
-                values["progress from"] = "joint_states" if command is None else "controller_state"
-            except PlanningError as error:
-                level, message = DiagnosticStatus.ERROR, error.message
+            values |= commander.connection()
+            if hindrance := commander.hindrance():
+                level = DiagnosticStatus.ERROR if hindrance.code == Code.STALE_STATE else DiagnosticStatus.WARN
+                message = hindrance.message
         if self._last:
             values |= {"last goal": self._last.message, "last planning time": f"{self._last.planning_time:.4f} s"}
         status = DiagnosticStatus(level=level, name=self._node.get_fully_qualified_name(), message=message)
-        status.hardware_id = commander.planner.robot.name if commander else ""
+        status.hardware_id = robot
         status.values = [KeyValue(key=key, value=value) for key, value in values.items()]
         array = DiagnosticArray(status=[status])
         array.header.stamp = self._node.get_clock().now().to_msg()
@@ -63,3 +66,9 @@ class Reporter:
     def _publish(self, status: Status) -> None:
         status.state, status.stamp = self.state, self._node.get_clock().now().to_msg()
         self._status.publish(status)
+
+
+def _state_of(commander: Commander) -> str:
+    if commander.moving:
+        return Status.MOVING
+    return Status.WAITING if commander.closed else Status.READY

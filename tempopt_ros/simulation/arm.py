@@ -3,51 +3,59 @@
 import numpy as np
 
 from tempopt_ros.errors import Array
-from tempopt_ros.execution.readings import wrapped
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.simulation.controller import PERIOD, SimulatedController
 
-_STEP = PERIOD * 1e-9
-_BANDWIDTH = 60.0  # rad/s, of the critically damped position loop
+BANDWIDTH = 60.0  # rad/s, of the critically damped position loop
+SETTLED = 1e-10  # rad and rad/s from the command, within which stepping further would change nothing
 
 
 class SimulatedArm:
-    """The drives know the arm's model, so it strays from its command only where they run out of torque."""
+    """The drives know the arm's model, so it strays from its command only by its `lag` and where torque runs out."""
 
-    def __init__(self, robot: Robot, posture: Array, time: int) -> None:
-        self.controller = SimulatedController(robot.joint_names, posture)
+    def __init__(self, robot: Robot, posture: Array, time: int, period: int = PERIOD) -> None:
+        self.controller = SimulatedController(robot.joint_names, posture, period)
         self.time = time  # ns
+        self.lag = 0.0  # s, of first order
         self.position, self.velocity, self.torque = posture.copy(), np.zeros_like(posture), np.zeros_like(posture)
-        self._limits = robot.limits
+        self._limits, self._step = robot.limits, period * 1e-9
         self._dynamics = Dynamics(robot) if robot.has_inertia else None
-        self._command, self._command_velocity = self.position, self.velocity
-        self._settled = False
+        self._target, self._target_velocity = self.position, self.velocity  # the command after the lag
+        self._settled_at = np.empty(0)  # the command, once the arm rests on it
 
     @property
     def resting(self) -> bool:
         """Whether further steps would change nothing but the time."""
-        return self._settled and self.controller.finished
+        return self.controller.finished and np.array_equal(self._settled_at, self.controller.output.position)
 
     def step(self) -> None:
-        """Advance by one control period."""
-        self.time += PERIOD
-        if self.resting:
-            return
-        command = self.controller.update(self.time, self.position, self.velocity).position
-        velocity = wrapped(command - self._command, self._limits.continuous) / _STEP
-        acceleration = (velocity - self._command_velocity) / _STEP
-        lag = wrapped(self._command - self.position, self._limits.continuous)
-        feedback = _BANDWIDTH**2 * lag + 2 * _BANDWIDTH * (self._command_velocity - self.velocity)
-        self._command, self._command_velocity = command, velocity
-        self.velocity = self.velocity + _STEP * self._respond(acceleration + feedback)
-        self.position = self.position + _STEP * self.velocity
-        self._settled = not velocity.any() and np.abs(self.velocity).max() + np.abs(lag).max() < 1e-10
+        """One control period: the arm follows the last output, and then the controller reads it and writes the next."""
+        self.time += self.controller.period
+        command = self.controller.output.position
+        if not np.array_equal(self._settled_at, command):
+            self._follow(command)
+        self.controller.update(self.time, self.position, self.velocity)
 
-    def _respond(self, wanted: Array) -> Array:
-        """The acceleration that results when the drives try for the wanted one."""
+    def _follow(self, command: Array) -> None:
+        step, ahead = self._step, command - self._target
+        if self._limits.continuous.any():
+            ahead -= self._limits.continuous * 2 * np.pi * np.round(ahead / (2 * np.pi))
+        velocity = ahead / (self.lag + step)
         if self._dynamics is None:
-            return wanted
-        needed = self._dynamics.torques(self.position[None], self.velocity[None], wanted[None])[0]
+            self.velocity = velocity
+        else:
+            feedforward = (velocity - self._target_velocity) / step
+            feedback = BANDWIDTH**2 * (self._target - self.position)
+            feedback += 2 * BANDWIDTH * (self._target_velocity - self.velocity)
+            self.velocity = self.velocity + step * self._respond(self._dynamics, feedforward + feedback)
+        self.position = self.position + step * self.velocity
+        self._target, self._target_velocity = self._target + step * velocity, velocity
+        unrest = np.abs([ahead, self.velocity, self._target - self.position]).max()
+        self._settled_at = command if unrest < SETTLED else np.empty(0)
+
+    def _respond(self, dynamics: Dynamics, wanted: Array) -> Array:
+        """The acceleration that results when the drives try for the wanted one."""
+        needed = dynamics.torques(self.position[None], self.velocity[None], wanted[None])[0]
         self.torque = np.minimum(np.maximum(needed, -self._limits.torque), self._limits.torque)
-        return self._dynamics.acceleration(self.position, self.velocity, self.torque)
+        return dynamics.acceleration(self.position, self.velocity, self.torque)

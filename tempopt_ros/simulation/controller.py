@@ -1,10 +1,11 @@
-"""A controller that accepts, rejects and interpolates as joint_trajectory_controller does with its default settings."""
+"""A controller that accepts, rejects, interpolates and aborts as joint_trajectory_controller does by default."""
 
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tempopt_ros.errors import Array
 from tempopt_ros.trajectory import State, Trajectory
@@ -28,65 +29,80 @@ class Message(NamedTuple):
 
 
 class SimulatedController:
-    def __init__(self, joint_names: tuple[str, ...], posture: Array) -> None:
-        self.joint_names = joint_names
+    """`reference` is the point of the trajectory that it has reached. The drives get `output`, one period ahead."""
+
+    def __init__(self, joint_names: tuple[str, ...], posture: Array, period: int = PERIOD) -> None:
+        self.joint_names, self.period = joint_names, period
         self.speed_scaling = 1.0
+        self.default_tolerance = 0.0  # the path error beyond which it aborts; 0 checks nothing
+        self.goal_tolerances = np.zeros(len(joint_names))  # of the last goal: 0 keeps the default, -1 erases it
+        self.active = True
         self.time = 0  # ns along the trajectory
-        self.hold(posture)
-        self.reference = self._step.at(0.0)
+        self.aborted = False  # whether it gave up the last trajectory for its path tolerance
+        self.reference = self.output = State(posture, np.zeros_like(posture), np.zeros_like(posture))
+        self._curve = _curve(joint_names, [Point(0, list(posture))])
+        self._end = 0
+        self._waiting: tuple[int, list[Point]] | None = None  # a stamp and points that have not been sampled yet
 
     @property
     def finished(self) -> bool:
-        return self._stamp is None and self.time >= self._points[-1].time
+        """Whether the output will not change without a new message."""
+        return not self.active or (self._waiting is None and self.time + self.period >= self._end)
 
     def hold(self, posture: Array) -> None:
         """Drop the trajectory and stop dead, as on a cancel."""
-        self._points = [Point(0, list(posture))]
-        self._stamp: int | None = None  # of a message that has not been sampled yet
-        self.time = self._next = 0
-        self._choose_step()
+        self._waiting = 0, [Point(0, list(posture))]
+
+    def set_active(self, active: bool) -> None:
+        """An inactive controller takes no messages and leaves its output as it is. It comes back holding that."""
+        if self.active and not active:
+            self.hold(self.output.position)
+        self.active = active
 
     def receive(self, message: Message, now: int) -> str | None:
         """Take a message in place of the old one, or say why not."""
         if reason := self._objection(message, now):
             return reason
         order = [list(message.joint_names).index(name) for name in self.joint_names]
-        self._points = [
+        points = [
             Point(time, *([row[i] for i in order] if len(row) else () for row in rows))
             for time, *rows in message.points
         ]
-        self._stamp = message.stamp
+        self._waiting, self.aborted = (message.stamp, points), False
         return None
 
     def update(self, now: int, position: Array, velocity: Array) -> State:
-        """One control cycle, given the measured state."""
-        if self._stamp is not None:
-            self.time, self._stamp, self._next = now - (self._stamp or now), None, 0
-            if self.time < self._points[0].time:  # lead in from the measured state
-                self._points.insert(0, Point(self.time, list(position), list(velocity), [0.0] * len(position)))
-            self._choose_step()
+        """One control cycle, given the measured state. It returns the reference."""
+        if not self.active:
+            return self.reference
+        if self._waiting:
+            (stamp, points), self._waiting = self._waiting, None
+            self.time = now - (stamp or now)  # whatever the speed scaling
+            if self.time < points[0].time:  # lead in from the measured state
+                points = [Point(self.time, list(position), list(velocity), [0.0] * len(position)), *points]
+            self._curve, self._end = _curve(self.joint_names, points), points[-1].time
         else:
-            self.time += round(PERIOD * self.speed_scaling)
-            if self._next < len(self._points) and self.time >= self._points[self._next].time:
-                self._choose_step()
-        self.reference = self._step.at((self.time - self._step_start) * 1e-9)
+            self.time += round(self.period * self.speed_scaling)
+        q, v, a = self._curve.at([self.time * 1e-9, (self.time + self.period) * 1e-9])
+        self.reference = State(q[0], v[0], a[0])
+        if not self.finished and self._strays(position):
+            self.hold(position)
+            self.aborted = True
+        else:
+            self.output = State(q[1], v[1], a[1])
         return self.reference
 
-    def _choose_step(self) -> None:
-        points = self._points
-        while self._next < len(points) and points[self._next].time <= self.time:
-            self._next += 1
-        first = points[self._next - 1]
-        if self._next == len(points):
-            first = Point(first.time, first.positions)
-            second = first._replace(time=first.time + PERIOD)
-        else:
-            second = points[self._next]
-        self._step_start, self._step = first.time, _step(self.joint_names, first, second)
+    def _strays(self, position: Array) -> bool:
+        if not (self.default_tolerance or self.goal_tolerances.any()):
+            return False
+        tolerances = np.where(self.goal_tolerances, self.goal_tolerances, self.default_tolerance)
+        return bool(((tolerances > 0) & (np.abs(self.reference.position - position) > tolerances)).any())
 
     def _objection(self, message: Message, now: int) -> str | None:
         stamp, names, points = message
         count = len(self.joint_names)
+        if not self.active:
+            return "the controller is not active"
         if sorted(names) != sorted(self.joint_names):
             return f"its joints are not {', '.join(self.joint_names)}"
         if not points:
@@ -102,20 +118,42 @@ class SimulatedController:
                 return f"a point does not have {count} values"
             if len(effort):
                 return "it has efforts"
-            if not np.isfinite([*positions, *rates[0], *rates[1]]).all():
-                return "it is not finite, which a real controller would pass on to the arm"
+        if not np.isfinite([value for point in points for row in point[1:4] for value in row]).all():
+            return "it is not finite, which a real controller would pass on to the arm"
         return None
 
 
-def _step(joint_names: tuple[str, ...], first: Point, second: Point) -> Trajectory:
-    """The line, cubic or quintic through what both points give. Each is a quintic with the right end values."""
-    h = (second.time - first.time) * 1e-9
-    q = np.array([first.positions, second.positions], dtype=float)
-    slope = (q[1] - q[0]) / h
-    v, a = np.array([slope, slope]), np.zeros_like(q)
-    if len(first.velocities) and len(second.velocities):
-        v = np.array([first.velocities, second.velocities], dtype=float)
-        a = np.array([6 * slope - 4 * v[0] - 2 * v[1], 2 * v[0] + 4 * v[1] - 6 * slope]) / h
-        if len(first.accelerations) and len(second.accelerations):
-            a = np.array([first.accelerations, second.accelerations], dtype=float)
-    return Trajectory(joint_names, np.array([0.0, h]), q, v, a)
+def _curve(joint_names: tuple[str, ...], points: list[Point]) -> Trajectory:
+    """In each step, the line, cubic or quintic through what both its points give, and then a hold.
+
+    All three are quintics with the right end values, so each step gets its own pair of knots.
+    """
+    still = np.zeros(len(joint_names))
+    times = np.array([point.time for point in points]) * 1e-9
+    q = np.array([point.positions for point in points], dtype=float)
+    v, has_v = _filled([point.velocities for point in points], still)
+    a, has_a = _filled([point.accelerations for point in points], still)
+    cubic = has_v[:-1] & has_v[1:]
+    quintic = cubic & has_a[:-1] & has_a[1:]
+    h = np.diff(times)[:, None]
+    slope = np.diff(q, axis=0) / h
+    v0, v1 = np.where(cubic, v[:-1], slope), np.where(cubic, v[1:], slope)
+    a0 = np.where(quintic, a[:-1], (6 * slope - 4 * v0 - 2 * v1) / h)
+    a1 = np.where(quintic, a[1:], (2 * v0 + 4 * v1 - 6 * slope) / h)
+    return Trajectory(
+        joint_names,
+        _paired(times[:-1], times[1:], times[-1]),
+        _paired(q[:-1], q[1:], q[-1]),
+        _paired(v0, v1, still),
+        _paired(a0, a1, still),
+    )
+
+
+def _filled(rows: list[Sequence[float]], blank: Array) -> tuple[Array, NDArray[np.bool_]]:
+    """The rows with blanks for those that are empty, and a column that says which are given."""
+    given = np.array([len(row) > 0 for row in rows])
+    return np.array([row if len(row) else blank for row in rows], dtype=float), given[:, None]
+
+
+def _paired(begins: Array, ends: Array, last: Array) -> Array:
+    return np.concatenate([np.stack([begins, ends], axis=1).reshape(-1, *last.shape), last[None]])

@@ -1,73 +1,63 @@
-"""The services, actions and topics of move_group."""
+"""The services and actions of move_group."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from inspect import isawaitable
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from geometry_msgs.msg import PoseStamped
 from moveit_msgs import action, msg
 from rclpy.action.server import ServerGoalHandle
 from sensor_msgs.msg import JointState
-from std_msgs.msg import String
 
 from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.execution.commander import Commander
 from tempopt_ros.execution.requests import OK, Outcome, Request
+from tempopt_ros.planning.planner import Planner
 from tempopt_ros.ros.conversions import trajectory_message
-from tempopt_ros.ros.move_action import QUEUE, MoveAction
+from tempopt_ros.ros.frames import Frames
+from tempopt_ros.ros.gateway import Gateway
+from tempopt_ros.ros.lanes import QUEUE, Lane, result_of
+from tempopt_ros.ros.move_action import MoveAction
 from tempopt_ros.ros.moveit import lines, names
 from tempopt_ros.ros.moveit.codes import ERROR_CODES, FAILURE
 from tempopt_ros.ros.moveit.groups import read_groups
 from tempopt_ros.ros.moveit.planning import PLANNER_IDS, Requests, execution
-from tempopt_ros.ros.moveit.scene import Refused, SceneEditor
-from tempopt_ros.ros.scene_messages import measured_posture, pose_message
+from tempopt_ros.ros.moveit.scene import SceneEditor
+from tempopt_ros.ros.moveit.topics import MoveItTopics
+from tempopt_ros.ros.running import RunningNode
+from tempopt_ros.ros.scene_messages import pose_message
 from tempopt_ros.trajectory import Trajectory
 
-if TYPE_CHECKING:
-    from tempopt_ros.ros.planner_node import PlannerNode
-
-Edit = Callable[[Any], Iterable[Refused]]
-
-
-class _Action(MoveAction):
-    @property
-    def moving(self) -> bool:
-        return bool(self._jobs)
-
-    def destroy(self) -> None:
-        self._server.destroy()
+_SCENE_CHANGES = "apply_planning_scene", "clear_octomap"  # the services that are served in order with the topics
 
 
 class MoveItBridge:
-    """The topics are read at all times. The services and actions are offered only while nobody else offers them."""
+    """Its services and actions are offered only while nobody else offers them."""
 
-    def __init__(self, node: "PlannerNode") -> None:
-        if not node.settings["moveit"]:
-            return
-        self._node, self._commander, self._scene = node, node.commander, node.commander.planner.scene
-        groups = read_groups(node._description.srdf(), self._scene.robot.description)
-        self._requests = Requests(self._scene, node.frames.transform, node.commander.posture, groups)
-        posture = partial(measured_posture, node.commander)
-        self._editor = editor = SceneEditor(self._scene, node.frames.transform, posture)
-        editor.share(True)
-        self._edits: dict[Any, Edit] = {}
-        for kind, topic, edit in (
-            (msg.CollisionObject, "collision_object", editor.collision_object),
-            (msg.AttachedCollisionObject, "attached_collision_object", editor.attached_object),
-            (msg.PlanningScene, "planning_scene", editor.planning_scene),
-            (msg.PlanningSceneWorld, "planning_scene_world", editor.world),
-        ):
-            self._edits |= dict.fromkeys(self._subscribe(kind, topic, self._receiver(edit)), edit)
-        edit = editor.monitored_scene
-        monitored = node.create_subscription(msg.PlanningScene, "monitored_planning_scene", self._receiver(edit), QUEUE)
-        self._edits[monitored] = edit
-        self._subscribe(String, "trajectory_execution_event", self._on_event)
-
+    def __init__(
+        self,
+        node: RunningNode,
+        gateway: Gateway,
+        topics: MoveItTopics,
+        queries: Lane,
+        planner: Planner,
+        commander: Commander,
+        frames: Frames,
+        srdf: Any,
+        controller: str,
+    ) -> None:
+        self._node, self._gateway, self._topics, self._queries = node, gateway, topics, queries
+        self._planner, self._scene, self._commander, self._controller = planner, planner.scene, commander, controller
+        groups = read_groups(srdf, planner.robot.description)
+        self._requests = Requests(self._scene, frames.transform, commander.posture, groups)
+        self._editor = topics.editor = SceneEditor(self._scene, frames.transform, frames.posture)
+        self._editor.share(True)
         self._services: list[Any] = []
-        self._actions: dict[str, _Action] = {}
-        self._unanswered = 0
+        self._actions: dict[str, MoveAction] = {}
+        self._unanswered: set[object] = set()
         self._claim = names.Claim(node, self)
         node.every(names.PERIOD, self._claim.update)
 
@@ -75,15 +65,18 @@ class MoveItBridge:
         """Each name is served by the method that is called after it."""
         node = self._node
         for name, kind in names.SERVICES.items():
-            options: dict[str, Any] = {"qos_profile": QUEUE, "callback_group": node.concurrent}
-            self._services.append(node.create_service(resolve_name(kind), name, self._handler(name), **options))
+            serve = getattr(self, f"_{name}")
+            serve, lane = (serve, self._topics.lane) if name in _SCENE_CHANGES else (self._query(serve), self._queries)
+            service = node.create_service(resolve_name(kind), name, serve, qos_profile=QUEUE, callback_group=lane)
+            self._services.append(service)
         for name, kind in names.ACTIONS.items():
-            self._actions[name] = _Action(node, resolve_name(kind), name, self._handler(name))
+            serve = self._goal(getattr(self, f"_{name}"))
+            self._actions[name] = MoveAction(node, self._gateway, resolve_name(kind), name, serve)
         self._editor.share(False)
 
     def interrupt(self, why: str) -> bool:
         if any(server.moving for server in self._actions.values()):
-            self._commander.stop(f"{why}, and may be executing the same goal")
+            self._gateway.stop(f"{why}, and may be executing the same goal")
         return not self._unanswered
 
     def close(self) -> None:
@@ -93,62 +86,42 @@ class MoveItBridge:
             self._actions.popitem()[1].destroy()
         self._editor.share(True)
 
-    def _handler(self, name: str) -> Callable[..., Awaitable[Any]]:
+    def _query(self, method: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
+        """No client waits for a scene message to take effect, so a request waits for those that came before it."""
+
         async def serve(*arguments: Any) -> Any:
-            self._unanswered += 1
+            self._unanswered.add(key := object())
             try:
-                self._catch_up()
-                answer = getattr(self, f"_{name}")(*arguments)
+                await result_of(self._topics.lane.after_backlog)
+                answer = method(*arguments)
                 return await answer if isawaitable(answer) else answer
             finally:
-                self._unanswered -= 1
+                self._unanswered.remove(key)
 
         return serve
 
-    def _uncontested(self, make: Callable[[], Request]) -> Request:
+    def _goal(self, method: Callable[..., Any]) -> Callable[[ServerGoalHandle], Awaitable[Any]]:
+        """As `_query`. The method also gets a check that no stop has come during the wait."""
+
+        async def serve(handle: ServerGoalHandle) -> Any:
+            return await self._query(method)(handle, self._commander.watch_for_stops())
+
+        return serve
+
+    def _uncontested(self, make: Callable[[], Request], check_stops: Callable[[], None] = lambda: None) -> Request:
+        check_stops()
         if objection := self._claim.objection():
             raise PlanningError(Code.NOT_READY, objection)
         return make()
 
-    def _subscribe(self, kind: type, topic: str, callback: Callable) -> list[Any]:
-        """pymoveit2 publishes on absolute names even in a namespace, where others use relative ones."""
-        distinct = {self._node.resolve_topic_name(name): name for name in (f"/{topic}", topic)}
-        return [self._node.create_subscription(kind, name, callback, QUEUE) for name in distinct.values()]
-
-    def _on_event(self, event: String) -> None:
-        if event.data == "stop" and not (outcome := self._commander.stop()).success:
-            self._node.report(outcome)
-
-    def _receiver(self, edit: Edit) -> Callable[[Any, dict], None]:
-        return lambda message, info: self._catch_up((info["source_timestamp"], edit(message)))
-
-    def _catch_up(self, *received: tuple[int, Iterable[Refused]]) -> None:
-        """Apply all the waiting scene messages in the order of sending, as no client waits for one to take effect."""
-        waiting = list(received)
-        for subscription, edit in self._edits.items():
-            with subscription.handle:
-                for _ in range(QUEUE.depth):
-                    if not (taken := subscription.handle.take_message(subscription.msg_type, False)):
-                        break
-                    waiting.append((taken[1]["source_timestamp"], edit(taken[0])))
-        self._apply([edit for _, edit in sorted(waiting, key=lambda each: each[0])])
-
-    def _apply(self, edits: Iterable[Iterable[Refused]], answered: bool = False) -> bool:
-        version = self._scene.version
-        refusals = [refusal for edit in edits for refusal in self._editor.apply(edit, answered)]
-        if self._scene.version != version:
-            self._commander.scene_changed()
-        for refusal in refusals:
-            self._node.report(refusal)
-        return not refusals
-
     def _apply_planning_scene(self, request: Any, response: Any) -> Any:
-        response.success = self._apply([self._editor.planning_scene(request.scene)], answered=True)
+        self._topics.catch_up()
+        response.success = self._topics.apply(self._editor.planning_scene(request.scene), answered=True)
         return response
 
     def _clear_octomap(self, _: Any, response: Any) -> Any:
+        self._topics.catch_up()
         self._editor.clear_octomap()
-        self._commander.scene_changed()
         return response
 
     def _get_planning_scene(self, _: Any, response: Any) -> Any:
@@ -170,16 +143,16 @@ class MoveItBridge:
     def _set_planner_params(self, request: Any, response: Any) -> Any:
         if keys := ", ".join(request.params.keys):
             reason = f"set_planner_params cannot set {keys:.200}; use the node's parameters"
-            self._node.report(Outcome(Code.INVALID_REQUEST.value, reason))
+            self._gateway.report(Outcome(Code.INVALID_REQUEST.value, reason))
         return response
 
     async def _planned(
         self, make: Callable[[], Request], finish: Callable[[Trajectory], Trajectory] = lambda planned: planned
     ) -> Outcome:
-        outcome = await self._node.outcome_of(lambda done: self._commander.plan(self._uncontested(make), done))
+        outcome = await self._gateway.plan(partial(self._uncontested, make))
         try:
             if outcome.trajectory and (finished := finish(outcome.trajectory)) is not outcome.trajectory:
-                self._commander.planner.verify(finished)
+                self._planner.verify(finished)
                 outcome = replace(outcome, trajectory=finished)
         except Exception as error:
             outcome = Outcome.of(error)
@@ -221,13 +194,13 @@ class MoveItBridge:
         response.fk_link_names, response.error_code = request.fk_link_names, _error_code(Outcome(OK, ""))
         return response
 
-    async def _execute_trajectory(self, handle: ServerGoalHandle) -> Any:
-        controller, now = self._node.settings["controller"], self._node.get_clock().now().nanoseconds
-        request = partial(self._uncontested, partial(execution, handle.request, controller, now))
+    async def _execute_trajectory(self, handle: ServerGoalHandle, check_stops: Callable[[], None]) -> Any:
+        now = self._node.get_clock().now().nanoseconds
+        request = partial(self._uncontested, partial(execution, handle.request, self._controller, now), check_stops)
         outcome = await self._actions["execute_trajectory"].move(handle, request)
         return action.ExecuteTrajectory.Result(error_code=_error_code(outcome))
 
-    async def _move_action(self, handle: ServerGoalHandle) -> Any:
+    async def _move_action(self, handle: ServerGoalHandle, check_stops: Callable[[], None]) -> Any:
         options, server = handle.request.planning_options, self._actions["move_action"]
 
         def request() -> Request:
@@ -241,7 +214,7 @@ class MoveItBridge:
             outcome = await self._planned(request, partial(self._requests.finished, handle.request.request))
             server.conclude(handle, outcome)
         else:
-            outcome = await server.move(handle, partial(self._uncontested, request))
+            outcome = await server.move(handle, partial(self._uncontested, request, check_stops))
         result = action.MoveGroup.Result(error_code=_error_code(outcome), planning_time=outcome.planning_time)
         result.trajectory_start, result.planned_trajectory = self._motion_of(outcome)
         if outcome.success and not options.plan_only:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 from geometry_msgs.msg import Quaternion
@@ -12,15 +11,17 @@ from visualization_msgs.msg import InteractiveMarkerFeedback as Feedback
 from visualization_msgs.srv import GetInteractiveMarkers
 
 from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.execution.commander import Commander
 from tempopt_ros.execution.requests import Job, Outcome, Request
 from tempopt_ros.goals import PoseGoal
+from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros.conversions import position_and_quaternion
+from tempopt_ros.ros.frames import Frames
+from tempopt_ros.ros.gateway import Gateway
+from tempopt_ros.ros.running import RunningNode
 from tempopt_ros.ros.rviz import drawing
 from tempopt_ros.ros.scene_messages import pose_from, pose_message
 from tempopt_ros.trajectory import Trajectory
-
-if TYPE_CHECKING:
-    from tempopt_ros.ros.planner_node import PlannerNode
 
 NAMESPACE, GOAL = "~/goal_marker", "goal"
 MAX_VIA_POINTS = 100
@@ -34,12 +35,21 @@ _AXES = {"x": Quaternion(), "y": Quaternion(z=_HALF, w=_HALF), "z": Quaternion(y
 class GoalMarker:
     """Letting go of the marker plans. Only the menu's Execute moves the arm."""
 
-    def __init__(self, node: "PlannerNode", clear_plan: Callable[[], None]) -> None:
-        self._clear_plan = clear_plan
-        self._node, self._commander, self._robot = node, node.commander, node.commander.planner.robot
+    def __init__(
+        self,
+        node: RunningNode,
+        robot: Robot,
+        gateway: Gateway,
+        commander: Commander,
+        frames: Frames,
+        clear_plan: Callable[[], None],
+    ) -> None:
+        self._node, self._robot, self._frames = node, robot, frames
+        self._gateway, self._commander, self._clear_plan = gateway, commander, clear_plan
         self._pose: Array | None = None  # at the tool, until it is first handled
         self._via: list[Array] = []
         self._planning: Job | None = None
+        self._requests_made = 0
         self._planned: Trajectory | None = None  # what the preview showed for this goal and these via points
         self._scales = self._commander.scales  # with which that was planned
         self._label, self._colour = _HINT, drawing.WHITE
@@ -55,7 +65,11 @@ class GoalMarker:
         self._updates = node.create_publisher(InteractiveMarkerUpdate, f"{NAMESPACE}/update", _DEPTH)
         node.create_subscription(Feedback, f"{NAMESPACE}/feedback", self._on_feedback, _DEPTH)
         node.create_service(GetInteractiveMarkers, f"{NAMESPACE}/get_interactive_markers", self._on_get)
-        self._commander.plan_listeners.append(self._on_preview)
+        self._commander.plan_listeners.append(self._on_lane(self._on_preview))
+
+    def _on_lane(self, callback: Callable[..., None]) -> Callable[..., None]:
+        """The commander calls from any thread, and the marker belongs to the main lane."""
+        return lambda *news: self._node.main_lane.post(partial(callback, *news))
 
     def _on_get(self, _: object, response: GetInteractiveMarkers.Response) -> GetInteractiveMarkers.Response:
         response.sequence_number, response.markers = self._sequence, self._markers()
@@ -82,7 +96,7 @@ class GoalMarker:
 
     def _place(self, feedback: Feedback) -> bool:
         """Take the pose that the user sees, and tell whether it is new. RViz keeps it in single precision."""
-        frame = self._node.frames.transform(feedback.header.frame_id)
+        frame = self._frames.transform(feedback.header.frame_id)
         pose = frame @ pose_from("the marker", feedback.pose, Code.INVALID_GOAL)
         if self._pose is not None and np.allclose(pose, self._pose, rtol=0, atol=1e-5):
             return False
@@ -97,6 +111,7 @@ class GoalMarker:
 
     def _forget_plan(self) -> None:
         job, self._planning, self._planned = self._planning, None, None
+        self._requests_made += 1
         if job:
             self._commander.cancel(job)
         self._label, self._colour = _HINT, drawing.WHITE
@@ -104,10 +119,12 @@ class GoalMarker:
     def _plan(self) -> None:
         self._forget_plan()
         self._label, self._scales = "planning", self._commander.scales
-        self._planning = self._commander.plan(self._request(), self._on_plan)
+        self._planning = self._commander.plan(
+            self._request(), self._on_lane(partial(self._on_plan, self._requests_made))
+        )
 
-    def _on_plan(self, outcome: Outcome) -> None:
-        if outcome.code != Code.STOPPED:
+    def _on_plan(self, number: int, outcome: Outcome) -> None:
+        if number == self._requests_made:  # or else the marker has moved on
             self._planned = outcome.trajectory
             self._show(outcome)
             self._publish()
@@ -122,7 +139,7 @@ class GoalMarker:
         self._forget_plan()
         self._label = "moving"
         request = Request(trajectory=planned) if planned else self._request()
-        self._node.move(lambda: request, partial(self._on_end, self._via))
+        self._gateway.move(lambda: request, self._on_lane(partial(self._on_end, self._via)))
 
     def _on_end(self, via: list[Array], outcome: Outcome) -> None:
         if outcome.success and via is self._via:
@@ -147,11 +164,11 @@ class GoalMarker:
         self._pose = None
 
     def _stop(self) -> None:
-        if not (outcome := self._commander.stop()).success:
+        if not (outcome := self._gateway.stop()).success:
             self._report(outcome)
 
     def _report(self, refusal: Outcome) -> None:
-        self._node.report(refusal)
+        self._gateway.report(refusal)
         self._show(refusal)
 
     def _show(self, outcome: Outcome, prefix: str = "") -> None:

@@ -5,19 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from rclpy.event_handler import PublisherEventCallbacks
 from visualization_msgs.msg import Marker, MarkerArray
 
-from tempopt_ros.execution.requests import Request
+from tempopt_ros.collision.scene import Scene
+from tempopt_ros.execution.commander import Commander
+from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.ros.running import LATCHED
+from tempopt_ros.ros.lanes import Lane
+from tempopt_ros.ros.running import LATCHED, RunningNode, new_worker
 from tempopt_ros.ros.rviz import drawing
 from tempopt_ros.trajectory import Trajectory
-
-if TYPE_CHECKING:
-    from tempopt_ros.ros.planner_node import PlannerNode
 
 Draw = Callable[[], Iterator[Marker]]
 
@@ -29,31 +28,35 @@ _HOLD_BACK = 0.02  # s between looks at whether the planner is still at work
 
 
 class Markers:
-    def __init__(self, node: "PlannerNode") -> None:
-        self._commander = commander = node.commander
-        self._plan = Layer(node, "~/markers", drawing.PLAN_NAMESPACES)
-        self._scene = Layer(node, "~/markers", drawing.SCENE_NAMESPACES)
-        self._preview = Preview(node)
-        commander.plan_listeners.append(self._show_plan)
-        commander.scene_listeners.append(self._show_scene)
+    """All its work is done on one lane, and on the layers' workers."""
+
+    def __init__(self, node: RunningNode, lane: Lane, planner: Planner, commander: Commander) -> None:
+        self._lane, self._planner, self._commander = lane, planner, commander
+        layer = partial(Layer, node, lane, commander)
+        self._plan = layer("~/markers", drawing.PLAN_NAMESPACES)
+        self._scene = layer("~/markers", drawing.SCENE_NAMESPACES)
+        # Clearing each frame of the preview would make RViz build every shape anew.
+        self._preview = Preview(node, lane, commander, layer("~/preview", ()))
+        commander.plan_listeners.append(lambda _, trajectory: lane.post(partial(self._show_plan, trajectory)))
+        commander.scene_listeners.append(partial(lane.post, self._show_scene))
         self._show_scene()
 
     def clear_plan(self) -> None:
         """Take the last plan away, unless the arm is moving along it."""
         if not self._commander.moving:
-            self._plan.show(lambda: iter(()))
-            self._preview.end()
+            self._lane.post(partial(self._plan.show, lambda: iter(())))
+            self._lane.post(self._preview.end)
 
-    def _show_plan(self, _: Request, trajectory: Trajectory) -> None:
-        scene = self._commander.planner.scene
+    def _show_plan(self, trajectory: Trajectory) -> None:
+        scene = self._planner.scene
         self._plan.show(partial(drawing.plan_markers, scene.robot, scene.attached, trajectory))
-        self._preview.play(trajectory)
+        self._preview.play(scene, trajectory)
 
     def _show_scene(self) -> None:
         self._scene.show(self._draw_scene)
 
     def _draw_scene(self) -> Iterator[Marker]:
-        planner = self._commander.planner
+        planner = self._planner
         objects, held = planner.scene.objects.values(), planner.scene.attached.values()
         yield from drawing.refused_markers(planner.robot.root, planner.scene.unreadable)
         yield from drawing.scene_markers(planner.robot.root, objects, held, planner.options.floor)
@@ -62,12 +65,17 @@ class Markers:
 class Layer:
     """A drawing that replaces its namespaces. Each has its own publisher, so that a late RViz gets every layer."""
 
-    def __init__(self, node: "PlannerNode", topic: str, namespaces: Sequence[str]) -> None:
-        self._node, self._namespaces, self._worker = node, namespaces, node.new_worker()
+    def __init__(
+        self, node: RunningNode, lane: Lane, commander: Commander, topic: str, namespaces: Sequence[str]
+    ) -> None:
+        self._node, self._lane, self._commander = node, lane, commander
+        self._namespaces, self._worker = namespaces, new_worker()
         self._wanted: Draw | None = None
         self._drawing = False
         events = PublisherEventCallbacks(matched=lambda _: self._begin(), use_default_callbacks=False)
-        self._publisher = node.create_publisher(MarkerArray, topic, LATCHED, event_callbacks=events)
+        self._publisher = node.create_publisher(
+            MarkerArray, topic, LATCHED, callback_group=lane, event_callbacks=events
+        )
 
     @property
     def watched(self) -> bool:
@@ -81,7 +89,7 @@ class Layer:
     def _begin(self) -> None:
         if self._wanted and not self._drawing and self.watched:
             draw, self._wanted, self._drawing = self._wanted, None, True
-            self._worker(partial(self._publish, draw), self._end)
+            self._worker(partial(self._publish, draw), lambda result: self._lane.post(partial(self._end, result)))
 
     def _end(self, result: Future) -> None:
         self._drawing = False
@@ -103,22 +111,20 @@ class Layer:
         self._publisher.publish(MarkerArray(markers=clearing + markers))
 
     def _give_way(self) -> None:
-        while self._node.commander.planning:
+        while self._commander.planning:
             time.sleep(_HOLD_BACK)
 
 
 class Preview:
     """An arm that plays a plan a few times at its true speed. It gives way to the real one when that moves."""
 
-    def __init__(self, node: "PlannerNode") -> None:
-        self._commander = node.commander
-        self._layer = Layer(node, "~/preview", ())  # clearing each frame would make RViz build every shape anew
+    def __init__(self, node: RunningNode, lane: Lane, commander: Commander, layer: Layer) -> None:
+        self._commander, self._layer = commander, layer
         self._frames: Iterator[Draw] = iter(())
-        self._timer = node.every(_FRAME, self._advance)
+        self._timer = node.every(_FRAME, self._advance, lane)
         self._timer.cancel()
 
-    def play(self, trajectory: Trajectory) -> None:
-        scene = self._commander.planner.scene
+    def play(self, scene: Scene, trajectory: Trajectory) -> None:
         if self._layer.watched and not self._commander.moving:
             self._frames = self._animate(scene.robot, drawing.arm_parts(scene.robot, scene.attached), trajectory)
             self._layer.show(_nothing)

@@ -1,0 +1,106 @@
+"""Where a new motion begins, so that it takes up the controller's command without a step."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.execution.messages import Message
+from tempopt_ros.execution.playback import Playback
+from tempopt_ros.execution.readings import Readings, wrapped
+from tempopt_ros.splicing import cut_after, join, remainder, section
+from tempopt_ros.trajectory import State, Trajectory
+
+OVERLAP = 0.3  # s of the past that a replacement repeats, for the sake of readings that are still to come
+
+
+class NotYet(PlanningError):
+    """A refusal whose cause may pass in a moment."""
+
+
+class Rest(NamedTuple):
+    """A departure from a command that does not change."""
+
+    posture: Array
+    tolerance: float = 0.0  # by which the true command may differ
+
+    @property
+    def state(self) -> State:
+        return State(self.posture, np.zeros_like(self.posture), np.zeros_like(self.posture))
+
+    def message(self, trajectory: Trajectory) -> Message:
+        """It gets its place on the timeline when it is sent."""
+        return Message(trajectory, 0.0, 0.0)
+
+    def from_now(self, message: Message) -> Trajectory:
+        return message.trajectory
+
+
+class Fork(NamedTuple):
+    """A departure from a message that is playing."""
+
+    parent: Message
+    time: float
+    origin: float  # from which the new message repeats its parent
+    now: float  # where the command was when the fork was chosen
+
+    @classmethod
+    def ahead(cls, playback: Playback, lead: float) -> "Fork":
+        """The first that the command reaches no sooner than `lead` seconds from now."""
+        parent = playback.current
+        knots = parent.trajectory.times
+        time = cut_after(parent.trajectory, max(playback.time + playback.pace.rate * lead - parent.origin, 1e-9))
+        first = int(np.searchsorted(knots, playback.pace.time - OVERLAP - parent.origin)) - 1
+        return cls(parent, parent.origin + time, parent.origin + float(knots[max(first, 0)]), playback.pace.time)
+
+    @property
+    def own_time(self) -> float:
+        """Along the parent's trajectory."""
+        return round(self.time - self.parent.origin, 9)
+
+    @property
+    def state(self) -> State:
+        return self.parent.trajectory.at(self.own_time)
+
+    def message(self, trajectory: Trajectory) -> Message:
+        """The parent up to the fork, and then a trajectory that starts in its state there."""
+        repeated = section(self.parent.trajectory, round(self.origin - self.parent.origin, 9), self.own_time)
+        return Message(join(repeated, trajectory), self.origin, self.time)
+
+    def from_now(self, message: Message) -> Trajectory:
+        """The part of the new message that the arm has yet to run."""
+        return remainder(message.trajectory, max(self.now - self.origin, 0.0))
+
+
+Departure = Rest | Fork
+
+
+class Parking(NamedTuple):
+    """Our last command, and how near the arm came to it."""
+
+    command: Array
+    miss: float
+
+
+def resting_command(readings: Readings, parking: Parking | None, controller: str) -> Rest:
+    """What the controller commands while no motion of ours runs. The measured posture would put a step in it."""
+    options, measured = readings.options, readings.posture()
+    rest = Rest(measured, options.rest_noise)
+    settling = False
+    if state := readings.fresh_controller_state():
+        if np.abs(state.velocity).max() > 0:
+            raise PlanningError(Code.ARM_MOVING, f"{controller} is running a trajectory that is not from this node")
+        rest, settling = Rest(state.output), True
+    elif parking:
+        distance = readings.gap(parking.command, measured)[0]
+        settling = distance <= max(parking.miss, options.goal_tolerance)
+        if distance <= parking.miss + options.rest_noise:
+            turns = (measured - parking.command) - wrapped(measured - parking.command, readings.continuous)
+            rest = Rest(parking.command + turns)
+    if joint := readings.moving_joint():
+        refusal = NotYet if settling else PlanningError
+        raise refusal(Code.ARM_MOVING, f"{joint} is moving, and not on a trajectory from this node")
+    distance, joint = readings.gap(rest.posture, measured)
+    if distance > options.path_tolerance:
+        raise PlanningError(Code.NOT_FOLLOWING, f"{joint} is {distance:.3g} from what {controller} commands")
+    return rest

@@ -1,0 +1,71 @@
+"""Finds the controller's command among our messages where it publishes no state, from the joint states alone."""
+
+import numpy as np
+
+from tempopt_ros.errors import Array
+from tempopt_ros.execution.messages import Certainty, Message, Pace, Sighting
+from tempopt_ros.execution.pace_fit import Bounds, PaceFit, recent
+from tempopt_ros.execution.readings import Reading, Readings, wrapped
+from tempopt_ros.execution.starts import START_UP, Start
+from tempopt_ros.splicing import remainder
+
+LONGEST_DOUBT = 0.15  # s after which an arm that fits the model only in part counts as following it
+LATE_PAUSE = 0.02  # s by which readings may show a pause late
+SETTLED = 1e-4  # rad from its command within which a noiseless arm has come to rest
+
+
+class JointObserver:
+    def __init__(self, readings: Readings) -> None:
+        self.noiseless = False  # whether the arm has been following to the last digits, so that any error is news
+        self.contradicted = False  # whether readings have spoken against the pace since they last confirmed it
+        self._readings = readings
+        self._confirmed = 0.0  # when that was
+        self._reached, self._reached_stamp = -np.inf, 0  # a time that the command has certainly passed, and by when
+
+    def expect(self, start: Start) -> None:
+        self.contradicted, self._confirmed, self._reached = False, start.message.sent, -np.inf
+
+    def sight(
+        self, messages: list[Message], current: Message, believed: Pace, start: Start, transit: float
+    ) -> Sighting:
+        """`believed` is the pace so far, carried on to the newest reading."""
+        reading, window = self._readings.history[-1], recent(self._readings)
+        nominal = start.message.origin + start.elapsed - transit if start.played(believed) < START_UP else None
+        reached = min((self._reached_stamp - reading.stamp) * 1e-9, 0.0)
+        fits = PaceFit(self._readings, window, Bounds(self._reached, reached, start.latest, nominal))
+        fit, playing = fits.best(messages, believed)
+        steady = fits.is_steady(playing[-1], fit.pace)
+        doubted_long = reading.arrived - self._confirmed > LONGEST_DOUBT
+        disturbed = self.noiseless and not fit.noiseless and not doubted_long
+        if steady and not disturbed:
+            self.contradicted, self._confirmed = False, reading.arrived
+            if (travel := window.travel.max()) > (noise := self._readings.options.rest_noise):
+                hidden = -window.times[0] * noise / travel  # the longest pause that the noise could hide
+                self._reached, self._reached_stamp = fit.pace.time - hidden - LATE_PAUSE, reading.stamp
+                self.noiseless = fit.noiseless
+            return Sighting(Certainty.SEEN, fit.pace, playing)
+        if doubted_long and fits.keeps_pace(current, believed):
+            self.contradicted = False
+            return Sighting(Certainty.RECKONED, believed)
+        self.contradicted |= window.telling and not steady
+        return Sighting(Certainty.DOUBTED, believed)
+
+    def standing_command(self, reading: Reading, lag: float, on_path: Array, ended: bool) -> tuple[Array, float]:
+        """The command of a controller that stands at a point of the path, and how far off that may be.
+
+        It may have halted beside the path rather than paused on it, and then the arm rests wherever it holds.
+        """
+        options = self._readings.options
+        measured = np.add(reading.positions, lag * np.nan_to_num(reading.velocities))
+        offset = wrapped(measured - on_path, self._readings.continuous)
+        if ended and np.abs(offset).max() <= (SETTLED if self.noiseless else options.goal_tolerance):
+            return on_path, 0.0
+        return on_path + offset, options.rest_noise
+
+    def rests_just_short(self, message: Message, pace: Pace, start: Start) -> bool:
+        """An arm that settles short of its command never shows the last of the progress in its joint states."""
+        if self.noiseless or not pace.paused or start.latest < message.end:
+            return False
+        trajectory = message.trajectory
+        ahead = remainder(trajectory, max(pace.time - message.origin, 0.0)).control_points
+        return bool(np.abs(ahead - trajectory.positions[-1]).max() <= self._readings.options.goal_tolerance)

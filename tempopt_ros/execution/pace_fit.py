@@ -1,0 +1,206 @@
+"""Fits the controller's pace along our messages to recent joint states.
+
+The model is an arm with a first-order lag behind a controller at a steady pace:
+
+    position + lag × velocity = message(time + rate × t)
+
+The pace that was believed so far stands unless another fits much better, so a bad reading does not move it. The
+lag is fitted only while the arm speeds up from rest: at a steady speed, it could explain any offset.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tempopt_ros.errors import Array
+from tempopt_ros.execution.messages import Message, Pace
+from tempopt_ros.execution.readings import GAP, SHORTEST_GAP, Readings, wrapped
+
+WINDOW = 0.06  # s of readings that are fitted, if that many hold SAMPLES
+LONGEST_WINDOW = 0.25  # s
+SAMPLES = 6  # enough that three unknowns cannot fit the noise of one joint
+FEWEST_SAMPLES = 3  # that show whether a pace is steady
+MUCH_BETTER = 3.0  # the factor by which a fit must lower the error to be preferred
+EXACT = 1e-10  # rad of error that are only rounding
+NOISELESS = 1e-7  # rad; an error that only a simulated arm comes within
+NOISE_SHARE = 0.25  # of rest_noise: an error below it is no reason to change the pace of a real arm
+TRAVEL_SHARE = 0.1  # of a window's travel by which a real arm may stray from the model
+LAG_SPREAD = 0.015  # s by which one joint's lag may differ from the fitted one
+USUAL_LAG = 0.03  # s, to start a fit from: at 0, a lag and a delay cannot be told apart
+ITERATIONS = 12
+BOLD_ITERATIONS = 3  # in which the error need not fall
+LONGEST_STEP = 0.05  # s that one iteration may move the time or the lag
+TIME, RATE, LAG = range(3)  # the fields of a Pace
+
+
+class Window(NamedTuple):
+    times: Array  # s before the newest reading, so 0 or less
+    positions: Array
+    velocities: Array
+
+    @property
+    def travel(self) -> Array:
+        return np.ptp(self.positions, axis=0)
+
+    @property
+    def telling(self) -> bool:
+        """Whether it is long enough to show a steady pace."""
+        return len(self.times) >= FEWEST_SAMPLES and -self.times[0] >= WINDOW / 2
+
+
+class Bounds(NamedTuple):
+    """What is known of the pace before the fit."""
+
+    earliest: float  # the time that had been reached,
+    reached: float  # this many seconds (0 or less) from the newest reading
+    latest: float  # the time now if the controller had never run slow
+    nominal: float | None  # early in a motion, the time now if it began when expected
+
+
+class Fit(NamedTuple):
+    pace: Pace
+    error: float
+
+    @property
+    def noiseless(self) -> bool:
+        return self.error < NOISELESS
+
+
+def recent(readings: Readings) -> Window:
+    """A few readings, spread over the shortest time that has enough of them."""
+    history = list(readings.history)
+    times = (np.array([reading.stamp for reading in history]) - history[-1].stamp) * 1e-9
+    intervals = np.diff(times)
+    usual = float(np.median(intervals)) if len(intervals) else 0.0
+    gaps = np.flatnonzero(intervals > max(SHORTEST_GAP, GAP * usual))  # nothing is fitted across one
+    first = min(int(np.searchsorted(times, -WINDOW + 1e-4)), max(len(history) - SAMPLES, 0))
+    first = max(first, min(int(np.searchsorted(times, -LONGEST_WINDOW)), len(history) - FEWEST_SAMPLES))
+    first = max([first, 0, *(gaps + 1).tolist()])
+    chosen = np.unique(np.linspace(first, len(history) - 1, SAMPLES + 1).round().astype(int))
+    positions = np.array([history[index].positions for index in chosen])
+    velocities = np.array([history[index].velocities for index in chosen])
+    if (unknown := np.isnan(velocities)).any():
+        differences = np.gradient(positions, times[chosen], axis=0) if len(chosen) > 1 else np.zeros_like(positions)
+        velocities = np.where(unknown, differences, velocities)
+    return Window(times[chosen], positions, velocities)
+
+
+class PaceFit:
+    """The fits to one window."""
+
+    def __init__(self, readings: Readings, window: Window, bounds: Bounds) -> None:
+        self._options, self._continuous = readings.options, readings.continuous
+        self._window, self._bounds = window, bounds
+
+    def best(self, messages: list[Message], believed: Pace) -> tuple[Fit, list[Message]]:
+        """The fit of the newest message that no other rules out, and that message after any older that fit alike."""
+        playing, fit = messages[-1], self._explain(messages[-1], believed)
+        for message in reversed(messages[:-1]):
+            if fit.error < EXACT:
+                break
+            if self._rules_out(other := self._explain(message, believed), fit):
+                playing, fit = message, other
+        older = messages[: messages.index(playing)]
+        alike = [message for message in older if not self._rules_out(fit, self._fit(message, fit.pace))]
+        return fit, [*alike, playing]
+
+    def is_steady(self, message: Message, pace: Pace) -> bool:
+        return self._window.telling and bool(self._agreeing(message, pace).all())
+
+    def keeps_pace(self, message: Message, pace: Pace) -> bool:
+        """Whether the arm still follows a message, though some joints are stuck or one is misread."""
+        moving, agreeing = self._moving(), self._agreeing(message, pace)
+        astray = int((moving & ~agreeing).sum())
+        return self._window.telling and astray <= 1 and int((moving & agreeing).sum()) > astray
+
+    def _rules_out(self, fit: Fit, other: Fit) -> bool:
+        """Whether one message's fit shows that another is not playing. The noise of a resting arm shows nothing."""
+        return self._beats(fit.error, other.error) and (fit.noiseless or bool(self._moving().any()))
+
+    def _moving(self) -> NDArray[np.bool_]:
+        return self._window.travel > self._options.rest_noise
+
+    def _agreeing(self, message: Message, pace: Pace) -> NDArray[np.bool_]:
+        """For each joint, whether it moves as the model does. A constant offset does not count."""
+        drift, speeding_up = np.ptp(self._residuals(message, pace), axis=1)
+        return drift <= self._options.rest_noise + TRAVEL_SHARE * self._window.travel + LAG_SPREAD * speeding_up
+
+    def _beats(self, error: float, other: float) -> bool:
+        noise = EXACT if error < NOISELESS else NOISE_SHARE * self._options.rest_noise
+        return other > max(MUCH_BETTER * error, noise)
+
+    def _explain(self, message: Message, believed: Pace) -> Fit:
+        """The simplest change of pace that fits about as well as any."""
+        unchanged = self._fit(message, believed)
+        if unchanged.error < EXACT:
+            return unchanged
+        projected = self._projected(message, believed)
+        lag = max(believed.lag, USUAL_LAG)
+        lagging = Pace(projected.time + lag - believed.lag, 1.0, lag)
+        starts = [(believed, [TIME, RATE]), (projected, [TIME, RATE])]
+        if self._bounds.nominal is not None:
+            starts = [(believed, [TIME, RATE, LAG]), (projected, [TIME, RATE, LAG]), (lagging, [TIME, LAG])]
+        best = min((self._refine(message, *start) for start in starts), key=lambda fit: fit.error)
+        if not self._beats(best.error, unchanged.error):
+            return unchanged
+        simpler = (self._refine(message, *change) for change in self._changes(believed, best.pace, lagging))
+        return next((fit for fit in simpler if not self._beats(best.error, fit.error)), best)
+
+    def _changes(self, believed: Pace, best: Pace, lagging: Pace) -> Iterator[tuple[Pace, list[int]]]:
+        """Paces to start from and the fields to fit, the most usual first."""
+        if self._bounds.nominal is not None:  # an arm that is late at the start lags, rather than the message
+            yield Pace(self._bounds.nominal, 1.0, believed.lag), [LAG]
+            yield Pace(best.time, 0.0, believed.lag), [TIME]
+            yield lagging, [TIME, LAG]
+        for rate in dict.fromkeys((0.0, believed.rate, 1.0)):
+            yield Pace(best.time, rate, believed.lag), [TIME]
+        yield best._replace(lag=believed.lag), [TIME, RATE]
+
+    def _projected(self, message: Message, believed: Pace) -> Pace:
+        """A guess from the newest reading alone."""
+        position, velocity = self._window.positions[-1], self._window.velocities[-1]
+        span = self._bounds.earliest, self._bounds.latest
+        time = message.nearest(position + believed.lag * velocity, self._continuous, believed.time, span)
+        planned = message.at(time).velocity
+        return Pace(time, float(velocity @ planned / (planned @ planned + 1e-18)), believed.lag)
+
+    def _refine(self, message: Message, start: Pace, free: list[int]) -> Fit:
+        """Gauss-Newton on some fields of the pace."""
+        pace, best = self._bounded(start), Fit(start, np.inf)
+        for iteration in range(ITERATIONS):
+            residuals, planned = self._residuals(message, pace)
+            error = _size(residuals)
+            stalled = error > 0.9 * best.error and (iteration > BOLD_ITERATIONS or error < 1.1 * best.error)
+            converged = stalled or error < EXACT / MUCH_BETTER**2
+            if error < best.error:
+                best = Fit(pace, error)
+            if converged:
+                break
+            slopes = np.array([planned, planned * self._window.times[:, None], -self._window.velocities])
+            step = np.zeros(3)
+            step[free] = np.linalg.lstsq(slopes[free].reshape(len(free), -1).T, -residuals.ravel(), rcond=1e-6)[0]
+            step /= max(1.0, abs(step[TIME]) / LONGEST_STEP, abs(step[LAG]) / LONGEST_STEP)
+            pace = self._bounded(Pace(*(pace + step).tolist()))
+        return best
+
+    def _bounded(self, pace: Pace) -> Pace:
+        bounds, rate = self._bounds, min(max(pace.rate, 0.0), 1.0)
+        earliest = bounds.earliest - rate * max(bounds.reached, self._window.times[0])
+        time = min(max(pace.time, earliest), bounds.latest)
+        return Pace(time, rate, min(max(pace.lag, 0.0), self._options.max_lag))
+
+    def _fit(self, message: Message, pace: Pace) -> Fit:
+        return Fit(pace, _size(self._residuals(message, pace)[0]))
+
+    def _residuals(self, message: Message, pace: Pace) -> tuple[Array, Array]:
+        """The model's error at each reading, and the message's velocity there."""
+        times, positions, velocities = self._window
+        planned = message.at(pace.time + pace.rate * times)
+        return wrapped(planned.position - positions - pace.lag * velocities, self._continuous), planned.velocity
+
+
+def _size(residuals: Array) -> float:
+    """The root mean square, over the readings, of the distance between postures."""
+    return float(np.sqrt(np.vdot(residuals, residuals) / len(residuals)))

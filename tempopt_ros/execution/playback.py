@@ -1,0 +1,268 @@
+"""Which of our messages the controller is playing, how far along it is, and how sure that is."""
+
+import numpy as np
+
+from tempopt_ros.errors import Array
+from tempopt_ros.execution.from_controller import ControllerObserver
+from tempopt_ros.execution.from_joints import JointObserver
+from tempopt_ros.execution.messages import BEGUN, INSTANT, Certainty, Message, Pace, Sighting, Verdict
+from tempopt_ros.execution.readings import ControllerState, Reading, Readings, wrapped
+from tempopt_ros.execution.starts import START_UP, Start, Transit
+
+OVERDUE = 0.2  # s beyond the latency after which a message that has not been seen is not expected any more
+SILENCE = 0.25  # s without a reading from which the command is reckoned by the clock
+LATE_ARRIVAL = 0.02  # s beyond the usual transit that a message may still take
+PERIODS = 2.5e-4, 0.05  # s; the shortest and the longest control cycle
+SAME = 1e-7  # rad within which two messages agree, where readings can tell them apart as finely
+FASTEST_CLOCK = 100  # times as fast as ours that the controller's clock can run; any more is a jump
+ENVELOPE_SAMPLES = 16
+FITTING_TIME = 0.1  # s of motion before noisy joint states can tell a lag from a late start
+SLOWEST_TIMED = 0.4  # joint states are a cycle ahead of the reference, which spoils the timing of a slower start
+
+
+class Playback:
+    """Call `observe` before each look. It is idle while `messages` is empty."""
+
+    _start: Start  # the last; there is one while there are messages
+
+    def __init__(self, readings: Readings) -> None:
+        self.messages: list[Message] = []  # the one that is playing, any like it, and all that were sent later
+        self.playing: Message | None = None
+        self.certainty = Certainty.FOREIGN
+        self.pace = Pace(0.0, 1.0)  # at the last reading
+        self.advanced = 0.0  # when the command last made progress
+        self._readings, self._transit = readings, Transit()
+        self._from_controller, self._from_joints = ControllerObserver(readings), JointObserver(readings)
+        self._reading: Reading | ControllerState = Reading(0, 0.0, [], [])
+        self._confirmed = self._furthest = 0.0  # the last time that readings confirmed, and the highest
+
+    @property
+    def current(self) -> Message:
+        """The message that the controller plays, or is about to."""
+        return next(message for message in reversed(self.messages) if message is self.playing or not message.lost)
+
+    @property
+    def silence(self) -> float:
+        """The seconds since the last reading."""
+        return self._readings.clock() - self._reading.arrived
+
+    @property
+    def time(self) -> float:
+        """Where the command is now."""
+        return self.pace.after(self.silence).time
+
+    @property
+    def has_state(self) -> bool:
+        """Whether it goes by the controller's own state."""
+        return isinstance(self._reading, ControllerState)
+
+    @property
+    def standing(self) -> bool:
+        """Whether the command does not change, as the controller is paused or has nothing more to play."""
+        return self.pace.paused or (self.playing is not None and self._is_over(self.playing))
+
+    @property
+    def ended(self) -> bool:
+        """Whether the command has come to rest for good."""
+        current = self.current
+        if self.certainty is Certainty.RECKONED or self.silence > SILENCE:
+            return self._has_ended_unseen()
+        if self.playing is not current or (self.certainty is Certainty.DOUBTED and self.pace.paused):
+            return False
+        arrived = self.has_state or self._reading.arrived - current.sent > self._readings.options.latency
+        return arrived and (self._is_over(current) or self._rests_just_short())
+
+    @property
+    def replaceable(self) -> bool:
+        """Whether the command is known well enough that a message sent now would take it up without a step."""
+        if self.certainty in (Certainty.DOUBTED, Certainty.FOREIGN):
+            return False
+        if self.standing:  # joint states show the command only once the arm has caught up with it
+            return self.has_state or self.silence > SILENCE or not self._readings.moving_joint()
+        return self.certainty is Certainty.RECKONED or self.current.verdict is Verdict.ACCEPTED or self._all_agree()
+
+    def standing_command(self) -> tuple[Array, float]:
+        """The command of a controller that is standing, and how far off that may be."""
+        if isinstance(self._reading, ControllerState):
+            return self._reading.output, 0.0
+        on_path = self.current.at(self.current.end if self.ended else self.pace.time).position
+        return self._from_joints.standing_command(self._reading, self.pace.lag, on_path, self.ended)
+
+    def stray(self) -> tuple[float, str]:
+        """How far the arm is from all that was commanded in the `max_lag` before, and the joint that is furthest."""
+        posture, arrived = self._readings.measurement()
+        latest = self.pace.after(arrived - self._reading.arrived).time
+        earliest = self._confirmed if self.certainty is Certainty.DOUBTED else latest
+        times = np.linspace(earliest - self._readings.options.max_lag, latest, ENVELOPE_SAMPLES)
+        commands = (self.playing or self.current).at(times).position
+        posture = commands[-1] + wrapped(posture - commands[-1], self._readings.continuous)
+        return self._readings.gap(posture, np.clip(posture, commands.min(axis=0), commands.max(axis=0)))
+
+    def resting_time(self) -> float:
+        """The time at which a message from rest begins."""
+        return self.pace.time if self.messages else 0.0
+
+    def stamp(self, message: Message) -> int:
+        """The stamp with which a message that is sent now carries on from the present command.
+
+        The controller reckons from the stamp at full speed up to the cycle in which it takes the message. So where it
+        runs slow, that cycle has to be foreseen.
+        """
+        slowness = 1 - self.pace.rate
+        gained = slowness and slowness * self._transit.until_taken(self.silence, self._period())
+        return self._reading.stamp + round((gained - (self.pace.time - message.origin)) * 1e9)
+
+    def add(self, message: Message) -> None:
+        """Take note of a message as it is sent."""
+        message.sent = self._readings.clock()
+        if not (message.spliced or message.holds):
+            self._expect_start(message)
+        message.sent_stamp = self._reading.stamp + round(self.silence * 1e9)
+        self.messages.append(message)
+
+    def observe(self) -> None:
+        """Catch up with the newest readings and verdicts."""
+        self._drop_rejected()
+        if not self.messages:
+            return
+        readings = self._readings
+        state = readings.controller if self.has_state else readings.fresh_controller_state()
+        if state and state is not self._reading:
+            step = self._advance(state)
+            self._believe(self._from_controller.sight(self.messages, state, self.pace, step))
+        elif not state and readings.history and readings.history[-1] is not self._reading:
+            believed = self.pace.after(self._advance(readings.history[-1]))
+            known = self.messages, self.current, believed, self._start, self._transit.usual
+            self._believe(self._from_joints.sight(*known))
+        elif self.silence > SILENCE:
+            self._go_by_the_clock()
+
+    def release(self) -> None:
+        """Stop following, unless a message that could still set the arm going has not been ruled out."""
+        over = self.certainty is Certainty.SEEN and all(map(self._is_over, self.messages))
+        left = self.certainty is Certainty.FOREIGN and self.silence < SILENCE and self._is_overdue(self.messages[-1])
+        if over or left:
+            self.forget()
+
+    def forget(self) -> None:
+        self.messages, self.playing, self.certainty = [], None, Certainty.FOREIGN
+
+    def _expect_start(self, message: Message) -> None:
+        """Begin to follow a message from rest. Until it is taken, the controller holds where that begins."""
+        paused = [] if self.messages and self._rests_just_short() else self.messages
+        self.playing = Message.holding(self._readings.names, message.trajectory.positions[0], message.origin, None)
+        self.messages = [*(each for each in paused if each.end > message.origin + INSTANT), self.playing]
+        self._reading = self._readings.fresh_controller_state() or self._readings.history[-1]
+        rate = 1.0 if self.pace.paused else self.pace.rate
+        self._start = Start(message, rate, unseen=self.silence, elapsed=-self.silence)
+        self._from_joints.expect(self._start)
+        self.pace = Pace(message.origin, rate, self.pace.lag).after(-self.silence - self._transit.usual)
+        self.certainty, self.advanced = Certainty.DOUBTED, message.sent
+        self._confirmed = self._furthest = message.origin
+
+    def _drop_rejected(self) -> None:
+        self.messages = [message for message in self.messages if message.verdict is not Verdict.REJECTED]
+        if self.playing not in self.messages:  # it was only believed to be playing
+            self.playing = next((message for message in reversed(self.messages) if not message.lost), None)
+        if self.playing is None:
+            self.forget()
+
+    def _advance(self, reading: Reading | ControllerState) -> float:
+        """Move on to a reading, and return the seconds that the controller has run since the last."""
+        waited = reading.arrived - self._reading.arrived
+        stamped = (reading.stamp - self._reading.stamp) * 1e-9
+        same_clock = type(reading) is type(self._reading) and 0 < stamped < FASTEST_CLOCK * waited + SILENCE
+        step = stamped if same_clock else max(waited, BEGUN)
+        self._reading = reading
+        self._start.elapsed += step
+        return step
+
+    def _believe(self, sighting: Sighting) -> None:
+        self.certainty, self.pace = sighting.certainty, sighting.pace
+        if sighting.certainty is Certainty.RECKONED:
+            self.playing, self.advanced = self.current, self._reading.arrived
+        if not sighting.messages:
+            return
+        self.playing, self._confirmed = sighting.messages[-1], self.pace.time
+        later = self.messages[self.messages.index(self.playing) + 1 :]
+        self.messages = [*sighting.messages, *later]
+        for message in later:
+            too_late = self.pace.time > message.fork + BEGUN
+            message.lost |= too_late or (message is not self._start.message and self._is_overdue(message))
+        if self.pace.time > self._furthest + BEGUN:
+            self._furthest, self.advanced = self.pace.time, self._reading.arrived
+        self._follow_start(self._start)
+
+    def _follow_start(self, start: Start) -> None:
+        """Doubt a start until it shows, and then time it."""
+        played, options = start.played(self.pace), self._readings.options
+        if start.timed or played > START_UP:
+            start.shown = True
+            return
+        if self.has_state:
+            start.shown |= played > BEGUN and self.certainty is Certainty.SEEN
+            can_be_timed = start.shown and not self.pace.paused
+        else:
+            travel, _ = self._readings.gap(*start.message.at([start.message.origin, self.pace.time]).position)
+            fitted = played > FITTING_TIME
+            start.shown |= travel > options.rest_noise and (fitted or self._from_joints.noiseless)
+            can_be_timed = start.shown and fitted and self.pace.rate > SLOWEST_TIMED
+        if not (start.shown or self._is_overdue(start.message)):
+            self.certainty = Certainty.DOUBTED
+        if can_be_timed and not self._is_over(start.message):
+            self._transit.learn(start, self.pace, options.latency)
+
+    def _go_by_the_clock(self) -> None:
+        """With no readings, carry on at the last pace, unless the last of them spoke against it."""
+        if self.certainty is Certainty.FOREIGN or self._from_joints.contradicted:
+            return
+        start = self._start
+        if not start.shown:  # it is taken to have begun, unless it was seen not to when it should have
+            was_due = self._reading.arrived - start.message.sent > self._readings.options.latency
+            if was_due and self.standing:
+                self.pace = self.pace._replace(rate=0.0)
+            elif self.pace.paused and not self.has_state:
+                self.pace = self.pace._replace(rate=start.rate)
+        self.playing, self.certainty = self.current, Certainty.RECKONED
+        if self.has_state and self._arm_has_halted():
+            self.certainty = Certainty.FOREIGN
+
+    def _arm_has_halted(self) -> bool:
+        """Whether, with the controller silent, the joint states show an arm that rests where it should not."""
+        readings = self._readings
+        resting = not (readings.staleness() or readings.moving_joint())
+        return resting and self.stray()[0] > readings.options.goal_tolerance
+
+    def _has_ended_unseen(self) -> bool:
+        current = self.current
+        if self.pace.paused:
+            return current.holds or self._from_joints.contradicted
+        taken = current.verdict in (Verdict.ACCEPTED, Verdict.DONE)
+        last = current.end if taken else max(message.end for message in self.messages)  # any may have been lost
+        return self.time >= last + self._readings.options.latency
+
+    def _all_agree(self) -> bool:
+        """Whether it makes no difference, when a message sent now arrives, which of the earlier ones is playing."""
+        current, arrival = self.current, self.pace.after(self.silence + self._transit.usual + LATE_ARRIVAL).time
+        most = SAME if self.has_state or self._from_joints.noiseless else self._readings.options.rest_noise
+        command, earlier = current.at(arrival).position, self.messages[: self.messages.index(current)]
+        return all(self._readings.gap(message.at(arrival).position, command)[0] <= most for message in earlier)
+
+    def _is_over(self, message: Message) -> bool:
+        return self.pace.time >= message.end - INSTANT
+
+    def _is_overdue(self, message: Message) -> bool:
+        return self._reading.arrived - message.sent > self._readings.options.latency + OVERDUE
+
+    def _rests_just_short(self) -> bool:
+        unfinished = not (self.has_state or self._is_over(self.current))
+        return unfinished and self._from_joints.rests_just_short(self.current, self.pace, self._start)
+
+    def _period(self) -> float:
+        """The controller's cycle, from how far its output is ahead of its reference; 0 if that cannot be told."""
+        state, (shortest, longest) = self._reading, PERIODS
+        if not (isinstance(state, ControllerState) and self.playing):
+            return 0.0
+        span = self.pace.time, self.pace.time + 2 * longest
+        ahead = self.playing.nearest(state.output, self._readings.continuous, self.pace.time, span) - self.pace.time
+        return ahead if shortest <= ahead <= longest else 0.0

@@ -1,0 +1,120 @@
+"""Keeps the motion checked against a scene that changes. The arm brakes when that cannot be done in time."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.execution.driver import Driver, Phase
+from tempopt_ros.execution.messages import Message
+from tempopt_ros.execution.requests import Job, Worker, as_refusal
+from tempopt_ros.planning.planner import Planner
+from tempopt_ros.planning.stopping import Brakes
+from tempopt_ros.splicing import remainder
+
+JOINT_SHARE = 0.25  # of rest_noise by which a joint outside the chain must move to change the scene
+CHECK_TIME = 0.02  # s, on top of the latency, for which the arm runs on before a change has been checked
+
+
+class SceneWatch:
+    """Only its worker touches the scene, since another thread may keep that locked for long."""
+
+    def __init__(self, planner: Planner, driver: Driver, worker: Worker, steady: Callable[[], float]) -> None:
+        self._planner, self._driver, self._worker, self._steady = planner, driver, worker, steady
+        self._updates: dict[object, float] = {}  # changes that have arrived but are not yet made, and when they did
+        self._revision = 0  # the scene's own version goes back when a change is undone
+        self._unchecked_since: float | None = None
+        self._checking_since: float | None = None
+        self._prepared: object = None
+
+    @property
+    def state(self) -> object:
+        """Something that differs whenever the scene does. Any thread may read it."""
+        return self._revision, self._planner.scene.version, self._planner.options.floor
+
+    def updating(self, since: float = float("inf")) -> bool:
+        """Whether a change that had arrived by some time has yet to be made."""
+        return any(began <= since for began in self._updates.values())
+
+    def begin_update(self) -> Callable[[], bool]:
+        """Note a change that has arrived. Call the result once it is made; that tells if the scene has changed."""
+        key, version = object(), self._planner.scene.version
+        self._updates[key] = self._steady()
+
+        def end() -> bool:
+            began = self._updates.pop(key)
+            if changed := version != self._planner.scene.version:
+                self._revision += 1
+                self._note_unchecked(began)
+            return changed
+
+        return end
+
+    def moved_joints(self, share: float = JOINT_SHARE) -> dict[str, float]:
+        """The joints outside the chain as they are measured, if the scene has one of them elsewhere."""
+        readings, known = self._driver.readings, self._planner.robot.other_joints
+        measured, least = readings.other_joints(), share * readings.options.rest_noise
+        return measured if any(abs(position - known[name]) > least for name, position in measured.items()) else {}
+
+    def step(self) -> None:
+        driver, now = self._driver, self._steady()
+        message = driver.playback.current if driver.running else None
+        joints = self.moved_joints() if message else {}
+        waiting = list(self._updates.values())
+        if joints or (message.checked if message else self._prepared) != self.state:
+            self._note_unchecked(now)
+            if self._checking_since is None:
+                self._begin_check(message, joints)
+            waiting += [since for since in (self._unchecked_since, self._checking_since) if since is not None]
+        else:
+            self._unchecked_since = None
+        oldest = min(waiting, default=now)
+        if driver.phase is Phase.MOVING and now - oldest > driver.readings.options.latency + CHECK_TIME:
+            driver.interrupt()
+
+    def _note_unchecked(self, since: float) -> None:
+        self._unchecked_since = since if self._unchecked_since is None else min(self._unchecked_since, since)
+
+    def _begin_check(self, message: Message | None, joints: dict[str, float]) -> None:
+        self._checking_since, self._unchecked_since = self._unchecked_since, None
+        if message and (job := self._driver.job):
+            work = partial(self._check, job, message, self._driver.playback.pace.time, joints)
+            self._worker(work, partial(self._checked, job, message))
+        else:
+            self._worker(self._prepare, self._end_preparation)
+
+    def _prepare(self) -> object:
+        """On the worker: have the scene ready for the next request, which will report any fault in it."""
+        state = self.state
+        with suppress(Exception):
+            self._planner.scene.world(self._planner.options.floor)
+        return state
+
+    def _end_preparation(self, result: Future) -> None:
+        self._prepared, self._checking_since = result.result(), None
+
+    def _check(
+        self, job: Job, message: Message, time: float, joints: dict[str, float]
+    ) -> tuple[object, Brakes | None, PlanningError | None]:
+        """On the worker: the state that was checked, brakes for what the arm holds in it, and any objection."""
+        state, brakes = self.state, None
+        try:
+            self._planner.measure(joints)
+            state = self.state
+            brakes = self._planner.brakes(job.request.payload)
+            self._planner.verify(remainder(message.trajectory, max(time - message.origin, 0.0)), job.request.payload)
+        except Exception as error:
+            return state, brakes, as_refusal(error)
+        return state, brakes, None
+
+    def _checked(self, job: Job, message: Message, result: Future) -> None:
+        driver, self._checking_since = self._driver, None
+        message.checked, brakes, objection = result.result()
+        if not (driver.running and driver.job is job):
+            return
+        driver.brakes = brakes or driver.brakes
+        if objection and message.path is driver.playback.current.path:
+            if message.brakes and objection.code == Code.COLLISION:
+                job.warnings = [f"contact cannot be avoided: {objection}"]
+            driver.stop(PlanningError(objection.code, f"braked because the scene changed: {objection}"))

@@ -1,0 +1,57 @@
+"""The start of a motion from rest, which has no stamp, and what it shows of the time that messages take."""
+
+from collections import deque
+from dataclasses import dataclass
+from math import ceil
+from statistics import median
+
+from tempopt_ros.execution.messages import Message, Pace
+
+USUAL_TRANSIT = 5e-4  # s that a message is taken to need until some have been timed
+TIMED_MESSAGES = 5  # whose median gives the transit
+START_UP = 0.3  # s of a motion in which its start is timed and the arm's lag is fitted
+TIMING_ERROR = 0.02  # s by which a start may seem to come before its message
+
+
+@dataclass(eq=False)
+class Start:
+    message: Message
+    rate: float  # at which it is expected to be played
+    unseen: float  # s from the last reading to its sending, in which the controller's clock may have stood still
+    elapsed: float  # s that the controller has run since its sending
+    shown: bool = False  # whether readings have shown it being played
+    timed: bool = False
+
+    @property
+    def latest(self) -> float:
+        """The furthest that the command can be."""
+        return self.message.origin + self.elapsed + self.unseen + TIMING_ERROR
+
+    def played(self, pace: Pace) -> float:
+        return pace.time - self.message.origin
+
+
+class Transit:
+    """The time from sending a message to the control cycle that takes it."""
+
+    def __init__(self) -> None:
+        self._timings: deque[float] = deque(maxlen=TIMED_MESSAGES)
+
+    @property
+    def usual(self) -> float:
+        return median(self._timings) if self._timings else USUAL_TRANSIT
+
+    def learn(self, start: Start, pace: Pace, longest: float) -> None:
+        """Time a start from its progress. One that seems to have taken too long has paused on the way."""
+        start.timed = True
+        timing = start.elapsed - start.played(pace) / pace.rate
+        if -TIMING_ERROR < timing < longest:
+            self._timings.append(max(timing, 0.0))
+
+    def until_taken(self, since_cycle: float, period: float) -> float:
+        """The seconds from a past control cycle to the one that will take a message sent now. `period` may be 0."""
+        if not period:
+            return since_cycle + self.usual
+        waiting = period / 2 if self.usual > period + USUAL_TRANSIT else self.usual  # for the next cycle
+        travelling = max(self.usual - waiting, USUAL_TRANSIT)
+        return period * ceil((since_cycle + travelling) / period)

@@ -1,0 +1,65 @@
+"""The topics that move_group listens to. They are subscribed from the start, so that no obstacle is missed."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from moveit_msgs import msg
+from rclpy.node import Node
+from std_msgs.msg import String
+
+from tempopt_ros.ros.gateway import Gateway
+from tempopt_ros.ros.lanes import QUEUE, Lane
+from tempopt_ros.ros.moveit.scene import Refused, SceneEditor
+from tempopt_ros.ros.running import waiting_messages
+
+Edit = Callable[[SceneEditor, Any], Iterable[Refused]]
+
+
+class MoveItTopics:
+    """Scene messages wait in their queues until `lane` starts, by when there must be an `editor`."""
+
+    editor: SceneEditor
+
+    def __init__(self, node: Node, gateway: Gateway, lane: Lane, urgent: Lane) -> None:
+        self.lane = lane
+        self._node, self._gateway = node, gateway
+        self._edits: dict[Any, Edit] = {}
+        self._listen(msg.CollisionObject, self._both_names("collision_object"), SceneEditor.collision_object)
+        attached = self._both_names("attached_collision_object")
+        self._listen(msg.AttachedCollisionObject, attached, SceneEditor.attached_object)
+        self._listen(msg.PlanningScene, self._both_names("planning_scene"), SceneEditor.planning_scene)
+        self._listen(msg.PlanningSceneWorld, self._both_names("planning_scene_world"), SceneEditor.world)
+        self._listen(msg.PlanningScene, ["monitored_planning_scene"], SceneEditor.monitored_scene)
+        for name in self._both_names("trajectory_execution_event"):
+            node.create_subscription(String, name, self._on_event, QUEUE, callback_group=urgent)
+
+    def catch_up(self, *received: tuple[int, Edit, Any]) -> None:
+        """On the lane: apply all the waiting messages in the order of sending, which spans the topics."""
+        waiting = list(received)
+        for subscription, edit in self._edits.items():
+            waiting += [(info["source_timestamp"], edit, message) for message, info in waiting_messages(subscription)]
+        for _, edit, message in sorted(waiting, key=lambda each: each[0]):
+            self.apply(edit(self.editor, message))
+
+    def apply(self, edit: Iterable[Refused], answered: bool = False) -> bool:
+        refusals = self.editor.apply(edit, answered)
+        for refusal in refusals:
+            self._gateway.report(refusal)
+        return not refusals
+
+    def _both_names(self, topic: str) -> Iterable[str]:
+        """pymoveit2 publishes on absolute names even in a namespace, where others use relative ones."""
+        return {self._node.resolve_topic_name(name): name for name in (f"/{topic}", topic)}.values()
+
+    def _listen(self, kind: type, names: Iterable[str], edit: Edit) -> None:
+        receive = partial(self._receive, edit)
+        for name in names:
+            self._edits[self._node.create_subscription(kind, name, receive, QUEUE, callback_group=self.lane)] = edit
+
+    def _receive(self, edit: Edit, message: Any, info: dict) -> None:
+        self.catch_up((info["source_timestamp"], edit, message))
+
+    def _on_event(self, event: String) -> None:
+        if event.data == "stop" and not (outcome := self._gateway.stop()).success:
+            self._gateway.report(outcome)

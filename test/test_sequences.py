@@ -1,0 +1,28 @@
+"""A short run of the random sequences, and proof that their judge would notice a fault."""
+
+import pytest
+from sequences import Sequence
+
+from tempopt_ros.execution.driver import Driver
+from tempopt_ros.execution.playback import Playback
+
+
+@pytest.mark.parametrize("first", range(0, 200, 20))
+def test_no_sequence_breaks_an_invariant(first):
+    counts = [Sequence(seed).play() for seed in range(first, first + 20)]
+    assert sum(each["messages"] for each in counts) > 40
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "fault", "complaint"),
+    [
+        (Playback, "stamp", lambda self, message, real=Playback.stamp: real(self, message) + 10**6, "steps"),
+        (Driver, "_send_braking", lambda *_: None, "after a stop"),
+        (Driver, "_braking", lambda self, job: self._finish(job), "answered while|nobody watches"),
+    ],
+)
+def test_the_judge_notices_a_fault(monkeypatch, owner, name, fault, complaint):
+    monkeypatch.setattr(owner, name, fault)
+    with pytest.raises(AssertionError, match=complaint):
+        for seed in range(60):
+            Sequence(seed).play()
