@@ -19,6 +19,7 @@ SPEED, ACCELERATION, REACH, TIP = 1.5, 6.0, 0.5, 0.01
 NOISE = 1e-4  # rad, in the readings of a noisy arm
 EXACT = 1e-6  # rad by which a message may miss a command that can be known
 LONGEST_STOP = 0.45  # s of the trajectory: the latency, time to work it out, and braking from full speed
+START_UP = 0.15  # s that a start takes to show in joint states
 DOUBT = 0.45  # s for which joint states may leave the command in doubt after a disturbance
 
 
@@ -157,6 +158,8 @@ class Sequence(Rig):
         def set_paused(paused):
             self._note(f"clock {paused=}")
             self.clock_paused = paused
+            if not paused and self._started >= began - START_UP:
+                self._started = self.now
             if not paused and self._surprised >= began:  # it shows only now
                 self._surprise("after the pause")
             if not self.use_sim_time:
@@ -262,13 +265,15 @@ class Sequence(Rig):
         slack = EXACT
         if not self.controller_state:  # the command is inferred
             time_error += 0.0 if rate == 1.0 and not self.noisy else 0.02 + self.period
-            if self.noisy:  # a halt within goal_tolerance of the goal looks like an arm that settles short
+            if self.noisy or np.isfinite(
+                self._unreadable_since
+            ):  # a halt within goal_tolerance of the goal looks like an arm that settles short
                 slack += 0.002 if old.output.velocity.any() else 0.01
             elif speed < 0.2:
                 slack += 0.002
         smooth = step <= slack + speed * time_error and rate * leap <= 100 * slack + ACCELERATION * time_error
         unseen = self._surprised >= known_until - 3 * self.state_period - 0.03 * (not self.controller_state)
-        unseen |= blind and self._started >= known_until - 0.15  # the readings ended before they showed the start
+        unseen |= blind and self._started >= known_until - START_UP  # the readings ended before they showed the start
         if not new.time:
             self._started = self.now
         self.counts["messages"] += 1
@@ -294,11 +299,13 @@ class Sequence(Rig):
         controller = self.controller
         running = self._ours and controller.active and controller.speed_scaling and not controller.finished
         unseen = self._surprised >= (self.now if self._readable else self._unreadable_since) - 0.05
+        unseen |= not self._readable and self._started >= self._unreadable_since - START_UP
         if began and running and not (others or unseen or self.clock_paused):
             assert np.abs(controller.output.velocity).max() < 0.05, "a job was answered while the arm runs"
         if outcome.success and self._ball:
             center, added = self._ball
-            commands = self.commands[max(began[0], added + round(0.3 / self.period)) :]
+            commands = np.array(self.commands[max(began[0], added + round(0.3 / self.period)) :]).reshape(-1, 2)
+            commands = commands[1:][np.diff(commands, axis=0).any(axis=1)]  # the ball may be put on a resting arm
             assert all(np.linalg.norm(tip_at(command) - center) > 0.04 + TIP for command in commands), "it hit the ball"
 
     @property

@@ -4,13 +4,15 @@ import numpy as np
 
 from tempopt_ros.errors import Array
 from tempopt_ros.execution.messages import Certainty, Message, Pace, Sighting
-from tempopt_ros.execution.pace_fit import Bounds, PaceFit, recent
+from tempopt_ros.execution.pace_fit import Bounds, Fit, PaceFit, Window, recent
 from tempopt_ros.execution.readings import Reading, Readings, wrapped
 from tempopt_ros.execution.starts import START_UP, Start
 from tempopt_ros.splicing import remainder
 
 LONGEST_DOUBT = 0.15  # s after which an arm that fits the model only in part counts as following it
 LATE_PAUSE = 0.02  # s by which readings may show a pause late
+RATE_CHANGE = 0.1  # that is no mere refinement of a noisy fit
+PROBATION = 0.06  # s for which a changed pace must go on fitting
 SETTLED = 1e-4  # rad from its command within which a noiseless arm has come to rest
 
 
@@ -20,6 +22,7 @@ class JointObserver:
         self.contradicted = False  # whether readings have spoken against the pace since they last confirmed it
         self._readings = readings
         self._confirmed = 0.0  # when that was
+        self._trusted_from, self._knows_lag = 0.0, False
         self._reached, self._reached_stamp = -np.inf, 0  # a time that the command has certainly passed, and by when
 
     def expect(self, start: Start) -> None:
@@ -30,25 +33,43 @@ class JointObserver:
     ) -> Sighting:
         """`believed` is the pace so far, carried on to the newest reading."""
         reading, window = self._readings.history[-1], recent(self._readings)
-        nominal = start.message.origin + start.elapsed - transit if start.played(believed) < START_UP else None
+        fits_lag = start.played(believed) < START_UP or not self._knows_lag
+        nominal = start.message.origin + start.elapsed - transit if fits_lag else None
         reached = min((self._reached_stamp - reading.stamp) * 1e-9, 0.0)
         fits = PaceFit(self._readings, window, Bounds(self._reached, reached, start.latest, nominal))
         fit, playing = fits.best(messages, believed)
         steady = fits.is_steady(playing[-1], fit.pace)
         doubted_long = reading.arrived - self._confirmed > LONGEST_DOUBT
         disturbed = self.noiseless and not fit.noiseless and not doubted_long
-        if steady and not disturbed:
-            self.contradicted, self._confirmed = False, reading.arrived
-            if (travel := window.travel.max()) > (noise := self._readings.options.rest_noise):
-                hidden = -window.times[0] * noise / travel  # the longest pause that the noise could hide
-                self._reached, self._reached_stamp = fit.pace.time - hidden - LATE_PAUSE, reading.stamp
-                self.noiseless = fit.noiseless
-            return Sighting(Certainty.SEEN, fit.pace, playing)
+        if steady and not (disturbed or self._is_idle_beside(playing[-1], fit, window)):
+            return Sighting(self._confirm(fit, believed, window, reading), fit.pace, playing)
         if doubted_long and fits.keeps_pace(current, believed):
             self.contradicted = False
             return Sighting(Certainty.RECKONED, believed)
         self.contradicted |= window.telling and not steady
         return Sighting(Certainty.DOUBTED, believed)
+
+    def _is_idle_beside(self, message: Message, fit: Fit, window: Window) -> bool:
+        """After a contradiction, a slow part of the motion proves nothing: a halted arm would be as steady."""
+        noise = self._readings.options.rest_noise
+        under_way = not fit.pace.paused and fit.pace.time < message.end
+        return self.contradicted and under_way and fit.error > noise >= window.travel.max()
+
+    def _confirm(self, fit: Fit, believed: Pace, window: Window, reading: Reading) -> Certainty:
+        """A noisy fit that has changed much may be of a passing state, and has to hold for a while first."""
+        changed = abs(fit.pace.time - believed.time) > LATE_PAUSE or abs(fit.pace.rate - believed.rate) > RATE_CHANGE
+        if fit.noiseless:
+            self._trusted_from = reading.arrived
+        elif changed:
+            self._trusted_from = reading.arrived + PROBATION
+        self.contradicted, self._confirmed = reading.arrived < self._trusted_from, reading.arrived
+        if (travel := window.travel.max()) > (noise := self._readings.options.rest_noise):
+            hidden = -window.times[0] * noise / travel  # the longest pause that the noise could hide
+            self._reached, self._reached_stamp = fit.pace.time - hidden - LATE_PAUSE, reading.stamp
+            self.noiseless = fit.noiseless
+            speeding_up = np.ptp(window.velocities, axis=0).max() > self._readings.options.rest_speed
+            self._knows_lag |= bool(speeding_up and not self.contradicted)
+        return Certainty.DOUBTED if self.contradicted else Certainty.SEEN
 
     def standing_command(self, reading: Reading, lag: float, on_path: Array, ended: bool) -> tuple[Array, float]:
         """The command of a controller that stands at a point of the path, and how far off that may be.

@@ -110,7 +110,8 @@ class Message:
         reach = (latest - earliest) / (CANDIDATES - 1) * np.linalg.norm(velocities, axis=1)
         plausible = distances <= np.hypot(distances.min(), reach) + ROUNDING
         best, least = guess, np.inf
-        for chosen in (plausible, plausible & (reach > 0)):  # from a point at rest, there is no slope to follow
+        moving = plausible & (reach > ROUNDING)  # from a point at rest there is no slope to follow, so try each side
+        for chosen in (plausible, moving & (times > guess), moving & (times < guess)):
             if chosen.any() and least > ROUNDING:
                 first = float(times[chosen][np.abs(times[chosen] - guess).argmin()])
                 time, distance = self._descend(posture, continuous, first, (earliest, latest))
