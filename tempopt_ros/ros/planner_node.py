@@ -183,8 +183,9 @@ class PlannerNode(RunningNode):
             from tempopt_ros.ros.moveit.bridge import MoveItBridge
 
             try:
-                cell = planner, commander, frames, self._description.srdf(), self._settings["controller"]
-                self._interfaces.append(MoveItBridge(self, gateway, self._moveit_topics, self._queries, *cell))
+                srdf, controller = self._description.srdf(), self._settings["controller"]
+                bridge = MoveItBridge(self._moveit_topics, self._queries, planner, frames, srdf, controller)
+                self._interfaces.append(bridge)
             except Exception as error:  # obstacles that come on its topics would be lost
                 commander.close(f"cannot serve MoveIt's clients: {Outcome.of(error).message}; set moveit to false")
                 return

@@ -6,6 +6,7 @@ from functools import partial
 from inspect import isawaitable
 from pkgutil import resolve_name
 from typing import Any
+from xml.etree.ElementTree import Element
 
 from geometry_msgs.msg import PoseStamped
 from moveit_msgs import action, msg
@@ -13,12 +14,10 @@ from rclpy.action.server import ServerGoalHandle
 from sensor_msgs.msg import JointState
 
 from tempopt_ros.errors import Array, Code, PlanningError
-from tempopt_ros.execution.commander import Commander
 from tempopt_ros.execution.requests import OK, Outcome, Request
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.ros.conversions import trajectory_message
 from tempopt_ros.ros.frames import Frames
-from tempopt_ros.ros.gateway import Gateway
 from tempopt_ros.ros.lanes import QUEUE, Lane, result_of
 from tempopt_ros.ros.move_action import MoveAction
 from tempopt_ros.ros.moveit import lines, names
@@ -27,7 +26,6 @@ from tempopt_ros.ros.moveit.groups import read_groups
 from tempopt_ros.ros.moveit.planning import PLANNER_IDS, Requests, execution
 from tempopt_ros.ros.moveit.scene import SceneEditor
 from tempopt_ros.ros.moveit.topics import MoveItTopics
-from tempopt_ros.ros.running import RunningNode
 from tempopt_ros.ros.scene_messages import pose_message
 from tempopt_ros.trajectory import Trajectory
 
@@ -39,18 +37,19 @@ class MoveItBridge:
 
     def __init__(
         self,
-        node: RunningNode,
-        gateway: Gateway,
         topics: MoveItTopics,
         queries: Lane,
         planner: Planner,
-        commander: Commander,
         frames: Frames,
-        srdf: Any,
+        srdf: Element | None,
         controller: str,
     ) -> None:
-        self._node, self._gateway, self._topics, self._queries = node, gateway, topics, queries
-        self._planner, self._scene, self._commander, self._controller = planner, planner.scene, commander, controller
+        """It joins the node that has the `topics`, once that is ready."""
+        node, commander = topics.node, topics.gateway.commander
+        assert commander, "the node is not ready"
+        self._node, self._gateway, self._commander = node, topics.gateway, commander
+        self._topics, self._queries, self._controller = topics, queries, controller
+        self._planner, self._scene = planner, planner.scene
         groups = read_groups(srdf, planner.robot.description)
         self._requests = Requests(self._scene, frames.transform, commander.posture, groups)
         self._editor = topics.editor = SceneEditor(self._scene, frames.transform, frames.posture)

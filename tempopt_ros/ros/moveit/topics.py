@@ -5,13 +5,12 @@ from functools import partial
 from typing import Any
 
 from moveit_msgs import msg
-from rclpy.node import Node
 from std_msgs.msg import String
 
 from tempopt_ros.ros.gateway import Gateway
 from tempopt_ros.ros.lanes import QUEUE, Lane
 from tempopt_ros.ros.moveit.scene import Refused, SceneEditor
-from tempopt_ros.ros.running import waiting_messages
+from tempopt_ros.ros.running import RunningNode, waiting_messages
 
 Edit = Callable[[SceneEditor, Any], Iterable[Refused]]
 
@@ -21,9 +20,8 @@ class MoveItTopics:
 
     editor: SceneEditor
 
-    def __init__(self, node: Node, gateway: Gateway, lane: Lane, urgent: Lane) -> None:
-        self.lane = lane
-        self._node, self._gateway = node, gateway
+    def __init__(self, node: RunningNode, gateway: Gateway, lane: Lane, urgent: Lane) -> None:
+        self.node, self.gateway, self.lane = node, gateway, lane
         self._edits: dict[Any, Edit] = {}
         self._listen(msg.CollisionObject, self._both_names("collision_object"), SceneEditor.collision_object)
         attached = self._both_names("attached_collision_object")
@@ -45,21 +43,21 @@ class MoveItTopics:
     def apply(self, edit: Iterable[Refused], answered: bool = False) -> bool:
         refusals = self.editor.apply(edit, answered)
         for refusal in refusals:
-            self._gateway.report(refusal)
+            self.gateway.report(refusal)
         return not refusals
 
     def _both_names(self, topic: str) -> Iterable[str]:
         """pymoveit2 publishes on absolute names even in a namespace, where others use relative ones."""
-        return {self._node.resolve_topic_name(name): name for name in (f"/{topic}", topic)}.values()
+        return {self.node.resolve_topic_name(name): name for name in (f"/{topic}", topic)}.values()
 
     def _listen(self, kind: type, names: Iterable[str], edit: Edit) -> None:
         receive = partial(self._receive, edit)
         for name in names:
-            self._edits[self._node.create_subscription(kind, name, receive, QUEUE, callback_group=self.lane)] = edit
+            self._edits[self.node.create_subscription(kind, name, receive, QUEUE, callback_group=self.lane)] = edit
 
     def _receive(self, edit: Edit, message: Any, info: dict) -> None:
         self.catch_up((info["source_timestamp"], edit, message))
 
     def _on_event(self, event: String) -> None:
-        if event.data == "stop" and not (outcome := self._gateway.stop()).success:
-            self._gateway.report(outcome)
+        if event.data == "stop" and not (outcome := self.gateway.stop()).success:
+            self.gateway.report(outcome)
