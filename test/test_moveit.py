@@ -227,6 +227,12 @@ def test_no_link_name_means_the_last_link_of_the_group(rig, group, link):
         np.testing.assert_allclose(DEMO.pose(planned(rig, asked).positions[-1], link)[:3, 3], end, atol=1.1e-3)
 
 
+def test_an_unknown_group_means_the_tip_if_no_group_of_the_arm_ends_elsewhere():
+    rig, end = rig_for(DEMO, SRDF.replace('tip_link="hand"', 'tip_link="tool"')), (0.4, 0.2, 0.3)
+    asked = rig.requests.inverse_kinematics(inverse(end, group="manipulator"))
+    np.testing.assert_allclose(asked.goal.position, end)
+
+
 def test_the_fr3s_arm_group_ends_at_its_flange(shared):
     robot = vendor_arm(shared, "fr3")
     rig = rig_for(robot, vendor_files(shared, "fr3")["srdf"].read_text())

@@ -12,6 +12,7 @@ from shape_msgs import msg as shape_msgs
 from shape_msgs.msg import SolidPrimitive
 from std_msgs.msg import Header
 
+from tempopt_ros.collision import shapes
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import PointCloud, Sphere
 from tempopt_ros.errors import Code, PlanningError
@@ -343,3 +344,30 @@ def test_another_servers_scene_adds_to_ours_and_takes_only_its_own_away(cell):
     assert list(cell.scene.objects) == ["from a file", "earlier", "by its service", "to both"]
     cell.world(EMPTY)
     assert list(cell.scene.objects) == ["from a file", "earlier"] and list(cell.scene.unreadable) == ["unread"]
+
+
+def test_lost_messages_stop_all_planning_until_the_scene_is_cleared(cell):
+    (refusal,) = cell.editor.apply(cell.editor.overflow("/collision_object"))
+    assert "/collision_object" in refusal.message
+    cell.collision_object(ball("later"))
+    cell.assert_blocked("<lost_messages>")
+    cell.collision_object(body("", REMOVE))
+    assert not cell.scene.unreadable
+
+
+def test_another_server_that_comes_during_a_monitored_scene_is_not_forgotten(cell):
+    message = msg.PlanningScene(is_diff=True)
+    message.world.collision_objects = [body("shapeless")]
+    edit = cell.editor.monitored_scene(message)
+    next(edit)
+    cell.editor.share(True)
+    list(edit)
+    cell.scene.add("ours", Sphere(0.1, position=(2, 0, 0)))
+    cell.collision_object(body("", REMOVE))
+    assert "ours" in cell.scene
+
+
+def test_the_size_of_the_scenes_message_is_known_beforehand(cell):
+    cell.scene.add("sheet", shapes.Mesh(np.eye(3), [(0, 1, 2), (2, 1, 0)]))
+    cell.scene.attach("ball", shape=Sphere(0.01))
+    assert cell.editor.message_count() == (1 + 3 + 2) + 1

@@ -1,26 +1,35 @@
 """The MoveIt interface of a running node, with pymoveit2 as its client."""
 
+from importlib.resources import files
+
 import numpy as np
 import pytest
-from nodes import UNHURRIED, Client, joints
+from nodes import PATIENCE, UNHURRIED, Client, joints
 
 pytest.importorskip("pymoveit2", reason="needs pymoveit2 and moveit_msgs")
 
 import pymoveit2
 import rclpy
 from action_msgs.msg import GoalStatus
+from geometry_msgs.msg import TransformStamped
 from moveit_messages import ball
 from moveit_msgs.action import MoveGroup
 from moveit_msgs.msg import CollisionObject, Constraints, JointConstraint, MoveItErrorCodes, PlanningScene
-from moveit_msgs.srv import GetPlannerParams, QueryPlannerInterfaces
+from moveit_msgs.srv import GetPlannerParams, GetPlanningScene, QueryPlannerInterfaces
 from rclpy.action import ActionClient, ActionServer
+from rclpy.duration import Duration
+from std_msgs.msg import Header, String
 from tempopt_interfaces.srv import GetScene
+from tf2_ros import StaticTransformBroadcaster
 
 from tempopt_ros.errors import Code
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros.conversions import xyz
 from tempopt_ros.ros.moveit.codes import ERROR_CODES, FAILURE
+from tempopt_ros.ros.moveit.scene import LOST
+from tempopt_ros.ros.moveit.topics import SCENE_QUEUE
 from tempopt_ros.ros.processes import Processes
+from tempopt_ros.ros.running import LATCHED
 
 DEMO = Robot.demo()
 PAN = np.eye(7)[0]
@@ -214,6 +223,30 @@ def test_beside_a_later_server_it_brakes_withdraws_keeps_reading_the_scene_and_r
     client.ros.wait(lambda: False, 1.0)
     ended = client.result(mover.send_goal_async(goal)).get_result_async()
     assert client.result(ended).result.error_code.val == MoveItErrorCodes.SUCCESS
+
+
+@pytest.mark.parametrize("moves", [0, 700, SCENE_QUEUE.depth + 100])
+def test_what_is_published_before_the_node_is_ready_is_applied_or_known_to_be_lost(moves):
+    with Processes() as ros:
+        ros.start("planner_node", tip="tool")  # it waits for robot_description
+        client = Client(ros)
+        camera = TransformStamped(header=Header(frame_id="base_link"), child_frame_id="camera")
+        StaticTransformBroadcaster(client.node).sendTransform(camera)
+        objects = client.node.create_publisher(CollisionObject, "collision_object", moves + 2)
+        client.wait(objects.get_subscription_count)
+        client.wait_for_state("waiting")
+        table = ball("table", (2, 0, 0))
+        table.header.frame_id = "camera"
+        for message in table, *(ball("tracked", (3, step / 1000, 0)) for step in range(moves)):
+            objects.publish(message)
+        assert objects.wait_for_all_acked(Duration(seconds=PATIENCE))
+        urdf = (files("tempopt_ros") / "robot/demo/arm.urdf").read_text()
+        client.node.create_publisher(String, "robot_description", LATCHED).publish(String(data=urdf))
+        client.wait_for_state("ready")
+        scene = client.result(client.send(GetPlanningScene, "get_planning_scene")).scene
+        overflowed = moves > SCENE_QUEUE.depth
+        assert ("table" in [each.id for each in scene.world.collision_objects]) != overflowed
+        assert (LOST in client.result(client.send(GetScene, "tempopt/get_scene")).message) == overflowed
 
 
 def test_the_interface_can_be_switched_off():

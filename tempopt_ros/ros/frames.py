@@ -1,5 +1,8 @@
 """Finds frames: the robot's links by its own kinematics, and all others through TF."""
 
+import time
+from contextlib import suppress
+
 import numpy as np
 from builtin_interfaces.msg import Time as Stamp
 from geometry_msgs.msg import Pose, TransformStamped
@@ -20,12 +23,15 @@ except ImportError:
     tf2_ros = None
 
 _AHEAD = 0.5e9  # ns by which a stamp may be newer than the newest transform, as a goal stamped "now" always is
+_DISCOVERY = 2.0  # s from the start of listening within which TF's publishers have been heard
+_RETRY = 0.02  # s
 _RESET = JumpThreshold(min_forward=None, min_backward=Duration(nanoseconds=-1), on_clock_change=True)
 
 
 class Frames:
     def __init__(self, node: Node, scene: Scene, commander: Commander) -> None:
         self._scene, self._commander = scene, commander
+        self._heard_by = time.monotonic() + _DISCOVERY
         if tf2_ros:
             self._buffer = tf2_ros.Buffer()
             self._listener = tf2_ros.TransformListener(self._buffer, node)
@@ -53,6 +59,14 @@ class Frames:
         except (tf2_ros.TransformException, ValueError) as error:
             raise PlanningError(refusal.code, f"{refusal} (TF: {error!s:.300})") from None
         return pose_matrix(frame, xyz(found.transform.translation), xyzw(found.transform.rotation), refusal.code)
+
+    def await_transform(self, frame: str, stamp: Stamp | None = None) -> Array:
+        """As `transform`, for a message that may be older than the listener. Not for the main lane, which reads TF."""
+        while tf2_ros and time.monotonic() < self._heard_by:
+            with suppress(PlanningError):
+                return self.transform(frame, stamp)
+            time.sleep(_RETRY)
+        return self.transform(frame, stamp)
 
     def posture(self) -> Array:
         """The arm's posture, with the scene told where the other joints are: a finger may be what holds an object."""

@@ -30,6 +30,7 @@ from tempopt_ros.ros.scene_messages import pose_message
 from tempopt_ros.trajectory import Trajectory
 
 _SCENE_CHANGES = "apply_planning_scene", "clear_octomap"  # the services that are served in order with the topics
+_LARGE_SCENE = 50_000  # nested messages from which sending the scene halts all threads for over 15 ms
 
 
 class MoveItBridge:
@@ -52,7 +53,7 @@ class MoveItBridge:
         self._planner, self._scene = planner, planner.scene
         groups = read_groups(srdf, planner.robot.description)
         self._requests = Requests(self._scene, frames.transform, commander.posture, groups)
-        self._editor = topics.editor = SceneEditor(self._scene, frames.transform, frames.posture)
+        self._editor = topics.editor = SceneEditor(self._scene, frames.await_transform, frames.posture)
         self._editor.share(True)
         self._services: list[Any] = []
         self._actions: dict[str, MoveAction] = {}
@@ -124,6 +125,9 @@ class MoveItBridge:
         return response
 
     def _get_planning_scene(self, _: Any, response: Any) -> Any:
+        if self._editor.message_count() > _LARGE_SCENE:  # a stop would have to wait, so the arm does
+            end_wait = self._commander.begin_scene_update()
+            self._queries.after_backlog(end_wait)  # which is after the response has been sent and freed
         try:
             response.scene.robot_state = self._state(self._commander.posture())
         except PlanningError as error:

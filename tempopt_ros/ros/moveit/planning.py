@@ -36,6 +36,10 @@ _PARALLEL = 1e-3  # rad of turn within which all points of the tool follow the s
 _NOW = 0.1e9  # ns by which a trajectory's stamp may be ahead, as clocks differ
 _FREE = 3.14  # rad: a tolerance of half a turn, as people write it, allows any angle
 _TILT_SHARE = {0: 1.0, 1: 2 / np.pi}  # by parameterization: a rotation vector's x and y reach π/2 times the tilt
+_MAX_ANGLE = 1.0  # rad up to which a turn about any axis keeps each of the three angles about as small
+_MAX_TILT = 1.5  # rad; at a quarter turn the angles about x and y have no bound
+_LEAST_TILT = 1e-3  # rad that a path constraint must leave to plan in
+_MAX_RADIUS = 10.0  # m, which is anywhere for an arm
 _KINDS = ("joint_constraints", "position_constraints", "orientation_constraints", "visibility_constraints")
 
 
@@ -153,13 +157,16 @@ class Requests:
                     raise _refusal(f"the planner moves {joint}, which is not in the group '{name}'; see `tip`")
 
     def _link(self, link: str, group: str) -> str:
-        """The link that is meant. No name is the group's last link or, if there are no groups, the tip."""
+        """The link that is meant. No name is the group's last link, or the tip if no group could mean another."""
         self._check_group(group)
         if link or not (group and self._groups):
             return link or self._robot.tip
-        if group not in self._groups:
-            raise unknown("group", group, self._groups, Code.INVALID_GOAL)
-        return self._groups[group].tip
+        if group in self._groups:
+            return self._groups[group].tip
+        chain = set(self._robot.joint_names)
+        if any(each.joints >= chain and each.tip != self._robot.tip for each in self._groups.values()):
+            raise unknown("group", group, self._groups, Code.INVALID_GOAL)  # it may be a misspelling of that one
+        return self._robot.tip
 
     def _is_held(self, body: Any) -> bool:
         """Whether an AttachedCollisionObject says nothing that the scene does not."""
@@ -219,7 +226,7 @@ class Requests:
         if exact and not turn:
             raise _refusal(f"a position with no orientation must be that of the tip '{self._robot.tip}' itself")
         spin = not exact and tolerances[2] >= _FREE
-        angle = 0.0 if exact else _tilt_within(turn, tolerances) if spin else min(tolerances.min(), 1.0)
+        angle = 0.0 if exact else _tilt_within(turn, tolerances) if spin else min(tolerances.min(), _MAX_ANGLE)
 
         goals: list[JointGoal | PoseGoal] = []
         for primitive, pose in zip(region.primitives, region.primitive_poses, strict=True):
@@ -229,7 +236,7 @@ class Requests:
             position, orientation = position_and_quaternion(tip)
             turning = {"orientation": orientation, "orientation_tolerance": angle, "free_spin": bool(spin)}
             keywords: dict[str, Any] = turning if angle < _FREE else {}
-            goals.append(PoseGoal(position, position_tolerance=0.0 if exact else min(radius, 10.0), **keywords))
+            goals.append(PoseGoal(position, position_tolerance=0.0 if exact else min(radius, _MAX_RADIUS), **keywords))
         return goals
 
     def _tilt(self, path: Any, start: Array) -> float:
@@ -246,7 +253,7 @@ class Requests:
         if (allowed := _tilt_within(constraint, tolerances)) >= _FREE:
             return 0.0
         used = np.arccos(np.clip(rotation[:, 2] @ self._robot.pose(start)[:3, 2], -1, 1))
-        if allowed - used < 1e-3:
+        if allowed - used < _LEAST_TILT:
             message = f"the tool starts {used:.3f} rad from the path constraint's axis, which allows {allowed:.3f}"
             raise PlanningError(Code.INVALID_START, message)
         return float(allowed - used)
@@ -309,7 +316,7 @@ def _named(state: Any) -> dict[str, float]:
 def _tilt_within(constraint: Any, tolerances: Array) -> float:
     """The tilt of the z axis up to which the x and y tolerances hold, whatever the spin."""
     least = float(tolerances[:2].min())
-    return least if least >= _FREE else min(least, 1.5) * _TILT_SHARE[constraint.parameterization]
+    return least if least >= _FREE else min(least, _MAX_TILT) * _TILT_SHARE[constraint.parameterization]
 
 
 def _inner_radius(primitive: SolidPrimitive) -> float:

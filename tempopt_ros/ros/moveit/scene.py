@@ -14,6 +14,7 @@ from tempopt_ros.ros.moveit.shapes import (
     APPEND,
     MOVE,
     REMOVE,
+    element_count,
     has_cloud,
     has_shapes,
     moved,
@@ -33,6 +34,7 @@ from tempopt_ros.ros.scene_messages import (
 
 # The names under which what is not an object is refused, and by which it can be removed.
 OCTOMAP, PADDING, SCALE, MATRIX = "<octomap>", "<link_padding>", "<link_scale>", "<allowed_collision_matrix>"
+LOST = "<lost_messages>"
 
 
 class Refused(NamedTuple):
@@ -52,7 +54,8 @@ class SceneEditor:
 
     def __init__(self, scene: Scene, frame_pose: FramePose, posture: Callable[[], Array]) -> None:
         self._scene, self._frame_pose, self._posture = scene, frame_pose, posture
-        self._sharing = False
+        self._sharing = False  # set from another thread
+        self._monitoring = False  # whether the message at hand is move_group's own scene
         self._shared: set[str] = set()  # the objects that another server has been sent too
         self._enlarged: dict[str, dict[str, bool]] = {}  # for PADDING and SCALE, by link
 
@@ -125,23 +128,32 @@ class SceneEditor:
 
     def monitored_scene(self, message: Any) -> Iterator[Refused]:
         """move_group's own scene, which has what its services were given. Much of it repeats the other topics."""
-        sharing, self._sharing = self._sharing, True
+        self._monitoring = True
         try:
             yield from (refused for refused in self.planning_scene(message) if refused.omission)
         finally:
-            self._sharing = sharing
+            self._monitoring = False
+
+    def overflow(self, topic: str) -> Iterator[Refused]:
+        """Messages have fallen out of a topic's queue. Any of them may have had an obstacle."""
+        reason = f"{topic} had more messages than its queue holds; clear the scene and send it again"
+        yield Refused(LOST, Outcome.of(refusal(reason)), Omission(reason))
 
     def clear_octomap(self) -> None:
         self._unmark(OCTOMAP)
 
+    def message_count(self) -> int:
+        """About how many messages `describe` would nest: one for each shape, vertex and triangle."""
+        shapes = [*self._scene.objects.values(), *(held.shape for held in self._scene.attached.values())]
+        return sum(map(element_count, shapes))
+
     def describe(self, scene: Any, types: Any) -> None:
         """Fill a PlanningScene. `types` has the classes of moveit_msgs.msg."""
-        robot = self._scene.robot
+        with self._scene.change():  # or an object that is being put down could be in neither
+            robot, objects, attached = self._scene.robot, self._scene.objects, self._scene.attached
         scene.robot_model_name, scene.allowed_collision_matrix = robot.name, settings.matrix_message(types, robot)
         scene.world.collision_objects = [
-            object_message(types, name, shape, robot.root)
-            for name, shape in self._scene.objects.items()
-            if not has_cloud(shape)
+            object_message(types, name, shape, robot.root) for name, shape in objects.items() if not has_cloud(shape)
         ]
         scene.robot_state.attached_collision_objects = [
             types.AttachedCollisionObject(
@@ -150,7 +162,7 @@ class SceneEditor:
                 touch_links=sorted(touch),
                 weight=sum(part.mass for part in (shape, *getattr(shape, "shapes", ()))),
             )
-            for name, (shape, link, touch) in self._scene.attached.items()
+            for name, (shape, link, touch) in attached.items()
             if not has_cloud(shape)
         ]
 
@@ -158,7 +170,7 @@ class SceneEditor:
         self, name: str, edit: Callable[[], None], part: Part | None, shapes_lost: bool = True
     ) -> Iterator[Refused]:
         """`part` is None for an edit whose failure loses nothing."""
-        if self._sharing:
+        if self._sharing or self._monitoring:
             self._shared.add(name)
         try:
             edit()
@@ -252,10 +264,10 @@ class SceneEditor:
 
     def _clear(self, part: Part, kept: Collection[str] = ()) -> None:
         """Remove the obstacles or the attached objects, but none that MoveIt's clients cannot see, such as a cloud."""
-        scene = self._scene
+        scene, shared_only = self._scene, self._sharing or self._monitoring
 
         def goes(name: str) -> bool:
-            return name not in kept and (name in self._shared or not self._sharing)
+            return name not in kept and (name in self._shared or not shared_only)
 
         for name in self._marked(part):
             if goes(name):

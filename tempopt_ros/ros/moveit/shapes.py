@@ -36,6 +36,7 @@ _PRIMITIVES = {  # the type of shape, and the fields that the dimensions give
 _CONE = "moveit cone"  # the dimensions of the cone that a mesh stands for
 _SHIFT = "moveit plane"  # where a plane's coefficients put it in its own frame
 _SAME = 1e-4  # m or rad, within which a copy that went through other programs is the same object
+_ON_PLANE = 1e-6  # m within which the first joint is on a plane, whose normal then points to the free side
 
 
 def has_shapes(message: Any) -> bool:
@@ -44,6 +45,13 @@ def has_shapes(message: Any) -> bool:
 
 def has_cloud(shape: Shape) -> bool:
     return any(isinstance(part, PointCloud) for part in getattr(shape, "shapes", [shape]))
+
+
+def element_count(shape: Shape) -> int:
+    """Its parts, and the vertices and triangles of those that are meshes."""
+    parts = getattr(shape, "shapes", [shape])
+    meshes = [part for part in parts if isinstance(part, Mesh)]
+    return len(parts) + sum(np.shape(mesh.vertices)[0] + np.shape(mesh.triangles)[0] for mesh in meshes)
 
 
 def object_pose(message: Any, link: str, frame_pose: FramePose) -> Array:
@@ -160,7 +168,7 @@ def _facing(robot: Robot, piece: Shape) -> Shape:
     """MoveIt's planes have no solid side. Ours is the one that the arm's first joint is not on."""
     if isinstance(piece, Plane) and _SHIFT in piece.derived:
         shoulder = np.linalg.solve(piece.pose, [*robot.kinematics.offsets[0, :, 3], 1])
-        if np.dot(shoulder[:3], piece.normal) < -1e-6:
+        if np.dot(shoulder[:3], piece.normal) < -_ON_PLANE:
             flipped = replace(piece, normal=np.negative(piece.normal))
             flipped.derived[_SHIFT] = piece.derived[_SHIFT]
             return flipped

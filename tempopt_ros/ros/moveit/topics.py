@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from moveit_msgs import msg
+from rclpy.qos import QoSProfile
 from std_msgs.msg import String
 
 from tempopt_ros.ros.gateway import Gateway
@@ -13,6 +14,9 @@ from tempopt_ros.ros.moveit.scene import Refused, SceneEditor
 from tempopt_ros.ros.running import RunningNode, waiting_messages
 
 Edit = Callable[[SceneEditor, Any], Iterable[Refused]]
+
+# It holds a minute of compiling at 60 Hz. Fast DDS takes no more than 5,000, whatever the depth.
+SCENE_QUEUE = QoSProfile(depth=4000)
 
 
 class MoveItTopics:
@@ -36,7 +40,11 @@ class MoveItTopics:
         """On the lane: apply all the waiting messages in the order of sending, which spans the topics."""
         waiting = list(received)
         for subscription, edit in self._edits.items():
-            waiting += [(info["source_timestamp"], edit, message) for message, info in waiting_messages(subscription)]
+            taken = [(info["source_timestamp"], edit, message) for message, info in waiting_messages(subscription)]
+            if len(taken) >= SCENE_QUEUE.depth - 1:  # it was full, but for one that the lane may have taken
+                oldest = min(sent for sent, _, _ in taken)
+                waiting.append((oldest, SceneEditor.overflow, subscription.topic_name))
+            waiting += taken
         for _, edit, message in sorted(waiting, key=lambda each: each[0]):
             self.apply(edit(self.editor, message))
 
@@ -53,7 +61,8 @@ class MoveItTopics:
     def _listen(self, kind: type, names: Iterable[str], edit: Edit) -> None:
         receive = partial(self._receive, edit)
         for name in names:
-            self._edits[self.node.create_subscription(kind, name, receive, QUEUE, callback_group=self.lane)] = edit
+            subscription = self.node.create_subscription(kind, name, receive, SCENE_QUEUE, callback_group=self.lane)
+            self._edits[subscription] = edit
 
     def _receive(self, edit: Edit, message: Any, info: dict) -> None:
         self.catch_up((info["source_timestamp"], edit, message))

@@ -27,6 +27,7 @@ NAMESPACE, GOAL = "~/goal_marker", "goal"
 MAX_VIA_POINTS = 100
 _DEPTH = 100
 _SIZE = 0.2  # m
+_SAME_POSE = 1e-5  # RViz keeps a pose in single precision
 _HINT = "drag me, or right-click"
 _HALF = 0.5**0.5
 _AXES = {"x": Quaternion(), "y": Quaternion(z=_HALF, w=_HALF), "z": Quaternion(y=-_HALF, w=_HALF)}  # turn x onto each
@@ -95,10 +96,10 @@ class GoalMarker:
         self._publish()
 
     def _place(self, feedback: Feedback) -> bool:
-        """Take the pose that the user sees, and tell whether it is new. RViz keeps it in single precision."""
+        """Take the pose that the user sees, and tell whether it is new."""
         frame = self._frames.transform(feedback.header.frame_id)
         pose = frame @ pose_from("the marker", feedback.pose, Code.INVALID_GOAL)
-        if self._pose is not None and np.allclose(pose, self._pose, rtol=0, atol=1e-5):
+        if self._pose is not None and np.allclose(pose, self._pose, rtol=0, atol=_SAME_POSE):
             return False
         self._forget_plan()
         self._pose = pose
