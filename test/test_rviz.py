@@ -31,7 +31,15 @@ DISPLAYS = {display["Name"]: display for display in CONFIG["Displays"]}
 @pytest.fixture(scope="module")
 def client():
     with Processes() as ros:
-        ros.start("planner_node", urdf="demo", scene=SCENE, velocity_scale=1.0, acceleration_scale=1.0, **UNHURRIED)
+        ros.start(
+            "planner_node",
+            urdf="demo",
+            use_action=False,
+            scene=SCENE,
+            velocity_scale=1.0,
+            acceleration_scale=1.0,
+            **UNHURRIED,
+        )
         ros.start("simulator_node", urdf="demo")
         client = Client(ros)
         client.wait_until_ready()
