@@ -68,7 +68,7 @@ class Rig:
     def encode(self, trajectory):
         return trajectory
 
-    def send(self, trajectory, stamp, report, deliver=None):
+    def send(self, trajectory, stamp, delay, report, deliver=None):
         times = np.rint(trajectory.times * 1e9).astype(int).tolist()
         rows = zip(times, trajectory.positions, trajectory.velocities, trajectory.accelerations, strict=True)
         message = Message(stamp, trajectory.joint_names, [Point(*row) for row in rows])
@@ -76,7 +76,8 @@ class Rig:
         if self.action:
             report(Verdict.AWAITED, "")
         if not self.deaf:
-            self._last_arrival = max(self._last_arrival, self.now + self.transit)  # messages keep their order
+            cycles = np.floor((delay + self.transit) / self.period + 1e-6)  # that pass before the one that takes it
+            self._last_arrival = max(self._last_arrival, self.now + cycles * self.period)  # messages keep their order
             self.after(self._last_arrival - self.now, lambda: (deliver or self.deliver)(message, report))
 
     def deliver(self, message, report):

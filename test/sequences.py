@@ -209,7 +209,7 @@ class Sequence(Rig):
 
     # The link and the controller, watched.
 
-    def send(self, trajectory, stamp, report):
+    def send(self, trajectory, stamp, delay, report):
         self.deaf, self._losses = self._losses > 0, 0
         self._note(f"sent {trajectory.duration:.3f} s{', stamped' * bool(stamp)}{', lost' * self.deaf}")
         if self.deaf:
@@ -229,7 +229,7 @@ class Sequence(Rig):
             if self.controller.active:
                 self._taking = self._taking or (before, known_until, known_until < sent)
 
-        super().send(trajectory, stamp, report, watched)
+        super().send(trajectory, stamp, delay, report, watched)
 
     def _heard(self, listener):
         """The commander outlives a listener that fails, so the failure is raised in the next cycle."""

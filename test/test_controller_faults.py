@@ -114,7 +114,7 @@ def test_a_stop_or_a_goal_at_speed_scaling_zero_starts_at_the_output(link, perio
 
 @with_state
 @pytest.mark.parametrize("scaling", [0.1, 0.5])
-@pytest.mark.parametrize(("period", "transit"), [(0.002, 0.002), (0.008, 0.008), (0.001, 0.02)])
+@pytest.mark.parametrize(("period", "transit"), [(0.002, 0.0007), (0.008, 0.002), (0.008, 0.0125), (0.001, 0.0205)])
 def test_a_splice_and_a_stop_on_a_slow_controller_do_not_step(link, scaling, period, transit):
     rig = Rig(one_joint(1, 2), [0.0], **LINKS[link], period=period)
     rig.controller.speed_scaling, rig.transit = scaling, transit

@@ -78,7 +78,7 @@ def test_the_action_is_used_where_it_exists_with_no_tolerance_of_ours(monkeypatc
     node.create_publisher().get_subscription_count.return_value = 1
     link = controller.ControllerLink(node, "arm", use_action, None, lambda: False)
     assert link.listening()
-    link.send(message := link.encode(hold(("j",), np.zeros(1))), 7, lambda verdict, _: reports.append(verdict))
+    link.send(message := link.encode(hold(("j",), np.zeros(1))), 7, 0.0, lambda verdict, _: reports.append(verdict))
     assert message.header.stamp.nanosec == 7
     if use_action and offered:
         action.Goal.assert_called_once_with(trajectory=message)

@@ -16,7 +16,7 @@ def test_no_sequence_breaks_an_invariant(first):
 @pytest.mark.parametrize(
     ("owner", "name", "fault", "complaint"),
     [
-        (Playback, "stamp", lambda self, message, real=Playback.stamp: real(self, message) + 10**6, "steps"),
+        (Playback, "stamp", lambda self, message, real=Playback.stamp: (real(self, message)[0] + 10**6, 0.0), "steps"),
         (Driver, "_send_braking", lambda *_: None, "after a stop"),
         (Driver, "_braking", lambda self, job: self._finish(job), "answered while|nobody watches"),
     ],

@@ -347,7 +347,7 @@ class Driver:
         playback = self.playback
         delay = self.readings.options.latency + POINT_TIME * len(message.trajectory.times)
         reachable = playback.time + playback.pace.rate * delay <= fork.time
-        return fork.parent is playback.current and reachable and playback.stamp(message) > 0
+        return fork.parent is playback.current and reachable and playback.stamp(message)[0] > 0
 
     def _send_hold(self) -> None:
         playback = self.playback
@@ -378,6 +378,6 @@ class Driver:
             message.verdict, message.reason = verdict, reason
             self._rejections += verdict is Verdict.REJECTED and message.brakes is not None
 
-        stamp = self.playback.stamp(message) if message.spliced else 0
+        stamp, delay = self.playback.stamp(message) if message.spliced else (0, 0.0)
         self.playback.add(message)
-        self.controller.send(encoded, stamp, report)
+        self.controller.send(encoded, stamp, delay, report)

@@ -52,8 +52,11 @@ class Controller(Protocol):
     def encode(self, trajectory: Trajectory) -> Any:
         """The slow part of sending, which any thread may do beforehand."""
 
-    def send(self, encoded: Any, stamp: int, report: Report) -> None:
-        """Replace the controller's trajectory. A stamp of 0 starts it on arrival. A topic never reports."""
+    def send(self, encoded: Any, stamp: int, delay: float, report: Report) -> None:
+        """Replace the controller's trajectory, after a delay of less than its cycle.
+
+        A stamp of 0 starts it on arrival. A topic never reports.
+        """
 
     def abort(self) -> None:
         """The last resort when it takes no braking trajectory: have it stop in its own way."""

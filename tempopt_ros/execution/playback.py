@@ -12,7 +12,7 @@ from tempopt_ros.execution.starts import START_UP, Start, Transit
 OVERDUE = 0.2  # s beyond the latency after which a message that has not been seen is not expected any more
 SILENCE = 0.25  # s without a reading from which the command is reckoned by the clock
 LATE_ARRIVAL = 0.02  # s beyond the usual transit that a message may still take
-PERIODS = 2.5e-4, 0.05  # s; the shortest and the longest control cycle
+PERIODS = 2.5e-4, 0.02  # s; the shortest and the longest control cycle
 SAME = 1e-7  # rad within which two messages agree, where readings can tell them apart as finely
 FASTEST_CLOCK = 100  # times as fast as ours that the controller's clock can run; any more is a jump
 ENVELOPE_SAMPLES = 16
@@ -102,15 +102,17 @@ class Playback:
         """The time at which a message from rest begins."""
         return self.pace.time if self.messages else 0.0
 
-    def stamp(self, message: Message) -> int:
-        """The stamp with which a message that is sent now carries on from the present command.
+    def stamp(self, message: Message) -> tuple[int, float]:
+        """The stamp with which a message carries on from the present command, and the seconds to hold it back.
 
         The controller reckons from the stamp at full speed up to the cycle in which it takes the message. So where it
         runs slow, that cycle has to be foreseen.
         """
         slowness = 1 - self.pace.rate
-        gained = slowness and slowness * self._transit.until_taken(self.silence, self._period())
-        return self._reading.stamp + round((gained - (self.pace.time - message.origin)) * 1e9)
+        period = self._period() if slowness else 0.0
+        delay, until_taken = self._transit.aim(self.silence, period)
+        ahead = slowness * until_taken - (self.pace.time - message.origin)
+        return self._reading.stamp + round(ahead * 1e9), delay
 
     def add(self, message: Message) -> None:
         """Take note of a message as it is sent."""

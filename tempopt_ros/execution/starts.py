@@ -8,6 +8,8 @@ from statistics import median
 from tempopt_ros.execution.messages import Message, Pace
 
 USUAL_TRANSIT = 5e-4  # s that a message is taken to need until some have been timed
+NEARBY = 3e-3  # s within which a message reaches a controller on the same machine
+AIM = 0.4  # of a cycle: a little early, as a message is more often late
 TIMED_MESSAGES = 5  # whose median gives the transit
 START_UP = 0.3  # s of a motion in which its start is timed and the arm's lag is fitted
 TIMING_ERROR = 0.02  # s by which a start may seem to come before its message
@@ -48,10 +50,12 @@ class Transit:
         if -TIMING_ERROR < timing < longest:
             self._timings.append(max(timing, 0.0))
 
-    def until_taken(self, since_cycle: float, period: float) -> float:
-        """The seconds from a past control cycle to the one that will take a message sent now. `period` may be 0."""
+    def aim(self, since_cycle: float, period: float) -> tuple[float, float]:
+        """How long to hold a message back so that it arrives between two control cycles, where jitter matters least,
+        and the seconds from a past cycle to the one that then takes it. `period` is 0 if it is not known."""
         if not period:
-            return since_cycle + self.usual
-        waiting = period / 2 if self.usual > period + USUAL_TRANSIT else self.usual  # for the next cycle
-        travelling = max(self.usual - waiting, USUAL_TRANSIT)
-        return period * ceil((since_cycle + travelling) / period)
+            return 0.0, since_cycle + self.usual
+        shortest = self.usual - period  # since a timing includes the wait for the next cycle
+        travel = shortest + period / 2 if shortest > NEARBY else min(max(USUAL_TRANSIT, shortest), self.usual)
+        cycles = ceil((since_cycle + travel) / period - AIM)
+        return (cycles + AIM) * period - (since_cycle + travel), (cycles + 1) * period

@@ -1,5 +1,6 @@
 """Trajectories going out to the controller: through its action where it has one, or else on its topic."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -51,8 +52,10 @@ class ControllerLink:
     def encode(self, trajectory: Trajectory) -> JointTrajectory:
         return trajectory_message(trajectory)
 
-    def send(self, encoded: JointTrajectory, stamp: int, report: Report) -> None:
+    def send(self, encoded: JointTrajectory, stamp: int, delay: float, report: Report) -> None:
         encoded.header.stamp = time_message(stamp)
+        if delay:
+            time.sleep(delay)
         if self._client and self._on_action:
             report(Verdict.AWAITED, "")
             goal = FollowJointTrajectory.Goal(trajectory=encoded)  # any tolerance in it would replace the controller's
