@@ -59,7 +59,7 @@ class Rig:
     def now(self):
         return self.cycle * self.period
 
-    def listening(self):
+    def connect(self):
         return self.present
 
     def has_state_topic(self):
@@ -108,12 +108,11 @@ class Rig:
         for _ in range(round(seconds / self.period)):
             if until and until():
                 return
+            self._do_what_is_due()
             self.cycle += 1
             if not self.clock_paused:
                 self.control_cycle()
-            while due := next((each for each in self._due if each[0] <= self.cycle), None):
-                self._due.remove(due)
-                due[1]()
+            self._do_what_is_due()
             if self.now >= self._next_tick - 1e-9:
                 self.commander.tick()
                 self._next_tick = np.inf
@@ -159,6 +158,11 @@ class Rig:
 
     def largest_step(self, since=0):
         return np.abs(np.diff(self.commands[since:], axis=0)).max()
+
+    def _do_what_is_due(self):
+        while due := next((each for each in self._due if each[0] <= self.cycle), None):
+            self._due.remove(due)
+            due[1]()
 
     def _arm_clock(self):
         return self._cycles_run * self.period if getattr(self, "use_sim_time", False) else self.now

@@ -77,7 +77,7 @@ def test_the_action_is_used_where_it_exists_with_no_tolerance_of_ours(monkeypatc
     node, reports = MagicMock(), []
     node.create_publisher().get_subscription_count.return_value = 1
     link = controller.ControllerLink(node, "arm", use_action, None, lambda: False)
-    assert link.listening()
+    assert link.connect()
     link.send(message := link.encode(hold(("j",), np.zeros(1))), 7, 0.0, lambda verdict, _: reports.append(verdict))
     assert message.header.stamp.nanosec == 7
     if use_action and offered:

@@ -38,7 +38,7 @@ def test_the_arm_brakes_while_an_obstacle_cannot_be_checked_and_keeps_clear_of_i
     rig, outcomes = under_way(controller_state=controller_state)
     rig.checking = 2.0 * (slow == "checking")
     rig.change_scene(ball_at(0.3), taking=2.0 * (slow == "reading"))
-    rig.run(0.1)
+    rig.run(0.125)
     assert len(rig.sent) == 2
     outcome = rig.outcome(outcomes)
     assert outcome.code == "collision" and "ball" in outcome.message and "cannot be avoided" not in outcome.message

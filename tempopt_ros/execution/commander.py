@@ -105,7 +105,8 @@ class Commander:
         with self.lock:
             try:
                 self.posture()
-                self._driver.check_controller()
+                if not self.moving:  # the way to the controller is not changed under a motion
+                    self._driver.check_controller()
             except PlanningError as error:
                 return error
         return None
@@ -221,7 +222,7 @@ class Commander:
     def tick(self) -> None:
         with self.lock:
             self._step()
-            if (now := self._steady()) - self._fed_back >= 0.9 * IDLE_TICK:
+            if (now := self._steady()) - self._fed_back >= IDLE_TICK - URGENT_TICK:
                 self._fed_back = now
                 self._driver.give_feedback()
             news, self._news = self._news, None  # told only now, so that drawing never delays an answer

@@ -11,6 +11,7 @@ from tempopt_ros.execution.readings import Readings, wrapped
 from tempopt_ros.splicing import cut_after, join, remainder, section
 from tempopt_ros.trajectory import State, Trajectory
 
+AT_REST = 1e-6  # rad/s; the controller takes a last velocity of up to 1.2e-7, and goes on reporting it
 OVERLAP = 0.3  # s of the past that a replacement repeats, for the sake of readings that are still to come
 
 
@@ -88,7 +89,7 @@ def resting_command(readings: Readings, parking: Parking | None, controller: str
     rest = Rest(measured, options.rest_noise)
     settling = False
     if state := readings.fresh_controller_state():
-        if np.abs(state.velocity).max() > 0:
+        if np.abs(state.velocity).max() > AT_REST:
             raise PlanningError(Code.ARM_MOVING, f"{controller} is running a trajectory that is not from this node")
         rest, settling = Rest(state.output), True
     elif parking:

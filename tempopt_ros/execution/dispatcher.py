@@ -23,7 +23,7 @@ LONGEST_WAIT = 60.0  # s that an interrupted move waits for its scene
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class ReadyMove:
     """A move that is ready to be sent."""
 
     trajectory: Trajectory
@@ -31,6 +31,7 @@ class Plan:
     message: Message
     encoded: Any
     brakes: Brakes
+    rechecked: bool = False  # once is enough before sending, or a scene that keeps changing would starve it
 
 
 class Dispatcher:
@@ -40,9 +41,10 @@ class Dispatcher:
         self._planner, self._driver, self._scene, self._worker, self._steady = planner, driver, scene, worker, steady
         self._job: Job | None = None  # being planned, or waiting to be sent
         self._newest: Job | None = None
-        self._plan: Plan | None = None
+        self._ready: ReadyMove | None = None
         self._working = False
-        self._lead, self._attempted = PLANNING_LEAD, 0.0
+        self._lead = PLANNING_LEAD
+        self._attempted = self._planned = 0.0  # when the planning began and ended
         self._hindered_since: float | None = None
         self.on_sent: Callable[[Job], None] = lambda _: None
 
@@ -72,9 +74,7 @@ class Dispatcher:
                 if not self._serve(job):
                     return
             except NotYet as hindrance:
-                now = self._driver.readings.clock()
-                self._hindered_since = now if self._hindered_since is None else self._hindered_since
-                if now - self._hindered_since <= PATIENCE + self._lead:
+                if self._can_wait(job):
                     return
                 self._fail(job, hindrance)
             except Exception as error:
@@ -89,31 +89,41 @@ class Dispatcher:
         if self._newest and self._newest.answered.is_set():
             self._newest = None
         self._job, self._newest = self._newest or waiting, None
-        self._plan = self._hindered_since = None
-        if self._job is None:
+        self._ready = self._hindered_since = None
+        if self._job:
+            self._start_timeout(self._job)
+        else:
             self._lead = PLANNING_LEAD
-        elif self._job is waiting:
-            self._job.request = replace(waiting.request, options={**waiting.request.options, "timeout": LONGEST_WAIT})
-            self._job.began = self._steady() - (driver.readings.clock() - driver.entered)
-        else:  # the wait behind another move is not held against it
-            self._job.began = self._steady()
         return self._job
+
+    def _start_timeout(self, job: Job) -> None:
+        """The wait behind another move is not held against a job. One that is to go on has a time of its own."""
+        driver, job.began = self._driver, self._steady()
+        if driver.owns(job):
+            job.request = replace(job.request, options={**job.request.options, "timeout": LONGEST_WAIT})
+
+    def _can_wait(self, job: Job) -> bool:
+        """Whether a hindrance may still pass. The arm's clock can stand still, so the timeout counts as well."""
+        now, patience = self._driver.readings.clock(), PATIENCE + self._lead
+        if self._hindered_since is None:
+            self._hindered_since = now
+        in_time = self._steady() - job.began <= job.request.options["timeout"] + patience
+        return in_time and now - self._hindered_since <= patience
 
     def _serve(self, job: Job) -> bool:
         """Take the job one step on. False means that it has to wait."""
-        plan, scene = self._plan, self._scene
-        if scene.updating(job.began) or (plan and scene.updating()):
+        plan, scene = self._ready, self._scene
+        if not (plan and plan.rechecked) and scene.updating(self._planned if plan else job.began):
             job.time_left(self._steady(), "the scene was being changed")
             return False
         if plan is None:
             self._begin_planning(job)
-        elif plan.message.checked != scene.state or scene.moved_joints(share=1.0):
-            job.time_left(self._steady(), "the scene kept changing")
+        elif not plan.rechecked and (plan.message.checked != scene.state or scene.moved_joints(share=1.0)):
             self._submit(job, partial(self._check_again, job, plan, scene.moved_joints()))
         elif self._send(job, plan):
             self._job = None
         else:
-            self._plan = None
+            self._ready = None
             self._lead = max(self._lead, 2 * (self._steady() - self._attempted))
             if self._newest and not self._driver.owns(job):
                 job.fail(PlanningError(Code.PREEMPTED, "a newer goal came before this one could be sent"))
@@ -127,7 +137,7 @@ class Dispatcher:
         measured, joints = driver.readings.posture(), self._scene.moved_joints()
         self._submit(job, partial(self._make_plan, job, request, departure, interrupted, measured, joints))
 
-    def _send(self, job: Job, plan: Plan) -> bool:
+    def _send(self, job: Job, plan: ReadyMove) -> bool:
         resumed, before = self._driver.owns(job), job.trajectory
         job.trajectory = before if resumed else plan.trajectory
         sent = False
@@ -140,16 +150,16 @@ class Dispatcher:
             self.on_sent(job)
         return sent
 
-    def _submit(self, job: Job, work: Callable[[], Plan | None]) -> None:
+    def _submit(self, job: Job, work: Callable[[], ReadyMove | None]) -> None:
         self._working = True
         self._worker(work, partial(self._receive, job))
 
-    def _receive(self, job: Job, result: Future[Plan | None]) -> None:
-        self._working = False
+    def _receive(self, job: Job, result: Future[ReadyMove | None]) -> None:
+        self._working, self._planned = False, self._steady()
         if error := result.exception():
             self._fail(job, error)
         else:
-            self._plan = result.result()
+            self._ready = result.result()
 
     def _fail(self, job: Job, error: BaseException) -> None:
         if not self._driver.owns(job):
@@ -166,7 +176,7 @@ class Dispatcher:
         interrupted: tuple[Message, float] | None,
         measured: Array,
         joints: dict[str, float],
-    ) -> Plan:
+    ) -> ReadyMove:
         """On the worker."""
         planner, options = self._planner, self._driver.readings.options
         planner.measure(joints)
@@ -180,9 +190,9 @@ class Dispatcher:
             planner.verify(departure.from_now(message), request.payload)
         message.checked = checked
         encoded = self._driver.controller.encode(message.trajectory)
-        return Plan(trajectory, departure, message, encoded, planner.brakes(request.payload))
+        return ReadyMove(trajectory, departure, message, encoded, planner.brakes(request.payload))
 
-    def _check_again(self, job: Job, plan: Plan, joints: dict[str, float]) -> Plan | None:
+    def _check_again(self, job: Job, plan: ReadyMove, joints: dict[str, float]) -> ReadyMove | None:
         """On the worker: the plan if it is still clear, or else None to have it planned anew."""
         planner, payload = self._planner, job.request.payload
         planner.measure(joints)
@@ -193,4 +203,4 @@ class Dispatcher:
         except PlanningError:
             return None
         plan.message.checked = checked
-        return replace(plan, brakes=planner.brakes(payload))
+        return replace(plan, brakes=planner.brakes(payload), rechecked=True)

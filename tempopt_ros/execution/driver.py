@@ -29,6 +29,11 @@ SETTLING_TIME = 2.0  # s that the arm has to reach the goal once its command has
 EXPLANATION_TIME = 0.3  # s that a controller which has left our trajectory has to halt the arm, and to say why
 BRAKING_TIME = 0.03  # s allowed at first for working out how to brake
 POINT_TIME = 5e-6  # s that each point adds to sending a message
+LONGEST_DOUBT = 0.6  # s after which a controller whose command cannot be told is left to stop in its own way
+MAX_DEFECTS = 3  # in one motion, after which it cannot be watched any more
+BACKOFF = 3  # the factor by which the time to work out a stop grows when it was too short
+MISJUDGED = 3  # times the usual lead from which a stop that was sent without readings is sent again, sooner
+SEARCH_MARGIN = 0.1  # s round a stop in which the place where it ended is looked for
 MAX_REJECTIONS = 3  # of a stop, after which the controller is left to stop in its own way
 
 
@@ -52,7 +57,7 @@ class Driver:
         self.brakes: Brakes | None = None
         self._motions: dict[Job, Message] = {}  # the owner's, and those of the jobs that it is taking over from
         self._parking: Parking | None = None
-        self._rejections = 0
+        self._rejections = self._defects = 0
         self._steps: dict[Phase, Callable[[Job], Phase]] = {
             Phase.IDLE: self._idle,
             Phase.MOVING: self._moving,
@@ -78,14 +83,23 @@ class Driver:
             return
         try:
             self.playback.observe()
-            self._settle_phase()
+            self._follow_phases()
         except Exception as error:
-            self.job.end(as_refusal(error))
-            if self.phase is Phase.STOPPING:
+            self._survive(self.job, error)
+
+    def _survive(self, job: Job, defect: Exception) -> None:
+        """Brake by what was last known. If even that keeps failing, only the controller can stop the arm."""
+        job.end(as_refusal(defect))
+        self._defects += 1
+        if self.phase is Phase.MOVING:
+            self._enter(Phase.STOPPING)
+        try:
+            self._follow_phases()
+        except Exception:
+            if self._defects > MAX_DEFECTS:
                 self.controller.abort()
-            elif self.phase is Phase.MOVING:
-                self._enter(Phase.STOPPING)
-                self._settle_phase()
+                self.playback.forget()
+                self._finish(job)
 
     def stop(self, reason: PlanningError) -> None:
         """Brake along the path. The job is answered with the reason once the arm rests."""
@@ -102,6 +116,10 @@ class Driver:
     def departure(self, lead: float) -> Departure:
         """Where a motion has to begin if it is sent within `lead` seconds."""
         playback = self.playback
+        if playback.frozen:
+            raise NotYet(
+                Code.STALE_STATE, "the joint states froze while the arm was moving, and have not changed since"
+            )
         if self.phase is Phase.IDLE:
             return resting_command(self.readings, self._parking, self.controller.name)
         if self.phase is Phase.ABANDONED:
@@ -135,7 +153,7 @@ class Driver:
             message.origin = message.fork = playback.resting_time()
         self._transmit(message, encoded)
         self.job, self.brakes, self._motions[job] = job, brakes, message
-        self._parking, self._rejections = None, 0
+        self._parking, self._rejections, self._defects = None, 0, 0
         self._enter(Phase.MOVING)
         self.give_feedback()
         return True
@@ -144,7 +162,9 @@ class Driver:
         """While WAITING, the motion that was interrupted, and the time along its trajectory at which the arm rests."""
         stop = self.playback.current
         path, posture = stop.path, stop.trajectory.positions[-1]
-        time = path.nearest(posture, self.readings.continuous, stop.fork, (stop.origin - BRAKING_TIME, stop.end + 0.1))
+        time = path.nearest(
+            posture, self.readings.continuous, stop.fork, (stop.origin - SEARCH_MARGIN, stop.end + SEARCH_MARGIN)
+        )
         return path, time - path.origin
 
     def give_feedback(self) -> None:
@@ -154,7 +174,7 @@ class Driver:
             job.progress = min(max(job.progress, job.trajectory.duration - left), job.trajectory.duration)
             notify(job.feedback, Progress(job.progress, job.trajectory.duration, self.readings.posture()))
 
-    def _settle_phase(self) -> None:
+    def _follow_phases(self) -> None:
         visited = set()
         while self.job and self.phase not in visited:
             visited.add(self.phase)
@@ -195,11 +215,11 @@ class Driver:
         playback = self.playback
         if playback.ended:
             return Phase.SETTLING
-        if self._rejections >= MAX_REJECTIONS:
-            self.controller.abort()
-        elif not playback.replaceable:
+        if not playback.replaceable:
+            if self.readings.clock() - self.entered > LONGEST_DOUBT:
+                self.controller.abort()
             return Phase.STOPPING
-        elif playback.standing:  # braking would first set the arm going again
+        if playback.standing:  # braking would first set the arm going again
             self._send_hold()
         else:
             self._send_braking(job)
@@ -210,13 +230,12 @@ class Driver:
         current, lead = playback.current, self.readings.options.latency + BRAKING_TIME
         if playback.ended:
             return Phase.SETTLING
-        if self._rejections > MAX_REJECTIONS:
+        if self._rejections >= MAX_REJECTIONS:
+            self.controller.abort()
             return Phase.BRAKING
-        dropped = current.brakes is None and current.end > playback.time + lead
+        dropped = current.stops is None and current.end > playback.time + lead
         paused = playback.standing and not current.holds and playback.certainty is Certainty.SEEN
-        misjudged = (
-            current.brakes is not None and current.fork > playback.time + 3 * lead
-        )  # while readings were missing
+        misjudged = current.stops is not None and current.fork > playback.time + MISJUDGED * lead
         if dropped or paused or misjudged:
             return Phase.STOPPING
         return Phase.BRAKING
@@ -229,14 +248,14 @@ class Driver:
             job.end(self._not_taken(job))
         if fault := supervision.fault(playback, readings, self.controller.name):
             job.end(fault)
-        stopped = job.ending or playback.current.brakes
+        stopped = job.ending or playback.current.stops
         problem = None if stopped else supervision.shortfall(playback, readings, self.controller.name)
         unsettled = playback.certainty is Certainty.DOUBTED or readings.moving_joint()
         if (problem or (unsettled and not readings.staleness())) and readings.clock() - self.entered < SETTLING_TIME:
             return Phase.SETTLING
         if problem:
             job.end(problem)
-        return Phase.WAITING if playback.current.brakes and not job.ending else self._finish(job)
+        return Phase.WAITING if playback.current.stops and not job.ending else self._finish(job)
 
     def _waiting(self, job: Job) -> Phase:
         if not self.playback.ended:
@@ -317,7 +336,7 @@ class Driver:
 
     def check_controller(self) -> None:
         name = self.controller.name
-        if not self.controller.listening():
+        if not self.controller.connect():
             raise NotYet(Code.NO_CONTROLLER, f"nothing listens on {name}; see `controller`")
         if not self.readings.fresh_controller_state() and self.controller.has_state_topic():
             joints = ", ".join(self.readings.names)
@@ -362,21 +381,21 @@ class Driver:
         while True:
             fork = Fork.ahead(self.playback, self.readings.options.latency + allowance)
             parent = fork.parent
-            if fork.time >= (parent.fork if parent.brakes else parent.end):
+            if fork.time >= (parent.fork if parent.stops else parent.end):
                 return None
             braking = self.brakes.stop(parent.trajectory, fork.own_time)
             message = fork.message(braking)
             encoded = self.controller.encode(message.trajectory)
             if self._in_time(fork, message):
-                message.brakes = parent.path
+                message.stops = parent.path
                 job.warnings += braking.notes
                 return self._transmit(message, encoded)
-            allowance *= 3
+            allowance *= BACKOFF
 
     def _transmit(self, message: Message, encoded: Any) -> None:
         def report(verdict: Verdict, reason: str) -> None:
             message.verdict, message.reason = verdict, reason
-            self._rejections += verdict is Verdict.REJECTED and message.brakes is not None
+            self._rejections += verdict is Verdict.REJECTED and message.stops is not None
 
         stamp, delay = self.playback.stamp(message) if message.spliced else (0, 0.0)
         self.playback.add(message)

@@ -9,7 +9,8 @@ from tempopt_ros.execution.readings import ControllerState, Readings, wrapped
 
 SLACK = 0.3  # s by which progress may seem to step back or ahead, as it does when a slow controller is spliced onto
 EARLY_END = 0.05  # s before a trajectory's end at which the controller may already hold its last point
-FULL_SPEED = 0.97  # a measured rate above this is jitter of the stamps
+JITTER = 0.03  # by which a measured rate varies with the stamps
+ALIKE = 3  # times the least mismatch within which another message cannot be ruled out
 EXACT = 1e-5  # a mismatch, as a share of what is tolerated, that is only rounding
 FAITHFUL = 0.01  # the mismatch beyond which a controller that has followed to the last digits has left a message
 
@@ -23,7 +24,7 @@ class ControllerObserver:
         """`before` is the pace `step` seconds earlier."""
         places = [(self._best_place(message, state, before, step), message) for message in messages]
         least = min(mismatch for (mismatch, _), _ in places)
-        most = min(3 * least + EXACT, FAITHFUL if self._tells_progress else 1.0)
+        most = min(ALIKE * least + EXACT, FAITHFUL if self._tells_progress else 1.0)
         matches = [(time, message) for (mismatch, time), message in places if mismatch <= most]
         if not matches:
             return Sighting(Certainty.FOREIGN, before)
@@ -31,7 +32,7 @@ class ControllerObserver:
         moving_as_told = state.progress > 0 and time == playing.origin + state.progress and state.velocity.any()
         self._tells_progress |= bool(moving_as_told and least < EXACT)
         rate, steady = self._rate(state, playing, before, time, step)
-        pace = Pace(time, 1.0 if rate > FULL_SPEED else rate)
+        pace = Pace(time, 1.0 if abs(rate - 1) < JITTER else rate)
         return Sighting(Certainty.SEEN if steady else Certainty.DOUBTED, pace, [message for _, message in matches])
 
     def _rate(
@@ -39,13 +40,13 @@ class ControllerObserver:
     ) -> tuple[float, bool]:
         """The rate, and whether it can be relied on. One that is measured across a start or a change cannot."""
         if self._tells_progress and state.scaling is not None:
-            return state.scaling, True
+            return state.scaling, state.scaling < 1 + JITTER or before.rate > 1
         if time >= playing.end:
             return before.rate, True
         rate = max((time - before.time) / step, 0.0)
         if before.time <= playing.origin + BEGUN < time:
             return 1.0, False
-        return rate, abs(rate - before.rate) < 1 - FULL_SPEED
+        return rate, abs(rate - before.rate) < JITTER
 
     def _best_place(self, message: Message, state: ControllerState, before: Pace, step: float) -> tuple[float, float]:
         """The least mismatch between the state and a message, where 1 is the most that is tolerated, and its time."""
@@ -61,10 +62,14 @@ class ControllerObserver:
         """The times at which the controller could be on a message, the likeliest first."""
         told = min(message.origin + state.progress, message.end)
         since_sent = max(state.arrived - message.sent, (state.stamp - message.sent_stamp) * 1e-9)
-        began_after_sending = message.spliced or state.progress <= since_sent + EARLY_END
+        began_after_sending = (
+            message.spliced or before.time > message.origin + BEGUN or state.progress <= since_sent + EARLY_END
+        )
         if not message.holds and told >= before.time - SLACK and began_after_sending:
             yield told
-        if message.holds or before.time + step >= message.end - EARLY_END:  # on success it restarts, holding there
+        if (
+            message.holds or before.time + step * max(before.rate, 1) >= message.end - EARLY_END
+        ):  # on success it restarts, holding there
             yield message.end
         if not self._tells_progress:
             span = before.time - SLACK, before.time + step + SLACK

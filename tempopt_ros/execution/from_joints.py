@@ -9,7 +9,8 @@ from tempopt_ros.execution.readings import Reading, Readings, wrapped
 from tempopt_ros.execution.starts import START_UP, Start
 from tempopt_ros.splicing import remainder
 
-LONGEST_DOUBT = 0.15  # s after which an arm that fits the model only in part counts as following it
+SHORT_DOUBT = 0.15  # s after which an arm counts as following if some of its joints do,
+LONG_DOUBT = 0.3  # and after which it does if it goes the right way: a stop cannot wait for ever
 LATE_PAUSE = 0.02  # s by which readings may show a pause late
 RATE_CHANGE = 0.1  # that is no mere refinement of a noisy fit
 PROBATION = 0.06  # s for which a changed pace must go on fitting
@@ -19,14 +20,17 @@ SETTLED = 1e-4  # rad from its command within which a noiseless arm has come to 
 class JointObserver:
     def __init__(self, readings: Readings) -> None:
         self.noiseless = False  # whether the arm has been following to the last digits, so that any error is news
-        self.contradicted = False  # whether readings have spoken against the pace since they last confirmed it
+        self.halting = False  # whether readings that have not been explained show an arm that is too slow
+        self.frozen = False  # whether they show a halt that may as well be a relay whose source is silent
+        self._contradicted = False  # whether they have spoken against the pace since they last confirmed it
         self._readings = readings
         self._confirmed = 0.0  # when that was
         self._trusted_from, self._knows_lag = 0.0, False
         self._reached, self._reached_stamp = -np.inf, 0  # a time that the command has certainly passed, and by when
 
     def expect(self, start: Start) -> None:
-        self.contradicted, self._confirmed, self._reached = False, start.message.sent, -np.inf
+        self._contradicted, self._confirmed, self._reached = False, start.message.sent, -np.inf
+        self.halting = self.frozen = False
 
     def sight(
         self, messages: list[Message], current: Message, believed: Pace, start: Start, transit: float
@@ -39,21 +43,29 @@ class JointObserver:
         fits = PaceFit(self._readings, window, Bounds(self._reached, reached, start.latest, nominal))
         fit, playing = fits.best(messages, believed)
         steady = fits.is_steady(playing[-1], fit.pace)
-        doubted_long = reading.arrived - self._confirmed > LONGEST_DOUBT
-        disturbed = self.noiseless and not fit.noiseless and not doubted_long
-        if steady and not (disturbed or self._is_idle_beside(playing[-1], fit, window)):
-            return Sighting(self._confirm(fit, believed, window, reading), fit.pace, playing)
-        if doubted_long and fits.keeps_pace(current, believed):
-            self.contradicted = False
+        doubt = reading.arrived - self._confirmed
+        disturbed = self.noiseless and not fit.noiseless and doubt <= SHORT_DOUBT
+        self.frozen = self._readings.stopped_dead and (self.frozen or (fit.pace.paused and not believed.paused))
+        if steady and not (disturbed or self.frozen or self._is_idle_beside(playing[-1], fit, window)):
+            certainty = self._confirm(fit, believed, window, reading)
+            self.halting = certainty is Certainty.DOUBTED
+            return Sighting(certainty, fit.pace, playing)
+        if doubt > SHORT_DOUBT and fits.keeps_pace(current, believed):
+            self._contradicted = self.halting = False
             return Sighting(Certainty.RECKONED, believed)
-        self.contradicted |= window.telling and not steady
+        if doubt > LONG_DOUBT and fits.heads_along(current, fit.pace):
+            self._contradicted = self.halting = False
+            return Sighting(Certainty.RECKONED, fit.pace)
+        self._contradicted |= window.telling and not steady
+        if (self._contradicted or disturbed) and (slower := fits.is_slower(current, believed)) is not None:
+            self.halting = slower
         return Sighting(Certainty.DOUBTED, believed)
 
     def _is_idle_beside(self, message: Message, fit: Fit, window: Window) -> bool:
         """After a contradiction, a slow part of the motion proves nothing: a halted arm would be as steady."""
         noise = self._readings.options.rest_noise
         under_way = not fit.pace.paused and fit.pace.time < message.end
-        return self.contradicted and under_way and fit.error > noise >= window.travel.max()
+        return self._contradicted and under_way and fit.error > noise >= window.travel.max()
 
     def _confirm(self, fit: Fit, believed: Pace, window: Window, reading: Reading) -> Certainty:
         """A noisy fit that has changed much may be of a passing state, and has to hold for a while first."""
@@ -62,14 +74,14 @@ class JointObserver:
             self._trusted_from = reading.arrived
         elif changed:
             self._trusted_from = reading.arrived + PROBATION
-        self.contradicted, self._confirmed = reading.arrived < self._trusted_from, reading.arrived
+        self._contradicted, self._confirmed = reading.arrived < self._trusted_from, reading.arrived
         if (travel := window.travel.max()) > (noise := self._readings.options.rest_noise):
             hidden = -window.times[0] * noise / travel  # the longest pause that the noise could hide
             self._reached, self._reached_stamp = fit.pace.time - hidden - LATE_PAUSE, reading.stamp
             self.noiseless = fit.noiseless
             speeding_up = np.ptp(window.velocities, axis=0).max() > self._readings.options.rest_speed
-            self._knows_lag |= bool(speeding_up and not self.contradicted)
-        return Certainty.DOUBTED if self.contradicted else Certainty.SEEN
+            self._knows_lag |= bool(speeding_up and not self._contradicted)
+        return Certainty.DOUBTED if self._contradicted else Certainty.SEEN
 
     def standing_command(self, reading: Reading, lag: float, on_path: Array, ended: bool) -> tuple[Array, float]:
         """The command of a controller that stands at a point of the path, and how far off that may be.

@@ -44,7 +44,8 @@ class Controller(Protocol):
     @property
     def name(self) -> str: ...
 
-    def listening(self) -> bool: ...
+    def connect(self) -> bool:
+        """Choose the way that messages take from now on, and tell whether anything listens."""
 
     def has_state_topic(self) -> bool:
         """Whether it would publish its state if it were active."""
@@ -69,19 +70,20 @@ class Message:
     trajectory: Trajectory
     origin: float  # the time of its first point
     fork: float  # the time up to which it repeats the message that it replaces
-    brakes: "Message | None" = None  # the message along whose path it stops
+    stops: "Message | None" = None  # the message on whose path it brings the arm to rest
     sent: float = -np.inf  # on our clock,
     sent_stamp: int = 0  # and on the controller's
     verdict: Verdict | None = None  # None on a topic
     reason: str = ""  # for the verdict
     lost: bool = False  # whether the controller has not taken it in time
-    checked: object = None  # the state of the scene in which it is known to be clear
+    checked: object = None  # the state of the scene in which it is known to be clear,
+    check_again: float = np.inf  # and the time at which more of it is due, if it was too long to check at once
 
     @classmethod
-    def holding(cls, joint_names: tuple[str, ...], posture: Array, time: float, brakes: "Message | None") -> Self:
+    def holding(cls, joint_names: tuple[str, ...], posture: Array, time: float, stops: "Message | None") -> Self:
         """One that stays where it is. It is over as soon as it is taken, even by a controller that is paused."""
         trajectory = hold(joint_names, posture)
-        return cls(trajectory, time - trajectory.duration, time, brakes)
+        return cls(trajectory, time - trajectory.duration, time, stops)
 
     @property
     def end(self) -> float:
@@ -98,7 +100,7 @@ class Message:
 
     @property
     def path(self) -> "Message":
-        return self.brakes or self
+        return self.stops or self
 
     def at(self, time: ArrayLike) -> State:
         return self.trajectory.at(np.subtract(time, self.origin))

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from tempopt_ros.errors import Array
 from tempopt_ros.execution.messages import Message, Pace
-from tempopt_ros.execution.readings import GAP, SHORTEST_GAP, Readings, wrapped
+from tempopt_ros.execution.readings import Readings, wrapped
 
 WINDOW = 0.06  # s of readings that are fitted, if that many hold SAMPLES
 LONGEST_WINDOW = 0.25  # s
@@ -28,6 +28,8 @@ NOISELESS = 1e-7  # rad; an error that only a simulated arm comes within
 NOISE_SHARE = 0.25  # of rest_noise: an error below it is no reason to change the pace of a real arm
 TRAVEL_SHARE = 0.1  # of a window's travel by which a real arm may stray from the model
 LAG_SPREAD = 0.015  # s by which one joint's lag may differ from the fitted one
+SHORTEST_LAG = 0.01  # s; an arm that is later than this is taken to lag, and else its message to have been late
+SLOWER = 0.7  # of its planned speed, below which an arm may be halting
 USUAL_LAG = 0.03  # s, to start a fit from: at 0, a lag and a delay cannot be told apart
 ITERATIONS = 12
 BOLD_ITERATIONS = 3  # in which the error need not fall
@@ -72,16 +74,15 @@ def recent(readings: Readings) -> Window:
     """A few readings, spread over the shortest time that has enough of them."""
     history = list(readings.history)
     times = (np.array([reading.stamp for reading in history]) - history[-1].stamp) * 1e-9
-    intervals = np.diff(times)
-    usual = float(np.median(intervals)) if len(intervals) else 0.0
-    gaps = np.flatnonzero(intervals > max(SHORTEST_GAP, GAP * usual))  # nothing is fitted across one
+    gaps = np.flatnonzero(np.diff(times) > readings.longest_interval())  # nothing is fitted across one
     first = min(int(np.searchsorted(times, -WINDOW + 1e-4)), max(len(history) - SAMPLES, 0))
     first = max(first, min(int(np.searchsorted(times, -LONGEST_WINDOW)), len(history) - FEWEST_SAMPLES))
     first = max([first, 0, *(gaps + 1).tolist()])
     chosen = np.unique(np.linspace(first, len(history) - 1, SAMPLES + 1).round().astype(int))
     positions = np.array([history[index].positions for index in chosen])
     velocities = np.array([history[index].velocities for index in chosen])
-    if (unknown := np.isnan(velocities)).any():
+    left_at_zero = ~velocities.any(axis=0) & (np.ptp(positions, axis=0) > readings.options.rest_noise)
+    if (unknown := np.isnan(velocities) | left_at_zero).any():
         differences = np.gradient(positions, times[chosen], axis=0) if len(chosen) > 1 else np.zeros_like(positions)
         velocities = np.where(unknown, differences, velocities)
     return Window(times[chosen], positions, velocities)
@@ -114,6 +115,20 @@ class PaceFit:
         moving, agreeing = self._moving(), self._agreeing(message, pace)
         astray = int((moving & ~agreeing).sum())
         return self._window.telling and astray <= 1 and int((moving & agreeing).sum()) > astray
+
+    def heads_along(self, message: Message, pace: Pace) -> bool:
+        """Whether the arm moves, and every joint that does goes the message's way, however badly it keeps up."""
+        times, positions, _ = self._window
+        first, last = message.at(pace.time + pace.rate * (times[[0, -1]] - pace.lag)).position
+        same_way = (positions[-1] - positions[0]) * (last - first) > 0
+        return bool(self._moving().any() and same_way[self._moving()].all())
+
+    def is_slower(self, message: Message, pace: Pace) -> bool | None:
+        """Whether the arm is much slower than it should be; None where it should be at rest."""
+        planned = pace.rate * message.at(pace.time - pace.rate * pace.lag).velocity
+        if np.abs(planned).max() < self._options.rest_speed:
+            return None
+        return bool(self._window.velocities[-1] @ planned < SLOWER * (planned @ planned))
 
     def _rules_out(self, fit: Fit, other: Fit) -> bool:
         """Whether one message's fit shows that another is not playing. The noise of a resting arm shows nothing."""
@@ -150,8 +165,10 @@ class PaceFit:
 
     def _changes(self, believed: Pace, best: Pace, lagging: Pace) -> Iterator[tuple[Pace, list[int]]]:
         """Paces to start from and the fields to fit, the most usual first."""
-        if self._bounds.nominal is not None:  # an arm that is late at the start lags, rather than the message
-            yield Pace(self._bounds.nominal, 1.0, believed.lag), [LAG]
+        if (nominal := self._bounds.nominal) is not None:
+            if nominal - best.time + best.lag < SHORTEST_LAG:
+                yield Pace(nominal, 1.0), [TIME]
+            yield Pace(nominal, 1.0, believed.lag), [LAG]
             yield Pace(best.time, 0.0, believed.lag), [TIME]
             yield lagging, [TIME, LAG]
         for rate in dict.fromkeys((0.0, believed.rate, 1.0)):

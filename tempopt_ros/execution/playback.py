@@ -81,6 +81,11 @@ class Playback:
             return self.has_state or self.silence > SILENCE or not self._readings.moving_joint()
         return self.certainty is Certainty.RECKONED or self.current.verdict is Verdict.ACCEPTED or self._all_agree()
 
+    @property
+    def frozen(self) -> bool:
+        """Whether the joint states froze in our motion, so that they may no longer say where the arm is."""
+        return bool(self.messages) and not self.has_state and self._from_joints.frozen
+
     def standing_command(self) -> tuple[Array, float]:
         """The command of a controller that is standing, and how far off that may be."""
         if isinstance(self._reading, ControllerState):
@@ -215,8 +220,8 @@ class Playback:
             self._transit.learn(start, self.pace, options.latency)
 
     def _go_by_the_clock(self) -> None:
-        """With no readings, carry on at the last pace, unless the last of them spoke against it."""
-        if self.certainty is Certainty.FOREIGN or self._from_joints.contradicted:
+        """With no readings, carry on at the last pace, unless the last of them showed the arm halting."""
+        if self.certainty is Certainty.FOREIGN or self._from_joints.halting:
             return
         start = self._start
         if not start.shown:  # it is taken to have begun, unless it was seen not to when it should have
@@ -238,7 +243,7 @@ class Playback:
     def _has_ended_unseen(self) -> bool:
         current = self.current
         if self.pace.paused:
-            return current.holds or self._from_joints.contradicted
+            return current.holds or self._from_joints.halting
         taken = current.verdict in (Verdict.ACCEPTED, Verdict.DONE)
         last = current.end if taken else max(message.end for message in self.messages)  # any may have been lost
         return self.time >= last + self._readings.options.latency

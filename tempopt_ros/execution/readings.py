@@ -4,7 +4,8 @@ import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import pairwise, repeat
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ QUIET = 0.1  # s for which a joint must stay within the noise to count as restin
 HISTORY = 128  # readings kept: over a tenth of a second at 1 kHz
 GAP = 3  # usual intervals without a reading that make a gap,
 SHORTEST_GAP = 0.06  # if they are at least this many seconds
+RECENT = 5  # readings that give the usual interval, which may change
+HIGHEST_SCALING = 5.0  # more progress than this is a change of trajectory
 WRAP_EDGE = math.pi + 0.01  # rad; a driver that wraps its angles reports none beyond this
 WRAP_STEP = 0.5  # rad that a joint may move between two readings, for a change of nearly a turn to count as a wrap
 
@@ -93,7 +96,7 @@ def _scaling(before: ControllerState, state: ControllerState) -> float | None:
     """The message has a field for it, but UR's scaled controller leaves that at 1."""
     seconds = (state.stamp - before.stamp) * 1e-9
     progress = state.progress - before.progress
-    return progress / seconds if 0 < seconds < QUIET and 0 <= progress <= 1.1 * seconds else None
+    return progress / seconds if 0 < seconds < QUIET and 0 <= progress <= HIGHEST_SCALING * seconds else None
 
 
 class Readings:
@@ -108,6 +111,7 @@ class Readings:
         self.clock, self.poll = clock, poll
         self.names, self.continuous = robot.joint_names, robot.limits.continuous
         self.history: deque[Reading] = deque(maxlen=HISTORY)  # with rising stamps
+        self.stopped_dead = False  # whether the positions froze at speed, with no velocity to bear out a halt
         self.controller: ControllerState | None = None  # the newest, however old
         self._turning = ~np.asarray(robot.kinematics.sliding, dtype=bool)
         self._chain = [_Joint(*kind) for kind in zip(self._turning.tolist(), self.continuous.tolist(), strict=True)]
@@ -165,11 +169,17 @@ class Readings:
                 return PlanningError(Code.STALE_STATE, f"the last new joint state of {name} is {age}")
         return None
 
+    def longest_interval(self) -> float:
+        """The seconds between two readings beyond which there is a gap."""
+        stamps = [self.history[-index].stamp for index in range(min(len(self.history), RECENT), 0, -1)]
+        intervals = [(later - earlier) * 1e-9 for earlier, later in pairwise(stamps)]
+        return max(SHORTEST_GAP, GAP * median_low(intervals or [0.0]))
+
     def flowing(self) -> bool:
         """Whether the next reading is not yet overdue. A motion that begins in a silence could never be followed."""
-        recent = [self.history[-index].arrived for index in range(1, min(len(self.history), 4) + 1)]
-        interval = (recent[0] - recent[-1]) / (len(recent) - 1) if len(recent) > 1 else 0.0
-        return bool(recent) and self.clock() - self.measurement()[1] <= max(SHORTEST_GAP, GAP * interval)
+        arrivals = [self.history[-index].arrived for index in range(min(len(self.history), RECENT), 0, -1)]
+        slowed = GAP * (arrivals[-1] - arrivals[0]) / RECENT if arrivals else 0.0  # as by slow simulated time
+        return bool(arrivals) and self.clock() - self.measurement()[1] <= max(self.longest_interval(), slowed)
 
     def measurement(self) -> tuple[Array, float]:
         """Where the arm was last measured to be, and when. It is refused unless the joint states are fresh."""
@@ -218,4 +228,15 @@ class Readings:
         if self.history and stamp <= self.history[-1].stamp:
             self.history.clear()
         if not math.isnan(sum(positions)):
-            self.history.append(Reading(stamp, arrived, positions, [joint.velocity for joint in self._chain]))
+            reading = Reading(stamp, arrived, positions, [joint.velocity for joint in self._chain])
+            self.stopped_dead = self._stops_dead(reading)
+            self.history.append(reading)
+
+    def _stops_dead(self, reading: Reading) -> bool:
+        if len(self.history) < 2 or reading.positions != self.history[-1].positions:
+            return False
+        before, last = self.history[-2], self.history[-1]
+        if before.positions == last.positions:
+            return self.stopped_dead
+        speed = np.abs(np.subtract(last.positions, before.positions)).max() / ((last.stamp - before.stamp) * 1e-9)
+        return speed > self.options.rest_speed and np.array_equal(reading.velocities, before.velocities, equal_nan=True)

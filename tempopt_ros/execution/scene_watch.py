@@ -4,6 +4,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
+
+import numpy as np
 
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.driver import Driver, Phase
@@ -11,10 +14,18 @@ from tempopt_ros.execution.messages import Message
 from tempopt_ros.execution.requests import Job, Worker, as_refusal
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.planning.stopping import Brakes
-from tempopt_ros.splicing import remainder
+from tempopt_ros.splicing import join, remainder, section
 
 JOINT_SHARE = 0.25  # of rest_noise by which a joint outside the chain must move to change the scene
-CHECK_TIME = 0.02  # s, on top of the latency, for which the arm runs on before a change has been checked
+CHECK_TIME = 0.06  # s, on top of the latency, for which the arm runs on before a change has been checked
+MOST_POINTS = 2000  # that are checked at once; the rest of a longer motion follows as the arm gets there
+
+
+class Check(NamedTuple):
+    state: object  # of the scene
+    brakes: Brakes | None = None  # for what the arm holds in it
+    objection: PlanningError | None = None
+    again: float = np.inf  # the time at which the next part is due
 
 
 class SceneWatch:
@@ -62,7 +73,8 @@ class SceneWatch:
         message = driver.playback.current if driver.running else None
         joints = self.moved_joints() if message else {}
         waiting = list(self._updates.values())
-        if joints or (message.checked if message else self._prepared) != self.state:
+        further = message is not None and driver.playback.pace.time > message.check_again
+        if joints or further or (message.checked if message else self._prepared) != self.state:
             self._note_unchecked(now)
             if self._checking_since is None:
                 self._begin_check(message, joints)
@@ -94,27 +106,33 @@ class SceneWatch:
     def _end_preparation(self, result: Future) -> None:
         self._prepared, self._checking_since = result.result(), None
 
-    def _check(
-        self, job: Job, message: Message, time: float, joints: dict[str, float]
-    ) -> tuple[object, Brakes | None, PlanningError | None]:
-        """On the worker: the state that was checked, brakes for what the arm holds in it, and any objection."""
-        state, brakes = self.state, None
+    def _check(self, job: Job, message: Message, time: float, joints: dict[str, float]) -> Check:
+        """On the worker. Whatever goes wrong is an objection."""
+        check = Check(self.state)
         try:
             self._planner.measure(joints)
-            state = self.state
+            check = Check(self.state)
             brakes = self._planner.brakes(job.request.payload)
-            self._planner.verify(remainder(message.trajectory, max(time - message.origin, 0.0)), job.request.payload)
+            check = check._replace(brakes=brakes)
+            ahead = remainder(message.trajectory, max(time - message.origin, 0.0))
+            if len(ahead.times) > MOST_POINTS:
+                end = float(ahead.times[MOST_POINTS - 1])
+                ahead, check = (
+                    join(section(ahead, 0.0, end), brakes.stop(ahead, end)),
+                    check._replace(again=time + end / 2),
+                )
+            self._planner.verify(ahead, job.request.payload)
         except Exception as error:
-            return state, brakes, as_refusal(error)
-        return state, brakes, None
+            return check._replace(objection=as_refusal(error))
+        return check
 
-    def _checked(self, job: Job, message: Message, result: Future) -> None:
-        driver, self._checking_since = self._driver, None
-        message.checked, brakes, objection = result.result()
-        if not (driver.running and driver.job is job):
-            return
-        driver.brakes = brakes or driver.brakes
-        if objection and message.path is driver.playback.current.path:
-            if message.brakes and objection.code == Code.COLLISION:
+    def _checked(self, job: Job, message: Message, result: Future[Check]) -> None:
+        driver, check, self._checking_since = self._driver, result.result(), None
+        if not (driver.running and driver.job is job and message.path is driver.playback.current.path):
+            return  # it stays unchecked, in case the controller turns out to be still playing it
+        message.checked, message.check_again = check.state, check.again
+        driver.brakes = check.brakes or driver.brakes
+        if objection := check.objection:
+            if message.stops and objection.code == Code.COLLISION:
                 job.warnings = [f"contact cannot be avoided: {objection}"]
             driver.stop(PlanningError(objection.code, f"braked because the scene changed: {objection}"))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.execution.messages import Verdict
+from tempopt_ros.execution.messages import Certainty, Verdict
 from tempopt_ros.execution.playback import Playback
 from tempopt_ros.execution.readings import QUIET, Readings
 from tempopt_ros.trajectory import Trajectory
@@ -21,6 +21,9 @@ def fault(playback: Playback, readings: Readings, controller: str) -> PlanningEr
     patience = QUIET if distance > options.path_tolerance else options.state_timeout  # it explains a straying arm
     if playback.has_state and playback.silence > patience:
         return PlanningError(Code.CONTROLLER_FAILED, f"{controller} has stopped publishing its state: is it active?")
+    if playback.pace.rate > 1 and playback.certainty is Certainty.SEEN and not playback.standing:
+        message = f"{controller} has a speed scaling of {playback.pace.rate:.2f}, which would exceed the limits"
+        return PlanningError(Code.CONTROLLER_FAILED, message)
     if distance > options.path_tolerance:
         message = f"{joint} is {distance:.3g} off the motion, and path_tolerance is {options.path_tolerance:g}"
         return PlanningError(Code.NOT_FOLLOWING, message)

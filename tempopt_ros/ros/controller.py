@@ -44,8 +44,7 @@ class ControllerLink:
     def name(self) -> str:
         return self._action_name if self._on_action else self._publisher.topic_name
 
-    def listening(self) -> bool:
-        """It also chooses the way that messages take from now on."""
+    def connect(self) -> bool:
         self._on_action = bool(self._client and self._client.server_is_ready())
         return self._on_action or self._publisher.get_subscription_count() > 0
 

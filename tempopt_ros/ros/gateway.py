@@ -10,17 +10,19 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.commander import Commander
 from tempopt_ros.execution.requests import Done, Feedback, Job, Outcome, Progress, Request
 from tempopt_ros.ros.lanes import Lane, result_of
+from tempopt_ros.ros.running import RunningNode
 from tempopt_ros.ros.status import Reporter
 
 
 class Gateway:
-    """Goals that move the arm must come on `goals`: a stop is over only when that lane has refused its backlog."""
+    """Goals that move the arm must come on the main lane: a stop is over only when that has refused its backlog."""
 
-    def __init__(self, reporter: Reporter, goals: Lane) -> None:
+    def __init__(self, node: RunningNode, reporter: Reporter) -> None:
+        self.urgent = Lane(node, around=self.locked)  # for stops; it has the commander to itself
         self.commander: Commander | None = None
         self.unanswered: set[object] = set()
         self.stopped_at = 0  # ns of system time, as the middleware stamps messages
-        self._reporter, self._goals = reporter, goals
+        self._reporter, self._goals = reporter, node.main_lane
 
     def locked(self) -> AbstractContextManager:
         return self.commander.lock if self.commander else nullcontext()

@@ -76,10 +76,12 @@ class Lane(ReentrantCallbackGroup):
                 return
 
     def _serve(self, task: Task) -> None:
-        with self._around():
-            task()
-        if error := task.exception():  # an arm may be moving, so the node has to live on
-            self._node.get_logger().error(f"unexpected error:\n{''.join(traceback.format_exception(error))}")
+        try:
+            with self._around():
+                task()
+            task.result()
+        except Exception:  # an arm may be moving, so the node has to live on
+            self._node.get_logger().error(f"unexpected error:\n{traceback.format_exc()}")
 
 
 async def result_of(begin: Callable[[Callable[..., None]], object]) -> Any:

@@ -4,13 +4,14 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
+from action_msgs.srv import CancelGoal
 from rclpy.action import ActionServer, CancelResponse
 from rclpy.action.server import ServerGoalHandle
 
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.requests import Done, Job, Outcome, Progress, Request
 from tempopt_ros.ros.gateway import Gateway
-from tempopt_ros.ros.lanes import QUEUE
+from tempopt_ros.ros.lanes import QUEUE, result_of
 from tempopt_ros.ros.running import RunningNode
 
 _RESULT_LIFE = 10  # s for which a client can still fetch a result
@@ -31,6 +32,14 @@ class MoveAction:
         queues = {f"{service}_service_qos_profile": QUEUE for service in ("goal", "result", "cancel")}
         options = {"callback_group": self._lane, "cancel_callback": self._cancel, "result_timeout": _RESULT_LIFE}
         self._server = ActionServer(node, kind, name, serve, **options, **queues)
+        # The server reads cancels in turn with goals, which can be large. So a second service, which leaves the answer
+        # to the server, hears them at once.
+        self._node, self._cancelled = node, set[bytes]()
+        cancel_name = f"{node.resolve_topic_name(name)}/_action/cancel_goal"
+        self._listener = node.create_service(
+            CancelGoal, cancel_name, self._hear_cancel, qos_profile=QUEUE, callback_group=gateway.urgent
+        )
+        self._listener.send_response = lambda *_: None  # type: ignore[method-assign]
 
     @property
     def moving(self) -> bool:
@@ -38,6 +47,7 @@ class MoveAction:
 
     def destroy(self) -> None:
         self._server.destroy()
+        self._node.destroy_service(self._listener)
 
     async def move(
         self, handle: ServerGoalHandle, make: Callable[[], Request], feedback: Callable[[Progress], Any] | None = None
@@ -62,6 +72,9 @@ class MoveAction:
 
         outcome = await self._gateway.outcome_of(begin)
         self._jobs.pop(key, None)
+        if key in self._cancelled:  # the server has to hear of it too, before the goal can end as cancelled
+            self._cancelled.remove(key)
+            await result_of(self._lane.after_backlog)
         self.conclude(handle, outcome)
         return outcome
 
@@ -73,6 +86,14 @@ class MoveAction:
             handle.canceled()
         else:
             handle.abort()
+
+    def _hear_cancel(self, request: CancelGoal.Request, response: CancelGoal.Response) -> CancelGoal.Response:
+        wanted, every = bytes(request.goal_info.goal_id.uuid), request == CancelGoal.Request()
+        for key, job in list(self._jobs.items()):
+            if job and not job.answered.is_set() and (every or key == wanted):
+                self._cancelled.add(key)
+                self._gateway.cancel(job)
+        return response
 
     def _cancel(self, handle: ServerGoalHandle) -> CancelResponse:
         if job := self._jobs.get(bytes(handle.goal_id.uuid)):

@@ -4,8 +4,8 @@ Four lanes share its callbacks, so that nothing large or slow stands in the way 
 
 | Lane | Serves |
 | --- | --- |
-| urgent | Stops, and the controller's answers |
-| main | Goals and their cancels, parameters, TF and the RViz marker |
+| urgent | Stops, cancels, and the controller's answers |
+| main | Goals, parameters, TF and the RViz marker |
 | scene | Changes of the scene. The arm brakes if one takes long. |
 | queries | Requests that only plan or read, and drawing |
 """
@@ -62,8 +62,8 @@ class PlannerNode(RunningNode):
         parameters.warn_of_misspellings(self)
         self._loading, self._seconds = False, 0
         self._reporter, self._description = Reporter(self), Description(self, settings)
-        self._gateway = Gateway(self._reporter, self.main_lane)
-        self._urgent = Lane(self, around=self._gateway.locked)
+        self._gateway = Gateway(self, self._reporter)
+        self._urgent = self._gateway.urgent
         self._scene_lane, self._queries = Lane(self, around=self._updating_scene), Lane(self)
         self._feed = StateFeed(self, settings["joint_states_topic"], settings["controller"])
         link = settings["controller"], settings["use_action"], self._urgent, self._feed.has_controller
