@@ -20,6 +20,8 @@ NOISE = 1e-4  # rad, in the readings of a noisy arm
 EXACT = 1e-6  # rad by which a message may miss a command that can be known
 LONGEST_STOP = 0.45  # s of the trajectory: the latency, time to work it out, and braking from full speed
 START_UP = 0.15  # s that a start takes to show in joint states
+INFERRING = 0.15  # s that a stop may take longer with joint states alone
+CHECKING = 0.13  # s for which the arm may run on towards an obstacle that has arrived
 DOUBT = 0.45  # s for which joint states may leave the command in doubt after a disturbance
 
 
@@ -45,8 +47,9 @@ class Sequence(Rig):
         self.random = random = np.random.default_rng(seed)
         self.counts, self.log, self.moves = Counter(), [], []
         self._failure = self._taking = self._ball = self._stopped = None
-        self._slowed, self._ours, self._losses, self._unowned = False, False, 0, 0.0
-        self._surprised = self._disturbed = self._started = -np.inf
+        self._misleading = self._slowed = self._ours = self._stop_asked = False
+        self._losses, self._unowned = 0, 0.0
+        self._surprised = self._disturbed = self._started = self._resumed = -np.inf
         self._unreadable_since = self._readable_since = -np.inf
         link = random.choice(["joint states", "topic", "action"], p=[0.4, 0.3, 0.3])
         period = random.choice([0.002, 0.004, 0.008])
@@ -55,7 +58,7 @@ class Sequence(Rig):
         )
         self.arm.lag = random.choice([0.0, 0.03, 0.08])
         self.transit, self.backlog = random.choice([0.002, 0.016]), random.choice([0.0, 0.01])
-        self.state_period, self.use_sim_time = period * random.choice([1, 2]), random.random() < 0.5
+        self.state_period, self.use_sim_time = period * random.choice([1, 1, 2, 4]), random.random() < 0.5
         self.tells_progress, self.noisy = random.random() < 0.85, random.random() < 0.25
         self.sense = self._clean = self._noise if self.noisy else self.sense
         self.log.append(f"{link}, period {period}, lag {self.arm.lag}, transit {self.transit}, noisy {self.noisy}")
@@ -110,7 +113,7 @@ class Sequence(Rig):
             if not began:
                 began.append(len(self.commands))
                 assert not any(line.endswith(" stop") for line in self.log[asked:]), "a goal ran after a stop"
-                self._stopped = None
+                self._stopped, self._stop_asked = None, False
 
         @self._heard
         def answered(outcome):
@@ -123,7 +126,7 @@ class Sequence(Rig):
 
     def stop(self):
         self._note("stop")
-        self._stopped = self._stopped or 0.0
+        self._stopped, self._stop_asked = self._stopped if self._stop_asked else 0.0, True
         self.commander.stop()
 
     def cancel(self):
@@ -157,7 +160,7 @@ class Sequence(Rig):
 
         def set_paused(paused):
             self._note(f"clock {paused=}")
-            self.clock_paused = paused
+            self.clock_paused, self._resumed = paused, self.now
             if not paused and self._started >= began - START_UP:
                 self._started = self.now
             if not paused and self._surprised >= began:  # it shows only now
@@ -188,6 +191,7 @@ class Sequence(Rig):
             "nan": lambda q, v, stamp: (q + np.where(offset, np.nan, 0), v, stamp),
         }[kind]
         self._set_readable(False)
+        self._misleading = kind == "glitch"
 
         def mend():
             self._note("readings mended")
@@ -197,7 +201,10 @@ class Sequence(Rig):
         self.after(self.random.choice([0.02, 0.06] if kind == "glitch" else [0.06, 0.3, 0.9]), mend)
 
     def add_obstacle(self):
-        center, self.checking = tip_at(self.random.uniform(-0.45, 0.45, 2)), self.random.choice([0.004, 0.15])
+        posture = self.random.uniform(-0.45, 0.45, 2)
+        if self.sent and self.random.random() < 0.5:
+            posture = self.sent[-1][0].positions[-1]
+        center, self.checking = tip_at(posture), self.random.choice([0.004, 0.15])
 
         def add(scene):
             self._note("obstacle")
@@ -205,7 +212,19 @@ class Sequence(Rig):
             self._ball = center, len(self.commands)
 
         self._ball = None
+        if self._stopped is not None and not self._stop_asked:  # the ball that the arm had to stop for is moved
+            self._stopped = None
+        if self._stopped is None and self._heads_for(center):  # that has to end as a stop does
+            self._stopped = -CHECKING
         self.change_scene(add, taking=self.random.choice([0.0, 0.2]))
+
+    def _heads_for(self, center):
+        """Whether the only motion that we have sent passes through the middle of a ball, well ahead of the command."""
+        trajectory, controller = self.sent[-1][0] if self.sent else None, self.controller
+        if not (trajectory and self._ours and not self._due and not self.deaf):
+            return False
+        ahead = trajectory.at(np.arange(controller.time * 1e-9 + 0.25, trajectory.duration, 0.01)).position
+        return bool(len(ahead)) and np.linalg.norm(tip_at(ahead) - center, axis=1).min() < 0.04
 
     # The link and the controller, watched.
 
@@ -287,9 +306,14 @@ class Sequence(Rig):
         self._unowned = 0.0 if self.commander.moving else self._unowned + self.period
         settled = self._readable and self.now - max(self._disturbed, self._readable_since) > DOUBT
         assert self._unowned < (0.2 if not self.controller_state else 0.05) or not settled, "nobody watches the motion"
+        # Missing readings are no excuse, unless they went missing while the command was in doubt.
+        last_doubt = max(self._disturbed, self._started - DOUBT + START_UP, self._readable_since)
+        reckonable = not self._readable and not self._misleading and self._unreadable_since - last_doubt > DOUBT
         if self._stopped is not None:
-            self._stopped = self._stopped + self.period * self.controller.speed_scaling if settled else 0.0
-            assert self._stopped < LONGEST_STOP + 0.1 * (not self.controller_state), "the arm runs on after a stop"
+            self._stopped += self.period * self.controller.speed_scaling * (settled or reckonable)
+            assert self._stopped < LONGEST_STOP + INFERRING * (not self.controller_state), (
+                "the arm runs on after a stop"
+            )
 
     def _judge_answer(self, outcome, began):
         """Invariants: the last answer comes at rest, and a move that succeeds has kept clear."""
@@ -300,7 +324,8 @@ class Sequence(Rig):
         running = self._ours and controller.active and controller.speed_scaling and not controller.finished
         unseen = self._surprised >= (self.now if self._readable else self._unreadable_since) - 0.05
         unseen |= not self._readable and self._started >= self._unreadable_since - START_UP
-        if began and running and not (others or unseen or self.clock_paused):
+        unseen |= self.clock_paused or (not self.use_sim_time and self.now - self._resumed < 3 * self.state_period)
+        if began and running and not (others or unseen):
             assert np.abs(controller.output.velocity).max() < 0.05, "a job was answered while the arm runs"
         if outcome.success and self._ball:
             center, added = self._ball

@@ -9,7 +9,7 @@ from tempopt_ros import JointGoal, Robot
 from tempopt_ros.simulation.controller import Message, Point
 
 DEMO = Robot.demo()
-PAN = np.eye(7)[0]
+PAN, ROLL = np.eye(7)[[0, 2]]
 LINKS = {"joints": {}, "topic": {"controller_state": True}, "action": {"controller_state": True, "action": True}}
 every_link = pytest.mark.parametrize("link", LINKS)
 with_state = pytest.mark.parametrize("link", ["topic", "action"])
@@ -243,3 +243,72 @@ def test_a_defect_while_the_motion_is_watched_brakes_it(monkeypatch):
     monkeypatch.setattr("tempopt_ros.execution.supervision.stall", lambda *_: 1 / 0)
     assert rig.outcome(outcomes).code == "internal_error" and rig.arm.position[0] < 0
     rig.assert_smooth()
+
+
+def two_joints_under_way(**options):
+    rig = Rig(DEMO, DEMO.home - 2.5 * (PAN + ROLL), **options)
+    outcomes = rig.move(DEMO.home + 2.5 * (PAN + ROLL))
+    rig.run(0.5)
+    return rig, outcomes
+
+
+@pytest.mark.parametrize("trouble", ["slower readings", "late stamps", "dragged joints", "glitch then silence"])
+def test_a_stop_goes_out_however_badly_the_joint_states_fit(trouble):
+    (rig, outcomes), random = two_joints_under_way(), np.random.default_rng(0)
+    before = rig.arm.position
+    if trouble == "slower readings":
+        rig.state_period = 0.08
+    elif trouble == "late stamps":
+        rig.state_period, rig.relay = 0.033, lambda q, v, stamp: (q, v, stamp + random.integers(30_000_000))
+    elif trouble == "dragged joints":
+        drag = 1 - 0.6 * PAN - 0.3 * ROLL
+        rig.sense = lambda q, v: (before + drag * (q - before), drag * v)
+    else:
+        rig.relay = lambda q, v, stamp: (q + 0.05 * PAN, v, stamp)
+        rig.after(0.03, lambda: setattr(rig, "publishing", False))
+    rig.run(0.05)
+    rig.commander.stop()
+    assert rig.outcome(outcomes).code == "stopped" and rig.controller.finished
+    assert rig.arm.position[0] - before[0] < 1.3
+
+
+@pytest.mark.parametrize("velocity", [0.0, np.nan])
+def test_positions_that_freeze_without_velocities_are_not_taken_for_a_pause(velocity):
+    rig = Rig(one_joint(1, 2), [0.0], pause_timeout=1.0)
+    rig.sense = lambda q, v: (q, [velocity])
+    outcomes = rig.move([3.0])
+    rig.run(1.0)
+    rig.relay = lambda q, v, stamp, frozen=rig.arm.position: (frozen, v, stamp)
+    rig.run(0.5)
+    rig.commander.stop()
+    assert not rig.outcome(outcomes).success
+    assert rig.outcome(rig.move([0.0])).code == "stale_state"
+    rig.relay = lambda *state: state
+    rig.run(0.5)
+    rig.arrive([2.5])
+    rig.assert_smooth()
+
+
+@with_state
+@pytest.mark.parametrize("scaling", [1.05, 1.5])
+def test_a_speed_scaling_above_one_is_braked(link, scaling):
+    rig, outcomes = under_way(link)
+    rig.controller.speed_scaling = scaling
+    outcome = rig.outcome(outcomes)
+    assert outcome.code == "controller_failed" and f"{scaling:.2f}" in outcome.message and rig.arm.position[0] < -0.5
+
+
+def test_the_last_velocity_of_someone_elses_trajectory_is_no_motion():
+    rig = Rig(one_joint(1, 2), [0.0], controller_state=True)
+    rig.controller.update = lambda *_: None
+    rig.controller.reference = rig.controller.reference._replace(velocity=np.array([1e-7]))
+    rig.move([0.1])
+    rig.run(until=lambda: rig.sent, seconds=0.1)
+
+
+def test_a_defect_that_repeats_still_ends_in_an_answer(monkeypatch):
+    rig, outcomes = under_way("action")
+    monkeypatch.setattr("tempopt_ros.execution.playback.Playback.observe", lambda _: 1 / 0)
+    assert rig.outcome(outcomes).code == "internal_error" and not rig.commander.moving
+    rig.run(until=lambda: rig.controller.finished)
+    assert rig.arm.position[0] < 0

@@ -8,6 +8,7 @@ from nodes import UNHURRIED, Client, joints
 from rig import assert_within_limits
 
 # isort: split
+from action_msgs.msg import GoalStatus
 from geometry_msgs.msg import Point, Pose, PoseArray, PoseStamped, Quaternion
 from tempopt_interfaces.action import Move
 from tempopt_interfaces.msg import SceneObject
@@ -107,3 +108,13 @@ def test_a_large_cloud_beside_the_path_only_delays_the_motion(client):
     assert client.result(motion.ended).result.success
     assert_within_limits(client.commands(), DEMO.limits)
     assert client.result(client.send(RemoveObjects, "tempopt/remove_objects", all=True)).success
+
+
+def test_a_cancel_does_not_wait_for_a_large_goal(client):
+    motion = sweep(client)
+    path = [JointTrajectoryPoint(positions=[np.nan] * 7)] * 20_000
+    large = client.mover.send_goal_async(Move.Goal(path=JointTrajectory(points=path)))
+    cancelling = motion.cancel_goal_async()
+    ended = client.result(motion.ended)
+    assert (ended.result.code, ended.status) == ("stopped", GoalStatus.STATUS_CANCELED)
+    assert client.result(cancelling).goals_canceling and client.result(large).accepted

@@ -188,3 +188,47 @@ def test_goals_in_the_backlog_of_a_stop_are_refused_and_later_ones_are_not():
             check()
     rig.commander.watch_for_stops()()
     assert not rig.sent and rig.arrive(DEMO.home + PAN)
+
+
+@both_sources
+def test_an_objection_is_not_lost_with_a_splice_that_overtakes_its_check(controller_state):
+    rig, first = under_way(controller_state=controller_state)
+    rig.checking, rig.deaf = 0.05, True
+    rig.change_scene(ball_at(1.2))
+    rig.move(DEMO.home - 2 * PAN)
+    rig.run(until=lambda: len(rig.sent) == 2)
+    rig.checking, rig.deaf = 0.002, False
+    assert not rig.outcome(first).success
+    rig.run(until=lambda: not rig.commander.moving)
+    assert untouched(rig)
+
+
+@pytest.mark.parametrize(("checking", "code"), [(0.03, "ok"), (0.25, "timeout")])
+def test_a_scene_that_never_stops_changing_starves_no_move_and_lets_none_creep(checking, code):
+    rig = Rig(DEMO)
+    rig.planning, rig.checking = 0.05, checking
+    outcomes = rig.move(DEMO.home + 2 * PAN)
+    for _ in range(300):
+        rig.change_scene(ball_at(-2.5), taking=0.002)
+        rig.run(0.033)
+    assert outcomes[0].code == code and ("check_time" in outcomes[0].message) == (code == "timeout")
+    rig.assert_smooth()
+
+
+def test_a_long_motion_is_checked_a_part_at_a_time_and_still_in_time(monkeypatch):
+    monkeypatch.setattr("tempopt_ros.execution.scene_watch.MOST_POINTS", 8)
+    rig, outcomes = under_way([JointGoal(DEMO.home + pan * PAN) for pan in np.linspace(-0.8, 2.2, 30)])
+    rig.change_scene(ball_at(2.3))
+    rig.run(0.2)
+    assert len(rig.sent) == 1
+    assert rig.outcome(outcomes).code == "collision" and untouched(rig)
+
+
+def test_the_arm_can_be_held_at_once_and_let_go():
+    rig, outcomes = under_way()
+    release = rig.commander.hold_arm()
+    assert len(rig.sent) == 2
+    rig.run(1.0)
+    release()
+    assert rig.outcome(outcomes).success
+    rig.assert_smooth()

@@ -157,7 +157,7 @@ def test_an_obstacle_across_the_path_brakes_the_arm(client):
 
 def test_an_object_that_was_refused_on_a_topic_is_named_until_it_is_added_or_removed():
     scene = Planner(DEMO).scene
-    services = SceneServices(MagicMock(), scene, MagicMock(), None, None)
+    services = SceneServices(MagicMock(), scene, MagicMock(), None, None, None)
     scene.add("old", Sphere(0.1))
     for name, part in ("old", Part.WORLD), ("held", Part.ATTACHED), ("<octomap>", Part.SETTINGS):
         scene.mark_unreadable(name, Omission("why", part))

@@ -5,6 +5,7 @@ from sequences import Sequence
 
 from tempopt_ros.execution.driver import Driver
 from tempopt_ros.execution.playback import Playback
+from tempopt_ros.execution.scene_watch import SceneWatch
 
 
 @pytest.mark.parametrize("first", range(0, 200, 20))
@@ -18,11 +19,12 @@ def test_no_sequence_breaks_an_invariant(first):
     [
         (Playback, "stamp", lambda self, message, real=Playback.stamp: (real(self, message)[0] + 10**6, 0.0), "steps"),
         (Driver, "_send_braking", lambda *_: None, "after a stop"),
+        (SceneWatch, "step", lambda _: None, "after a stop|hit the ball"),
         (Driver, "_braking", lambda self, job: self._finish(job), "answered while|nobody watches"),
     ],
 )
 def test_the_judge_notices_a_fault(monkeypatch, owner, name, fault, complaint):
     monkeypatch.setattr(owner, name, fault)
     with pytest.raises(AssertionError, match=complaint):
-        for seed in range(60):
+        for seed in range(400):
             Sequence(seed).play()

@@ -206,6 +206,13 @@ class Commander:
 
         return end_update
 
+    def hold_arm(self) -> Callable[[], None]:
+        """Brake now, before work that would hold up a stop, and call the result to let the arm go on."""
+        with self.lock:
+            release = self.begin_scene_update()
+            self._scene.interrupt()
+        return release
+
     def announce_scene(self) -> None:
         for listener in self.scene_listeners:
             notify(listener)

@@ -10,6 +10,7 @@ from tempopt_ros.execution.readings import ControllerState, Readings, wrapped
 SLACK = 0.3  # s by which progress may seem to step back or ahead, as it does when a slow controller is spliced onto
 EARLY_END = 0.05  # s before a trajectory's end at which the controller may already hold its last point
 JITTER = 0.03  # by which a measured rate varies with the stamps
+SLIDING = 0.1  # by which it may change between two looks, as when a speed slider is moved
 ALIKE = 3  # times the least mismatch within which another message cannot be ruled out
 EXACT = 1e-5  # a mismatch, as a share of what is tolerated, that is only rounding
 FAITHFUL = 0.01  # the mismatch beyond which a controller that has followed to the last digits has left a message
@@ -40,7 +41,8 @@ class ControllerObserver:
     ) -> tuple[float, bool]:
         """The rate, and whether it can be relied on. One that is measured across a start or a change cannot."""
         if self._tells_progress and state.scaling is not None:
-            return state.scaling, state.scaling < 1 + JITTER or before.rate > 1
+            as_before = abs(state.scaling - before.rate) < SLIDING and (state.scaling < 1 + JITTER or before.rate > 1)
+            return state.scaling, as_before
         if time >= playing.end:
             return before.rate, True
         rate = max((time - before.time) / step, 0.0)

@@ -22,6 +22,7 @@ class JointObserver:
         self.noiseless = False  # whether the arm has been following to the last digits, so that any error is news
         self.halting = False  # whether readings that have not been explained show an arm that is too slow
         self.frozen = False  # whether they show a halt that may as well be a relay whose source is silent
+        self._frozen_at: list[float] = []
         self._contradicted = False  # whether they have spoken against the pace since they last confirmed it
         self._readings = readings
         self._confirmed = 0.0  # when that was
@@ -30,7 +31,8 @@ class JointObserver:
 
     def expect(self, start: Start) -> None:
         self._contradicted, self._confirmed, self._reached = False, start.message.sent, -np.inf
-        self.halting = self.frozen = False
+        self.halting = self.frozen = self._readings.stopped_dead = False
+        self._frozen_at = []
 
     def sight(
         self, messages: list[Message], current: Message, believed: Pace, start: Start, transit: float
@@ -45,7 +47,9 @@ class JointObserver:
         steady = fits.is_steady(playing[-1], fit.pace)
         doubt = reading.arrived - self._confirmed
         disturbed = self.noiseless and not fit.noiseless and doubt <= SHORT_DOUBT
-        self.frozen = self._readings.stopped_dead and (self.frozen or (fit.pace.paused and not believed.paused))
+        if self._readings.stopped_dead and fit.pace.paused and not believed.paused and not self.frozen:
+            self._frozen_at = reading.positions
+        self.frozen = reading.positions == self._frozen_at
         if steady and not (disturbed or self.frozen or self._is_idle_beside(playing[-1], fit, window)):
             certainty = self._confirm(fit, believed, window, reading)
             self.halting = certainty is Certainty.DOUBTED
@@ -53,9 +57,10 @@ class JointObserver:
         if doubt > SHORT_DOUBT and fits.keeps_pace(current, believed):
             self._contradicted = self.halting = False
             return Sighting(Certainty.RECKONED, believed)
-        if doubt > LONG_DOUBT and fits.heads_along(current, fit.pace):
+        likeliest = believed if fit.pace.paused else fit.pace
+        if doubt > LONG_DOUBT and fits.heads_along(current, likeliest):
             self._contradicted = self.halting = False
-            return Sighting(Certainty.RECKONED, fit.pace)
+            return Sighting(Certainty.RECKONED, likeliest)
         self._contradicted |= window.telling and not steady
         if (self._contradicted or disturbed) and (slower := fits.is_slower(current, believed)) is not None:
             self.halting = slower

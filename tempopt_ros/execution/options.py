@@ -15,6 +15,9 @@ class ExecutionOptions(Checked):
         None, "", 1e-3, 1.0, f"Share of the acceleration and jerk limits to use. {_UNSET}"
     )
     latency: float = option(0.04, "s", 1e-3, 2.0, "Longest time that a message takes to or from the controller.")
+    check_time: float = option(
+        0.06, "s", 0.0, 10.0, "Time, beyond `latency`, that the arm runs on in an unchecked scene."
+    )
     state_timeout: float = option(0.5, "s", 0.01, 60.0, "Age at which a joint's reading counts as lost.")
     pause_timeout: float = option(5.0, "s", 0.5, 3600.0, "Time without progress after which a move is given up.")
     rest_speed: float = option(0.05, "rad/s", 1e-4, 1.0, "Reported speed up to which a joint counts as resting.")

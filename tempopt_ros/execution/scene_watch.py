@@ -17,7 +17,8 @@ from tempopt_ros.planning.stopping import Brakes
 from tempopt_ros.splicing import join, remainder, section
 
 JOINT_SHARE = 0.25  # of rest_noise by which a joint outside the chain must move to change the scene
-CHECK_TIME = 0.06  # s, on top of the latency, for which the arm runs on before a change has been checked
+MAX_INTERRUPTIONS = 5  # in a row, after which a move is given up rather than left to creep
+UNINTERRUPTED = 1.0  # s of motion that end such a row
 MOST_POINTS = 2000  # that are checked at once; the rest of a longer motion follows as the arm gets there
 
 
@@ -38,6 +39,8 @@ class SceneWatch:
         self._unchecked_since: float | None = None
         self._checking_since: float | None = None
         self._prepared: object = None
+        self._interrupted: Job | None = None
+        self._interruptions = 0
 
     @property
     def state(self) -> object:
@@ -82,8 +85,23 @@ class SceneWatch:
         else:
             self._unchecked_since = None
         oldest = min(waiting, default=now)
-        if driver.phase is Phase.MOVING and now - oldest > driver.readings.options.latency + CHECK_TIME:
+        options = driver.readings.options
+        if now - oldest > options.latency + options.check_time:
+            self.interrupt()
+
+    def interrupt(self) -> None:
+        """Brake and wait, if the arm is moving."""
+        driver = self._driver
+        if driver.phase is not Phase.MOVING:
+            return
+        ran = driver.readings.clock() - driver.entered
+        self._interruptions = self._interruptions + 1 if driver.job is self._interrupted and ran < UNINTERRUPTED else 1
+        self._interrupted = driver.job
+        if self._interruptions <= MAX_INTERRUPTIONS:
             driver.interrupt()
+        else:
+            remedy = "send smaller changes or fewer, or raise check_time"
+            driver.stop(PlanningError(Code.TIMEOUT, f"the scene changes faster than it can be checked: {remedy}"))
 
     def _note_unchecked(self, since: float) -> None:
         self._unchecked_since = since if self._unchecked_since is None else min(self._unchecked_since, since)

@@ -174,7 +174,7 @@ class PlannerNode(RunningNode):
         gateway, frames = self._gateway, Frames(self, planner.scene, commander)
         markers = Markers(self, self._queries, planner, commander)
         self._interfaces = [
-            SceneServices(self, planner.scene, frames, self._scene_lane, self._queries),
+            SceneServices(self, planner.scene, frames, commander, self._scene_lane, self._queries),
             GoalMarker(self, planner.robot, gateway, commander, frames, markers.clear_plan),
             GoalServers(self, gateway, frames, planner.robot.joint_names, self._queries),
         ]

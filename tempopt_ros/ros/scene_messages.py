@@ -1,5 +1,6 @@
 """Shapes to and from messages, for the scene services and for MoveIt's clients."""
 
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
@@ -145,8 +146,18 @@ def point_messages(points: Array) -> list[Point]:
     return [Point(x=x, y=y, z=z) for x, y, z in points.tolist()]
 
 
+def number_count(shape: Shape) -> int:
+    """How many numbers its meshes and clouds have."""
+    parts = getattr(shape, "shapes", [shape])
+    return sum(np.size(getattr(part, field, ())) for part in parts for field in ("points", "vertices", "triangles"))
+
+
 def _flat(value: Any) -> Any:
-    return value.ravel().tolist() if isinstance(value, np.ndarray) else value
+    """A message takes an array of its own type whole, where it would check a list number by number."""
+    if not isinstance(value, np.ndarray):
+        return value
+    code = "I" if np.issubdtype(value.dtype, np.integer) else "d"
+    return array(code, value.astype(code).tobytes())
 
 
 def _cone(radius: float, height: float, **placement: Any) -> Mesh:

@@ -11,6 +11,7 @@ from tempopt_interfaces.msg import SceneObject
 from tempopt_ros.collision.scene import MAX_OBJECTS, Scene
 from tempopt_ros.collision.shapes import Shape
 from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.execution.commander import Commander
 from tempopt_ros.execution.requests import OK, Outcome
 from tempopt_ros.ros.conversions import check_count, pose_matrix, position_and_quaternion
 from tempopt_ros.ros.frames import Frames
@@ -21,10 +22,13 @@ from tempopt_ros.ros.scene_messages import (
     check_current,
     entries_of,
     joined,
+    number_count,
     omissions,
     relative,
     shape_from,
 )
+
+_LARGE_SCENE = 1_000_000  # numbers in a reply; rclpy copies these in about 20 ms, in which no other thread runs
 
 Parts = dict[str, list[tuple[SceneObject, Shape]]]
 
@@ -32,8 +36,11 @@ Parts = dict[str, list[tuple[SceneObject, Shape]]]
 class SceneServices:
     """Changes are served in their order on one lane, and `~/get_scene` on another."""
 
-    def __init__(self, node: Node, scene: Scene, frames: Frames, changes: Lane, queries: Lane) -> None:
+    def __init__(
+        self, node: Node, scene: Scene, frames: Frames, commander: Commander, changes: Lane, queries: Lane
+    ) -> None:
         self._node, self._scene, self._frames = node, scene, frames
+        self._commander, self._queries = commander, queries
         self._offer(srv.AddObjects, "~/add_objects", self._add_objects, changes)
         self._offer(srv.MoveObject, "~/move_object", self._move, changes)
         self._offer(srv.RemoveObjects, "~/remove_objects", self._remove, changes)
@@ -120,6 +127,9 @@ class SceneServices:
     def _read(self, _: srv.GetScene.Request, response: srv.GetScene.Response) -> None:
         with self._scene.change():  # so that both are of one moment
             objects, attached = self._scene.objects, self._scene.attached
+        shapes = *objects.values(), *(held.shape for held in attached.values())
+        if sum(map(number_count, shapes)) > _LARGE_SCENE:  # copying it would hold up a stop
+            self._queries.after_backlog(self._commander.hold_arm())
         for name, shape in objects.items():
             response.objects.extend(entries_of(name, shape, self._scene.robot.root))
         for name, (shape, link, touch) in attached.items():
