@@ -270,6 +270,7 @@ def test_a_stop_goes_out_however_badly_the_joint_states_fit(trouble):
     rig.commander.stop()
     assert rig.outcome(outcomes).code == "stopped" and rig.controller.finished
     assert rig.arm.position[0] - before[0] < 1.3
+    assert trouble == "late stamps" or rig.largest_step() < 0.0025
 
 
 @pytest.mark.parametrize("velocity", [0.0, np.nan])

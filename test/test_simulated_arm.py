@@ -89,3 +89,7 @@ def test_the_arm_tracks_what_its_motors_allow_and_lags_behind_what_they_do_not()
 
 def test_an_arm_without_mass_follows_its_command():
     assert largest_error(one_joint(1, 1), 0, 0.5, 0.02) < 1e-9
+
+
+def test_the_arm_comes_to_rest_on_a_command_that_has_jumped():
+    assert largest_error(Robot.demo(), 2, 1.5, 0.001) > 1

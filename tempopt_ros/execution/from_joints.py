@@ -54,13 +54,10 @@ class JointObserver:
             certainty = self._confirm(fit, believed, window, reading)
             self.halting = certainty is Certainty.DOUBTED
             return Sighting(certainty, fit.pace, playing)
-        if doubt > SHORT_DOUBT and fits.keeps_pace(current, believed):
+        following = doubt > SHORT_DOUBT and fits.keeps_pace(current, believed)
+        if following or (doubt > LONG_DOUBT and fits.heads_along(current, believed)):
             self._contradicted = self.halting = False
             return Sighting(Certainty.RECKONED, believed)
-        likeliest = believed if fit.pace.paused else fit.pace
-        if doubt > LONG_DOUBT and fits.heads_along(current, likeliest):
-            self._contradicted = self.halting = False
-            return Sighting(Certainty.RECKONED, likeliest)
         self._contradicted |= window.telling and not steady
         if (self._contradicted or disturbed) and (slower := fits.is_slower(current, believed)) is not None:
             self.halting = slower

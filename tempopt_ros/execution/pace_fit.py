@@ -158,7 +158,7 @@ class PaceFit:
         if self._bounds.nominal is not None:
             starts = [(believed, [TIME, RATE, LAG]), (projected, [TIME, RATE, LAG]), (lagging, [TIME, LAG])]
         best = min((self._refine(message, *start) for start in starts), key=lambda fit: fit.error)
-        if not self._beats(best.error, unchanged.error):
+        if best.error > self._options.path_tolerance or not self._beats(best.error, unchanged.error):
             return unchanged
         simpler = (self._refine(message, *change) for change in self._changes(believed, best.pace, lagging))
         return next((fit for fit in simpler if not self._beats(best.error, fit.error)), best)

@@ -98,7 +98,10 @@ class Playback:
         posture, arrived = self._readings.measurement()
         latest = self.pace.after(arrived - self._reading.arrived).time
         earliest = self._confirmed if self.certainty is Certainty.DOUBTED else latest
-        times = np.linspace(earliest - self._readings.options.max_lag, latest, ENVELOPE_SAMPLES)
+        max_lag = self._readings.options.max_lag
+        if not self.has_state:  # a fit may take some of the lag for a late start
+            latest = max(latest, min(latest + max_lag, self._start.latest))
+        times = np.linspace(earliest - max_lag, latest, ENVELOPE_SAMPLES)
         commands = (self.playing or self.current).at(times).position
         posture = commands[-1] + wrapped(posture - commands[-1], self._readings.continuous)
         return self._readings.gap(posture, np.clip(posture, commands.min(axis=0), commands.max(axis=0)))

@@ -8,6 +8,7 @@ from tempopt_ros.robot.robot import Robot
 from tempopt_ros.simulation.controller import PERIOD, SimulatedController
 
 BANDWIDTH = 60.0  # rad/s, of the critically damped position loop
+TOP_SPEED = 3.0  # times the velocity limits; it keeps a large step in the command from upsetting the integration
 SETTLED = 1e-10  # rad and rad/s from the command, within which stepping further would change nothing
 
 
@@ -20,6 +21,7 @@ class SimulatedArm:
         self.lag = 0.0  # s, of first order
         self.position, self.velocity, self.torque = posture.copy(), np.zeros_like(posture), np.zeros_like(posture)
         self._limits, self._step = robot.limits, period * 1e-9
+        self._top_speed = TOP_SPEED * robot.limits.velocity
         self._dynamics = Dynamics(robot) if robot.has_inertia else None
         self._target, self._target_velocity = self.position, self.velocity  # the command after the lag
         self._settled_at = np.empty(0)  # the command, once the arm rests on it
@@ -49,6 +51,7 @@ class SimulatedArm:
             feedback = BANDWIDTH**2 * (self._target - self.position)
             feedback += 2 * BANDWIDTH * (self._target_velocity - self.velocity)
             self.velocity = self.velocity + step * self._respond(self._dynamics, feedforward + feedback)
+            self.velocity = np.minimum(np.maximum(self.velocity, -self._top_speed), self._top_speed)
         self.position = self.position + step * self.velocity
         self._target, self._target_velocity = self._target + step * velocity, velocity
         unrest = np.abs([ahead, self.velocity, self._target - self.position]).max()

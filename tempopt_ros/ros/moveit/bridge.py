@@ -126,9 +126,7 @@ class MoveItBridge:
 
     def _get_planning_scene(self, _: Any, response: Any) -> Any:
         if self._editor.message_count() > _LARGE_SCENE:  # a stop would have to wait, so the arm does
-            self._queries.after_backlog(
-                self._commander.hold_arm()
-            )  # which is after the response has been sent and freed
+            self._queries.after_backlog(self._commander.hold_arm())  # by then the response is sent and freed
         try:
             response.scene.robot_state = self._state(self._commander.posture())
         except PlanningError as error:
