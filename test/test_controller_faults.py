@@ -313,3 +313,13 @@ def test_a_defect_that_repeats_still_ends_in_an_answer(monkeypatch):
     assert rig.outcome(outcomes).code == "internal_error" and not rig.commander.moving
     rig.run(until=lambda: rig.controller.finished)
     assert rig.arm.position[0] < 0
+
+
+def test_a_real_arms_unequal_lags_at_ten_readings_a_second_fail_no_move():
+    rig, random = Rig(DEMO), np.random.default_rng(0)
+    lags = random.uniform(0.01, 0.045, 7)
+    rig.state_period, rig.sense = 0.1, lambda q, v: (q - lags * v + 0.003 + random.normal(0, 1e-4, 7), v)
+    rig.run(1.0)
+    for pan in (2.0, -1.0):
+        rig.arrive(DEMO.home + pan * (PAN + ROLL))
+    assert len(rig.sent) == 2

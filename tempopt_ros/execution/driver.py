@@ -219,10 +219,10 @@ class Driver:
             if self.readings.clock() - self.entered > LONGEST_DOUBT:
                 self.controller.abort()
             return Phase.STOPPING
-        if playback.standing:  # braking would first set the arm going again
-            self._send_hold()
-        else:
+        if not playback.standing:
             self._send_braking(job)
+        elif playback.pace.paused or playback.playing is not playback.current:  # it could still be set going
+            self._send_hold()
         return Phase.BRAKING
 
     def _braking(self, _: Job) -> Phase:

@@ -102,7 +102,8 @@ class Playback:
         if not self.has_state:  # a fit may take some of the lag for a late start
             latest = max(latest, min(latest + max_lag, self._start.latest))
         times = np.linspace(earliest - max_lag, latest, ENVELOPE_SAMPLES)
-        commands = (self.playing or self.current).at(times).position
+        followed = self.playing if self.playing and self.certainty is Certainty.SEEN else self.current
+        commands = followed.at(times).position
         posture = commands[-1] + wrapped(posture - commands[-1], self._readings.continuous)
         return self._readings.gap(posture, np.clip(posture, commands.min(axis=0), commands.max(axis=0)))
 
