@@ -9,8 +9,8 @@ from tempopt_ros.execution.readings import Reading, Readings, wrapped
 from tempopt_ros.execution.starts import START_UP, Start
 from tempopt_ros.splicing import remainder
 
-SHORT_DOUBT = 0.15  # s after which an arm counts as following if some of its joints do,
-LONG_DOUBT = 0.3  # and after which it does if it goes the right way: a stop cannot wait for ever
+SHORT_DOUBT = 0.15  # s after which an arm that fits only in part or roughly counts as following: a stop cannot wait
+LONG_DOUBT = 0.3  # s, where it is too slow and so may be halting
 LATE_PAUSE = 0.02  # s by which readings may show a pause late
 RATE_CHANGE = 0.1  # that is no mere refinement of a noisy fit
 PROBATION = 0.06  # s for which a changed pace must go on fitting
@@ -54,12 +54,14 @@ class JointObserver:
             certainty = self._confirm(fit, believed, window, reading)
             self.halting = certainty is Certainty.DOUBTED
             return Sighting(certainty, fit.pace, playing)
-        following = doubt > SHORT_DOUBT and fits.keeps_pace(current, believed)
-        if following or (doubt > LONG_DOUBT and fits.heads_along(current, believed)):
+        slower = fits.is_slower(current, believed)
+        in_part = doubt > SHORT_DOUBT and fits.keeps_pace(current, believed)
+        roughly = doubt > (LONG_DOUBT if slower else SHORT_DOUBT) and fits.heads_along(current, believed)
+        if in_part or roughly:
             self._contradicted = self.halting = False
             return Sighting(Certainty.RECKONED, believed)
         self._contradicted |= window.telling and not steady
-        if (self._contradicted or disturbed) and (slower := fits.is_slower(current, believed)) is not None:
+        if (self._contradicted or disturbed) and slower is not None:
             self.halting = slower
         return Sighting(Certainty.DOUBTED, believed)
 
