@@ -2,6 +2,11 @@
 
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Box, Compound, Cylinder, Mesh, Plane, PointCloud, Sphere
+from tempopt_ros.constraints.hold import Hold
+from tempopt_ros.constraints.inside import Inside
+from tempopt_ros.constraints.look_at import LookAt
+from tempopt_ros.constraints.upright import Upright
+from tempopt_ros.constraints.user import Constraint, Cost
 from tempopt_ros.control.costs import Target
 from tempopt_ros.control.optimise import optimise
 from tempopt_ros.control.system import System
@@ -16,8 +21,13 @@ __all__ = [
     "Box",
     "Code",
     "Compound",
+    "Constraint",
+    "Cost",
     "Cylinder",
+    "Hold",
+    "Inside",
     "JointGoal",
+    "LookAt",
     "Mesh",
     "Payload",
     "Plane",
@@ -31,5 +41,6 @@ __all__ = [
     "System",
     "Target",
     "Trajectory",
+    "Upright",
     "optimise",
 ]

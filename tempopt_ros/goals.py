@@ -2,47 +2,48 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tempopt_ros.errors import Array, Code, PlanningError, finite, unit_quaternion
-from tempopt_ros.options import Checked, option
+from tempopt_ros.errors import Code, PlanningError, finite, unit_quaternion
+from tempopt_ros.options import PathOptions, option
 
 MAX_ALTERNATIVES = 1000
 LATEST = 3600.0  # s
 HEAVIEST = 1e5  # kg
 
-
-def _numbers(name: str, value: Any, *shape: int, code: Code = Code.INVALID_GOAL) -> Array:
-    """As `finite`, which would read text that spells a number."""
-    for item in value if isinstance(value, list | tuple) else [value]:
-        if isinstance(item, str | bytes | bytearray) or (isinstance(item, np.ndarray) and item.dtype.kind in "SU"):
-            raise PlanningError(code, f"{name} must be given in numbers, not as the text {item!r:.80}")
-    return finite(name, value, *shape, code=code)
+_goal_numbers = partial(finite, code=Code.INVALID_GOAL)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Arrival(Checked):
-    """When a goal is reached, in seconds from the start or as (earliest, latest), and whether the arm rests there."""
+class Arrival(PathOptions):
+    """When a goal is reached, in seconds from the start or as (earliest, latest), and whether the arm rests there.
+
+    `constraints` and the keywords of `PathOptions` hold on the way to the goal, besides those of the whole request.
+    """
 
     time: float | tuple[float, float] | None = None
     stop: bool = False
     dwell: float = option(0.0, "s", 0.0, LATEST, "Time to rest at the goal. It implies `stop`.")
+    constraints: Sequence[Any] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("stop", "free_spin", "line"):
             if not isinstance(value := getattr(self, name, False), bool | np.bool_):
                 raise PlanningError(Code.INVALID_GOAL, f"{name} must be True or False, not {value!r:.80}")
+        if isinstance(self.constraints, list):
+            self._keep("constraints", tuple(self.constraints))
         earliest, latest = self.window
         if not 0 <= earliest <= min(latest, LATEST) or latest == 0:
             wanted = f"time must be above 0 and up to {LATEST:g} s, with the earliest first"
             raise PlanningError(Code.INVALID_GOAL, f"{wanted}, not {self.time}")
 
-    @property
+    @cached_property
     def window(self) -> tuple[float, float]:
         if self.time is None:
             return 0.0, np.inf
@@ -50,7 +51,7 @@ class Arrival(Checked):
         pair: Any = self.time if is_pair else (self.time, self.time)
         open_ended = len(pair) == 2 and (pair[1] is None or (isinstance(pair[1], Real) and pair[1] == np.inf))
         given = [0.0 if end is None else end for end in pair]
-        earliest, latest = _numbers("time", [given[0], 0.0] if open_ended else given, 2)
+        earliest, latest = _goal_numbers("time", [given[0], 0.0] if open_ended else given, 2)
         return float(earliest), np.inf if open_ended else float(latest)
 
     def _keep(self, name: str, value: Any) -> None:
@@ -67,9 +68,9 @@ class JointGoal(Arrival):
         super().__post_init__()
         if isinstance(self.positions, Mapping):
             named = self.positions.items()
-            self._keep("positions", {name: float(_numbers(f"joint {name}", value)) for name, value in named})
+            self._keep("positions", {name: float(_goal_numbers(f"joint {name}", value)) for name, value in named})
         else:
-            self._keep("positions", _numbers("the goal's positions", self.positions, -1))
+            self._keep("positions", _goal_numbers("the goal's positions", self.positions, -1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,10 +91,9 @@ class PoseGoal(Arrival):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._keep("position", _numbers("the goal's position", self.position, 3))
+        self._keep("position", _goal_numbers("the goal's position", self.position, 3))
         if self.orientation is not None:
-            quaternion = _numbers("the goal's orientation", self.orientation, 4)
-            self._keep("orientation", unit_quaternion("the goal's orientation", quaternion, Code.INVALID_GOAL))
+            self._keep("orientation", unit_quaternion("the goal's orientation", self.orientation, Code.INVALID_GOAL))
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +120,7 @@ class Payload:
     center: ArrayLike = (0.0, 0.0, 0.0)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "mass", float(_numbers("the payload's mass", self.mass, code=Code.INVALID_REQUEST)))
-        object.__setattr__(self, "center", _numbers("the payload's center", self.center, 3, code=Code.INVALID_REQUEST))
+        object.__setattr__(self, "mass", float(finite("the payload's mass", self.mass)))
+        object.__setattr__(self, "center", finite("the payload's center", self.center, 3))
         if not 0 <= self.mass <= HEAVIEST or np.abs(self.center).max() > 100:
             raise PlanningError(Code.INVALID_REQUEST, f"a payload has 0 to {HEAVIEST:g} kg within 100 m, not {self}")

@@ -1,6 +1,8 @@
 """Every option, declared once with its unit and range. ROS parameters, file keys and docs derive from here."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from functools import cache
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
@@ -30,12 +32,13 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Checked:
     """A dataclass whose options are checked when it is made."""
 
     @classmethod
-    def declared(cls) -> dict[str, Option]:
+    @cache
+    def declared(cls) -> Mapping[str, Option]:
         return {each.name: each.metadata["option"] for each in fields(cls) if "option" in each.metadata}
 
     @classmethod
@@ -77,13 +80,22 @@ class PlannerOptions(Checked):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class MoveOptions(Checked):
-    """The numeric keywords of `Planner.plan`."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PathOptions(Checked):
+    """The limits that a whole motion may be given, or the way to one goal."""
 
-    duration: float | None = option(None, "s", 1e-3, 3600.0, "Fixed duration of the whole motion.")
     velocity_scale: float = option(1.0, "", 1e-3, 1.0, "Share of the velocity limits to use.")
     acceleration_scale: float = option(1.0, "", 1e-3, 1.0, "Share of the acceleration and jerk limits to use.")
     max_tool_speed: float | None = option(None, "m/s", 1e-3, 100.0, "Highest speed of the tip.")
     max_tilt: float | None = option(None, "rad", 1e-3, 3.0, "Largest angle of the tool axis from its start.")
+
+
+@dataclass(
+    frozen=True,
+    kw_only=True,
+)
+class MoveOptions(PathOptions):
+    """The numeric keywords of `Planner.plan`."""
+
+    duration: float | None = option(None, "s", 1e-3, 3600.0, "Fixed duration of the whole motion.")
     timeout: float | None = option(None, "s", 1e-3, 3600.0, "Replaces the planner's timeout for this request.")

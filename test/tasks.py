@@ -6,7 +6,7 @@ import numpy as np
 import oracle
 
 from tempopt_ros import AnyOf, JointGoal, Payload, PlanningError, PoseGoal, Sphere, Trajectory
-from tempopt_ros.planning.inverse_kinematics import AXIS, Target, follow
+from tempopt_ros.planning.search.inverse_kinematics import AXIS, Target, follow
 
 
 def random_task(planner, seed):

@@ -11,8 +11,20 @@ import tempopt_ros
 
 PACKAGE = Path(tempopt_ros.__file__).parent
 LAYERS = [
-    *("errors", "compiled", "clock", "options", "yaml_files", "goals", "trajectory", "splicing"),
-    *("robot", "collision", "em", "factors", "control", "braking", "planning", "execution", "simulation"),
+    *("errors", "compiled", "clock", "options", "yaml_files", "goals", "trajectory", "splicing", "bezier"),
+    *(
+        "robot",
+        "collision",
+        "em",
+        "constraints",
+        "problem",
+        "verify",
+        "control",
+        "braking",
+        "planning",
+        "execution",
+        "simulation",
+    ),
     *("files", "plots", "ros", "cli"),
 ]
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")
@@ -37,8 +49,8 @@ def test_a_module_imports_only_what_its_layer_may(module):
         assert layer == "ros" or not (top in ("rclpy", "tempopt_interfaces") or top.endswith(("_msgs", "_srvs")))
 
 
-def test_the_verifier_shares_nothing_with_the_optimiser():
-    seen, waiting = set(), [Path("planning/verify.py")]
+def test_the_checks_of_limits_and_contact_share_nothing_with_the_optimiser():
+    seen, waiting = set(), [Path("verify/limits.py")]
     while waiting:
         seen.add(module := waiting.pop())
         paths = {
@@ -46,7 +58,7 @@ def test_the_verifier_shares_nothing_with_the_optimiser():
         }
         waiting += [path for path in paths - seen if path in MODULES]
     assert Path("collision/world.py") in seen
-    assert not {module.parts[0] for module in seen} & {"em", "factors"}
+    assert not {module.parts[0] for module in seen} & {"em", "constraints"}
 
 
 def test_the_library_needs_no_ros_and_the_warm_up_leaves_nothing_to_compile():

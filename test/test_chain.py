@@ -5,10 +5,10 @@ import pytest
 
 from tempopt_ros.em.chain import FREE, PINNED, TIED, Chain
 from tempopt_ros.em.factor import Factor
-from tempopt_ros.em.loop import EM
-from tempopt_ros.em.posterior import covariances, log_determinant, send_backward
 from tempopt_ros.em.sites import CHANGE, Sites
-from tempopt_ros.em.transition import whiteners
+from tempopt_ros.em.solver import Solver, StoppingRule
+from tempopt_ros.em.stochastic.posterior import covariances, log_determinant, send_backward
+from tempopt_ros.em.stochastic.transition import whiteners
 
 KNOTS = 7
 PRICE = 0.7
@@ -114,9 +114,9 @@ def test_the_backward_message_gives_each_knot_from_the_one_before(size):
 def test_the_loop_keeps_roles_and_ends_where_the_cost_is_flat(timing):
     case = Case(4, timing)
     chain, before = case.chain, case.chain.knots.copy()
-    for iteration, _ in enumerate(EM(chain, case.factors, PRICE)):
-        if iteration == 100:
-            break
+    solver = Solver(chain, case.factors, PRICE, StoppingRule(gap=0.0, iterations=100))
+    for _ in range(100):
+        solver.iterate()
     moved, (tied,) = chain.knots - before, np.nonzero(chain.roles[:, -1] == TIED)
     assert not moved[chain.roles == PINNED].any()
     np.testing.assert_allclose(moved[tied, -1], moved[tied + 1, -1], atol=1e-12)

@@ -22,7 +22,7 @@ from tempopt_ros.files.problems import _readers
 from tempopt_ros.files.scenes import SHAPES
 from tempopt_ros.files.trajectories import is_own_trajectory, read_trajectory
 from tempopt_ros.options import PlannerOptions
-from tempopt_ros.planning import search
+from tempopt_ros.planning import strategy
 from tempopt_ros.plots.style import save
 from tempopt_ros.robot.robot import DEMO
 from tempopt_ros.yaml_files import MAX_BYTES
@@ -174,7 +174,7 @@ def test_bad_input_gets_a_message_and_writes_nothing(text, options, message, cap
 
 
 def test_time_spent_compiling_is_announced_and_not_held_against_the_request(monkeypatch, capsys):
-    real = search.plan
+    real = strategy.solve
     monkeypatch.setattr(Planner, "warm_up", lambda _: None)
 
     def cold(*arguments):
@@ -183,7 +183,7 @@ def test_time_spent_compiling_is_announced_and_not_held_against_the_request(monk
             time.sleep(1.1)
         return real(*arguments)
 
-    monkeypatch.setattr(search, "plan", cold)
+    monkeypatch.setattr(strategy, "solve", cold)
     assert plan(MOVE + "timeout: 1\n", "--no-plot") == 0
     assert "Compiling" in capsys.readouterr().err
 

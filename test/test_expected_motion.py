@@ -186,7 +186,7 @@ def test_a_fast_start_near_a_limit_brakes_all_the_way():
     ],
 )
 def test_text_is_not_taken_for_numbers(make):
-    with pytest.raises(PlanningError, match="not as the text"):
+    with pytest.raises(PlanningError, match=r"must be (a number|\d numbers), not .*'"):
         make()
 
 

@@ -5,21 +5,26 @@ import oracle
 import pytest
 from scipy.spatial.transform import Rotation
 
-from tempopt_ros import Box, Planner, Robot, Trajectory
+from tempopt_ros import Box, Constraint, Cost, Inside, LookAt, Plane, Planner, Robot, Sphere, Trajectory, Upright
+from tempopt_ros.constraints.clearance import Clearance
+from tempopt_ros.constraints.clock import Clock, ShortestSteps
+from tempopt_ros.constraints.curve import Samples, spread_samples
+from tempopt_ros.constraints.knots import KnotLayout
+from tempopt_ros.constraints.limits import JointLimits
+from tempopt_ros.constraints.line import Line
+from tempopt_ros.constraints.pose import ROTATION, TRANSLATION, Aim, Poses
+from tempopt_ros.constraints.rule import Span
+from tempopt_ros.constraints.speed import ToolSpeed
+from tempopt_ros.constraints.torque import Effort, TorqueLimits
+from tempopt_ros.constraints.tube import Tube
 from tempopt_ros.em.chain import Chain
 from tempopt_ros.em.sites import Sites
-from tempopt_ros.factors import tool
-from tempopt_ros.factors.clock import Clock, ShortestSteps
-from tempopt_ros.factors.collision import Clearance
-from tempopt_ros.factors.curve import Samples, spread_samples
-from tempopt_ros.factors.dynamics import Effort, TorqueLimits
-from tempopt_ros.factors.limits import JointLimits
-from tempopt_ros.factors.tube import Tube
 from tempopt_ros.robot.dynamics import Dynamics, Load
 from tempopt_ros.robot.pose_error import AXIS, POSE, Target
 
 ARM = Robot.demo()
 STEPS, SIZE = 2, 23
+LAYOUT = KnotLayout(7, timed=True)
 TIP = ARM.pose(ARM.home)
 TURNED = Rotation.from_rotvec([0.3, -0.4, 0.2]).as_matrix() @ TIP[:3, :3]
 TARGET = Target(TIP[:3, 3] + 0.1, TURNED, POSE, 0.02, 0.1)
@@ -47,21 +52,41 @@ def clearance():
     return Clearance(planner.scene.world(), samples(), 0.2, np.zeros((3 * STEPS, 14)), 1.0)
 
 
+def factor_of(constraint):
+    span = Span(LAYOUT, random_knots(), np.array([0, STEPS]), samples(), 1.0, 1.0)
+    return lambda: constraint.bind(ARM, ARM.home + 0.5).factor(span)
+
+
+def of_a_link(positions, rotations):
+    return np.column_stack([positions[:, 0] * rotations[:, 1, 2], rotations[:, 0, 0] + positions[:, 2] ** 2])
+
+
+RANGES, RATES = np.array([ARM.limits.lower, ARM.limits.upper]), np.array([ARM.limits.rates] * STEPS)
+EXACT = [Aim(1, TARGET, TRANSLATION), Aim(2, TARGET._replace(mode=AXIS), ROTATION)]
+LOOSE = [Aim(1, TARGET, ROTATION / 0.1), Aim(2, TARGET, TRANSLATION / 0.02)]
 FACTORS = {
-    "joint limits": lambda: JointLimits(chain_at(random_knots()), ARM.limits, np.ones((STEPS, 7, 4))),
+    "joint limits": lambda: JointLimits(chain_at(random_knots()), RANGES, RATES, np.ones((STEPS, 7, 4))),
     "effort": lambda: Effort(Dynamics(ARM, gravity=False), ARM.limits, np.ones(STEPS), 1.0, 1.0, 3),
     "torque limits": lambda: TorqueLimits(HEAVY, ARM.limits, samples(), 1.0),
-    "exact poses": lambda: tool.Poses(ARM.kinematics, SIZE, [(1, TARGET, 0), (2, TARGET._replace(mode=AXIS), 1)], True),
-    "loose poses": lambda: tool.Poses(ARM.kinematics, SIZE, [(1, TARGET, 1), (2, TARGET, 0)], False),
-    "tilt": lambda: tool.Tilt(ARM.kinematics, samples(), TURNED, 0.2, 1.0),
-    "line": lambda: tool.Line(ARM.kinematics, samples(), TARGET, np.linspace(0.1, 0.3, 6)),
-    "tool speed": lambda: tool.ToolSpeed(ARM.kinematics, samples(), 0.5, 1.0),
-    "clock": lambda: Clock(SIZE, np.zeros(STEPS), np.ones((STEPS, 2))),
-    "shortest steps": lambda: ShortestSteps(SIZE, np.arange(STEPS), np.ones(STEPS)),
-    "tube": lambda: Tube(SIZE, random_knots()[:, :7] + 0.1, np.array([0.1, 0.2]), np.arange(3)),
+    "exact poses": lambda: Poses(ARM.kinematics, LAYOUT, EXACT, True),
+    "loose poses": lambda: Poses(ARM.kinematics, LAYOUT, LOOSE, False),
+    "tilt": factor_of(Upright(0.2)),
+    "upright": factor_of(Upright(0.2, (1, 2, 0), "link4")),
+    "look at": factor_of(LookAt((0.5, 0.4, 0), 0.2, (0, 1, 1), "link6")),
+    "inside a box": factor_of(Inside(Box((0.1, 0.5, 1), orientation=(1, 2, 3, 4)), "link5")),
+    "inside a sphere": factor_of(Inside(Sphere(0.3, position=(0.1, 0, 0)))),
+    "inside a plane": factor_of(Inside(Plane((1, 0, 1), orientation=(1, 2, 3, 4)))),
+    "of a link": factor_of(Constraint(of_a_link, [-1, None], 2, "link6")),
+    "of the posture": factor_of(Constraint(lambda q: np.sin(q[:, 0]) * q[:, 3], upper=1)),
+    "cost": factor_of(Cost(of_a_link, 3, ARM.tip)),
+    "line": lambda: Line(ARM.kinematics, samples(), TARGET, np.linspace(0.1, 0.3, 6)),
+    "tool speed": lambda: ToolSpeed(ARM.kinematics, samples(), 0.5, 1.0),
+    "clock": lambda: Clock(LAYOUT, np.zeros(STEPS), np.ones((STEPS, 2))),
+    "shortest steps": lambda: ShortestSteps(LAYOUT, np.arange(STEPS), np.ones(STEPS)),
+    "tube": lambda: Tube(LAYOUT, random_knots()[:, :7] + 0.1, np.array([0.1, 0.2]), np.arange(3)),
     "clearance": clearance,
 }
-BALLS = "loose poses", "tilt", "tool speed"
+BALLS = "loose poses", "tilt", "upright", "look at", "tool speed"
 
 
 def linearised(name, knots):

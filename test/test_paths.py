@@ -11,7 +11,7 @@ from contacts import OWN, Judge, arm, clutter
 
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Box, Cylinder
-from tempopt_ros.planning.paths import free_path
+from tempopt_ros.planning.search.paths import free_path
 
 DEMO = OWN["demo"]
 TURN = np.eye(7)[0]

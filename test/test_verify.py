@@ -8,9 +8,11 @@ import pytest
 from arms import one_joint
 
 from tempopt_ros import Box, Code, JointGoal, Payload, Planner, PlanningError, Robot, Trajectory
-from tempopt_ros.planning import motion, verify
-from tempopt_ros.planning.peaks import highest
+from tempopt_ros.constraints.speed import MaxToolSpeed
+from tempopt_ros.planning.solve import optimiser
 from tempopt_ros.robot.dynamics import Dynamics
+from tempopt_ros.verify.peaks import highest
+from tempopt_ros.verify.request import CONSTRAINT_SPANS
 
 ARM = Robot.demo()
 SWING = np.eye(7)[0]
@@ -67,7 +69,7 @@ def test_no_peak_hides_between_the_samples_of_a_wiggly_curve(size):
         weights = np.eye(7)[random.integers(7)]
         for measure, spans in [
             (lambda state, weights=weights: dynamics.torques(*state) @ weights, 1),
-            (lambda state: verify._tool_speeds(ARM, state), verify.TOOL_SPANS),
+            (MaxToolSpeed(1.0).bind(ARM, ARM.home).usage, CONSTRAINT_SPANS),
         ]:
             limit = 0.9995 * np.abs(measure(dense)).max()
             assert highest(curve, lambda state, measure=measure, limit=limit: measure(state) / limit, spans).ratio > 1
@@ -91,12 +93,12 @@ def test_a_malformed_trajectory_is_refused(change, cause):
 
 
 def test_nothing_leaves_a_broken_optimiser_unverified(monkeypatch):
-    def hasty(sketch, care, converge=motion._converge):
-        em = converge(sketch, care)
-        sketch.chain.knots[:, -1] -= 0.1
-        return em
+    def hasty(*arguments, converge=optimiser._converge):
+        solver = converge(*arguments)
+        solver.chain.knots[:, -1] -= 0.1
+        return solver
 
-    monkeypatch.setattr(motion, "_converge", hasty)
+    monkeypatch.setattr(optimiser, "_converge", hasty)
     planner = Planner(ARM, timeout=600)
     trajectory = planner.plan(ARM.home, JointGoal(ARM.home + SWING))
     oracle.assert_within_limits(ARM, trajectory)

@@ -18,6 +18,7 @@ SECTIONS = {
     "models": "start_up",
     "features": "tasks",
     "savings": "tasks",
+    "constraints": "constraints",
     "retime": "paths",
     "control": "control",
     "control_steps": "control",

@@ -9,6 +9,7 @@ from tempopt_ros.braking.slowing import MIN_STEP, SHORT, SLIVER, Course, slow_do
 from tempopt_ros.errors import Array
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.limits import Limits
+from tempopt_ros.robot.travel_time import ample_braking_time
 from tempopt_ros.splicing import HOLD, hold
 from tempopt_ros.trajectory import State, Trajectory
 
@@ -35,7 +36,7 @@ def brake(
     if time == trajectory.duration or not (state.velocity.any() or state.acceleration.any()):
         return hold(trajectory.joint_names, state.position)
 
-    expected, refused = _expected_duration(state, limits), []
+    expected, refused = max(ample_braking_time(state.velocity, state.acceleration, limits), MIN_STEP), []
     for share in TORQUE_SHARES:
         horizon, clocks = time, np.ones((1, 4))
         while clocks[-1, 2] > 0 and horizon < trajectory.duration:
@@ -49,13 +50,6 @@ def brake(
         refused.append(stop)
     remainder = _remainder(trajectory, time)
     return refused[0] if refused and not is_valid(remainder) else remainder
-
-
-def _expected_duration(state: State, limits: Limits) -> float:
-    """About what the slowest joint would need to stop by itself."""
-    speed, ramp = np.abs(state.velocity), np.abs(state.acceleration) / limits.jerk
-    braking = speed / limits.acceleration + np.minimum(limits.acceleration / limits.jerk, np.sqrt(speed / limits.jerk))
-    return max(float((braking + 2 * ramp).max()), MIN_STEP)
 
 
 def _course(

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,6 +31,15 @@ class Scene:
         self._lock = threading.RLock()
         self._worlds = Worlds(robot)
         self._latest: tuple[int, float | None, PendingWorld] | None = None
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """A copy, or a pickled one, has the contents alone. It prepares them again when it is first asked."""
+        with self._lock:
+            return self._worlds.first_robot, self._robot, self.objects, self.attached, self.unreadable
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        Scene.__init__(self, state[0])
+        self._robot, self._objects, self._attached, self._unreadable = state[1:]
 
     @property
     def robot(self) -> Robot:

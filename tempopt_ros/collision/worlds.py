@@ -23,7 +23,7 @@ class Worlds:
     """Call `request` from one thread at a time. Any threads may then make the worlds, and share the work."""
 
     def __init__(self, robot: Robot) -> None:
-        self._first = robot  # it settles which links are checked against each other
+        self.first_robot = robot  # it settles which links are checked against each other
         self._attached: dict[str, Attachment] = {}
         self._arm = Once(partial(Arm, robot, {}))
         self._bare: tuple[Robot, Arm, Space] | None = None
@@ -36,7 +36,7 @@ class Worlds:
         """Take a copy of a scene's contents, and prepare nothing yet."""
         if self._attached != attached:
             self._attached = dict(attached)
-            self._arm = Once(partial(Arm, self._first, self._attached))
+            self._arm = Once(partial(Arm, self.first_robot, self._attached))
         if self._contents != (floor, objects):
             earlier = self._obstacles.result() if self._obstacles.done else None
             self._contents = floor, dict(objects)

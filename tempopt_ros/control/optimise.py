@@ -12,7 +12,7 @@ from tempopt_ros.control.grid import first_guess, most_steps
 from tempopt_ros.control.problem import Problem, RunningCost, Span
 from tempopt_ros.control.solution import Solution
 from tempopt_ros.control.system import System
-from tempopt_ros.em.timing import Price
+from tempopt_ros.em.stochastic.timing import Price
 from tempopt_ros.errors import finite, unknown
 from tempopt_ros.options import Checked, option
 

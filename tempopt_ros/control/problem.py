@@ -11,10 +11,10 @@ from tempopt_ros.control.grid import Grid
 from tempopt_ros.control.solution import Solution
 from tempopt_ros.control.system import System
 from tempopt_ros.em.chain import FREE, PINNED, Chain
-from tempopt_ros.em.posterior import send_backward
-from tempopt_ros.em.stochastic import Iterate, StochasticEM
-from tempopt_ros.em.timing import Price, Timing
-from tempopt_ros.em.transition import Transition
+from tempopt_ros.em.stochastic.posterior import send_backward
+from tempopt_ros.em.stochastic.solver import Iterate, StochasticEM
+from tempopt_ros.em.stochastic.timing import Price, Timing
+from tempopt_ros.em.stochastic.transition import Transition
 from tempopt_ros.errors import Array
 
 RunningCost = Target | Callable[[Array], float]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tempopt_ros.control.functions import Function, differences, refusal, shape_of, square, stacked
-from tempopt_ros.em.transition import LinearModel, apply, whiteners
+from tempopt_ros.em.stochastic.transition import LinearModel, apply, whiteners
 from tempopt_ros.errors import Array, finite, unknown
 from tempopt_ros.robot.dynamics import Dynamics, Load
 from tempopt_ros.robot.robot import Robot

@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tempopt_ros.control.system import System
-from tempopt_ros.em.transition import LinearModel, Model, apply, whiteners
+from tempopt_ros.em.stochastic.transition import LinearModel, Model, apply, whiteners
 from tempopt_ros.errors import Array, Code, PlanningError
 
 NEWTON_STEPS = 50

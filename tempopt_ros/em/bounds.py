@@ -8,25 +8,30 @@ from tempopt_ros.errors import Array
 
 EXACT = 1e8  # precision of a row whose bounds are equal, against a total cost of about 1
 LEAST_SLACK = 0.1  # given to a bound that is new, however close or broken it is
-LEAST_GAP = 1e-3
-TO_BOUNDARY = 0.99
+FIRST_GAP = 3.0  # times the cost: the first steps keep well inside the bounds, where the linear models hold
+LEAST_GAP = 1e-3  # below any stopping rule's; aiming lower only makes the sites stiff
+TO_BOUNDARY = 0.99  # share of the way to zero that a slack or multiplier may go in one step
 
 # The lines of `Bounds.sides`, each for a row's lower and then upper bound. An absent bound has no multiplier.
+# MISMATCH is the room that the row really has less its slack, GIVE is 1 / (slack + compliance · multiplier), and
+# TARGET is the product of slack and multiplier that the step aims for.
 SLACK, MULTIPLIER, MISMATCH, GIVE, SLACK_STEP, MULTIPLIER_STEP, TARGET = range(7)
 
 
 class Bounds:
     """`gap` is Σ slack · multiplier, which bounds the cost still to be saved. `excess` is the worst broken bound's."""
 
-    def __init__(self, sites: Sites, gap: float) -> None:
+    def __init__(self, sites: Sites) -> None:
         self._table = sites.table
         self._sides = np.zeros((TARGET + 1, 2, sites.table.shape[1]))
-        self._first_gap, self._barrier = gap, 0.0  # the barrier is the mean of slack · multiplier
-        self.gap, self.excess, self._dual_length = gap, np.inf, 0.0
+        self._barrier = 0.0  # the mean of slack · multiplier
+        self._dual_length = 0.0  # the share of the multipliers' step that keeps them positive
+        self.gap = FIRST_GAP
+        self.excess = np.inf
 
     def add_sites(self, cost: float) -> None:
         """Add the bounds to the sites of freshly linearised rows, as a predictor that aims for no gap at all."""
-        barrier = self._barrier or self._first_gap * max(cost, 1.0) / self._table.shape[1]
+        barrier = self._barrier or FIRST_GAP * max(cost, 1.0) / self._table.shape[1]
         self.excess, self.gap, count = _add_sites(self._table, self._sides, barrier)
         self._barrier = self.gap / count if count else 0.0
 
@@ -69,12 +74,16 @@ def _add_sites(table: Array, sides: Array, barrier: float) -> tuple[float, float
             else:
                 slack = max(slack, room)
             give = 1 / (slack + compliance * multiplier)
-            sides[SLACK, side, i], sides[MULTIPLIER, side, i], sides[GIVE, side, i] = slack, multiplier, give
-            sides[MISMATCH, side, i], sides[TARGET, side, i] = room - slack, 0.0
+            sides[SLACK, side, i] = slack
+            sides[MULTIPLIER, side, i] = multiplier
+            sides[GIVE, side, i] = give
+            sides[MISMATCH, side, i] = room - slack
+            sides[TARGET, side, i] = 0.0
             table[PRECISION, i] += multiplier * give
             table[FORCE, i] += _sign(side) * multiplier * (1 - room * give)
             pull -= _sign(side) * multiplier
-            gap, count = gap + slack * multiplier, count + (multiplier > 0)
+            gap += slack * multiplier
+            count += multiplier > 0
         if exact and value != np.inf:
             table[PRECISION, i] += EXACT
             table[FORCE, i] += EXACT * (table[LOWER, i] - value)
@@ -91,7 +100,8 @@ def _find_steps(table: Array, sides: Array) -> tuple[float, float]:
             slack, multiplier = sides[SLACK, side, i], sides[MULTIPLIER, side, i]
             change = _sign(side) * table[CHANGE, i] + sides[MISMATCH, side, i] if multiplier > 0 else 0.0
             step = (sides[TARGET, side, i] - multiplier * (slack + change)) * sides[GIVE, side, i]
-            sides[SLACK_STEP, side, i], sides[MULTIPLIER_STEP, side, i] = change + table[COMPLIANCE, i] * step, step
+            sides[SLACK_STEP, side, i] = change + table[COMPLIANCE, i] * step
+            sides[MULTIPLIER_STEP, side, i] = step
         for i in range(table.shape[1]):
             if -sides[SLACK_STEP, side, i] > primal * sides[SLACK, side, i]:
                 primal = -sides[SLACK_STEP, side, i] / sides[SLACK, side, i]

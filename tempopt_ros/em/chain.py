@@ -12,6 +12,7 @@ from tempopt_ros.em.products import TILE, add_outer_products, add_scaled, dot, p
 from tempopt_ros.errors import Array
 
 FREE, PINNED, TIED = 0, 1, 2  # a TIED log θ shifts together with the next knot's
+LOG_DURATION = -1  # its column in a knot
 
 Roles = NDArray[np.int8]
 
@@ -20,18 +21,19 @@ class Chain:
     """`potentials[k]` is the upper triangle of a precision over knots k and k + 1, in rows of `width`."""
 
     def __init__(self, knots: Array, roles: Roles) -> None:
-        self.knots, self.roles = knots, roles
+        self.knots = knots
+        self.roles = roles
         count, self.size = knots.shape
         self.width = padded(2 * self.size)
         self.damping = np.zeros(self.size)  # precision that holds each coordinate where it stands
-        self.reach = np.full(self.size, np.inf)  # furthest that each coordinate moves in one iteration
+        self.max_shift = np.full(self.size, np.inf)  # furthest that each coordinate moves in one iteration
         self.orders = np.zeros(self.size)  # 1 for a coordinate that is a rate, 2 for the rate of a rate
         self.potentials = np.empty((count, self.width, self.width))
         self.pivots = np.empty(knots.size)
 
     @property
     def durations(self) -> Array:
-        return np.exp(self.knots[:-1, -1])
+        return np.exp(self.knots[:-1, LOG_DURATION])
 
     def no_shift(self) -> Array:
         return np.zeros(self.knots.size + self.width)

@@ -1,6 +1,7 @@
 """The one interface through which costs and limits enter the chain."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -40,3 +41,7 @@ class Factor(ABC):
     @abstractmethod
     def linearise(self, knots: Array, rows: Rows) -> None:
         """Fill in `rows.value` and `rows.jacobian` about the knots."""
+
+    def prices(self, rows: Rows) -> Iterable[tuple[str, Indices, Array]]:
+        """For each kind of limit that it keeps: its name, some steps, and what more room would save in each."""
+        return ()

@@ -1,28 +1,28 @@
 """The planner's public face."""
 
+import copy
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tempopt_ros import clock
 from tempopt_ros.collision.scene import Scene
-from tempopt_ros.collision.world import World
+from tempopt_ros.constraints.rule import PathConstraint
 from tempopt_ros.errors import Code, PlanningError, finite
 from tempopt_ros.goals import Goal, Payload
 from tempopt_ros.options import MoveOptions, PlannerOptions
-from tempopt_ros.planning import retime, search
-from tempopt_ros.planning.request import Request, start_state
+from tempopt_ros.planning import strategy
+from tempopt_ros.planning.budget import Budget
+from tempopt_ros.planning.request import Conditions, loaded_arm, problem_along_path, problem_to_goals, start_state
 from tempopt_ros.planning.stopping import Brakes
-from tempopt_ros.planning.verify import check_clear, check_limits, objection, well_formed
+from tempopt_ros.planning.warm_up import warm_up
 from tempopt_ros.planning.waypoints import with_waypoints
-from tempopt_ros.robot.dynamics import Dynamics, Load
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.trajectory import Trajectory
+from tempopt_ros.verify.limits import check_clear, check_limits, well_formed
 
 DEVIATIONS = 1e-4, 10.0
 MAX_PATH_POINTS = 100_000
@@ -40,6 +40,12 @@ class Planner:
             raise PlanningError(Code.INVALID_REQUEST, f"a Planner needs a Robot, not {robot!r:.80}")
         self.options = PlannerOptions.of(**options)
         self.scene = Scene(robot)
+
+    def __copy__(self) -> Self:
+        """A planner with the same options, and a scene of its own that holds the same objects."""
+        other = type(self).__new__(type(self))
+        vars(other).update(vars(self), scene=copy.copy(self.scene))
+        return other
 
     @property
     def robot(self) -> Robot:
@@ -59,6 +65,7 @@ class Planner:
         *,
         start_velocity: ArrayLike | None = None,
         start_acceleration: ArrayLike | None = None,
+        constraints: Sequence[PathConstraint] = (),
         payload: Payload | None = None,
         cancel: threading.Event | None = None,
         **options: Any,
@@ -69,14 +76,17 @@ class Planner:
         """
         if via is not None and not np.iterable(via):
             raise PlanningError(Code.INVALID_GOAL, f"via must be a list of goals, not {via!r:.80}")
-        request = self._request(start, start_velocity, start_acceleration, payload, cancel, options)
-        return self._with_waypoints(search.plan(request, [*(() if via is None else via), goal]))
+        conditions, budget = self._begin(constraints, payload, cancel, options)
+        state = start_state(conditions.world.robot, start, start_velocity, start_acceleration)
+        problem = problem_to_goals(conditions, state, [*(() if via is None else via), goal])
+        return self._with_waypoints(strategy.solve(problem, budget))
 
     def retime(
         self,
         path: ArrayLike,
         deviation: float = 0.01,
         *,
+        constraints: Sequence[PathConstraint] = (),
         payload: Payload | None = None,
         cancel: threading.Event | None = None,
         **options: Any,
@@ -92,8 +102,8 @@ class Planner:
             raise PlanningError(
                 Code.INVALID_REQUEST, "deviation must be from {:g} to {:g}, not ".format(*DEVIATIONS) + str(deviation)
             )
-        request = self._request(points[0], None, None, payload, cancel, options)
-        return self._with_waypoints(retime.retime(request, points, float(deviation)))
+        conditions, budget = self._begin(constraints, payload, cancel, options)
+        return self._with_waypoints(strategy.solve(problem_along_path(conditions, points, float(deviation)), budget))
 
     def with_waypoints(self, trajectory: Trajectory) -> Trajectory:
         """The same curve, with enough points that straight lines between them stay within 0.5 mm of it at every link.
@@ -111,62 +121,37 @@ class Planner:
         """
         world = self.scene.world(self.options.floor)
         braking = self.brakes(payload).stop(well_formed(trajectory, world.robot), float(finite("time", time)))
-        if contact := objection(check_clear, braking, world):
+        if contact := check_clear(braking, world):
             return replace(braking, notes=(*braking.notes, f"contact cannot be avoided: {contact}"))
         return braking
 
     def brakes(self, payload: Payload | None = None) -> Brakes:
         """What it takes to stop the arm with what it holds now, for a caller that cannot wait for the scene later."""
         world = self.scene.world(self.options.floor)
-        return Brakes(world.robot, tuple(self.scene.attached.values()), partial(self._dynamics, world, payload))
+        return Brakes(world.robot, tuple(self.scene.attached.values()), loaded_arm(world, payload).dynamics)
 
     def verify(self, trajectory: Trajectory, payload: Payload | None = None) -> None:
         """Refuse a trajectory unless it ends at rest, keeps the full limits and is clear of the present scene."""
         world = self.scene.world(self.options.floor)
         trajectory = well_formed(trajectory, world.robot)
-        check_limits(trajectory, world.robot.limits, self._dynamics(world, payload))
-        check_clear(trajectory, world)
+        dynamics = loaded_arm(world, payload).dynamics()
+        if violation := check_limits(trajectory, world.robot.limits, dynamics) or check_clear(trajectory, world):
+            raise violation.refusal()
 
     def warm_up(self) -> None:
         """Compile every kernel or load it from the cache, and build this robot's collision model."""
-        from tempopt_ros.planning.warm_up import warm_up  # it plans with a Planner of its own
-
-        warm_up()
+        warm_up(Planner)
         self.scene.world(self.options.floor)
 
     def _with_waypoints(self, trajectory: Trajectory) -> Trajectory:
         return with_waypoints(trajectory, self.robot, self.scene.attached.values())
 
-    def _request(
-        self,
-        position: ArrayLike,
-        velocity: ArrayLike | None,
-        acceleration: ArrayLike | None,
-        payload: Payload | None,
-        cancel: threading.Event | None,
-        options: Mapping[str, Any],
-    ) -> Request:
-        if not isinstance(cancel, threading.Event | None):
-            raise PlanningError(Code.INVALID_REQUEST, f"cancel must be a threading.Event, not {cancel!r:.80}")
+    def _begin(
+        self, constraints: object, payload: Payload | None, cancel: threading.Event | None, options: Mapping[str, Any]
+    ) -> tuple[Conditions, Budget]:
+        """Start the clock, and freeze the scene and the options."""
         settings, move = self.options, MoveOptions.of(**options)
-        began = clock.now()
-        world = self.scene.world(settings.floor, deadline=began + (move.timeout or settings.timeout), cancel=cancel)
-        start = start_state(world.robot, position, velocity, acceleration)
-        dynamics, weightless = (self._dynamics(world, payload, gravity) for gravity in (True, False))
-        request = Request(world, dynamics, weightless, start, move, settings, began, cancel)
-        request.check_posture(start.position, "the start", (Code.START_IN_COLLISION, Code.LIMIT_EXCEEDED))
-        return request
-
-    def _dynamics(self, world: World, payload: Payload | None, gravity: bool = True) -> Dynamics | None:
-        if not isinstance(payload, Payload | None):
-            raise PlanningError(Code.INVALID_REQUEST, f"payload must be a Payload, not {payload!r:.80}")
-        loads = [*world.loads, *([Load(world.robot.tip, payload.mass, payload.center)] if payload else [])]
-        key = tuple((link, mass, *np.asarray(center)) for link, mass, center in loads)
-        return _dynamics(world.robot, key, gravity, threading.get_ident())
-
-
-@lru_cache(maxsize=32)
-def _dynamics(robot: Robot, loads: tuple[tuple[Any, ...], ...], gravity: bool, thread: int) -> Dynamics | None:
-    """One for each thread, or None if there is no torque limit to keep."""
-    masses = [Load(link, mass, center) for link, mass, *center in loads]
-    return Dynamics(robot, masses, gravity) if np.isfinite(robot.limits.torque).any() else None
+        budget = Budget.from_now(move.timeout or settings.timeout, cancel)
+        world = self.scene.world(settings.floor, deadline=budget.deadline, cancel=cancel)
+        constraints = () if constraints is None else constraints
+        return Conditions(world, loaded_arm(world, payload), settings, move, constraints), budget

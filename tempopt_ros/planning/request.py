@@ -1,151 +1,154 @@
-"""One planning request, checked: the world it is in, where it starts, and the limits and time that it has."""
+"""From the arguments of `plan` or `retime` to a `Problem`, or to a refusal of them."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from threading import Event
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
+import coal
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from tempopt_ros import clock
 from tempopt_ros.collision.world import World
+from tempopt_ros.constraints.overspeed import coasting_velocity
+from tempopt_ros.constraints.shorthand import constraints_of
 from tempopt_ros.errors import Array, Code, PlanningError, finite
+from tempopt_ros.goals import AnyOf, Goal, JointGoal, Payload, PoseGoal
 from tempopt_ros.options import MoveOptions, PlannerOptions
-from tempopt_ros.planning.overspeed import Overspeed, overspeed_of
-from tempopt_ros.robot.dynamics import Dynamics
-from tempopt_ros.robot.limits import Limits
+from tempopt_ros.planning.search.postures import check_start, obstruction
+from tempopt_ros.problem import Corridor, Problem, Segment
+from tempopt_ros.robot.dynamics import Load, LoadedArm
+from tempopt_ros.robot.limits import START_RANGE_TOLERANCE, Limits, check_range
+from tempopt_ros.robot.pose_error import AXIS, POSE, POSITION, Target
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import State
+from tempopt_ros.trajectory import State, polyline
 
+MAX_VIA = 2000
 AT_REST = 1e-3  # a start with no larger velocity or acceleration counts as rest
-HAIR = 0.01  # how far outside its range a joint may be read, and still plan
-OPENING_STEPS = 5  # steps in which a moving start may use the whole of its limits, with no margin
+RATE_ROUNDING = 1e-4  # share by which a start's rates may pass their limits, as they do when sampled from a trajectory
+PEAK_ROUNDING = 1e-3  # and by which the speed that it must go on to reach may
+WRAPPED = np.pi + 1e-3  # a continuous joint whose values are all within this may have been wrapped into one turn
 
 
-@dataclass(frozen=True, eq=False)
-class Request:
+class Conditions(NamedTuple):
+    """What holds for the whole of a request."""
+
     world: World
-    dynamics: Dynamics | None  # with the loads; None if no torque limit is known
-    weightless: Dynamics | None  # the same without gravity
-    start: State
-    options: MoveOptions
+    arm: LoadedArm
     settings: PlannerOptions
-    began: float  # by clock.now
-    cancel: Event | None = None
-    patient: bool = False  # whether to let goals be late, to find out how soon goals can be reached
-    origin: Array | None = None  # where the whole motion began, if this request is for a later part of it
-    may_flip: bool = False  # whether the configuration that is preferred has been given up
-    brakes_to_rest: bool = False  # whether a joint that starts beyond its scaled limits brakes all the way
+    options: MoveOptions
+    constraints: object  # as the user gave them
 
-    @property
-    def robot(self) -> Robot:
-        return self.world.robot
 
-    @cached_property
-    def moving(self) -> bool:
-        return bool(self.start.velocity.any() or self.start.acceleration.any())
+def loaded_arm(world: World, payload: Payload | None) -> LoadedArm:
+    """The robot with what it holds in the scene, and a payload."""
+    if not isinstance(payload, Payload | None):
+        raise PlanningError(Code.INVALID_REQUEST, f"payload must be a Payload, not {payload!r:.80}")
+    loads = [*world.loads, Load(world.robot.tip, payload.mass, payload.center)] if payload else world.loads
+    return LoadedArm(world.robot, tuple(load._replace(center=tuple(np.asarray(load.center))) for load in loads))
 
-    @cached_property
-    def limits(self) -> Limits:
-        """The scaled limits, with each range widened to hold the start."""
-        full, options, position = self.robot.limits, self.options, self.start.position
-        return replace(
-            full,
-            lower=np.minimum(full.lower, position),
-            upper=np.maximum(full.upper, position),
-            velocity=full.velocity * options.velocity_scale,
-            acceleration=full.acceleration * options.acceleration_scale,
-            jerk=full.jerk * options.acceleration_scale,
+
+def problem_to_goals(conditions: Conditions, start: State, goals: Sequence[Goal]) -> Problem:
+    world, arm, settings, options, constraints = conditions
+    robot = world.robot
+    if len(goals) > MAX_VIA + 1:
+        raise PlanningError(Code.INVALID_REQUEST, f"{len(goals) - 1} via points are too many; the most is {MAX_VIA}")
+    if refusal := obstruction(world, arm, start.position, "the start", Code.START_IN_COLLISION):
+        raise refusal
+    rules = tuple(constraint.bind(robot, start.position) for constraint in constraints_of(constraints, options))
+    check_start(rules, start)
+    full = robot.limits.widened(start.position)
+    scaled: dict[tuple[float, float], Limits] = {}  # segments with the same scales share their limits
+
+    def segment(name: str, goal: JointGoal | PoseGoal, choice: int) -> Segment:
+        scales = (
+            min(options.velocity_scale, goal.velocity_scale),
+            min(options.acceleration_scale, goal.acceleration_scale),
         )
+        if scales not in scaled:
+            scaled[scales] = full.scaled(*scales)
+        target = _target(robot, goal) if isinstance(goal, PoseGoal) else None
+        own = constraints_of(goal.constraints, goal, target if isinstance(goal, PoseGoal) and goal.line else None)
+        return Segment(name, goal, choice, world, arm, scaled[scales], rules, own, target, _unnamed(robot, goal))
 
-    @cached_property
-    def rates(self) -> Array:
-        """The scaled velocity, acceleration and jerk limits as one array."""
-        return np.array([self.limits.velocity, self.limits.acceleration, self.limits.jerk])
+    steps = []
+    for index, step in enumerate(goals, 1):
+        name = "the goal" if index == len(goals) else f"via point {index}"
+        if not isinstance(step, Goal):
+            raise PlanningError(Code.INVALID_GOAL, f"{name} must be a JointGoal, PoseGoal or AnyOf, not {step!r:.80}")
+        alternatives = step.goals if isinstance(step, AnyOf) else [step]
+        steps.append(tuple(segment(name, goal, choice) for choice, goal in enumerate(alternatives)))
+    return Problem(start, tuple(steps), settings, options.duration)
 
-    @cached_property
-    def overspeed(self) -> Overspeed | None:
-        return overspeed_of(self.start, self.robot.limits, self.limits, self.brakes_to_rest) if self.moving else None
 
-    @cached_property
-    def settled(self) -> State:
-        """The start, or about its state once it has braked to the scaled limits."""
-        return State(*self.overspeed.states[-1]) if self.overspeed else self.start
+def problem_along_path(conditions: Conditions, path: Array, deviation: float) -> Problem:
+    world = conditions.world
+    names, limits = world.robot.joint_names, world.robot.limits
+    start = start_state(world.robot, path[0], None, None)
+    is_wrapped = limits.continuous & (np.abs(path).max(axis=0) <= WRAPPED)
+    turns = np.rint(np.diff(path, axis=0, prepend=path[:1]) / (2 * np.pi)) * is_wrapped
+    path = path - 2 * np.pi * np.cumsum(turns, axis=0)
+    problem = problem_to_goals(conditions, start, [JointGoal(path[-1])])
+    ((segment,),) = problem.steps
 
-    @cached_property
-    def braking_time(self) -> float:
-        """Ample time in which to bring the start to rest, once it has settled."""
-        if not self.moving:
-            return 0.0
-        (speed, push), limits = np.abs(self.settled[1:]), self.limits
-        ample = speed / limits.acceleration + np.sqrt(2 * speed / limits.jerk) + 2 * push / limits.jerk
-        return max(float(ample.max()), self.overspeed.durations[-1] if self.overspeed else 0.0)
-
-    @cached_property
-    def upright(self) -> Array:
-        """The tool's rotation from which `max_tilt` is measured."""
-        return self.robot.pose(self.start.position if self.origin is None else self.origin)[:3, :3].copy()
-
-    @property
-    def timeout(self) -> float:
-        return self.options.timeout or self.settings.timeout
-
-    @property
-    def deadline(self) -> float:
-        return self.began + self.timeout
-
-    def check_time(self, doing: str) -> None:
-        """Give up if the request was cancelled or has run out of time."""
-        if self.cancel is not None and self.cancel.is_set():
-            raise PlanningError(Code.PREEMPTED, "planning was cancelled")
-        if clock.now() > self.deadline:
-            raise PlanningError(Code.TIMEOUT, f"the timeout of {self.timeout:g} s ran out while {doing}")
-
-    def check_posture(self, posture: Array, name: str, codes: tuple[Code, Code]) -> None:
-        """Refuse a posture in contact with the first code, and one that the motors cannot hold with the second."""
-        if contact := self.world.contact(posture):
-            raise PlanningError(codes[0], f"at {name}, {contact.link} touches {contact.other}")
-        if self.dynamics is not None:
-            rest, limits = np.zeros((1, len(posture))), self.limits.torque
-            (needed,) = np.abs(self.dynamics.torques(posture[None], rest, rest))
-            if (needed > limits).any():
-                j = np.argmax(needed / limits)
-                message = f"{self.robot.joint_names[j]} cannot hold the arm and its payload at {name}"
-                raise PlanningError(
-                    codes[1], f"{message}: it needs a torque of {needed[j]:.4g}, and has {limits[j]:.4g}"
-                )
+    limits = segment.limits
+    worst = np.maximum(limits.lower - path, path - limits.upper).max(axis=1).argmax()
+    check_range(names, limits, path[worst], f"point {worst + 1} of the path", Code.INVALID_GOAL)
+    if contact := world.first_contact(polyline(names, path)):
+        after = f"after point {int(contact.time) + 1} of the path"
+        raise PlanningError(Code.COLLISION, f"{contact.link} touches {contact.other} {after}")
+    if refusal := obstruction(world, conditions.arm, path[-1], "the path's end", Code.GOAL_IN_COLLISION):
+        raise refusal
+    return replace(problem, steps=((replace(segment, corridor=Corridor(path, deviation)),),))
 
 
 def start_state(robot: Robot, position: ArrayLike, velocity: ArrayLike | None, acceleration: ArrayLike | None) -> State:
     """The user's start, refused unless the robot's limits allow it."""
     limits, names, code = robot.limits, robot.joint_names, Code.INVALID_START
-    q = finite("the start", position, len(names), code=code)
-    check_range(robot, limits, q, "the start", code, HAIR)
-    rates = np.zeros((2, len(names)))
-    for rate, kind, given in zip(rates, ("velocity", "acceleration"), (velocity, acceleration), strict=True):
-        if given is not None:
-            rate[:], limit = finite(f"start_{kind}", given, len(names), code=code), getattr(limits, kind)
-            j = np.argmax(np.abs(rate) / limit)
-            if abs(rate[j]) > limit[j] * (1 + 1e-4):
-                raise PlanningError(
-                    code, f"the start {kind} of {names[j]} is {rate[j]:g}, past its limit of {limit[j]:g}"
-                )
-    v, a = rates
-    if velocity is not None or acceleration is not None:
-        peak = np.abs(v + a * np.abs(a) / (2 * limits.jerk))
-        if (peak / limits.velocity)[j := np.argmax(peak / limits.velocity)] > 1.001:
-            cause = f"{names[j]} speeds up too hard at the start: it must reach {peak[j]:.4g}"
-            raise PlanningError(code, f"{cause}, past its velocity limit of {limits.velocity[j]:g}")
-        halt = q + v * np.abs(v) / (2 * limits.acceleration)
-        check_range(robot, limits, halt, "braking at once from the start", code, HAIR)
-    return State(q, *(rates if np.abs(rates).max() > AT_REST else np.zeros_like(rates)))
+    posture = finite("the start", position, len(names), code=code)
+    check_range(names, limits, posture, "the start", code, START_RANGE_TOLERANCE)
+    at_rest = State(posture, np.zeros(len(names)), np.zeros(len(names)))
+    if velocity is None and acceleration is None:
+        return at_rest
+    start = State(posture, _rate(robot, "velocity", velocity), _rate(robot, "acceleration", acceleration))
+    peaks = np.abs(coasting_velocity(start, limits))
+    j = np.argmax(peaks / limits.velocity)
+    if peaks[j] > limits.velocity[j] * (1 + PEAK_ROUNDING):
+        cause = f"{names[j]} speeds up too hard at the start: it must reach {peaks[j]:.4g}"
+        raise PlanningError(code, f"{cause}, past its velocity limit of {limits.velocity[j]:g}")
+    halt = posture + start.velocity * np.abs(start.velocity) / (2 * limits.acceleration)
+    check_range(names, limits, halt, "braking at once from the start", code, START_RANGE_TOLERANCE)
+    return start if np.abs(start[1:]).max() > AT_REST else at_rest
 
 
-def check_range(robot: Robot, limits: Limits, posture: Array, name: str, code: Code, slack: float = 0.0) -> None:
-    excess = np.maximum(limits.lower - posture, posture - limits.upper)
-    if excess[j := excess.argmax()] > slack:
-        limit = limits.lower[j] if posture[j] < limits.lower[j] else limits.upper[j]
-        where = f"{name} has {robot.joint_names[j]} at {posture[j]:g}"
-        raise PlanningError(code, f"{where}, which is {excess[j]:.4g} past its limit of {limit:g}")
-    if np.abs(posture).max() > 1e6:
-        raise PlanningError(code, f"{name} has a joint at {np.abs(posture).max():g}; the most is 1e6")
+def _rate(robot: Robot, kind: str, given: ArrayLike | None) -> Array:
+    names, limits = robot.joint_names, getattr(robot.limits, kind)
+    if given is None:
+        return np.zeros(len(names))
+    rate = finite(f"start_{kind}", given, len(names), code=Code.INVALID_START)
+    j = np.argmax(np.abs(rate) / limits)
+    if abs(rate[j]) > limits[j] * (1 + RATE_ROUNDING):
+        message = f"the start {kind} of {names[j]} is {rate[j]:g}, past its limit of {limits[j]:g}"
+        raise PlanningError(Code.INVALID_START, message)
+    return rate
+
+
+def _target(robot: Robot, goal: PoseGoal) -> Target:
+    position = np.asarray(goal.position)
+    rotation = (
+        np.eye(3) if goal.orientation is None else np.ascontiguousarray(coal.Quaternion(goal.orientation).matrix())
+    )
+    if goal.frame is not None:
+        frame = robot.fixed_frame(goal.frame)
+        position = frame[:3, :3] @ position + frame[:3, 3]
+        rotation = frame[:3, :3] @ rotation
+    if goal.orientation is None:
+        return Target(position, rotation, POSITION, goal.position_tolerance, 0.0)
+    mode = AXIS if goal.free_spin else POSE
+    return Target(position, rotation, mode, goal.position_tolerance, goal.orientation_tolerance)
+
+
+def _unnamed(robot: Robot, goal: JointGoal | PoseGoal) -> NDArray[np.bool_] | None:
+    if not (isinstance(goal, JointGoal) and isinstance(goal.positions, Mapping)):
+        return None
+    unnamed = np.array([joint not in goal.positions for joint in robot.joint_names])
+    return unnamed if unnamed.any() else None

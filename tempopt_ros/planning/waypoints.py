@@ -11,10 +11,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from tempopt_ros.bezier import cut
 from tempopt_ros.collision.arm import Attachment
 from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, PointCloud, Shape, Sphere
 from tempopt_ros.collision.vectors import along, cross, dot, minus, place, point_at, pose_at, turn_back
-from tempopt_ros.compiled import inner, kernel, nested
+from tempopt_ros.compiled import kernel, nested
 from tempopt_ros.errors import Array
 from tempopt_ros.robot.kinematics import Kinematics, place_bodies
 from tempopt_ros.robot.robot import Robot
@@ -116,7 +117,7 @@ def _point_times(arm: _Arm, knot_times: Array, curves: Array) -> Array:
             # What is left is shared evenly, so that no sliver remains at the end.
             count = min(np.ceil((end - now) / length), np.floor((end - now) / SHORTEST_STEP))
             later = now + (end - now) / count if count > 1 else end
-            _cut(curve, (now - begin) / (end - begin), (later - begin) / (end - begin), piece)
+            cut(curve, (now - begin) / (end - begin), (later - begin) / (end - begin), piece)
             deviation = _deviation(arm, piece, postures, distances)
             length = (later - now) * np.sqrt(AIMED / (deviation + 1e-12))  # it grows with the square of the length
             if deviation > ACCEPTED and later - now >= 2 * SHORTEST_STEP:
@@ -127,20 +128,6 @@ def _point_times(arm: _Arm, knot_times: Array, curves: Array) -> Array:
             found.append(later)
             now, retries = later, RETRIES
     return np.array(found)
-
-
-@inner
-def _cut(curve: Array, first: float, last: float, piece: Array) -> None:
-    """Fill `piece` with the control points of a curve between two shares of it, by de Casteljau's rule."""
-    for j in range(curve.shape[1]):
-        for i in range(6):
-            piece[i, j] = curve[i, j]
-        for level in range(5):
-            for i in range(5, level, -1):
-                piece[i, j] = piece[i - 1, j] + last * (piece[i, j] - piece[i - 1, j])
-        for level in range(5):
-            for i in range(5 - level):
-                piece[i, j] += first / last * (piece[i + 1, j] - piece[i, j])
 
 
 @nested

@@ -64,18 +64,20 @@ def mount_links(
 ) -> tuple[dict[str, Mount], Kinematics]:
     """Fold every other joint, at its value, into the chain's bodies, each framed so that its joint's axis is z."""
     numbers = {joint.name: number for number, joint in enumerate(chain, 1)}
-    mounts, offsets = {description.root: Mount(0, np.eye(4))}, []
+    mounts, offsets, parents = {description.root: Mount(0, np.eye(4))}, [], []
     for link, joint in description.joints.items():
         body, offset = mounts[joint.parent]
         if joint.name in numbers:
             turn = _z_onto(joint.axis)
             offsets.append(offset @ joint.origin @ turn)
+            parents.append(body)
             mounts[link] = Mount(numbers[joint.name], turn.T.copy())
         else:
             leader, multiplier, shift = joint.mimic or (joint.name, 1.0, 0.0)
             mounts[link] = Mount(body, offset @ joint.placement(multiplier * others.get(leader, 0.0) + shift))
     frames = np.array([*offsets, mounts[tip].offset])[:, :3].copy()
-    return mounts, Kinematics(frames, np.array([joint.kind == "prismatic" for joint in chain]))
+    sliding = np.array([joint.kind == "prismatic" for joint in chain])
+    return mounts, Kinematics(frames, sliding, np.array([*parents, mounts[tip].body]))
 
 
 def _z_onto(axis: Array) -> Array:
@@ -93,9 +95,9 @@ def build_model(
     """Pinocchio's model of the chain. Its joint i is body i, and it has a frame for each link."""
     model = pin.Model()
     model.name = description.name
-    for parent, (name, offset, sliding) in enumerate(zip(names, *kinematics, strict=False)):
+    for name, offset, sliding, parent in zip(names, *kinematics, strict=False):
         kind = pin.JointModelPZ() if sliding else pin.JointModelRZ()
-        model.addJointFrame(model.addJoint(parent, kind, pin.SE3(offset[:, :3].copy(), offset[:, 3].copy()), name))
+        model.addJointFrame(model.addJoint(int(parent), kind, pin.SE3(offset[:, :3].copy(), offset[:, 3].copy()), name))
     for link, (body, offset) in mounts.items():
         if link in description.inertias:
             model.appendBodyToJoint(body, description.inertias[link], pin.SE3(offset))

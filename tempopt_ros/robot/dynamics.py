@@ -1,7 +1,9 @@
 """Pinocchio's dynamics of the chain, and the local linear model made from it."""
 
+import threading
 from collections.abc import Iterable
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pinocchio as pin
@@ -52,3 +54,19 @@ class Dynamics:
         for out, *state in zip(derivatives, q, v, torque, strict=True):
             out[0], out[1], out[2] = pin.computeABADerivatives(model, data, *state)
         return derivatives
+
+
+class LoadedArm(NamedTuple):
+    """A robot with the masses that it carries. Threads may share it."""
+
+    robot: Robot
+    loads: tuple[Load, ...] = ()  # with tuples for their centres
+
+    def dynamics(self, gravity: bool = True) -> Dynamics | None:
+        """The calling thread's own, or None if there is no torque limit to keep."""
+        return _dynamics(self.robot, cast(tuple[Any, ...], self.loads), gravity, threading.get_ident())
+
+
+@lru_cache(maxsize=32)
+def _dynamics(robot: Robot, loads: tuple[Any, ...], gravity: bool, thread: int) -> Dynamics | None:
+    return Dynamics(robot, loads, gravity) if np.isfinite(robot.limits.torque).any() else None

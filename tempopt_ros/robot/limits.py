@@ -3,8 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,8 @@ TURNING_DEFAULTS = {"velocity": 0.5, "acceleration": 1.0}  # rad/s, rad/s²
 SLIDING_DEFAULTS = {"velocity": 0.1, "acceleration": 0.25}  # m/s, m/s²
 DEFAULT_RAMP = 0.05  # seconds in which the default jerk reaches the acceleration limit
 SMALLEST_RATE, LARGEST = 1e-6, 1e9  # a limit of LARGEST or more is a way of writing "none"
+FURTHEST = 1e6  # rad that a continuous joint may have turned; further out, rounding shows as jerk
+START_RANGE_TOLERANCE = 0.01  # how far outside its range a joint may be read, and still start a motion
 
 
 class CartesianLimits(NamedTuple):
@@ -44,6 +47,25 @@ class Limits:
     continuous: NDArray[np.bool_]
     velocity_scale: float = 1.0  # the limit files' default scaling factors
     acceleration_scale: float = 1.0
+
+    @cached_property
+    def rates(self) -> Array:
+        """The velocity, acceleration and jerk limits as one array, (3, joints)."""
+        return np.array([self.velocity, self.acceleration, self.jerk])
+
+    def scaled(self, velocity_scale: float, acceleration_scale: float) -> Self:
+        """With a share of the velocity limits, and one of the acceleration and jerk limits."""
+        if velocity_scale == acceleration_scale == 1:
+            return self
+        velocity, acceleration, jerk = self.rates * [[velocity_scale], [acceleration_scale], [acceleration_scale]]
+        return replace(self, velocity=velocity, acceleration=acceleration, jerk=jerk)
+
+    def widened(self, posture: Array) -> Self:
+        """With each range wide enough to hold a posture."""
+        if ((self.lower <= posture) & (posture <= self.upper)).all():
+            return self
+        return replace(self, lower=np.minimum(self.lower, posture), upper=np.maximum(self.upper, posture))
+
     cartesian: CartesianLimits | None = None
 
 
@@ -162,3 +184,17 @@ def _missing(chain: Sequence[Joint], best: dict[tuple[str, str], Bound], has_ine
 
 def _listed(joints: Sequence[Joint], chain: Sequence[Joint]) -> str:
     return "any joint" if len(joints) == len(chain) > 1 else ", ".join(joint.name for joint in joints)
+
+
+def check_range(
+    names: Sequence[str], limits: Limits, posture: Array, subject: str, code: Code, slack: float = 0.0
+) -> None:
+    """Refuse a posture that is more than `slack` outside a joint's range."""
+    excess = np.maximum(limits.lower - posture, posture - limits.upper)
+    j = int(excess.argmax())
+    if excess[j] > slack:
+        limit = limits.lower[j] if posture[j] < limits.lower[j] else limits.upper[j]
+        where = f"{subject} has {names[j]} at {posture[j]:g}"
+        raise PlanningError(code, f"{where}, which is {excess[j]:.4g} past its limit of {limit:g}")
+    if (furthest := np.abs(posture).max()) > FURTHEST:
+        raise PlanningError(code, f"{subject} has a joint at {furthest:g}; the most is {FURTHEST:g}")

@@ -20,6 +20,15 @@ class Target(NamedTuple):
     orientation_tolerance: float = 0.0
 
 
+def angles_from(reference: Array, rotations: Array, mode: int) -> Array:
+    """The angle from one rotation to each of others, counting only what the mode constrains."""
+    if mode == AXIS:
+        chords = np.linalg.norm(rotations[..., 2] - reference[:, 2], axis=-1)
+    else:
+        chords = np.linalg.norm(rotations - reference, axis=(-2, -1)) / np.sqrt(2) * (mode != POSITION)
+    return 2 * np.arcsin(np.minimum(chords / 2, 1.0))
+
+
 @kernel
 def pose_error(target: Target, tip: Array, error: Array, jacobian: Array) -> None:
     """Fill `error`, (6,), for the frame `tip`, and turn the tip's `jacobian`, (6, joints), into the error's.

@@ -173,6 +173,12 @@ class Robot:
         pose[:3] = frames[body] @ offset
         return pose
 
+    def kinematics_to(self, link: str) -> Kinematics:
+        """The kinematics with another link as its tip."""
+        body, offset = self._mount(link)
+        offsets, sliding, parents = self.kinematics
+        return Kinematics(np.concatenate([offsets[:-1], offset[None, :3]]), sliding, np.append(parents[:-1], body))
+
     def fixed_frame(self, name: str) -> Array:
         """The pose in the root frame, 4 x 4, of a link that the chain does not move."""
         body, offset = self._mount(name)

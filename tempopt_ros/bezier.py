@@ -1,0 +1,18 @@
+"""Pieces of a quintic Bézier curve, for compiled code."""
+
+from tempopt_ros.compiled import inner
+from tempopt_ros.errors import Array
+
+
+@inner
+def cut(curve: Array, first: float, last: float, piece: Array) -> None:
+    """Fill `piece` with the control points of a curve between two shares of it, by de Casteljau's rule."""
+    for j in range(curve.shape[1]):
+        for i in range(6):
+            piece[i, j] = curve[i, j]
+        for level in range(5):
+            for i in range(5, level, -1):
+                piece[i, j] = piece[i - 1, j] + last * (piece[i, j] - piece[i - 1, j])
+        for level in range(5):
+            for i in range(5 - level):
+                piece[i, j] += first / last * (piece[i + 1, j] - piece[i, j])

@@ -1,0 +1,66 @@
+"""Clearance from obstacles and from the arm itself: for each moving link, one row of each kind at each sample."""
+
+import numpy as np
+
+from tempopt_ros.collision.world import World
+from tempopt_ros.compiled import kernel
+from tempopt_ros.constraints.curve import Samples, chain_rule, evaluate
+from tempopt_ros.em.factor import Factor, Rows
+from tempopt_ros.errors import Array
+
+UNIT = 0.1  # m: rows are measured in this, to be of a size with the others
+ROW_RANGE = 0.035  # m beyond the clearance at which a row appears
+SELF_CLEARANCE = 0.005  # m, at most
+RECOVERY = 0.05  # m of clearance regained for each radian from a goal that has less
+SWING = 0.09  # m of extra clearance for each radian between samples, for what may pass between them
+SHORTFALL = 0.003  # m by which the optimiser may miss a clearance
+COMPLIANCE = 0.1  # soft enough that a gap narrower than the clearance costs less than a long way round
+ENDS_SLACK = 1e-4  # m, so that a goal at its own clearance is strictly inside its bound
+
+
+def wanted_clearances(world: World, clearance: float, postures: Array, goals: Array, caution: float) -> Array:
+    """What each row must keep at each of a series of postures. Near `goals` that have less, it shrinks to that."""
+    joints = postures.shape[1]
+    wanted = np.empty((len(postures), 2 * joints))
+    wanted[:, :joints], wanted[:, joints:] = clearance, min(clearance, SELF_CLEARANCE)
+    at_goals, _ = world.clearances(goals, clearance + ROW_RANGE)
+    _adjust(wanted, postures, goals, at_goals, SWING * caution, RECOVERY * max(caution, 1.0) ** 2)
+    return wanted
+
+
+@kernel
+def _adjust(wanted: Array, postures: Array, goals: Array, at_goals: Array, swing: float, recovery: float) -> None:
+    """A link is moved only by the joints before it, so distances between postures add up along the chain."""
+    count, joints = postures.shape
+    for i in range(count):
+        stride = 0.0
+        for j in range(joints):
+            stride += (postures[i, j] - postures[max(i - 1, 0), j]) ** 2
+            wanted[i, j] += swing * np.sqrt(stride)
+            wanted[i, joints + j] += swing * np.sqrt(stride)
+        for goal in range(len(goals)):
+            away = 0.0
+            for j in range(joints):
+                away = max(away, abs(postures[i, j] - goals[goal, j]))
+                for row in (j, joints + j):
+                    wanted[i, row] = min(wanted[i, row], at_goals[goal, row] - ENDS_SLACK + recovery * away)
+
+
+class Clearance(Factor):
+    """The bounds give way, so that a gap narrower than the clearance can still be passed."""
+
+    def __init__(self, world: World, samples: Samples, clearance: float, wanted: Array, caution: float) -> None:
+        self.steps = samples.steps
+        self.count = wanted.shape[1]
+        self.lower = wanted / UNIT
+        self.tolerance = SHORTFALL / UNIT / caution
+        self.compliance = COMPLIANCE / caution
+        self._world = world
+        self._samples = samples
+        self._reach = clearance + ROW_RANGE
+
+    def linearise(self, knots: Array, rows: Rows) -> None:
+        states, slopes = evaluate(knots, self._samples, 1, self.count // 2)
+        distances, gradients = self._world.clearances(states[0], self._reach)
+        np.divide(distances, UNIT, out=rows.value)
+        chain_rule(knots, self._samples, slopes, rows.value, gradients[:, :, None] / UNIT, rows.jacobian)

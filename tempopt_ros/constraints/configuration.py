@@ -1,0 +1,90 @@
+"""The configuration of a six-joint arm: the side of its singularity on which the shoulder, elbow and wrist each are.
+
+The sides come from the joints' axes alone, so they need no knowledge of the make. A side is 1 or -1, and 0 where the
+arm is at that singularity or has no such side.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tempopt_ros.collision.vectors import Pose, Vector, along, cross, dot, minus, norm, pose_at
+from tempopt_ros.compiled import inner, kernel
+from tempopt_ros.errors import Array
+from tempopt_ros.robot.kinematics import Kinematics, place_bodies
+
+PARTS = "shoulder", "elbow", "wrist"
+SINGULAR = 0.01  # a sine below which the arm is taken to be on neither side
+PARALLEL = 0.1  # a sine below which two axes count as parallel
+
+
+def has_sides(kinematics: Kinematics) -> bool:
+    return len(kinematics.sliding) == 6
+
+
+def sides_of(kinematics: Kinematics, postures: Array) -> Array:
+    """The sides of each posture, (postures, 3). Only an arm of six joints has any."""
+    if not has_sides(kinematics):
+        return np.zeros((len(postures), len(PARTS)))
+    sines = _sines(kinematics, np.ascontiguousarray(postures))
+    return np.sign(sines) * (np.abs(sines) > SINGULAR)
+
+
+def sides_after(before: Array, sides: Array) -> Array:
+    """An arm at a singularity still belongs to the side that it came from."""
+    return np.where(sides == 0, before, sides)
+
+
+def flips_along(kinematics: Kinematics, postures: Array) -> NDArray[np.bool_]:
+    """Which parts change sides from each posture to the next, (postures - 1, 3)."""
+    sides = sides_of(kinematics, postures)
+    for i in range(1, len(sides) if sides.any() else 0):
+        sides[i] = sides_after(sides[i - 1], sides[i])
+    return sides[:-1] * sides[1:] < 0
+
+
+def named(flipped: NDArray[np.bool_]) -> str:
+    return " and ".join(part for part, flips in zip(PARTS, flipped, strict=True) if flips)
+
+
+@kernel
+def _sines(kinematics: Kinematics, postures: Array) -> Array:
+    """For each part, the sine of an angle that passes zero at its singularity."""
+    sliding, frames, sines = kinematics.sliding, np.empty((8, 3, 4)), np.zeros((len(postures), 3))
+    for i in range(len(postures)):
+        place_bodies(kinematics, postures[i], frames)
+        first, second, third = pose_at(frames, 1), pose_at(frames, 2), pose_at(frames, 3)
+        fourth, fifth, sixth = pose_at(frames, 4), pose_at(frames, 5), pose_at(frames, 6)
+        forearm_end = _nearest_on_axis(fourth, fifth)
+        by_second = _motion(second, sliding[1], forearm_end)
+        by_third = _motion(third, sliding[2], forearm_end)
+        forward = cross(first[2], second[2])
+        turning = not (sliding[0] or sliding[1] or sliding[2])
+        if turning and norm(forward) > PARALLEL and norm(cross(second[2], third[2])) < PARALLEL:
+            to_wrist = minus(_nearest_on_axis(fifth, sixth), second[3])
+            offset = dot(forward, minus(second[3], first[3]))
+            sines[i, 0] = (dot(forward, to_wrist) + offset) / (norm(to_wrist) + 1e-9)
+            sines[i, 1] = _volume(second[2], by_second, by_third)
+        else:  # not the usual articulated arm, so its first three joints have one side between them
+            sines[i, 1] = _volume(_motion(first, sliding[0], forearm_end), by_second, by_third)
+        if not (sliding[3] or sliding[4] or sliding[5]):
+            sines[i, 2] = _volume(fourth[2], fifth[2], sixth[2])
+    return sines
+
+
+@inner
+def _nearest_on_axis(joint: Pose, other: Pose) -> Vector:
+    """The point of one joint's axis that is nearest to another's."""
+    normal = cross(joint[2], other[2])
+    distance = dot(cross(minus(other[3], joint[3]), other[2]), normal) / (dot(normal, normal) + 1e-9)
+    return along(joint[3], joint[2], distance)
+
+
+@inner
+def _motion(joint: Pose, sliding: bool, point: Vector) -> Vector:
+    return joint[2] if sliding else cross(joint[2], minus(point, joint[3]))
+
+
+@inner
+def _volume(a: Vector, b: Vector, c: Vector) -> float:
+    """The signed volume that three directions span."""
+    return dot(a, cross(b, c)) / (norm(a) * norm(b) * norm(c) + 1e-12)

@@ -1,0 +1,58 @@
+"""Some joints keep still."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from tempopt_ros.constraints.rule import PathConstraint, Rule
+from tempopt_ros.errors import Array, Code, PlanningError, unknown
+from tempopt_ros.robot.limits import Limits
+from tempopt_ros.robot.robot import Robot
+from tempopt_ros.trajectory import State
+
+STILL = 1e-6  # rad or m, and the same for each second, that is put down to rounding
+
+
+@dataclass(frozen=True, eq=False)
+class Hold(PathConstraint):
+    """The named joints stay where they are when this begins."""
+
+    joints: Sequence[str]
+
+    relative: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        names = tuple(self.joints) if isinstance(self.joints, list | tuple | set) else (self.joints,)
+        if not names or not all(isinstance(name, str) for name in names):
+            raise PlanningError(Code.INVALID_REQUEST, f"Hold takes the names of joints, not {self.joints!r:.80}")
+        vars(self).update(joints=names)
+
+    def bind(self, robot: Robot, origin: Array) -> Rule:
+        for name in self.joints:
+            if name not in robot.joint_names:
+                raise unknown("joint", name, robot.joint_names)
+        return _Hold(self.joints, [robot.joint_names.index(name) for name in self.joints], origin)
+
+
+class _Hold(Rule):
+    on_posture = True
+    needs_short_steps = False
+
+    def __init__(self, names: Sequence[str], columns: list[int], origin: Array) -> None:
+        self._names = names
+        self._columns = columns
+        self._positions = origin[columns]
+
+    def narrowed(self, limits: Limits) -> Limits:
+        lower, upper = limits.lower.copy(), limits.upper.copy()
+        lower[self._columns] = upper[self._columns] = self._positions
+        return replace(limits, lower=lower, upper=upper, continuous=np.isinf(lower))
+
+    def usage(self, states: State) -> Array:
+        moved = np.abs(states.position[:, self._columns] - self._positions)
+        return (moved + np.abs(states.velocity[:, self._columns])) / STILL
+
+    def describe(self, subject: str, state: State) -> str:
+        return f"{subject} moves {self._names[int(self.usage(state).argmax())]}, which Hold keeps still"

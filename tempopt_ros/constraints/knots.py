@@ -1,0 +1,60 @@
+"""Where each quantity of the arm stands in a knot of the chain."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tempopt_ros.compiled import inner
+from tempopt_ros.em.chain import Chain, Roles
+from tempopt_ros.errors import Array
+
+POSITION, VELOCITY, ACCELERATION = range(3)
+ORDERS_IN_A_KNOT = 3
+
+
+class KnotLayout(NamedTuple):
+    """A knot is [q, v, a, log θ], with the clock before log θ if some goal has a time."""
+
+    joints: int
+    timed: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.state.stop + self.timed + 1
+
+    @property
+    def position(self) -> slice:
+        return slice(0, self.joints)
+
+    @property
+    def state(self) -> slice:
+        return slice(0, ORDERS_IN_A_KNOT * self.joints)
+
+    @property
+    def clock(self) -> int:
+        return self.state.stop
+
+    @property
+    def log_duration(self) -> int:
+        return self.size - 1
+
+    def states(self, knots: NDArray) -> NDArray:
+        """A view, (knots, 3, joints), of q, v and a in the knots or in their roles."""
+        return knots[:, self.state].reshape(len(knots), ORDERS_IN_A_KNOT, self.joints)
+
+    def chain(self, knots: Array, roles: Roles) -> Chain:
+        chain = Chain(knots, roles)
+        chain.orders[self.state] = np.arange(ORDERS_IN_A_KNOT).repeat(self.joints)
+        return chain
+
+
+@inner
+def column(order: int, joint: int, joints: int) -> int:
+    """The layout for compiled code: the column of a joint's POSITION, VELOCITY or ACCELERATION."""
+    return order * joints + joint
+
+
+@inner
+def state_of(knots: Array, k: int, joint: int, joints: int) -> tuple[float, float, float]:
+    return knots[k, joint], knots[k, column(VELOCITY, joint, joints)], knots[k, column(ACCELERATION, joint, joints)]

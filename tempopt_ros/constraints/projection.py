@@ -1,0 +1,115 @@
+"""For the searches: which postures break a rule, and the nearest ones that do not."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tempopt_ros.constraints.pose import LEAST_TOLERANCE, PoseErrors
+from tempopt_ros.constraints.rule import PostureRule, Rule, at_rest
+from tempopt_ros.errors import Array
+from tempopt_ros.robot.kinematics import Kinematics
+from tempopt_ros.robot.limits import Limits
+from tempopt_ros.robot.pose_error import Target
+
+AIMED, ACCEPTED = 0.7, 0.9  # shares of a bound: a step aims well inside, so that a few are enough
+MAX_ITERATIONS = 15
+LONGEST_STEP = 0.5  # rad or m of any joint in one iteration, beyond which a linear model means little
+DAMPING = 1e-4  # against rows of unit length; it keeps steps short where rows conflict
+POSE_WEIGHT = 100.0  # of a target's rows against a rule's: in a conflict, the target is met and the rule loses room
+POSE_MET = 2e-5  # m and rad
+
+
+def broken(rules: Sequence[Rule], postures: Array) -> NDArray[np.bool_]:
+    """Which postures break some rule."""
+    is_broken = np.zeros(len(postures), bool)
+    for rule in rules:
+        if rule.on_posture and len(postures):
+            is_broken |= rule.usage(at_rest(postures)).max(axis=1) > 1
+    return is_broken
+
+
+def first_broken(rules: Sequence[Rule], posture: Array) -> Rule | None:
+    return next((rule for rule in rules if rule.on_posture and broken([rule], posture[None])[0]), None)
+
+
+def smooth_rules(rules: Sequence[Rule]) -> list[PostureRule]:
+    """Those that a posture can be moved onto."""
+    return [rule for rule in rules if isinstance(rule, PostureRule)]
+
+
+def distance_outside(rules: Sequence[PostureRule], postures: Array) -> float:
+    """About how far in joint space the worst of the postures is from keeping the rules."""
+    return max(float(_excess(*rule.rows(postures), rule.is_ball, 1.0)[0].max()) for rule in rules)
+
+
+def projected(rules: Sequence[PostureRule], postures: Array, limits: Limits) -> Array:
+    """Postures nearby that keep the rules with room to spare, as far as Gauss-Newton steps find them."""
+    return _project(rules, postures, limits, None)[0]
+
+
+def projected_on_targets(
+    rules: Sequence[PostureRule], postures: Array, limits: Limits, kinematics: Kinematics, targets: Sequence[Target]
+) -> Array:
+    """As `projected`, for postures that meet one target, or one each. One that would lose it is left alone."""
+    moved, misses_target = _project(rules, postures, limits, _TargetRows(kinematics, targets))
+    return np.where(misses_target[:, None], postures, moved)
+
+
+class _TargetRows:
+    def __init__(self, kinematics: Kinematics, targets: Sequence[Target]) -> None:
+        self._errors = PoseErrors(kinematics, targets, np.eye(6))
+        self._tolerances = targets[0].position_tolerance, targets[0].orientation_tolerance
+
+    def at(self, postures: Array) -> Iterator[tuple[Array, Array]]:
+        """For the position and then the orientation, what the error exceeds its tolerance by."""
+        errors, partials = self._errors.at(postures)
+        for part, tolerance in zip((slice(0, 3), slice(3, 6)), self._tolerances, strict=True):
+            if tolerance > LEAST_TOLERANCE:
+                yield _excess(errors[:, part], partials[:, part], True, tolerance)[:2]
+            else:
+                yield errors[:, part], partials[:, part]
+
+
+def _project(
+    rules: Sequence[PostureRule], postures: Array, limits: Limits, targets: _TargetRows | None
+) -> tuple[Array, NDArray[np.bool_]]:
+    """The postures after the steps, and which of them then miss their targets."""
+    is_free = np.tile(limits.lower < limits.upper, (len(postures), 1))
+    misses_target = np.zeros(len(postures), bool)
+    for iteration in range(MAX_ITERATIONS + 1):
+        errors, jacobians, sizes = map(
+            list, zip(*(_excess(*rule.rows(postures), rule.is_ball, AIMED) for rule in rules), strict=True)
+        )
+        is_outside = np.hstack(sizes).max(axis=1) > ACCEPTED
+        if targets is not None:
+            misses, partials = map(np.hstack, zip(*targets.at(postures), strict=True))
+            misses_target = np.abs(misses).max(axis=1) > POSE_MET
+            errors.append(POSE_WEIGHT * misses)
+            jacobians.append(POSE_WEIGHT * partials)
+        is_moving = is_outside | misses_target
+        if iteration == MAX_ITERATIONS or not is_moving.any():
+            break
+        jacobian = np.hstack(jacobians)[is_moving] * is_free[is_moving, None]
+        wanted = postures.copy()
+        wanted[is_moving] += _least_squares_step(np.hstack(errors)[is_moving], jacobian)
+        postures = np.clip(wanted, limits.lower, limits.upper)
+        is_free &= postures == wanted  # a joint that meets its limit stays there
+    return postures, misses_target
+
+
+def _excess(values: Array, partials: Array, is_ball: bool, bound: float) -> tuple[Array, Array, Array]:
+    """How far in joint space each row is past the bound, its unit gradient (zero if it is within), and its size."""
+    if is_ball:
+        lengths = np.linalg.norm(values, axis=1, keepdims=True)
+        partials = (values / (lengths + 1e-300))[:, None] @ partials
+        values = lengths
+    scales = (values > bound) / (np.linalg.norm(partials, axis=2) + 1e-9)
+    return (values - bound) * scales, partials * scales[:, :, None], values
+
+
+def _least_squares_step(errors: Array, jacobians: Array) -> Array:
+    transposed = jacobians.swapaxes(1, 2)
+    normal = transposed @ jacobians + DAMPING * np.eye(jacobians.shape[2])
+    steps = -np.linalg.solve(normal, transposed @ errors[:, :, None])[:, :, 0]
+    return steps * LONGEST_STEP / np.maximum(np.abs(steps).max(axis=1, keepdims=True), LONGEST_STEP)

@@ -1,0 +1,29 @@
+"""The keywords that are short for constraints."""
+
+from tempopt_ros.constraints.line import StraightLine
+from tempopt_ros.constraints.rule import PathConstraint
+from tempopt_ros.constraints.speed import MaxToolSpeed
+from tempopt_ros.constraints.upright import MaxTilt
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.options import PathOptions
+from tempopt_ros.robot.pose_error import Target
+
+MAX_CONSTRAINTS = 100  # in one list
+
+
+def constraints_of(listed: object, options: PathOptions, line_to: Target | None = None) -> tuple[PathConstraint, ...]:
+    """A user's list of constraints, checked, with those that the keywords of a request or a goal ask for."""
+    if not isinstance(listed, list | tuple) or not all(isinstance(each, PathConstraint) for each in listed):
+        raise PlanningError(Code.INVALID_REQUEST, f"constraints must be a list of constraints, not {listed!r:.80}")
+    if len(listed) > MAX_CONSTRAINTS:
+        raise PlanningError(
+            Code.INVALID_REQUEST, f"{len(listed)} constraints are too many; the most is {MAX_CONSTRAINTS}"
+        )
+    constraints = list(listed)
+    if options.max_tool_speed:
+        constraints.append(MaxToolSpeed(options.max_tool_speed))
+    if options.max_tilt:
+        constraints.append(MaxTilt(options.max_tilt))
+    if line_to is not None:
+        constraints.append(StraightLine(line_to))
+    return tuple(constraints)

@@ -1,0 +1,147 @@
+"""The torque that the curve needs, from Pinocchio's forward dynamics as a local linear model.
+
+About a sample, δa = A_q δq + A_v δv + M⁻¹ δτ. So the curve needs δτ = M (δa − A_q δq − A_v δv).
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tempopt_ros.compiled import kernel
+from tempopt_ros.constraints.curve import Samples, chain_rule, evaluate, spread_samples
+from tempopt_ros.em.factor import Factor, Rows
+from tempopt_ros.errors import Array, Indices
+from tempopt_ros.robot.dynamics import Dynamics
+from tempopt_ros.robot.limits import Limits
+
+SIMPSON = {2: (4 / 6, 1 / 6), 3: (3 / 8, 3 / 8, 1 / 8)}  # the weights of a step's samples, by their number
+EFFORT_DRIFT = 3e-3  # how far a model of effort is trusted where effort is all of the cost
+LIMIT_DRIFT = 0.05  # and a model of a torque that is near its limit, whose value is always computed afresh
+TORQUE_MARGIN = 0.01  # share of a limit that is kept back, as torque swings more between samples than a pose does
+NEAR = 0.7  # share of a limit from which a torque has a row
+
+
+class _Torque(Factor):
+    """Each joint's torque at each sample, measured in its limit. A sample keeps its model until it has drifted."""
+
+    def __init__(self, dynamics: Dynamics, limits: Limits, samples: Samples) -> None:
+        self.steps = samples.steps
+        self.count = len(limits.torque)
+        self._dynamics = dynamics
+        self._samples = samples
+        self._units = np.array([np.ones(self.count), limits.velocity, 4 * limits.acceleration, limits.torque])
+        self._anchors = np.full((4, len(self.steps), self.count), 1e9)  # q, v, a and torque of each model
+        self._partials = np.zeros((len(self.steps), self.count, 3, self.count))
+
+    def _renew(self, states: Array, torques: Array, stale: Indices) -> None:
+        self._anchors[:3, stale] = states
+        self._anchors[3, stale] = torques
+        models = self._dynamics.linear_model(states[0], states[1], torques)
+        self._partials[stale] = _solve_for_torque(models, self._units[3])
+
+
+class Effort(_Torque):
+    """The transition density: ½ ∫ Σ (torque / limit)² dt by Simpson's rule, at `price / time_cost`.
+
+    `durations` are those of the steps from `first_step` on. Give it dynamics without gravity, or the arm would swing
+    upright to save the torque of holding itself. Two `samples` a step miss some wiggles, which the cost of jerk covers
+    only while effort matters little.
+    """
+
+    running = True
+
+    def __init__(
+        self,
+        dynamics: Dynamics,
+        limits: Limits,
+        durations: Array,
+        price: float,
+        time_cost: float,
+        samples: int,
+        first_step: int = 0,
+    ) -> None:
+        steps, ends = spread_samples(np.full(len(durations), samples))
+        super().__init__(dynamics, limits, Samples(first_step + steps, ends))
+        weights = np.empty((len(durations), samples))
+        weights[:] = SIMPSON[samples]
+        weights[:-1, -1] *= 1 + durations[1:] / durations[:-1]  # a knot also begins the next step
+        self.weight = weights.reshape(-1, 1) * (price / time_cost)
+        self._against_time = 1 / (2 * time_cost * len(self.steps))
+
+    def linearise(self, knots: Array, rows: Rows) -> None:
+        states, slopes = evaluate(knots, self._samples, 3, self.count)
+        drifts = _predict(states, self._anchors, self._partials, self._units, rows.value)
+        share = min(self._against_time * np.vdot(rows.value, rows.value), 1.0)
+        (stale,) = (drifts > EFFORT_DRIFT / max(share, 1e-9)).nonzero()
+        if len(stale):
+            states = states[:, stale]
+            torques = self._dynamics.torques(*states)
+            self._renew(states, torques, stale)
+            rows.value[stale] = torques / self._units[3]
+        chain_rule(knots, self._samples, slopes, rows.value, self._partials, rows.jacobian)
+
+
+class TorqueLimits(_Torque):
+    tolerance = 2e-3
+    compliance = 1e-4
+
+    def __init__(self, dynamics: Dynamics, limits: Limits, samples: Samples, usable: float) -> None:
+        super().__init__(dynamics, limits, samples)
+        self.upper = usable - TORQUE_MARGIN
+        self.lower = TORQUE_MARGIN - usable
+
+    def prices(self, rows: Rows) -> Iterator[tuple[str, Indices, Array]]:
+        yield "torque", self.steps, np.abs(rows.pull)
+
+    def linearise(self, knots: Array, rows: Rows) -> None:
+        states, slopes = evaluate(knots, self._samples, 3, self.count)
+        drifts = _predict(states, self._anchors, self._partials, self._units, rows.value)
+        torques = self._dynamics.torques(*states)
+        ratios = torques / self._units[3]
+        near = np.abs(ratios) > NEAR
+        rows.value[:] = np.where(near, ratios, np.inf)
+        (stale,) = (near.any(axis=1) & (drifts > LIMIT_DRIFT)).nonzero()
+        if len(stale):
+            self._renew(states[:, stale], torques[stale], stale)
+        chain_rule(knots, self._samples, slopes, rows.value, self._partials, rows.jacobian)
+
+
+@kernel
+def _predict(states: Array, anchors: Array, partials: Array, units: Array, values: Array) -> Array:
+    """Fill `values` from the linear models, and return how far each sample is from its model's anchor."""
+    _, count, joints = states.shape
+    drifts = np.zeros(count)
+    for i in range(count):
+        for row in range(joints):
+            values[i, row] = anchors[3, i, row] / units[3, row]
+        for order in range(3):
+            for j in range(joints):
+                change = states[order, i, j] - anchors[order, i, j]
+                drifts[i] += (change / units[order, j]) ** 2
+                for row in range(joints):
+                    values[i, row] += partials[i, row, order, j] * change
+        drifts[i] = np.sqrt(drifts[i])
+    return drifts
+
+
+@kernel
+def _solve_for_torque(models: Array, limits: Array) -> Array:
+    """From each (A_q, A_v, M⁻¹), the partials M (−A_q, −A_v, I) / limit, by Gauss-Jordan elimination."""
+    count, _, joints, _ = models.shape
+    partials, system = np.empty((count, joints, 3, joints)), np.empty((joints, 4 * joints))
+    for i in range(count):
+        for row in range(joints):
+            for j in range(joints):
+                system[row, j], system[row, joints + j] = -models[i, 0, row, j], -models[i, 1, row, j]
+                system[row, 2 * joints + j], system[row, 3 * joints + j] = row == j, models[i, 2, row, j]
+        for pivot in range(joints):
+            for row in range(joints):
+                ratio = system[row, 3 * joints + pivot] / system[pivot, 3 * joints + pivot] * (row != pivot)
+                for column in range(4 * joints):
+                    system[row, column] -= ratio * system[pivot, column]
+        for row in range(joints):
+            scale = 1 / (system[row, 3 * joints + row] * limits[row])
+            for order in range(3):
+                for j in range(joints):
+                    partials[i, row, order, j] = scale * system[row, order * joints + j]
+    return partials

@@ -1,0 +1,125 @@
+"""The noise-free limit of EM, with hard bounds: Newton's steps on the states and the durations together."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tempopt_ros.em.bounds import Bounds
+from tempopt_ros.em.chain import LOG_DURATION, Chain
+from tempopt_ros.em.factor import Factor
+from tempopt_ros.em.loop import EM
+from tempopt_ros.errors import Array
+
+MAX_LOG_DURATION_SHIFT = 0.3  # in one iteration; rates go as powers of θ, and their linear models fail further off
+SETTLED_COST = 0.02  # share by which the cost may still change in the last iteration
+STALLED_STEP = 0.02  # an iteration that takes less of its Newton step than this makes no headway
+MAX_STALLS = 5  # in a row, after which the bounds are taken to be impossible
+
+
+class StoppingRule(NamedTuple):
+    gap: float  # the share of the cost that the bounds may still withhold; the duration loses about a twentieth of it
+    iterations: int
+
+
+class DampingSchedule(NamedTuple):
+    """A precision that holds coordinates where they stand, and grows with the iterations. It is shared by the knots.
+
+    A site knows nothing of its factor's curvature, so what has not settled must be held ever more firmly until it does.
+    """
+
+    initial: float
+    delay: int  # iterations before it begins to grow
+    growth: float
+    most: float
+
+
+STATE_DAMPING = DampingSchedule(initial=0.03, delay=6, growth=1.5, most=30.0)
+DURATION_DAMPING = DampingSchedule(initial=0.1, delay=15, growth=1.5, most=100.0)
+SWINGING_STEP = 0.3  # durations that still take this much of their step after the delay are swinging, not converging
+
+
+class Solver(EM):
+    """It owns its multipliers, damping and counts, so it can be left after any iteration and taken up again.
+
+    Scale the costs to a total of about 1. `curved` are the coordinates in which the factors are far from linear.
+    """
+
+    def __init__(
+        self, chain: Chain, factors: Sequence[Factor], price: float, rule: StoppingRule, curved: slice | None = None
+    ) -> None:
+        super().__init__(chain, factors, price)
+        self.rule = rule
+        self.bounds = Bounds(self.sites)
+        self.iteration = 0
+        self.converged = False
+        self._curved = curved
+        self._step_length = 0.0  # the share of the last Newton step that was taken
+        self._stalls = 0
+        self._previous_cost = np.inf
+        self._last_feasible: Array | None = None
+        chain.max_shift[LOG_DURATION] = MAX_LOG_DURATION_SHIFT
+        self.linearise()
+
+    def __iter__(self) -> Iterator[int]:
+        """Iterate until every bound holds and little is left to gain, or else end on the last knots that kept them."""
+        while not self._has_converged():
+            if self._has_failed():
+                if self._last_feasible is not None:
+                    self.chain.knots[:] = self._last_feasible
+                    self.linearise()
+                return
+            self._prepare_iteration()
+            self.iterate()
+            yield self.iteration
+
+    def linearise(self) -> None:
+        self.cost = self.sites.linearise()
+        self.bounds.add_sites(self.cost)
+
+    def e_step(self) -> None:
+        """Pass α along the chain (eq. 6). That leaves each state as a Gaussian, given its θ and the next knot.
+
+        The bounds' sites are then fitted once more to the mean that these messages give.
+        """
+        self.sites.fill_potentials()
+        self.chain.send_forward()
+        if self.bounds.gap:
+            self.sites.predict(self.chain.mean(self.sites.information()))
+            self.bounds.correct()
+
+    def m_step(self) -> None:
+        """Take Newton's step on the log evidence in each log θ (eq. 20, without its covariances).
+
+        The messages have summed the states out, so what they leave on a log θ is the evidence's slope and curvature.
+        Going back along the chain solves for that step, and for the mean of the states given the new durations.
+        """
+        shift = self.chain.mean(self.sites.information())
+        self.sites.predict(shift)
+        self._step_length = self.move(shift, self.bounds.longest_step())
+        self.bounds.advance(self._step_length)
+        self.iteration += 1
+        self.linearise()
+
+    def _has_converged(self) -> bool:
+        is_settled = abs(self._previous_cost - self.cost) < SETTLED_COST * self.cost
+        self.converged = self.bounds.excess <= 0 and self.bounds.gap < self.rule.gap * self.cost and is_settled
+        return self.converged
+
+    def _has_failed(self) -> bool:
+        is_stuck = self._stalls >= MAX_STALLS and self._step_length < STALLED_STEP
+        has_failed = is_stuck or self.iteration >= self.rule.iterations or not np.isfinite(self.cost)
+        if self.bounds.excess <= 0:
+            self._last_feasible = self.chain.knots.copy()
+        return has_failed
+
+    def _prepare_iteration(self) -> None:
+        self._stalls = self._stalls + 1 if self._step_length < STALLED_STEP else 0
+        self._previous_cost = self.cost
+        damping, knots = self.chain.damping, len(self.chain.knots)
+        if self._curved is not None:
+            initial, delay, growth, most = STATE_DAMPING
+            damping[self._curved] = min(initial * growth ** max(self.iteration - delay, 0), most) / knots
+        initial, delay, growth, most = DURATION_DAMPING
+        if self.iteration > delay and self._step_length > SWINGING_STEP:
+            damping[LOG_DURATION] = min(growth * damping[LOG_DURATION] + initial / knots, most)

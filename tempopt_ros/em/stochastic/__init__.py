@@ -1,0 +1,1 @@
+"""The whole method, with noise: covariances in both steps. `optimise` runs it."""

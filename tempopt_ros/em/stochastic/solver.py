@@ -1,0 +1,192 @@
+"""The whole method: the loop's two steps with the posterior's covariances in them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tempopt_ros.em.chain import FREE, PINNED, TIED, Chain
+from tempopt_ros.em.factor import Factor
+from tempopt_ros.em.loop import EM
+from tempopt_ros.em.sites import CHANGE, FORCE, PRECISION
+from tempopt_ros.em.stochastic.damping import Damping, Merit
+from tempopt_ros.em.stochastic.newton import Mask, Newton, Point, Solve
+from tempopt_ros.em.stochastic.posterior import covariances, log_determinant
+from tempopt_ros.em.stochastic.timing import Expectation, Timing
+from tempopt_ros.em.stochastic.transition import Transition, mean_squares
+from tempopt_ros.errors import Array, Code, PlanningError
+
+PASSES = 30  # most linearisations that one E-step follows
+LENGTHS = 0.5 ** np.arange(20)  # the shares of a step that are tried
+SETTLED = 0.3  # an E-step ends once it would gain less than this share of what the last M-step had to gain
+HIDDEN = 100  # most that damping may understate what is left to gain, at convergence
+FLATTEST = 1e-3  # least curvature in the log of the whole duration
+
+
+class Iterate(NamedTuple):
+    log_evidence: float
+    duration: float
+
+
+class StochasticEM(EM):
+    """Maximises the evidence of a transition and costs over θ, on a chain whose first state is pinned.
+
+    `squares` are costs whose rows are smooth functions, and `expansions` those that are only a cost's second-order
+    expansion. Both list the columns of one state, and one that is running has a group for every step.
+    """
+
+    def __init__(
+        self,
+        chain: Chain,
+        transition: Transition,
+        squares: Sequence[Factor],
+        expansions: Sequence[Factor],
+        timing: Timing,
+        tolerance: float,
+    ) -> None:
+        super().__init__(chain, [transition, *squares, *expansions], price=0.0)
+        self.transition, self.timing, self.tolerance = transition, timing, tolerance
+        self.history: list[Iterate] = []
+        self._given = Chain(chain.knots, chain.roles.copy())  # the same knots, with every θ held
+        self._given.roles[:, -1] = PINNED
+        self._given.damping = chain.damping
+        self._merit = Merit(self.sites, [transition, *squares])
+        self._damping = Damping(self._given)
+        self._counts = np.diff([*timing.firsts, len(chain.knots) - 1])
+        self._at_stake, self._caution = np.inf, 1.0
+
+    def run(self, iterations: int) -> None:
+        """Iterate to convergence, or until `history` is that long. The posterior is then that of the knots."""
+        self._budget = iterations
+        self._newton = Newton()
+        self.converged = self.stuck = self._finished = False
+        self.linearise()
+        while not self._finished:
+            self.iterate()
+
+    def linearise(self) -> None:
+        self.cost = self.sites.linearise()
+        if not np.isfinite(self.cost):
+            raise PlanningError(Code.INVALID_REQUEST, "the cost overflows; scale down the states, costs or drift")
+
+    def e_step(self) -> None:
+        """Follow the mean until the linearisation holds, then read off the covariances and the evidence."""
+        sites, posterior = self.sites, self._given
+        for passes in range(PASSES + 1):
+            sites.fill_potentials(posterior)
+            posterior.send_forward()
+            self._gain = self._gain_of(shift := self._damping.mean(sites.information()))
+            enough = SETTLED * min(self._at_stake, abs(self.cost - self._gain)) if len(self._counts) else 0.0
+            if (
+                self._gain <= enough
+                or self._settled(self._newton.trust)
+                or passes == PASSES
+                or not self._descend(shift)
+            ):
+                break
+        if posterior.damping.any():  # damping steadies the mean, but is no part of the posterior
+            sites.fill_potentials(posterior := Chain(posterior.knots, posterior.roles))
+            posterior.send_forward()
+            self._caution = max(self._gain_of(posterior.mean(sites.information())) / HIDDEN / (self._gain + 1e-300), 1)
+        durations, self.covariances = self.chain.durations, covariances(posterior)
+        self.bill, self.expectation = self.timing.price.bill(durations), self._expect(self.chain.by_knot(shift))
+        spread = self.transition.log_normaliser(durations) - log_determinant(posterior) / 2
+        self.history.append(Iterate(spread - (self.cost - self._gain) - self.bill.total, float(durations.sum())))
+
+    def m_step(self) -> None:
+        """Move θ by Newton's step on the log evidence, or in plain EM to the maximum of Q. The states follow."""
+        timing, durations = self.timing, self.chain.durations
+        self.converged = self._settled()
+        if len(self._counts):
+            lower, upper = np.log(np.array([[timing.shortest], [timing.longest]]) / durations[timing.firsts])
+            slope = np.add.reduceat(self.expectation.slope(durations, self.bill), timing.firsts)
+            point = Point(slope, np.add.reduceat(durations, timing.firsts), lower, upper, self.bill)
+            newton = self._newton.direction(point, self._invert_curvature)
+            # Plain EM's own step can be tiny far from the optimum, so it too is judged by Newton's.
+            gain, stretch = abs(float(slope @ newton)) / 2, point.stretch(newton.clip(lower, upper))
+            self.converged &= bool(gain <= self._negligible() and abs(stretch) <= self.tolerance)
+            self._at_stake = gain * self._newton.trust
+        self._finished = self.converged or self.stuck or len(self.history) >= self._budget
+        if self._finished or not len(self._counts):
+            return
+        if timing.accelerate:
+            self._retime(self._newton.step(point, newton))
+        else:
+            self._retime(self.expectation.maximum(durations, timing, lower, upper))
+
+    def _gain_of(self, shift: Array) -> float:
+        """The cost that moving to this mean would save."""
+        self.sites.predict(shift)
+        return float(self.sites.table[FORCE] @ self.sites.table[CHANGE]) / 2
+
+    def _negligible(self) -> float:
+        return self.tolerance**2 * max(abs(self.cost - self._gain), 1.0)
+
+    def _settled(self, share: float = 1.0) -> bool:
+        return self._caution * self._gain <= share * self._negligible()
+
+    def _descend(self, shift: Array) -> bool:
+        """Move towards the mean for as far as the merit bears out the linearisation."""
+        merit, local, start = self._merit, self.transition.local, self.chain.knots.copy()
+        merit.aim()
+        before, pull = merit.actual(), self.sites.information(merit.forces)
+        for length in LENGTHS:
+            if failure := self._try(start, shift, length):
+                continue
+            after, promised = merit.actual(), merit.predicted(length)
+            if before - after > 0.1 * (before - promised):
+                self.transition.carry(merit.forces[: local.drift.size].reshape(local.drift.shape), local)
+                fall = pull - self.sites.information(merit.forces)
+                self._damping.learn(length * shift, fall, after - promised if length < 1 else merit.bend(), length < 1)
+                return True
+        if failure:
+            raise failure
+        self._try(start, shift, 0.0)
+        self.stuck = not self._settled()
+        return False
+
+    def _try(self, start: Array, shift: Array, length: float) -> PlanningError | None:
+        """Move from `start` and linearise. Returns the refusal if the factors are not defined there."""
+        self.chain.knots[:] = start
+        self.move(shift, length)
+        try:
+            self.linearise()
+        except PlanningError as failure:
+            return failure
+        return None
+
+    def _expect(self, shifts: Array) -> Expectation:
+        """Q, if the means are `shifts` from the knots."""
+        c1, c2 = self.transition.expectations(shifts, self.covariances)
+        self._running = np.zeros(len(c1))  # ⟨J⟩
+        for factor, rows in self.sites.rows.items():
+            if factor.running and factor is not self.transition:
+                squares = mean_squares(rows.value, rows.jacobian, shifts[:-1, :-1], self.covariances.own[:-1, :-1, :-1])
+                self._running += (rows.weight * squares).sum(axis=1) / 2
+        return Expectation(self.transition.count, c1, c2 + 2 * self._running)
+
+    def _invert_curvature(self, free: Mask) -> Solve:
+        """Let log θ ride in the messages, which leaves on it the Schur complement of the states."""
+        chain, bill, lasts = self.chain, self.bill, self.timing.firsts + self._counts - 1
+        chain.roles[:-1, -1], chain.roles[lasts, -1] = TIED, np.where(free, FREE, PINNED)
+        self.sites.fill_potentials()
+        rewards = chain.durations * np.maximum(-self._running, 0.0)  # a cost below zero would bend the wrong way
+        chain.potentials[:-1, chain.size - 1, chain.size - 1] += bill.curvature + rewards + FLATTEST / len(rewards)
+        chain.send_forward()
+
+        def solve(slope: Array) -> Array:
+            information = chain.no_shift()
+            chain.by_knot(information)[lasts, -1] = slope
+            return chain.by_knot(chain.mean(information))[lasts, -1]
+
+        return solve
+
+    def _retime(self, step: Array) -> None:
+        """Change each log θ, and start the states at the mean that is predicted for it."""
+        chain, table, shift, start = self.chain, self.sites.table, self.chain.no_shift(), self.chain.knots.copy()
+        chain.by_knot(shift)[:-1, -1] = step.repeat(self._counts)
+        self.sites.predict(shift)
+        shift += self._damping.mean(self.sites.information(table[FORCE] - table[PRECISION] * table[CHANGE]))
+        for length in (*LENGTHS, 0.0):
+            if not self._try(start, shift, length):
+                return

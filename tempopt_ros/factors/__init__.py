@@ -1,1 +1,0 @@
-"""What an arm's motion costs and must obey, as factors of the chain."""

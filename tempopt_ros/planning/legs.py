@@ -1,0 +1,124 @@
+"""Legs: segments with the postures that the search chose for them, and when each should end."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tempopt_ros.constraints.rule import Rule
+from tempopt_ros.errors import Array
+from tempopt_ros.problem import COINCIDE, Problem, Segment
+from tempopt_ros.robot.limits import Limits
+from tempopt_ros.robot.pose_error import Target
+
+
+class Leg(NamedTuple):
+    """The motion up to `posture`. The first leg of a motion is its start, and has no length."""
+
+    segment: Segment
+    posture: Array
+    rules: tuple[Rule, ...]  # all that hold on it
+    limits: Limits  # the segment's, as its rules narrow them
+    target: Target | None = None  # a pose that the optimiser may meet with another posture
+    corners: Array | None = None  # a first guess at the way, if not straight
+    is_local: bool = False  # whether a small step leads to or from `posture`, so that no distant one can replace it
+    is_loose: bool = False  # whether `posture` is only a first guess, which need not be reached
+    goals: int = 1  # how many of the problem's goals are met at its end
+    rest: bool = False
+    dwell: float = 0.0
+    earliest: float = 0.0
+    latest: float = np.inf
+
+    @property
+    def has_fixed_path(self) -> bool:
+        return any(rule.fixes_path for rule in self.rules)
+
+
+def leg_from(origin: Array, segment: Segment) -> Leg:
+    """A leg of the segment that begins at a posture, and as yet goes nowhere."""
+    rules = (*segment.rules, *segment.own_rules(origin))
+    limits = segment.limits
+    for rule in rules:
+        limits = rule.narrowed(limits)
+    return Leg(segment, origin, rules, limits, segment.target)
+
+
+def start_leg(problem: Problem, first: Leg) -> Leg:
+    rest = not problem.starts_moving
+    return Leg(first.segment, problem.start.position, (), first.limits, goals=0, rest=rest, latest=0.0)
+
+
+def motion_of(problem: Problem, route: Sequence[Leg]) -> list[Leg]:
+    """The start, and then a route's legs with their times. Those that go nowhere are merged into the one before."""
+    legs = [start_leg(problem, route[0])]
+    origin = problem.start.position
+    for leg, (earliest, latest) in zip(route, problem.windows([leg.segment for leg in route]), strict=True):
+        goal, is_final = leg.segment.goal, leg is route[-1]
+        if leg.is_local:
+            legs[-1] = legs[-1]._replace(is_local=True)
+        last, origin, was_merged = legs[-1], leg.posture, legs[-1].posture is not origin
+        leg = leg._replace(
+            rest=is_final or goal.stop or goal.dwell > 0, dwell=goal.dwell, earliest=earliest, latest=latest
+        )
+        if _can_merge(last, leg) and (len(legs) > 1 or not (is_final or leg.rest > last.rest)):
+            legs[-1] = _merged(last, leg, is_final)
+            continue
+        if leg.segment.depends_on_origin:
+            legs[-1] = last._replace(target=None)
+            if was_merged:
+                rebound = leg_from(last.posture, leg.segment)
+                leg = leg._replace(
+                    rules=rebound.rules, limits=rebound.limits, posture=_within(leg.posture, rebound.limits)
+                )
+        legs.append(leg)
+    return legs
+
+
+def _within(posture: Array, limits: Limits) -> Array:
+    return np.clip(posture, limits.lower, limits.upper)
+
+
+def _can_merge(last: Leg, leg: Leg) -> bool:
+    if np.abs(leg.posture - last.posture).sum() > COINCIDE or (last.dwell and is_timed([last, leg])):
+        return False
+    return max(leg.earliest, last.earliest) <= min(leg.latest, last.latest)
+
+
+def _merged(last: Leg, leg: Leg, is_final: bool) -> Leg:
+    """Unless the two are one pose with no constraint between them, the optimiser may not change the posture."""
+    is_one_pose = False
+    if last.target is not None and leg.target is not None and not leg.segment.constraints:
+        numbers = [np.concatenate(target, axis=None) for target in (last.target, leg.target)]  # type: ignore[arg-type]
+        is_one_pose = np.ptp(numbers, axis=0).max() <= COINCIDE
+    return last._replace(
+        posture=_within(leg.posture, last.limits) if is_final else last.posture,
+        target=last.target if is_one_pose else None,
+        goals=last.goals + leg.goals,
+        rest=last.rest or leg.rest,
+        dwell=last.dwell + leg.dwell,
+        earliest=max(last.earliest, leg.earliest),
+        latest=min(last.latest, leg.latest),
+    )
+
+
+def is_timed(legs: Sequence[Leg]) -> bool:
+    """Whether any leg after the first has a time to keep."""
+    return any(leg.earliest > 0 or leg.latest < np.inf for leg in legs[1:])
+
+
+def schedule(legs: Sequence[Leg], quickest: Array) -> Array:
+    """Lengthen the legs' durations so that no goal is reached early, sharing the spare time evenly."""
+    if not is_timed(legs):
+        return quickest
+    earliest, latest = np.array([(leg.earliest, leg.latest) for leg in legs[1:]]).T
+    waited = np.cumsum([leg.dwell for leg in legs[:-1]])
+    moved = np.cumsum(quickest)
+    durations = quickest.copy()
+    now = 0.0  # counted without the dwells
+    for i in range(len(durations)):
+        ahead = moved[i:] - moved[i] + quickest[i]
+        wished = np.maximum.accumulate((earliest[i:] - waited[i:] - now) / ahead)
+        allowed = np.minimum.accumulate((latest[i:] - waited[i:] - now) / ahead)
+        durations[i] *= max(np.minimum(wished, allowed).max(), 1.0)
+        now += durations[i]
+    return durations

@@ -1,0 +1,74 @@
+"""Ways round obstacles, and round what constraints forbid, for the legs that cannot go straight."""
+
+from collections.abc import Sequence
+from itertools import chain, combinations, islice
+
+import numpy as np
+
+from tempopt_ros.constraints.projection import broken, distance_outside, smooth_rules
+from tempopt_ros.errors import Array
+from tempopt_ros.planning.budget import Budget
+from tempopt_ros.planning.legs import Leg
+from tempopt_ros.planning.search.constrained_paths import constrained_path
+from tempopt_ros.planning.search.paths import free_path
+from tempopt_ros.planning.search.routes import Route
+
+MAX_TURNS = 64  # other ways round for each posture
+_ALONG = np.linspace(0, 1, 11)[1:-1, None]  # where a straight way is tested against the rules
+
+
+def can_go_straight(before: Leg, leg: Leg, leeway: float) -> bool:
+    """Whether the straight way is free, and within `leeway` in joint space of keeping the rules.
+
+    A leg with a fixed path has no other way to go, so it is left to the optimiser.
+    """
+    if leg.has_fixed_path:
+        return True
+    rules = smooth_rules(leg.rules)
+    if rules and distance_outside(rules, before.posture + _ALONG * (leg.posture - before.posture)) > leeway:
+        return False
+    return leg.segment.world.is_clear(before.posture, leg.posture)
+
+
+def with_detours(
+    legs: Sequence[Leg], others: Sequence[Route], attempt: int, samples: int, budget: Budget
+) -> list[Leg] | None:
+    """The legs with corners for each that cannot go straight, if a way is found for all.
+
+    A leg to a pose may end in the posture that one of the `others` has for it, and with each attempt
+    one more joint may be on its other turn: the short way can lead through the floor or the arm's own base.
+    """
+    found, step = [legs[0]], legs[0].goals
+    for index, leg in enumerate(legs[1:], 1):
+        start = found[-1].posture
+        if not can_go_straight(found[-1], leg, 0.0):
+            ends = leg.posture[None]
+            if others and leg.target is not None and not leg.is_local:
+                ends = np.array(
+                    [route.legs[step].posture for route in others if route.legs[step].segment is leg.segment]
+                )
+                turned = _other_turns(leg, start, ends, attempt)
+                rules = [rule for each in legs[index : index + 2] for rule in smooth_rules(each.rules)]
+                ends = np.vstack([ends, turned[~broken(rules, turned)]])
+            world = leg.segment.world
+            if rules := smooth_rules(leg.rules):
+                path = constrained_path(world, rules, leg.limits, start, ends, attempt, samples, budget)
+            else:
+                path = free_path(world, start, ends, attempt, budget.deadline, samples, budget.cancel, leg.limits)
+            if path is None:
+                return None
+            leg = leg._replace(corners=path[1:-1], posture=path[-1])
+        found.append(leg)
+        step += leg.goals
+    return found
+
+
+def _other_turns(leg: Leg, start: Array, postures: Array, most: int) -> Array:
+    """The postures with up to `most` joints gone the other way round, where their ranges allow."""
+    limits = leg.limits
+    turning = ~leg.segment.world.robot.kinematics.sliding
+    roomy = np.flatnonzero(turning & ~limits.continuous & (limits.upper - limits.lower > 2 * np.pi))
+    picks = islice(chain.from_iterable(combinations(roomy, count) for count in range(1, most + 1)), MAX_TURNS)
+    chosen = np.array([np.isin(np.arange(len(start)), pick) for pick in picks]).reshape(-1, len(start))
+    turned = (postures[:, None] + 2 * np.pi * np.sign(start - postures)[:, None] * chosen).reshape(-1, len(start))
+    return turned[((limits.lower <= turned) & (turned <= limits.upper)).all(axis=1)]

@@ -1,0 +1,60 @@
+"""The postures that take the tool along a straight line."""
+
+from typing import cast
+
+import numpy as np
+
+from tempopt_ros.constraints.pose import error_from, shifted
+from tempopt_ros.constraints.projection import broken, projected_on_targets, smooth_rules
+from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.planning.legs import Leg
+from tempopt_ros.planning.search import inverse_kinematics
+from tempopt_ros.planning.search.postures import LATER_TRIES, search_target
+from tempopt_ros.robot.pose_error import POSE, Target
+from tempopt_ros.trajectory import polyline
+
+SPACING, TURN = 0.01, 0.04  # m and rad between the postures that follow a line
+MAX_POSTURES = 2000
+FINER = 10  # times as many postures are tried next, as joints swing round quickly near a singularity
+AT_A_LIMIT = 0.02  # rad or m from it, for a refusal to blame that joint
+
+
+def trace_line(leg: Leg) -> Array:
+    """Postures from a leg's origin, which is left out, to its target; or a refusal that says where the line ends."""
+    world, name, origin = leg.segment.world, leg.segment.name, leg.posture
+    robot = world.robot
+    target = search_target(cast(Target, leg.target), leg.rules)
+    away = error_from(target, robot.kinematics, origin)
+    length, angle = np.linalg.norm(away.reshape(2, 3), axis=1)
+    usual = int(np.ceil(min(max(length / SPACING, angle / TURN, 2), MAX_POSTURES)))
+    for count in usual, FINER * usual:
+        targets = shifted(target, (1 - np.arange(1, count + 1) / count)[:, None] * away)
+        postures = inverse_kinematics.follow(robot, origin, targets, leg.limits)
+        if len(postures) == count:
+            break
+    else:
+        failed, last = targets[len(postures)], postures[-1] if len(postures) else origin
+        point = ", ".join(f"{value:.3f}" for value in failed.position)
+        where = f"at ({point}), after {length * len(postures) / count:.3f} of its {length:.3f} m"
+        raise PlanningError(Code.UNREACHABLE, f"the line to {name} {_why_not(leg, last, failed)} {where}")
+    if (smooth := smooth_rules(leg.rules)) and broken(smooth, postures).any():
+        postures = projected_on_targets(smooth, postures, leg.limits, robot.kinematics, targets)
+
+    # The optimiser can move the rest of the arm out of the way, but not the tool.
+    contact = world.first_contact(polyline(robot.joint_names, np.vstack([origin, postures])))
+    tool = robot.links[robot.tip]
+    if contact and target.mode == POSE and robot.links.get(contact.link, tool).body == tool.body:
+        where = f"after {length * contact.time / count:.3f} of its {length:.3f} m"
+        raise PlanningError(Code.COLLISION, f"on the line to {name}, {contact.link} touches {contact.other} {where}")
+    return postures
+
+
+def _why_not(leg: Leg, posture: Array, target: Target) -> str:
+    """What keeps a posture from going on to a target that is close by."""
+    robot, limits = leg.segment.world.robot, leg.limits
+    room = np.minimum(posture - limits.lower, limits.upper - posture)
+    if room.min() < AT_A_LIMIT:
+        return f"leaves the workspace, as {robot.joint_names[room.argmin()]} reaches its limit,"
+    if len(inverse_kinematics.postures(robot, target, posture, limits, LATER_TRIES, 1)):
+        return "meets a singularity, where the joints would have to jump,"
+    return "leaves the workspace"

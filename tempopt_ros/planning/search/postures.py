@@ -1,0 +1,159 @@
+"""The postures that meet one goal, and why there may be none."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from tempopt_ros.collision.world import World
+from tempopt_ros.constraints.pose import error_from
+from tempopt_ros.constraints.projection import broken, first_broken, projected_on_targets, smooth_rules
+from tempopt_ros.constraints.rule import Rule, at_rest
+from tempopt_ros.errors import Array, Code, PlanningError, finite, unknown
+from tempopt_ros.goals import JointGoal
+from tempopt_ros.planning.budget import Budget
+from tempopt_ros.planning.legs import Leg
+from tempopt_ros.planning.search.inverse_kinematics import nearest_miss, postures
+from tempopt_ros.problem import COINCIDE
+from tempopt_ros.robot.dynamics import LoadedArm
+from tempopt_ros.robot.limits import check_range, unit
+from tempopt_ros.robot.pose_error import POSITION, Target
+from tempopt_ros.robot.robot import Robot
+from tempopt_ros.trajectory import State
+
+FEW_BATCHES, MANY_BATCHES = 4, 40  # before a pose counts as out of reach, and before one in reach counts as blocked
+FIRST_TRIES, LATER_TRIES = 16, 32  # starts of inverse kinematics in a batch
+ROUNDING = 1e-4, 4e-4  # m and rad by which a pose may be missed if no posture meets it exactly
+USABLE = 0.98  # share of a goal's tolerance, so that the optimiser starts inside it
+
+
+def check_start(rules: Sequence[Rule], start: State) -> None:
+    state = State(*(part[None] for part in start))
+    for rule in rules:
+        if rule.is_checked and rule.usage(state).max() > 1:
+            is_posture = rule.usage(at_rest(state.position)).max() > 1
+            raise PlanningError(Code.INVALID_START if is_posture else Code.LIMIT_EXCEEDED, rule.describe_start(state))
+
+
+def obstruction(world: World, arm: LoadedArm, posture: Array, name: str, contact_code: Code) -> PlanningError | None:
+    """The refusal of a posture that is in contact, or that the motors cannot hold."""
+    if contact := world.contact(posture):
+        return PlanningError(contact_code, f"at {name}, {contact.link} touches {contact.other}")
+    if (dynamics := arm.dynamics()) is not None:
+        limits = arm.robot.limits.torque
+        (needed,) = np.abs(dynamics.torques(*at_rest(posture[None])))
+        if (needed > limits).any():
+            j = np.argmax(needed / limits)
+            message = f"{arm.robot.joint_names[j]} cannot hold the arm and its payload at {name}"
+            needs = f"it needs a torque of {needed[j]:.4g}, and has {limits[j]:.4g}"
+            return PlanningError(Code.LIMIT_EXCEEDED, f"{message}: {needs}")
+    return None
+
+
+def breach(rules: Sequence[Rule], posture: Array, name: str) -> PlanningError | None:
+    """The refusal of a posture that breaks a rule."""
+    rule = first_broken(rules, posture)
+    return PlanningError(Code.INVALID_GOAL, rule.describe(name, at_rest(posture[None]))) if rule else None
+
+
+def joint_posture(leg: Leg) -> Array:
+    """The posture of a joint goal, for a leg that is still at its origin."""
+    segment = leg.segment
+    names, positions = segment.world.robot.joint_names, cast(JointGoal, segment.goal).positions
+    if isinstance(positions, Mapping):
+        for joint in positions.keys() - names:
+            raise unknown("joint", joint, names, Code.INVALID_GOAL)
+        posture = np.array([positions.get(name, origin) for name, origin in zip(names, leg.posture, strict=True)])
+    else:
+        posture = finite(segment.name, positions, len(names), code=Code.INVALID_GOAL)
+    check_range(names, segment.limits, posture, segment.name, Code.INVALID_GOAL)
+    if leg.limits is segment.limits:
+        return posture
+    # A joint that is kept still was measured, so a goal gives its position only nearly.
+    kept = np.clip(posture, leg.limits.lower, leg.limits.upper)
+    return kept if np.abs(kept - posture).max() <= COINCIDE else posture
+
+
+def pose_postures(leg: Leg, rules: Sequence[Rule], travel: float, effort: int, budget: Budget) -> Iterator[Array]:
+    """Batches of postures that meet a leg's target, and the rules where they can, within `travel` of its origin."""
+    robot, origin, limits, target = leg.segment.world.robot, leg.posture, leg.limits, cast(Target, leg.target)
+    if target.position_tolerance:
+        distance, angle = np.linalg.norm(error_from(target, robot.kinematics, origin).reshape(2, 3), axis=1)
+        if distance <= target.position_tolerance and angle <= max(target.orientation_tolerance, 1e-6):
+            yield origin[None].copy()
+    attempts = range(effort, effort + MANY_BATCHES)
+    first_tries = FIRST_TRIES
+    if travel < np.inf:
+        lower, upper = np.maximum(limits.lower, origin - travel), np.minimum(limits.upper, origin + travel)
+        limits = replace(limits, lower=lower, upper=upper)
+        attempts = range(FEW_BATCHES)
+        first_tries = 1
+    is_in_reach = False
+    for number, attempt in enumerate(attempts):
+        if number == FEW_BATCHES and not is_in_reach:
+            return
+        budget.check("searching for postures")
+        # The first search ignores tolerances, so that a tolerance never leads to a worse posture than none.
+        wanted = target if attempt else target._replace(position_tolerance=0.0, orientation_tolerance=0.0)
+        found = postures(
+            robot, search_target(wanted, rules), origin, limits, LATER_TRIES if attempt else first_tries, attempt
+        )
+        is_in_reach |= len(found) > 0
+        if (smooth := smooth_rules(rules)) and (is_broken := broken(smooth, found)).any():
+            aims = [search_target(target, ())]
+            found[is_broken] = projected_on_targets(smooth, found[is_broken], limits, robot.kinematics, aims)
+        yield found
+
+
+def search_target(target: Target, rules: Sequence[Rule]) -> Target:
+    """The target as inverse kinematics gets it."""
+    distance = max(USABLE * target.position_tolerance, ROUNDING[0])
+    angle = max(USABLE * target.orientation_tolerance, ROUNDING[1])
+    target = Target(target.position, target.rotation, target.mode, distance, angle)
+    for rule in rules:
+        target = rule.aimed(target)
+    return target
+
+
+def out_of_reach(leg: Leg, travel: float) -> PlanningError:
+    """Why no posture within `travel` of a leg's origin meets its target."""
+    robot, target = leg.segment.world.robot, cast(Target, leg.target)
+    if travel < np.inf and (refusal := _joint_in_the_way(leg, search_target(target, leg.rules), travel)):
+        return refusal
+    distance, _ = nearest_miss(robot, target._replace(mode=POSITION), leg.posture, leg.limits)
+    if distance > max(target.position_tolerance, ROUNDING[0]):
+        cause = f"the tip comes no nearer than {distance:.4g} m"
+    else:
+        distance, angle = nearest_miss(robot, search_target(target, leg.rules), leg.posture, leg.limits)
+        wanted = "within its constraints" if target.mode == POSITION else "in that orientation"
+        cause = f"the tip gets there, but not {wanted} (the nearest is {angle:.3g} rad and {distance:.3g} m off)"
+    position = ", ".join(f"{value:.4g}" for value in target.position)
+    still = ", ".join(np.array(robot.joint_names)[leg.limits.lower == leg.limits.upper])
+    where = f"{leg.segment.name} at ({position}) is out of reach{f' with {still} kept still' if still else ''}"
+    return PlanningError(Code.UNREACHABLE, f"{where}: {cause}")
+
+
+def _joint_in_the_way(leg: Leg, target: Target, travel: float) -> PlanningError | None:
+    """The refusal of a small step that no nearby posture meets, or None if no posture at all meets it."""
+    robot, origin, limits = leg.segment.world.robot, leg.posture, leg.limits
+    reach = travel * (limits.lower < limits.upper)
+    if len(nearby := postures(robot, target, origin, replace(limits, lower=origin - reach, upper=origin + reach))):
+        excess = np.maximum(limits.lower - nearby[0], nearby[0] - limits.upper)
+        j = excess.argmax()
+        if excess[j] > 0:
+            limit = np.clip(nearby[0, j], limits.lower[j], limits.upper[j])
+            return _small_step_refusal(leg.segment.name, f"{robot.joint_names[j]} would pass its limit of {limit:g}")
+    distant = postures(robot, target, origin, limits, LATER_TRIES, 1)
+    return large_motion(robot, np.abs(distant[0] - origin), leg.segment.name) if len(distant) else None
+
+
+def large_motion(robot: Robot, travels: Array, name: str) -> PlanningError:
+    j = int(travels.argmax())
+    far = f"{travels[j]:.3g} {unit('position', robot.kinematics.sliding[j])}"
+    return _small_step_refusal(name, f"{robot.joint_names[j]} would have to move by {far}, as near a singularity")
+
+
+def _small_step_refusal(name: str, cause: str) -> PlanningError:
+    advice = "configuration 'any' allows a large motion"
+    return PlanningError(Code.UNREACHABLE, f"{name} is a small step, but {cause}; {advice}")

@@ -1,0 +1,139 @@
+"""The chain of knots for a list of legs, as the optimiser first gets it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tempopt_ros.constraints.knots import POSITION, VELOCITY, KnotLayout
+from tempopt_ros.em.chain import FREE, LOG_DURATION, PINNED, TIED, Chain
+from tempopt_ros.errors import Array, Indices
+from tempopt_ros.planning.legs import Leg, is_timed, schedule
+from tempopt_ros.planning.seed.moving_start import START_STEPS, MovingStart
+from tempopt_ros.planning.seed.polyline import TimedPolyline
+from tempopt_ros.planning.seed.timing import BEGIN, EXIT, JERK_TIME, PEAK, cut_into_steps, smooth_states
+from tempopt_ros.problem import Problem
+from tempopt_ros.robot.pose_error import POSE
+
+SLOWDOWN = 1.2  # the optimiser converges fastest from a motion that is this much slower than the limits allow
+STRIDE = 0.3  # rad that a joint may move in one step, if the way between the goals matters
+TURNING_ROUND = 1.5  # braking times that the first leg takes at least, as a moving start may have to come back
+GENTLE_STEPS = 3  # that a leg with time to spare has at least
+REST_STEPS, CORNER_STEPS, PASS_STEPS = 3, 2, 1  # for the change of speed beside a rest, a sharp corner and a via point
+EFFORT_MATTERS = 0.5  # if effort alone would make a leg take this share of what the limits do
+AT_A_LIMIT = 1e-6  # rad or m
+
+
+class InitialGuess:
+    """Leg i ends at knot `ends[i]`. `fineness` above 0 limits the stride, and `derating` is the polyline's."""
+
+    def __init__(self, problem: Problem, legs: Sequence[Leg], fineness: float, derating: float) -> None:
+        self.legs = legs
+        self.layout = KnotLayout(len(legs[0].posture), is_timed(legs))
+        self.polyline = polyline = TimedPolyline(legs, derating)
+        self.travel = np.add.reduceat(np.abs(polyline.spans), polyline.ends[:-1])  # of each joint in each leg
+        self.moving_start = MovingStart(problem, legs[1].limits) if problem.starts_moving else None
+        braking = self.moving_start.braking_time if self.moving_start else 0.0
+
+        nominal = polyline.arrivals[1:] - polyline.arrivals[:-1]
+        gentle = polyline.gentle_times(problem.settings.time_cost)
+        self.effort_matters = bool((gentle > EFFORT_MATTERS * nominal).any())
+        quickest = np.maximum(nominal, gentle)
+        quickest[0] = max(quickest[0], TURNING_ROUND * braking)
+        durations = schedule(legs, quickest)
+        self.spare = durations / quickest  # above 1 where a leg has time to spare
+
+        least_steps = np.maximum(self.travel.max(axis=1) * (fineness / STRIDE), GENTLE_STEPS * (self.spare > 1))
+        longer_ramps = np.array([nominal * (1 - nominal / durations) / 4] * 2)  # a gentle motion has long ones
+        longer_ramps[0, 0] += braking * nominal[0] / quickest[0]
+        times, self.ends = cut_into_steps(
+            polyline.profile, polyline.ends, polyline.arrivals, self._ramp_steps(), least_steps, longer_ramps
+        )
+        slowdowns = np.maximum(durations, SLOWDOWN * quickest) / nominal
+        self.chain = self._chain(times, slowdowns.repeat(self.step_counts))
+        self._pin_ends()
+        if self.moving_start:
+            self.chain = self.moving_start.led_in(self.chain, self.layout, self.ends[1], fineness, SLOWDOWN)
+            self.ends[1:] += len(self.chain.knots) - len(times)
+        for index, leg in enumerate(legs[1:]):
+            if leg.limits is not leg.segment.limits:
+                self.keep_still(index, leg.limits.lower == leg.limits.upper)
+        if self.layout.timed:
+            self.chain.knots[1:, self.layout.clock] = np.cumsum(self.chain.durations + self.waits)
+
+    @property
+    def step_counts(self) -> Indices:
+        return self.ends[1:] - self.ends[:-1]
+
+    @property
+    def waits(self) -> Array:
+        """The dwell before each step."""
+        waits = np.zeros(self.ends[-1])
+        waits[self.ends[:-1]] = [leg.dwell for leg in self.legs[:-1]]
+        return waits
+
+    def keep_still(self, index: int, joints: np.ndarray) -> None:
+        """Pin some joints at their goal's positions, on the leg that begins at knot `ends[index]`."""
+        knots = slice(max(self.ends[index], 1), self.ends[index + 1] + 1)
+        states = self.layout.states(self.chain.knots)[knots]
+        states[:, :, joints] = 0.0
+        states[:, POSITION, joints] = self.legs[index + 1].posture[joints]
+        self.layout.states(self.chain.roles)[knots, :, joints] = PINNED
+
+    def _ramp_steps(self) -> Indices:
+        """Steps for the change of speed beside each leg's end."""
+        steps = [START_STEPS if self.moving_start else REST_STEPS]
+        last_lines = self.polyline.profile[self.polyline.ends[1:] - 1]
+        for leg, after, line in zip(self.legs[1:], [*self.legs[2:], self.legs[-1]], last_lines, strict=True):
+            if leg.rest or leg.segment.limits is not after.segment.limits or self._changes_pace(leg, after):
+                steps.append(REST_STEPS)
+            else:
+                steps.append(CORNER_STEPS if line[EXIT] < line[PEAK] / 2 and leg.has_fixed_path else PASS_STEPS)
+        return np.array(steps)
+
+    @staticmethod
+    def _changes_pace(leg: Leg, after: Leg) -> bool:
+        return leg.segment.goal.max_tool_speed != after.segment.goal.max_tool_speed
+
+    def _chain(self, times: Array, slowdowns: Array) -> Chain:
+        polyline, steps = self.polyline, times[1:] - times[:-1]
+        # Each knot is smoothed over the time that jerk takes, and among corners over the length of a step.
+        widths = np.interp(times, polyline.profile[:, BEGIN], polyline.profile[:, JERK_TIME])
+        if len(polyline.waypoints) > len(polyline.ends):
+            np.maximum(widths[1:-1], np.minimum(steps[1:], steps[:-1]), out=widths[1:-1])
+        states = smooth_states(polyline.waypoints, polyline.profile, times, widths)
+        states[1:-1] /= np.sqrt(slowdowns[1:] * slowdowns[:-1])[:, None, None] ** np.arange(3)[:, None]
+        knots = np.zeros((len(times), self.layout.size))
+        self.layout.states(knots)[:] = states
+        knots[:-1, LOG_DURATION] = np.log(steps * slowdowns)
+        return self.layout.chain(knots, np.full(knots.shape, FREE, np.int8))
+
+    def _pin_ends(self) -> None:
+        """The steps of a leg share one change of duration, and each leg ends as its goal says."""
+        roles = self.chain.roles
+        roles[:, LOG_DURATION] = TIED
+        roles[self.ends[1:] - 1, LOG_DURATION] = FREE
+        roles[-1, LOG_DURATION] = PINNED
+        states, state_roles = self.layout.states(self.chain.knots), self.layout.states(roles)
+        for knot, leg in zip(self.ends.tolist(), self.legs, strict=True):
+            if leg.is_loose:
+                continue
+            states[knot, POSITION] = leg.posture
+            if not self._has_freedom(leg):
+                state_roles[knot, POSITION] = PINNED
+            if leg.rest:
+                states[knot, VELOCITY:] = 0.0
+                state_roles[knot, VELOCITY:] = PINNED
+        if len(self.legs) > 2:  # a joint that passes a via point at the end of its range can only turn round there
+            positions, limits = states[:, POSITION], self.legs[1].segment.limits
+            room = np.minimum(positions - limits.lower, limits.upper - positions)
+            is_turning = (state_roles[:, POSITION] == PINNED) & (room < AT_A_LIMIT)
+            states[:, VELOCITY][is_turning] = 0.0
+            state_roles[:, VELOCITY][is_turning] = PINNED
+        roles[0, :LOG_DURATION] = PINNED
+
+    def _has_freedom(self, leg: Leg) -> bool:
+        """Whether nearby postures meet the leg's goal too."""
+        if (target := leg.target) is None:
+            return False
+        free_joints = int(np.count_nonzero(leg.limits.lower < leg.limits.upper))
+        return free_joints > 6 or target.mode != POSE or target.position_tolerance + target.orientation_tolerance > 0

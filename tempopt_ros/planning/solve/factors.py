@@ -1,0 +1,150 @@
+"""The factors on a first guess: what its motion costs, and what it must keep to."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tempopt_ros.collision.world import World
+from tempopt_ros.constraints.clearance import Clearance, wanted_clearances
+from tempopt_ros.constraints.clock import Clock, ShortestSteps
+from tempopt_ros.constraints.curve import Samples, evaluate, spread_samples
+from tempopt_ros.constraints.knots import POSITION
+from tempopt_ros.constraints.limits import JointLimits
+from tempopt_ros.constraints.pose import pose_factors
+from tempopt_ros.constraints.rule import Span
+from tempopt_ros.constraints.torque import Effort, TorqueLimits
+from tempopt_ros.em.chain import PINNED, Chain
+from tempopt_ros.em.factor import Factor
+from tempopt_ros.errors import Array
+from tempopt_ros.planning.seed.initial_guess import InitialGuess
+from tempopt_ros.planning.solve.refinement import Refinement
+from tempopt_ros.problem import Problem, runs_of
+
+# Prices of each joint's squared position, velocity, acceleration and jerk, in their limits, against that of time.
+SMOOTHNESS = np.array([0.0, 1e-2, 1e-3, 1e-3])
+GENTLENESS = np.array([0.0, 0.02 / 1.43, 0.04 / 17.1, 0.02 / 720])  # over the means of the minimum-jerk motion
+DIRECTNESS = np.array([0.0, 0.05, 0.0, 0.0])  # keeps joints from wandering to shorten the tool's path by a little
+ACCELERATION_ROWS = 3  # that `JointLimits` has for each step
+SLOWEST = 1e-3  # share of full speed below which a leg's rates are not priced any higher
+SAMPLE_SPACING = 0.08  # rad that a joint moves between samples of the curve
+MAX_SAMPLES = 100  # in a step
+RULE_SAMPLES = 4  # in a step at least; for clearances, one will do
+SHORTEST_STEP = 1 / 30  # of its first guess
+SAMPLED_SHORTFALL = 1e-3  # m by which a motion that never had clearance rows may miss the clearance
+
+
+class ClearanceAims(NamedTuple):
+    world: World
+    samples: Samples
+    postures: Array  # at the samples
+    wanted: Array  # the clearances that each must keep
+
+
+def coupling_factors(problem: Problem, guess: InitialGuess, refinement: Refinement, price: float) -> list[Factor]:
+    """Those that tie the joints to one another. `price` is the cost of a second."""
+    legs, ends = guess.legs[1:], guess.ends
+    position_roles = guess.layout.states(guess.chain.roles)[:, POSITION]
+    poses = [
+        (knot, leg.target, leg.posture)
+        for knot, leg in zip(ends[1:], legs, strict=True)
+        if leg.target is not None and (position_roles[knot] != PINNED).any()
+    ]
+    factors = pose_factors(problem.robot.kinematics, guess.layout, poses)
+    if refinement.clearance:
+        caution, clearance = refinement.density, problem.settings.clearance
+        for aims in clearance_aims(problem, guess, refinement.density, caution):
+            factors.append(Clearance(aims.world, aims.samples, clearance, aims.wanted, caution))
+    rules = runs_of(leg.rules for leg in legs)
+    if not (rules or refinement.torque):
+        return factors
+    samples = _samples(guess, refinement.density, RULE_SAMPLES)
+    for arm, first, end in runs_of([leg.segment.arm] for leg in legs if refinement.torque):
+        if (dynamics := arm.dynamics()) is not None:
+            own = samples.within(ends[first], ends[end], with_first=True)
+            factors.append(TorqueLimits(dynamics, arm.robot.limits, own, refinement.usable))
+    for rule, first, end in rules:
+        own = samples.within(ends[first], ends[end], with_first=True)
+        span = Span(
+            guess.layout,
+            guess.chain.knots,
+            ends[first : end + 1],
+            own,
+            refinement.usable,
+            price / problem.settings.time_cost,
+        )
+        if (factor := rule.factor(span)) is not None:
+            factors.append(factor)
+    return factors
+
+
+def joint_limits(problem: Problem, guess: InitialGuess, chain: Chain, price: float) -> JointLimits:
+    limits = guess.legs[1].segment.limits
+    leg_rates = guess.polyline.rates[guess.polyline.ends[:-1]]
+    weights = np.empty((guess.ends[-1], guess.layout.joints, 4))
+    weights[:] = SMOOTHNESS
+    weights[:, :, 2] += np.isinf(limits.torque) / (ACCELERATION_ROWS * problem.settings.time_cost)  # for the torque
+    if guess.layout.timed or guess.polyline.least_times.any():
+        weights += _slow_leg_weights(guess, leg_rates).repeat(guess.step_counts, axis=0)
+    rates = leg_rates.repeat(guess.step_counts, axis=0)
+    first_bounds = guess.moving_start.rate_bounds(rates) if guess.moving_start else None
+    return JointLimits(chain, np.array([limits.lower, limits.upper]), rates, price * weights, first_bounds)
+
+
+def _slow_leg_weights(guess: InitialGuess, rates: Array) -> Array:
+    """In a slow leg, rates are priced against those of a motion of its own length and duration."""
+    durations = np.add.reduceat(guess.chain.durations, guess.ends[:-1])[:, None, None]
+    distances = (guess.travel / rates[:, 0]).max(axis=1)[:, None, None]
+    units = rates[:, [0, 0, 1, 2]].swapaxes(1, 2)
+    sizes = units / units[:, :, :1] * durations ** np.arange(4) / np.maximum(distances, SLOWEST * durations)
+    is_paced = np.add.reduceat(guess.polyline.least_times, guess.polyline.ends[:-1]) > 0
+    prices = GENTLENESS * (1 - 1 / guess.spare[:, None]) ** 2 + DIRECTNESS * is_paced[:, None]
+    return prices[:, None] * sizes**2
+
+
+def effort_factors(problem: Problem, guess: InitialGuess, price: float) -> Iterator[Factor]:
+    legs, ends, durations = guess.legs[1:], guess.ends, guess.chain.durations
+    time_cost, samples = problem.settings.time_cost, 3 if guess.effort_matters else 2
+    for arm, first, end in runs_of([leg.segment.arm] for leg in legs):
+        if (weightless := arm.dynamics(gravity=False)) is not None:
+            own = durations[ends[first] : ends[end]]
+            yield Effort(weightless, legs[first].limits, own, price, time_cost, samples, ends[first])
+
+
+def time_factors(guess: InitialGuess, is_coupled: bool) -> Iterator[Factor]:
+    last_steps = guess.ends[1:] - 1
+    if guess.layout.timed:
+        windows = np.tile([-np.inf, np.inf], (guess.ends[-1], 1))
+        windows[last_steps] = [(leg.earliest or -np.inf, leg.latest) for leg in guess.legs[1:]]
+        yield Clock(guess.layout, guess.waits, windows)
+    if is_coupled and len(last_steps) > 1:
+        yield ShortestSteps(guess.layout, last_steps, SHORTEST_STEP * guess.chain.durations[last_steps])
+
+
+def clearance_aims(problem: Problem, guess: InitialGuess, density: float, caution: float) -> Iterator[ClearanceAims]:
+    """For each run of legs in one scene."""
+    samples = _samples(guess, density, 1)
+    goals = guess.polyline.waypoints[guess.polyline.ends]
+    for world, first, end in runs_of([leg.segment.world] for leg in guess.legs[1:]):
+        own = samples.within(guess.ends[first], guess.ends[end])
+        (postures,), _ = evaluate(guess.chain.knots, own, 1, guess.layout.joints)
+        wanted = wanted_clearances(world, problem.settings.clearance, postures, goals[first : end + 1], caution)
+        yield ClearanceAims(world, own, postures, wanted)
+
+
+def keeps_clearance(problem: Problem, guess: InitialGuess) -> bool:
+    """Whether the knots, as they stand, keep the clearance from the obstacles."""
+    if not any(leg.segment.world.has_obstacles for leg in guess.legs):
+        return True
+    for aims in clearance_aims(problem, guess, 1.0, 0.0):
+        distances, _ = aims.world.clearances(aims.postures, problem.settings.clearance + SAMPLED_SHORTFALL)
+        if not (distances > aims.wanted - SAMPLED_SHORTFALL)[:, : guess.layout.joints].all():
+            return False
+    return True
+
+
+def _samples(guess: InitialGuess, density: float, least: int) -> Samples:
+    postures = guess.chain.knots[:, guess.layout.position]
+    travel = np.abs(postures[1:] - postures[:-1]).max(axis=1)
+    counts = np.ceil(density * np.clip(travel / SAMPLE_SPACING, least, MAX_SAMPLES)).astype(np.int64)
+    return Samples(*spread_samples(counts))

@@ -1,0 +1,66 @@
+"""How much the optimiser attends to, and what it adds when the verifier objects."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from tempopt_ros.planning.legs import Leg
+from tempopt_ros.planning.seed.initial_guess import InitialGuess
+from tempopt_ros.problem import Problem
+from tempopt_ros.verify.violation import Check, Violation
+
+MORE_MARGIN = 0.005  # share of a sampled limit that each objection keeps back
+FAR_OVER = 1.4  # times a torque limit: the first guess is then too fast to start from
+LEAST_DERATING = 0.1
+# What a change of the rows can cure. Anything else means that the optimiser failed.
+CURABLE = Check.CONTACT, Check.TORQUE, Check.CONSTRAINT, Check.CONFIGURATION
+
+
+class Refinement(NamedTuple):
+    """Clearances and torque limits seldom bind and cost more than all other rows, so at first they are left out."""
+
+    clearance: bool = False
+    torque: bool = False
+    density: float = 1.0  # of the samples of the curve
+    usable: float = 0.99  # share of a sampled limit; the rest is for what happens between samples
+    derating: float = 1.0  # share of the acceleration limits that the motors seem to manage
+    keeps_unnamed_still: bool = True  # on the way to a joint goal that leaves joints out
+    fixed_postures: bool = False  # whether each pose is met at the posture that the search chose
+
+    @classmethod
+    def first(cls, legs: Sequence[Leg]) -> "Refinement":
+        has_detour = any(leg.corners is not None and not leg.has_fixed_path for leg in legs)
+        return cls(has_detour, keeps_unnamed_still=any(leg.segment.unnamed is not None for leg in legs))
+
+    def initial_guess(self, problem: Problem, legs: Sequence[Leg]) -> InitialGuess:
+        has_shape = any(rule.needs_short_steps for leg in legs for rule in leg.rules)
+        way_matters = has_shape or self.clearance or self.derating < 1 or self.density > 1
+        if self.fixed_postures:
+            legs = [leg._replace(target=None) for leg in legs]
+        guess = InitialGuess(problem, legs, self.density if way_matters else 0.0, self.derating)
+        if self.keeps_unnamed_still:
+            for index, (before, leg) in enumerate(pairwise(legs)):
+                if leg.segment.unnamed is not None and before.rest and leg.rest and leg.corners is None:
+                    guess.keep_still(index, leg.segment.unnamed)
+        return guess
+
+    def after(self, violation: Violation, problem: Problem, legs: Sequence[Leg]) -> tuple["Refinement", bool] | None:
+        """What to try next, and whether that needs a new first guess; or None if nothing would help."""
+        check = violation.check
+        if check is Check.TORQUE and not self.torque:
+            derating = max(1 / violation.ratio, LEAST_DERATING) if violation.ratio > FAR_OVER else 1.0
+            return self._replace(torque=True, derating=derating), derating < 1
+        if check is Check.CONTACT and not self.clearance:
+            return self._replace(clearance=True, keeps_unnamed_still=False), True
+        if check is Check.CONFIGURATION and not self.fixed_postures:
+            return self._replace(fixed_postures=True), True
+        if self.keeps_unnamed_still and check is not Check.TORQUE:
+            return self._replace(keeps_unnamed_still=False), True
+        denser = self._replace(density=2 * self.density, usable=self.usable - MORE_MARGIN)
+        if check is Check.CONSTRAINT:
+            return denser, any(leg.has_fixed_path for leg in legs)  # such a path has too few knots to bend with
+        if check in CURABLE:
+            return denser, False
+        if check is Check.JOINT_LIMITS and problem.starts_moving:  # its first steps were too long
+            return denser, True
+        return None

@@ -1,0 +1,69 @@
+"""From steps between knots to the trajectory that a controller is sent."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tempopt_ros.errors import Array, Indices
+from tempopt_ros.planning.legs import Leg, is_timed
+from tempopt_ros.problem import Problem
+from tempopt_ros.trajectory import Trajectory
+
+SHORTEST_DWELL = 1e-6  # s
+TIME_DRIFT = 1e-4  # share of the duration up to which a miss of a goal's time is the optimiser's rounding
+
+
+def trajectory_of(
+    problem: Problem, legs: Sequence[Leg], choices: tuple[int, ...], steps: Array, states: Array, ends: Indices
+) -> Trajectory:
+    """`states` are (knots, 3, joints), and leg i ends at knot `ends[i]`. Each dwell repeats a knot."""
+    times = np.zeros(len(steps) + 1)
+    steps.cumsum(out=times[1:])
+    dwells = np.array([leg.dwell for leg in legs])
+    waited = dwells.cumsum() - dwells
+    if is_timed(legs):
+        times, states = _on_time(legs, times, states, ends, waited)
+    arrivals = times[ends] + waited
+    if (is_resting := dwells >= SHORTEST_DWELL).any():
+        times += waited[np.searchsorted(ends, np.arange(len(times)))]
+        times = np.insert(times, ends[is_resting] + 1, (arrivals + dwells)[is_resting])
+        states = np.insert(states, ends[is_resting] + 1, states[ends[is_resting]], axis=0)
+    goal_times = [
+        arrival for arrival, leg in zip(arrivals.round(9).tolist(), legs, strict=True) for _ in range(leg.goals)
+    ]
+    return Trajectory(problem.robot.joint_names, *_rounded(times, states), tuple(goal_times[:-1]), choices)
+
+
+def slowed_down(trajectory: Trajectory, duration: float) -> Trajectory:
+    """The same motion played more slowly, so that it takes `duration`."""
+    pace = trajectory.duration / duration
+    states = np.stack([trajectory.positions, trajectory.velocities, trajectory.accelerations], axis=1)
+    times, q, v, a = _rounded(trajectory.times / pace, _at_pace(states, np.array([pace])))
+    via_times = tuple((np.array(trajectory.via_times) / pace).round(9).tolist())
+    return replace(
+        trajectory, times=times, positions=q, velocities=v, accelerations=a, via_times=via_times, explanation=()
+    )
+
+
+def _on_time(legs: Sequence[Leg], times: Array, states: Array, ends: Indices, waited: Array) -> tuple[Array, Array]:
+    """Remove the last trace of error from fixed times."""
+    earliest, latest = np.array([(leg.earliest, leg.latest) for leg in legs]).T
+    errors = np.clip(times[ends] + waited, earliest, latest) - times[ends] - waited
+    if not np.abs(errors).max() < TIME_DRIFT * times[-1]:
+        return times, states
+    has_time = (earliest > 0) | (latest < np.inf)
+    corrected = times + np.interp(times, times[ends][has_time], errors[has_time])
+    return corrected, _at_pace(states, np.append(1.0, np.diff(times) / np.diff(corrected)))
+
+
+def _at_pace(states: Array, paces: Array) -> Array:
+    return states * paces[:, None, None] ** np.arange(3)[:, None]
+
+
+def _rounded(times: Array, states: Array) -> tuple[Array, Array, Array, Array]:
+    """Slide each knot along the curve to a whole nanosecond: on a short step, that much error reads as jerk."""
+    whole = times.round(9)
+    by_order = np.array(states.swapaxes(0, 1), order="C")
+    by_order[:2] += by_order[1:] * (whole - times)[:, None]
+    return whole, by_order[0], by_order[1], by_order[2]

@@ -1,0 +1,76 @@
+"""Long lists of via points, optimised a window at a time.
+
+A via point barely affects the motion a few braking times before it. Windows keep the iterations few and each
+repair local, so the planning time grows in step with the number of via points.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tempopt_ros.errors import Array
+from tempopt_ros.planning.budget import Budget
+from tempopt_ros.planning.legs import Leg, is_timed, start_leg
+from tempopt_ros.planning.seed.polyline import TimedPolyline
+from tempopt_ros.planning.solve.optimiser import optimise
+from tempopt_ros.problem import Problem
+from tempopt_ros.splicing import join, section
+from tempopt_ros.trajectory import BindingLimit, State, Trajectory
+from tempopt_ros.verify.request import check_request
+from tempopt_ros.verify.violation import Violation
+
+SETTLED_LEGS = 12  # that each window settles, at least
+LOOKAHEAD = 3.0  # braking times that it looks beyond them
+SETTLED_LOOKAHEADS = 3  # it settles this many lookaheads at least, so that little is optimised twice
+LOOKAHEAD_LEGS = 2  # at least
+
+
+def suits_windows(legs: Sequence[Leg]) -> bool:
+    """Whether there are many goals, and no times that tie the whole together."""
+    return len(legs) > 1.5 * SETTLED_LEGS and all(leg.goals for leg in legs[1:]) and not is_timed(legs)
+
+
+def optimise_in_windows(
+    problem: Problem, legs: Sequence[Leg], choices: tuple[int, ...], budget: Budget
+) -> Trajectory | Violation:
+    velocity, acceleration, jerk = legs[1].limits.rates
+    lookahead = LOOKAHEAD * (velocity / acceleration + acceleration / jerk).max()
+    rough_times = TimedPolyline(legs).arrivals
+    whole: Trajectory | None = None
+    arrivals: list[float] = []
+    savings: Counter[tuple[str, str]] = Counter()
+    first, start = 0, legs[0]
+    rest_of_problem = problem
+    while first < len(legs) - 1:
+        settled, seen = _window(rough_times, first, lookahead)
+        window = [start, *legs[first + 1 : seen], legs[seen]._replace(rest=True)]
+        steps = slice(len(arrivals), len(arrivals) + sum(leg.goals for leg in window))
+        piece = optimise(replace(rest_of_problem, steps=problem.steps[steps]), window, choices[steps], budget)
+        if isinstance(piece, Violation):
+            return piece
+
+        goals = sum(leg.goals for leg in window[: settled - first + 1])
+        own_arrivals = [*piece.via_times, piece.duration - window[-1].dwell][:goals]
+        cut = piece.times[np.abs(piece.times - (own_arrivals[-1] + legs[settled].dwell)).argmin()]
+        arrivals += [round((whole.duration if whole else 0.0) + arrival, 9) for arrival in own_arrivals]
+        for limit, joint, saving in piece.explanation:
+            savings[limit, joint] += saving * cut / piece.duration
+        kept = section(piece, 0.0, cut)
+        whole = join(whole, kept) if whole else kept
+        rest_of_problem = replace(problem, start=State(kept.positions[-1], kept.velocities[-1], kept.accelerations[-1]))
+        first, start = settled, start_leg(rest_of_problem, legs[settled])
+    assert whole is not None
+    explanation = tuple(BindingLimit(*limit, saving) for limit, saving in savings.most_common())
+    whole = replace(whole, via_times=tuple(arrivals[:-1]), choices=choices, explanation=explanation)
+    return check_request(whole, problem) or whole
+
+
+def _window(times: Array, first: int, lookahead: float) -> tuple[int, int]:
+    """The last leg that the window from the end of leg `first` settles, and the last that it sees."""
+    last = len(times) - 1
+    settled = max(first + SETTLED_LEGS, int(np.searchsorted(times, times[first] + SETTLED_LOOKAHEADS * lookahead)))
+    settled = min(settled, last)
+    seen = max(settled + LOOKAHEAD_LEGS, int(np.searchsorted(times, times[settled] + lookahead)))
+    return (last, last) if seen + LOOKAHEAD_LEGS >= last else (settled, seen)

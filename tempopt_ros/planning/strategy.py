@@ -1,0 +1,237 @@
+"""What is tried, and in which order, until a motion verifies.
+
+1. The problem as it was asked. If that fails and its start is beyond the scaled limits, the same with a start that
+   brakes to rest. If that fails and it has deadlines, the same without them, to say how much time would do.
+2. For each of those, the `ATTEMPTS`: along a given path, straight between the goals, round the obstacles, and, with
+   no motion yet, stopping at each corner.
+3. Each way that they offer is optimised in windows if it is long, and else, or if that fails, as a whole.
+
+Each answers with a trajectory or with the verifier's violation. Only bad input, a goal that no posture meets, and
+the timeout are raised. The budget is a count that the clock can only cut short, so a problem always has one result.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from tempopt_ros.constraints.configuration import flips_along, has_sides, named
+from tempopt_ros.constraints.overspeed import overspeed_of
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.planning.budget import Budget
+from tempopt_ros.planning.legs import Leg, leg_from, motion_of
+from tempopt_ros.planning.search.detours import can_go_straight, with_detours
+from tempopt_ros.planning.search.given_paths import legs_along
+from tempopt_ros.planning.search.routes import Route, find_routes
+from tempopt_ros.planning.seed.polyline import TimedPolyline
+from tempopt_ros.planning.solve.fallback import stop_and_go
+from tempopt_ros.planning.solve.optimiser import optimise
+from tempopt_ros.planning.solve.timeline import slowed_down
+from tempopt_ros.planning.solve.windows import optimise_in_windows, suits_windows
+from tempopt_ros.problem import Problem
+from tempopt_ros.trajectory import Trajectory
+from tempopt_ros.verify.request import TIME_ERROR, check_request
+from tempopt_ros.verify.violation import Check, Violation
+
+GOOD_ENOUGH = 0.8  # over the number of seeds: the share by which obstacles may lengthen a motion without a retry
+RIVAL = 0.9  # another alternative is optimised too if this share of its estimate would beat the best motion
+PROMISE = 0.3  # over the number of seeds: by how much another way round must look quicker to be optimised
+LEEWAY = 0.3  # rad by which a straight way may break a constraint, and still be left for the optimiser to bend
+FIRST_SAMPLES = 2000  # of the first search for a way round; they double with every second failure
+MAX_SAMPLES = 64_000
+RIVAL_SAMPLES = 666  # of a search for a better way
+SPARE_SEEDS = 4  # tried before the slow fallback, if the optimiser has failed on all the others
+FRESH_POSTURES = 4  # after this many searches that find no way, the goals get other postures, in any configuration
+KEPT_ROUTES = 8  # of the earlier ones, when that happens
+TIGHTER = 4  # the factor by which the deviation from a given path shrinks if the motion touches something
+LEAST_DEVIATION = 1e-3
+SAME_TIME = 2  # decimals of a second to which motions count as ending together
+
+
+def solve(problem: Problem, budget: Budget | None = None) -> Trajectory:
+    """The quickest verified motion that is found. It depends on nothing but the problem."""
+    budget = budget or Budget.from_now(problem.settings.timeout)
+    routes = _first_routes(problem, budget)
+    violations = []
+    for relaxed in _relaxations(problem, routes[0]):
+        outcome = _Search(relaxed, routes, budget).run()
+        if relaxed.ignores_deadlines and isinstance(outcome, Trajectory):
+            outcome = _meet_deadlines(outcome, replace(relaxed, ignores_deadlines=False))
+        if isinstance(outcome, Trajectory):
+            flips = tuple(_flips(problem, outcome))
+            return replace(outcome, notes=outcome.notes + flips) if flips else outcome
+        violations.append(outcome)
+    none = f"no valid motion was found{' from this moving start' * problem.starts_moving}"
+    raise PlanningError(violations[0].code, f"{none}; in the nearest, {violations[0]}")
+
+
+def _first_routes(problem: Problem, budget: Budget) -> list[Route]:
+    segment = problem.steps[0][0]
+    if segment.corridor is None:
+        return find_routes(problem, budget)
+    end = segment.corridor.path[-1]
+    return [Route((leg_from(problem.start.position, segment)._replace(posture=end),), end)]
+
+
+def _relaxations(problem: Problem, route: Route) -> Iterator[Problem]:
+    yield problem
+    relaxed = [problem]
+    if overspeed_of(problem.start, problem.robot.limits, route.legs[0].limits, to_rest=False):
+        relaxed.append(replace(problem, brakes_to_rest=True))
+        yield relaxed[-1]
+    if any(latest < np.inf for _, latest in problem.windows(problem.segments(route.choices))):
+        yield from (replace(each, ignores_deadlines=True) for each in relaxed)
+
+
+class _Failure(NamedTuple):
+    legs: Sequence[Leg]
+    choices: tuple[int, ...]
+    violation: Violation
+
+
+class _Search:
+    """The attempts on one problem, and the best that they have found."""
+
+    def __init__(self, problem: Problem, routes: list[Route], budget: Budget) -> None:
+        self.problem = problem
+        self.routes = routes  # that no attempt has dealt with yet
+        self.budget = budget
+        self.best: Trajectory | None = None
+        self.to_beat = np.inf  # the best motion's duration, or what that would be without waiting for goals' times
+        self.failures: list[_Failure] = []
+
+    def run(self) -> Trajectory | Violation:
+        for attempt in ATTEMPTS:
+            try:
+                attempt(self)
+            except PlanningError as error:
+                if error.code != Code.TIMEOUT or not (self.best or self.failures):
+                    raise
+                if self.best:
+                    return replace(self.best, notes=("the timeout cut the search for a quicker motion short",))
+                self.routes = []
+        return self.best or self.failures[0].violation
+
+    def offer(self, route: Route, legs: Sequence[Leg]) -> bool:
+        """Optimise one way, keep it if it is the best, and say whether it verified."""
+        found = None
+        if suits_windows(legs):
+            found = optimise_in_windows(self.problem, legs, route.choices, self.budget)
+        if not isinstance(found, Trajectory):
+            found = optimise(self.problem, legs, route.choices, self.budget)
+        if isinstance(found, Violation):
+            self.failures.append(_Failure(legs, route.choices, found))
+            return False
+        waits = any(leg.earliest for leg in legs)
+        unhurried = TimedPolyline(legs).arrivals[-1] + route.dwells if waits else found.duration
+        # Of motions that end together, the one with the least to do is the gentlest.
+        rank = round(found.duration, SAME_TIME), unhurried
+        if self.best is None or rank < (round(self.best.duration, SAME_TIME), self.to_beat):
+            self.best, self.to_beat = found, unhurried
+        return True
+
+
+def _along_given_path(search: _Search) -> None:
+    """The path itself is free, so a motion that touches something keeps closer to it."""
+    route = search.routes[0]
+    if (corridor := route.legs[0].segment.corridor) is None:
+        return
+    search.routes = []
+    legs, deviation = motion_of(search.problem, route.legs), corridor.deviation
+    while not search.offer(route, legs_along(legs, corridor.path, deviation)):
+        if search.failures[-1].violation.check is not Check.CONTACT or deviation <= LEAST_DEVIATION:
+            return
+        search.failures.clear()
+        deviation /= TIGHTER
+
+
+def _straight(search: _Search) -> None:
+    """Optimise the routes that can go straight, and leave those that need a way round."""
+    left, solved = [], set()
+    for route in search.routes:
+        if route.choices in solved or (route.estimate + route.dwells) * RIVAL >= search.to_beat:
+            continue
+        legs = motion_of(search.problem, route.legs)
+        if not all(can_go_straight(*pair, LEEWAY) for pair in pairwise(legs)):
+            left.append(route)
+        elif search.offer(route, legs):
+            solved.add(route.choices)
+        elif not all(can_go_straight(*pair, 0.0) for pair in pairwise(legs)):
+            left.append(route)
+    search.routes = left
+
+
+def _round_obstacles(search: _Search) -> None:
+    """Search for ways round for as long as one may beat the best motion so far."""
+    problem, routes, seeds = search.problem, search.routes, search.problem.settings.seeds
+    tried = 0
+    to_be_worth_it = np.inf
+    for attempt in count():
+        routes = [each for each in routes if (each.estimate + each.dwells) * (1 + GOOD_ENOUGH / seeds) < search.to_beat]
+        if not routes or tried >= seeds + (0 if search.best else SPARE_SEEDS):
+            return
+        search.budget.check("searching for a way round the obstacles; the goal may be walled off")
+        route = routes[attempt % len(routes)]
+        # Until there is some way, any posture that meets a goal will do, and each attempt searches for longer.
+        has_a_way = bool(search.best or search.failures)
+        samples = RIVAL_SAMPLES if search.best else min(FIRST_SAMPLES * 2 ** (attempt // 2), MAX_SAMPLES)
+        legs = with_detours(
+            motion_of(problem, route.legs), [] if has_a_way else routes, attempt, samples, search.budget
+        )
+        tried += bool(legs) or has_a_way
+        if legs and (estimate := TimedPolyline(legs).arrivals[-1]) < to_be_worth_it:
+            if search.offer(route, legs):
+                to_be_worth_it = (1 - PROMISE / seeds) * estimate
+        elif not has_a_way and (attempt + 1) % FRESH_POSTURES == 0:
+            with suppress(PlanningError):
+                routes = [*find_routes(problem, search.budget, attempt, may_flip=True), *routes[:KEPT_ROUTES]]
+
+
+def _stopping_at_corners(search: _Search) -> None:
+    """This keeps the joints' limits by its nature, so if it fails too, its own violation is the truer cause."""
+    if search.best or search.problem.starts_moving:
+        return
+    for index, failure in enumerate(search.failures):
+        found = stop_and_go(search.problem, failure.legs, failure.choices)
+        if isinstance(found, Trajectory):
+            note = f"the optimiser failed ({failure.violation}), so this slower motion stops at each corner"
+            search.best = replace(found, notes=(note,))
+            return
+        search.failures[index] = failure._replace(violation=found)
+
+
+ATTEMPTS: tuple[Callable[[_Search], None], ...] = _along_given_path, _straight, _round_obstacles, _stopping_at_corners
+
+
+def _meet_deadlines(quickest: Trajectory, problem: Problem) -> Trajectory | Violation:
+    """Make a motion that was planned without its deadlines meet them, or refuse it and say how late it is."""
+    segments = problem.segments(quickest.choices)
+    windows = problem.windows(segments)
+    if (earliest := windows[-1][0]) > quickest.duration and problem.can_slow_down(segments):
+        quickest = slowed_down(quickest, earliest)
+    arrivals = [*quickest.via_times, quickest.duration - segments[-1].goal.dwell]
+    for segment, arrival, (_, latest) in zip(segments, arrivals, windows, strict=True):
+        if arrival > latest + TIME_ERROR:
+            if segment is segments[-1] and problem.duration:
+                late, shortest = f"a duration of {problem.duration:g} s is too short", quickest.duration
+            else:
+                late, shortest = f"{segment.name} cannot be reached by {latest:g} s", arrival
+            enough = math.ceil(shortest * 1001) / 1000  # rounded up, so that asking for it succeeds
+            raise PlanningError(Code.TOO_LITTLE_TIME, f"{late}: the shortest found is {enough:g} s")
+    return check_request(quickest, problem) or quickest
+
+
+def _flips(problem: Problem, trajectory: Trajectory) -> Iterator[str]:
+    """A note for each pose that is met in another configuration."""
+    kinematics = problem.robot.kinematics
+    if problem.settings.configuration == "prefer" and has_sides(kinematics):
+        postures = trajectory.at([0.0, *trajectory.via_times, trajectory.duration]).position
+        for segment, flipped in zip(
+            problem.segments(trajectory.choices), flips_along(kinematics, postures), strict=True
+        ):
+            if segment.target is not None and flipped.any():
+                yield f"the arm flips its {named(flipped)}, as {segment.name} is out of reach in the same configuration"

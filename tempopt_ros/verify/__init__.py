@@ -1,0 +1,1 @@
+"""The verifier: it judges the curve that the controller will rebuild, against what the user asked for."""

@@ -1,0 +1,141 @@
+"""The extremes of a trajectory over its whole curve, not only at samples."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tempopt_ros.compiled import inner, kernel
+from tempopt_ros.errors import Array
+from tempopt_ros.trajectory import State, Trajectory
+
+SWEEP = 0.5  # rad: no joint moves further within one span of five samples
+FINEST = 2e-4  # s: a span this short is not split again
+NEAR_ENOUGH = 1.002  # once a limit is known to be broken, the peak is wanted only to within this factor
+_SHARES = np.linspace(0, 1, 5)
+
+
+class Peak(NamedTuple):
+    ratio: float
+    time: float
+    column: int
+
+
+def highest(
+    trajectory: Trajectory, ratios: Callable[[State], Array], least: int, begin: float = 0, end: float = np.inf
+) -> Peak:
+    """The largest magnitude of a smooth function of the state, (samples, columns). Below 1 it is only a sample's.
+
+    Each step starts as `least` spans or more. They are split until eight times the overshoot that their curvature
+    implies could no longer matter.
+    """
+    spans = _spans(trajectory.times, trajectory.control_offsets, least, float(begin), float(end))
+    peak = Peak(0.0, begin, 0)
+    while len(spans):
+        times = spans[:, :1] + spans[:, 1:] * _SHARES
+        values = np.ascontiguousarray(ratios(trajectory.at(times.ravel()))).reshape(*times.shape, -1)
+        spans, ratio, time, column = _split(spans, values, peak.ratio)
+        peak = Peak(ratio, time, column) if ratio > peak.ratio else peak
+    return peak
+
+
+@kernel
+def _spans(times: Array, points: Array, least: int, begin: float, end: float) -> Array:
+    """The start and length of spans that cover the steps between two times."""
+    counts = np.zeros(len(points), np.int64)
+    for k in range(len(points)):
+        for j in range(points.shape[2] * (times[k + 1] > begin and times[k] < end)):
+            travel = 0.0
+            for i in range(5):
+                travel += abs(points[k, i + 1, j] - points[k, i, j])
+            counts[k] = max(counts[k], least, 1 + int(min(travel / SWEEP, 1e4)))
+    spans, at = np.empty((counts.sum(), 2)), 0
+    for k, count in enumerate(counts):
+        for i in range(count):
+            spans[at, 1] = (times[k + 1] - times[k]) / count
+            spans[at, 0] = times[k] + i * spans[at, 1]
+            at += 1
+    return spans
+
+
+@kernel
+def _split(spans: Array, values: Array, known: float) -> tuple[Array, float, float, int]:
+    """The halves of the spans that may hide a value above both 1 and the highest so far, and the highest sample."""
+    top, time, column, bounds = 0.0, 0.0, 0, np.zeros(len(spans))
+    for span in range(len(spans)):
+        for c in range(values.shape[2]):
+            size = bend = 0.0
+            for i in range(5):
+                value = abs(values[span, i, c]) if values[span, i, c] == values[span, i, c] else np.inf
+                size = max(size, value)
+                if value > top:
+                    top, time, column = value, spans[span, 0] + spans[span, 1] * i / 4, c
+                if 0 < i < 4:
+                    bend = max(bend, abs(values[span, i - 1, c] - 2 * values[span, i, c] + values[span, i + 1, c]))
+            bounds[span] = max(bounds[span], size + bend)
+    halves, count, worst = np.empty((2 * len(spans), 2)), 0, max(top, known)
+    for span in range(len(spans)):
+        if bounds[span] > (NEAR_ENOUGH * worst if worst > 1 else 1.0) and spans[span, 1] > FINEST:
+            halves[count, 1] = halves[count + 1, 1] = spans[span, 1] / 2
+            halves[count, 0], halves[count + 1, 0] = spans[span, 0], spans[span, 0] + spans[span, 1] / 2
+            count += 2
+    return halves[:count], top, time, column
+
+
+def first_excess(trajectory: Trajectory, bounds: Array, begin: float, end: float) -> tuple[int, int, float, float]:
+    """A broken limit in the steps between two times, as (order, joint, value, time); else the order is -1.
+
+    `bounds` is (4, 2, joints): the least and greatest position, velocity, acceleration and jerk. A Bézier curve lies
+    within its control points, so this is a proof: a step is halved until they are in bounds or the curve is out.
+    """
+    return _first_excess(
+        trajectory.times, trajectory.positions, trajectory.control_offsets, bounds, float(begin), float(end)
+    )
+
+
+@kernel
+def _first_excess(
+    times: Array, positions: Array, points: Array, bounds: Array, begin: float, end: float
+) -> tuple[int, int, float, float]:
+    curve, stack = np.empty(6), np.empty((32, 8))
+    for k in range(len(points)):
+        if not (times[k + 1] > begin and times[k] < end):
+            continue
+        duration = times[k + 1] - times[k]
+        for j in range(points.shape[2]):
+            for i in range(6):
+                curve[i] = points[k, i, j]
+            for order in range(4):
+                base = 0.0 if order else positions[k, j]
+                share, value = _escape(curve, 5 - order, bounds[order, 0, j] - base, bounds[order, 1, j] - base, stack)
+                if share >= 0:
+                    return order, j, base + value, times[k] + share * duration
+                for i in range(5 - order):
+                    curve[i] = (curve[i + 1] - curve[i]) * (5 - order) / duration
+    return -1, 0, 0.0, 0.0
+
+
+@inner
+def _escape(curve: Array, degree: int, lowest: float, highest: float, stack: Array) -> tuple[float, float]:
+    """A share of the step at which the curve is out of bounds, or -1, and its value there."""
+    for i in range(degree + 1):
+        stack[0, i] = curve[i]
+    stack[0, 6], stack[0, 7], top = 0.0, 1.0, 0  # where a piece begins, and its length
+    while top >= 0:
+        inside = True
+        for i in range(degree + 1):
+            if not lowest <= stack[top, i] <= highest:
+                inside = False
+                if i in (0, degree) or stack[top, 7] < 1e-7:
+                    return stack[top, 6] + stack[top, 7] * i / degree, stack[top, i]
+        if inside:
+            top -= 1
+            continue
+        for level in range(degree + 1):  # de Casteljau: the right half stays, and the left goes on top
+            stack[top + 1, level] = stack[top, 0]
+            for i in range(degree - level):
+                stack[top, i] = (stack[top, i] + stack[top, i + 1]) / 2
+        stack[top + 1, 6], stack[top + 1, 7] = stack[top, 6], stack[top, 7] / 2
+        stack[top, 6], stack[top, 7] = stack[top, 6] + stack[top, 7] / 2, stack[top, 7] / 2
+        top += 1
+    return -1.0, 0.0

@@ -1,0 +1,155 @@
+"""Whether a trajectory does what the user asked. It sees the two alone, and nothing that the planner chose.
+
+It has in common with the optimiser the robot's model, the scene's geometry, the trajectory's own curve, and how long
+a start beyond the scaled limits has to brake. A constraint is judged by its `usage`, never by the optimiser's rows.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
+
+import numpy as np
+
+from tempopt_ros.constraints.configuration import flips_along, named
+from tempopt_ros.constraints.overspeed import overspeed_of
+from tempopt_ros.constraints.rule import Rule
+from tempopt_ros.constraints.small_steps import allowed_travel
+from tempopt_ros.errors import Array, Code
+from tempopt_ros.goals import JointGoal
+from tempopt_ros.problem import COINCIDE, Problem, Segment, runs_of
+from tempopt_ros.robot.kinematics import tip_motion
+from tempopt_ros.robot.pose_error import Target, angles_from
+from tempopt_ros.robot.robot import Robot
+from tempopt_ros.splicing import section
+from tempopt_ros.trajectory import Trajectory
+from tempopt_ros.verify.corridor import check_corridor
+from tempopt_ros.verify.limits import check_clear, check_rates, check_rest, check_torque
+from tempopt_ros.verify.peaks import highest
+from tempopt_ros.verify.violation import Check, Violation
+
+POSE_ERROR = 1e-3  # m and rad by which an exact pose may be missed
+JOINT_ERROR = 2 * COINCIDE  # by which a joint goal that is met together with its neighbours may be missed
+TIME_ERROR = 1e-6
+RESTING = 1e-6  # rad/s
+TRAVEL_ERROR = 0.05  # rad past a small step's allowance, which itself depends on how exactly the goal before was met
+CONSTRAINT_SPANS = 4  # a length or an angle has kinks where it passes zero, so it needs more samples than a torque
+_IN_A_DWELL = np.array([0, 0.3, 1])
+
+
+def check_request(trajectory: Trajectory, problem: Problem) -> Violation | None:
+    """The first thing that is wrong. The quick checks come first."""
+    return next(filter(None, _checks(trajectory, problem)), None)
+
+
+def _checks(trajectory: Trajectory, problem: Problem) -> Iterator[Violation | None]:
+    yield _check_ends(trajectory, problem)
+    segments = problem.segments(trajectory.choices)
+    # Segment i runs from times[i] to times[i + 1]. A dwell counts with what follows it, and the last with the last.
+    times = [0.0, *trajectory.via_times, trajectory.duration]
+    arrivals = [*times[:-1], trajectory.duration - segments[-1].goal.dwell]
+    postures = trajectory.at(arrivals).position
+
+    for limits, first, end in runs_of([segment.limits] for segment in segments):
+        begin = times[first]
+        if begin == 0 and (
+            overspeed := overspeed_of(problem.start, problem.robot.limits, limits, problem.brakes_to_rest)
+        ):
+            begin = trajectory.times[np.abs(trajectory.times - overspeed.durations.sum()).argmin()]
+            yield check_rates(trajectory, problem.robot.limits, 0.0, begin)
+        yield check_rates(trajectory, limits, begin, times[end])
+    yield from _check_times(trajectory, segments, problem, arrivals[1:])
+    yield from _check_goals(problem, segments, postures)
+    for arm, first, end in runs_of([segment.arm] for segment in segments):
+        yield check_torque(trajectory, arm.robot.limits, arm.dynamics(), times[first], times[end])
+    rules = [(*segment.rules, *segment.own_rules(origin)) for segment, origin in zip(segments, postures, strict=False)]
+    for rule, first, end in runs_of(rules):
+        yield _check_rule(trajectory, rule, times[first], times[end])
+    for segment, begin, finish in zip(segments, times, times[1:], strict=False):
+        if segment.corridor is not None:
+            yield check_corridor(_part(trajectory, begin, finish), segment.corridor)
+    for world, first, end in runs_of([segment.world] for segment in segments):
+        if times[end] > times[first]:
+            yield check_clear(_part(trajectory, times[first], times[end]), world, times[first])
+
+
+def _part(trajectory: Trajectory, begin: float, end: float) -> Trajectory:
+    return trajectory if (begin, end) == (0, trajectory.duration) else section(trajectory, begin, end)
+
+
+def _missed(message: str) -> Violation:
+    return Violation(Check.REQUEST, message, Code.NO_SOLUTION)
+
+
+def _check_ends(trajectory: Trajectory, problem: Problem) -> Violation | None:
+    times = trajectory.times
+    if times[0] != 0 or not (times[1:] > times[:-1]).all() or not np.isfinite(times[-1]):
+        return _missed("the times do not rise")
+    if not np.array_equal(
+        [trajectory.positions[0], trajectory.velocities[0], trajectory.accelerations[0]], problem.start
+    ):
+        return _missed("the trajectory does not begin at the start")
+    if len(trajectory.via_times) > 1 and (np.diff(trajectory.via_times) < 0).any():
+        return _missed("the via points are not met in their order")
+    return check_rest(trajectory)
+
+
+def _check_times(
+    trajectory: Trajectory, segments: Sequence[Segment], problem: Problem, arrivals: Sequence[float]
+) -> Iterator[Violation]:
+    for segment, arrival, (earliest, latest) in zip(segments, arrivals, problem.windows(segments), strict=True):
+        if not earliest - TIME_ERROR <= arrival <= latest + TIME_ERROR:
+            due = f"{earliest:g} s" if earliest == latest else f"{earliest:g} to {latest:g} s"
+            yield _missed(f"{segment.name} is reached at {arrival:.4f} s, not at {due}")
+        if segment.goal.stop or segment.goal.dwell:
+            velocities = trajectory.at(arrival + segment.goal.dwell * _IN_A_DWELL).velocity
+            if np.abs(velocities).max() > RESTING or arrival + segment.goal.dwell > trajectory.duration + TIME_ERROR:
+                yield _missed(f"the motion does not rest at {segment.name}")
+
+
+def _check_goals(problem: Problem, segments: Sequence[Segment], postures: Array) -> Iterator[Violation]:
+    """`postures` are the start, and then those at which the goals are met."""
+    robot, configuration = problem.robot, problem.settings.configuration
+    tips, _ = tip_motion(robot.kinematics, postures)
+    flips = flips_along(robot.kinematics, postures) if configuration == "keep" else None
+    for i, segment in enumerate(segments):
+        target = segment.target
+        if target is None:
+            if not _meets_joints(robot, cast(JointGoal, segment.goal), postures[i], postures[i + 1]):
+                yield _missed(f"the motion misses {segment.name}")
+            continue
+        if not _meets_pose(tips[i + 1], target):
+            yield _missed(f"the motion misses {segment.name}")
+        if flips is not None and flips[i].any():
+            message = f"the arm flips its {named(flips[i])} for {segment.name}"
+            yield Violation(Check.CONFIGURATION, message, Code.NO_SOLUTION)
+        allowed = np.inf if configuration == "any" else allowed_travel(tips[i], target, slack=0.0) + TRAVEL_ERROR
+        if allowed < np.inf and np.abs(postures[i + 1] - postures[i]).max() > allowed:
+            message = f"the small step to {segment.name} is a large motion"
+            yield Violation(Check.CONFIGURATION, message, Code.NO_SOLUTION)
+
+
+def _meets_joints(robot: Robot, goal: JointGoal, before: Array, posture: Array) -> bool:
+    wanted = goal.positions
+    if isinstance(wanted, Mapping):
+        wanted = [wanted.get(name, position) for name, position in zip(robot.joint_names, before, strict=True)]
+    misses = posture - np.asarray(wanted)
+    misses -= 2 * np.pi * np.rint(misses / (2 * np.pi)) * robot.limits.continuous
+    return bool(np.abs(misses).max() <= JOINT_ERROR)
+
+
+def _meets_pose(tip: Array, target: Target) -> bool:
+    distance = np.hypot.reduce(tip[:, 3] - target.position)
+    angle = angles_from(target.rotation, tip[:, :3], target.mode)
+    return bool(
+        distance <= max(target.position_tolerance, POSE_ERROR)
+        and angle <= max(target.orientation_tolerance, POSE_ERROR)
+    )
+
+
+def _check_rule(trajectory: Trajectory, rule: Rule, begin: float, end: float) -> Violation | None:
+    if not rule.is_checked:
+        return None
+    ratio, time, _ = highest(trajectory, rule.usage, CONSTRAINT_SPANS, begin, end)
+    if ratio <= 1:
+        return None
+    message = rule.describe(f"at {time:.3f} s the motion", trajectory.at([time]))
+    return Violation(Check.CONSTRAINT, message, Code.NO_SOLUTION if rule.fixes_path else Code.LIMIT_EXCEEDED, ratio)

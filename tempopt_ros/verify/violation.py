@@ -1,0 +1,28 @@
+"""What the verifier answers."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from tempopt_ros.errors import Code, PlanningError
+
+
+class Check(Enum):
+    JOINT_LIMITS = auto()
+    TORQUE = auto()
+    CONTACT = auto()
+    CONSTRAINT = auto()
+    CONFIGURATION = auto()
+    REQUEST = auto()  # the start, the goals, their times, and a path to keep near
+
+
+class Violation(NamedTuple):
+    check: Check
+    message: str
+    code: Code = Code.LIMIT_EXCEEDED
+    ratio: float = 1.0  # of the peak to its limit
+
+    def __str__(self) -> str:
+        return self.message
+
+    def refusal(self) -> PlanningError:
+        return PlanningError(self.code, self.message)
