@@ -58,6 +58,12 @@ def load(path: FilePath) -> Any:
     return _from_json(path, content) if Path(path).suffix.lower() == ".json" else _from_yaml(path, content)
 
 
+def parse(name: str, text: str) -> Any:
+    """As `load`, for text that came another way. `name` stands for it in a refusal."""
+    content = text.encode(errors="replace")
+    return _from_json(name, content) if text.lstrip().startswith("{") else _from_yaml(name, content)
+
+
 def unquoted(value: Any) -> Any:
     """The number that a text spells. Any other value stays as it is."""
     return _number(text) if isinstance(value, str) and _NUMBER.fullmatch(text := value.strip()) else value

@@ -20,6 +20,7 @@ from tempopt_ros.files.entries import keywords
 from tempopt_ros.files.output import spare_picture
 from tempopt_ros.files.problems import _readers
 from tempopt_ros.files.scenes import SHAPES
+from tempopt_ros.files.tasks import CONSTRAINTS
 from tempopt_ros.files.trajectories import is_own_trajectory, read_trajectory
 from tempopt_ros.options import PlannerOptions
 from tempopt_ros.planning import strategy
@@ -63,9 +64,9 @@ def test_the_manuals_examples_run():
 def test_files_can_say_all_that_the_library_can_and_the_manual_names_it():
     keys = set(_readers(Robot.demo(), None))
     assert {*keywords(Planner.plan), *keywords(Planner.retime)} - {"self", "cancel"} <= keys
-    for make in (Robot.from_urdf, PlannerOptions, JointGoal, PoseGoal, *SHAPES.values()):
+    for make in (Robot.from_urdf, PlannerOptions, JointGoal, PoseGoal, *SHAPES.values(), *CONSTRAINTS.values()):
         keys |= keywords(make).keys()
-    keys |= {*SHAPES, *(each.name for each in fields(Trajectory))}
+    keys |= {*SHAPES, *CONSTRAINTS, *(each.name for each in fields(Trajectory))}
     assert [key for key in keys if f"`{key}`" not in MANUAL] == []
 
 

@@ -164,7 +164,7 @@ def test_an_alternative_brings_its_own_constraints(planner):
 
 
 def test_a_long_list_of_via_points_keeps_each_ones_settings(planner):
-    postures = HOME + 0.3 * np.sin(np.linspace(0, 6, 41))[:, None] * (SWING + np.eye(7)[3] / 2)
+    postures = HOME + 0.3 * np.sin(np.linspace(0, 6.2, 41))[:, None] * (SWING + np.eye(7)[3] / 2)
     goals = [JointGoal(q, max_tool_speed=0.05 if 20 <= i < 25 else None) for i, q in enumerate(postures[1:])]
     speeds = [
         oracle.tool_speeds(ARM, each).max() for each in parts(planner.plan(HOME, goals[-1], goals[:-1], max_tilt=0.5))
@@ -194,7 +194,7 @@ def test_a_users_constraint_on_the_joints_may_have_several_values(planner):
 def test_a_users_constraint_works_in_any_unit_and_at_its_functions_peak(planner, scale):
     level = Constraint(lambda _, rotations: -scale * rotations[:, 2, 2], lower=scale * np.cos(0.15), link="tool")
     start = planner.plan(HOME, PoseGoal((0.3, -0.4, 0.2), (0, 1, 0, 0))).positions[-1]
-    (motion,) = parts(planner.plan(start, PoseGoal((0.5, 0.3, 0.6)), constraints=[level]))
+    (motion,) = parts(planner.plan(start, PoseGoal((0.4, 0.3, 0.4)), constraints=[level]))
     assert oracle.tilts(ARM, motion).max() <= 0.15 + 1e-4
 
 

@@ -14,7 +14,7 @@ from tempopt_ros import clock
 from tempopt_ros.cli.terminal import Exit, say
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.files.output import PICTURES, TRAJECTORIES, is_replaceable, spare_picture, suffix_of
-from tempopt_ros.files.problems import Problem, read_problems
+from tempopt_ros.files.problems import FileProblem, read_problems
 from tempopt_ros.files.trajectories import is_own_trajectory, sampled, write_trajectory
 from tempopt_ros.options import MoveOptions
 from tempopt_ros.planning.planner import Planner
@@ -58,7 +58,7 @@ def _destinations(
     source: Path,
     output: Path | None,
     plot: Path | Literal[False] | None,
-    problems: Sequence[Problem],
+    problems: Sequence[FileProblem],
     inputs: Collection[Path],
 ) -> list[list[Path]]:
     """Each problem's trajectory file and then, if wanted, its picture. Only a file that was named may be another's."""
@@ -74,7 +74,7 @@ def _destinations(
     return [trajectories, [path if path == plot else spare_picture(path) for path in pictures]]
 
 
-def _numbered(path: Path, problems: Sequence[Problem], inputs: Collection[Path]) -> list[Path]:
+def _numbered(path: Path, problems: Sequence[FileProblem], inputs: Collection[Path]) -> list[Path]:
     """Each problem's file, none of which is an input. Of a name, only letters, digits and dashes are used."""
     paths, digits = [path], len(str(len(problems)))
     if len(problems) > 1:
@@ -118,7 +118,7 @@ class _Compiling(event.Listener):
             say("", sys.stderr)
 
 
-def _solve(problem: Problem, planner: Planner, compiling: _Compiling) -> tuple[Trajectory, float]:
+def _solve(problem: FileProblem, planner: Planner, compiling: _Compiling) -> tuple[Trajectory, float]:
     """Kernels load on demand. If one had to be compiled, so are all the others, and no later run waits."""
     try:
         started = clock.now()
@@ -140,7 +140,7 @@ def _details(trajectory: Trajectory) -> list[str]:
     return lines
 
 
-def _draw(planner: Planner, problem: Problem, trajectory: Trajectory, path: Path) -> None:
+def _draw(planner: Planner, problem: FileProblem, trajectory: Trajectory, path: Path) -> None:
     from tempopt_ros.plots.motions import Motion, figure, save  # Matplotlib is slow to import
 
     options = MoveOptions(**{key: value for key, value in problem.request.items() if key in MoveOptions.declared()})

@@ -64,22 +64,31 @@ def spread_samples(counts: Indices) -> tuple[Indices, Array]:
 
 
 @inner
-def _weigh_ends(knots: Array, samples: Samples, i: int, out: Array) -> None:
+def _weigh_ends(knots: Array, steps: Indices, weights: Array, i: int, out: Array) -> None:
     """Fill `out`, (orders, 6), with the weights of a step's ends in q, v and a at sample i."""
-    duration = np.exp(knots[samples.steps[i], LOG_DURATION])
+    duration = np.exp(knots[steps[i], LOG_DURATION])
     powers = (1 / duration**2, 1 / duration, 1.0, duration, duration**2)
     for order in range(len(out)):
         for end in range(6):
-            out[order, end] = samples.weights[i, order, end] * powers[end % 3 - order + 2]
+            out[order, end] = weights[i, order, end] * powers[end % 3 - order + 2]
+
+
+def evaluate(knots: Array, samples: Samples, orders: int, joints: int) -> tuple[Array, Array]:
+    """The first `orders` of q, v and a at the samples, (orders, samples, joints), and their slopes in log θ."""
+    return _evaluate(knots, *samples, orders, joints)  # a kernel is slow to take a named tuple
+
+
+def chain_rule(knots: Array, samples: Samples, slopes: Array, values: Array, partials: Array, jacobian: Array) -> None:
+    """Turn rows' partials in q, v and a, (samples, rows, orders, joints), into their Jacobians on the steps."""
+    _chain_rule(knots, *samples, slopes, values, partials, jacobian)
 
 
 @kernel
-def evaluate(knots: Array, samples: Samples, orders: int, joints: int) -> tuple[Array, Array]:
-    """The first `orders` of q, v and a at the samples, (orders, samples, joints), and their slopes in log θ."""
-    shape = (orders, len(samples.steps), joints)
+def _evaluate(knots: Array, steps: Indices, weights: Array, orders: int, joints: int) -> tuple[Array, Array]:
+    shape = (orders, len(steps), joints)
     states, slopes, w = np.empty(shape), np.empty(shape), np.empty((orders, 6))
-    for i, k in enumerate(samples.steps):
-        _weigh_ends(knots, samples, i, w)
+    for i, k in enumerate(steps):
+        _weigh_ends(knots, steps, weights, i, w)
         for order in range(orders):
             for j in range(joints):
                 q0, v0, a0 = state_of(knots, k, j, joints)
@@ -93,13 +102,14 @@ def evaluate(knots: Array, samples: Samples, orders: int, joints: int) -> tuple[
 
 
 @kernel
-def chain_rule(knots: Array, samples: Samples, slopes: Array, values: Array, partials: Array, jacobian: Array) -> None:
-    """Turn rows' partials in q, v and a, (samples, rows, orders, joints), into their Jacobians on the steps."""
+def _chain_rule(
+    knots: Array, steps: Indices, weights: Array, slopes: Array, values: Array, partials: Array, jacobian: Array
+) -> None:
     count, rows, orders, joints = partials.shape
     size = knots.shape[1]
     w = np.zeros((3, 6))
     for i in range(count):
-        _weigh_ends(knots, samples, i, w)
+        _weigh_ends(knots, steps, weights, i, w)
         for row in range(rows):
             if values[i, row] == np.inf:
                 continue

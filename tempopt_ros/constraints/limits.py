@@ -24,7 +24,7 @@ USABLE = np.array([1.0, 1 - 1e-4, 1 - 1e-4, 1 - 1e-3])  # the rest lets a new pl
 # The rows that must also keep the limits of the step before, and of the step after, so that the knot between does.
 FIRST_VELOCITY = 4
 LAST_VELOCITY, LAST_ACCELERATION = 6, 9
-_BY_RATE = np.eye(4)[ORDERS, 1:]
+_BY_RATE = np.eye(4)[1:, ORDERS]
 
 
 class JointLimits(Factor):
@@ -52,9 +52,9 @@ class JointLimits(Factor):
         _linearise(knots, self._scales, rows.value, rows.jacobian)
 
     def prices(self, rows: Rows) -> Iterator[tuple[str, Indices, Array]]:
-        by_rate = (np.abs(rows.pull) @ _BY_RATE).reshape(self.steps[-1] + 1, -1, 3)
-        for index, kind in enumerate(("velocity", "acceleration", "jerk")):
-            yield kind, np.arange(len(by_rate)), by_rate[:, :, index]
+        steps = np.arange(self.steps[-1] + 1)
+        for kind, prices in zip(("velocity", "acceleration", "jerk"), _BY_RATE @ np.abs(rows.pull).T, strict=True):
+            yield kind, steps, prices.reshape(len(steps), -1)
 
 
 @inner

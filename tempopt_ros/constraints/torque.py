@@ -33,7 +33,7 @@ class _Torque(Factor):
         self._anchors = np.full((4, len(self.steps), self.count), 1e9)  # q, v, a and torque of each model
         self._partials = np.zeros((len(self.steps), self.count, 3, self.count))
 
-    def _renew(self, states: Array, torques: Array, stale: Indices) -> None:
+    def _renew(self, states: Array, torques: Array, stale: Indices | slice) -> None:
         self._anchors[:3, stale] = states
         self._anchors[3, stale] = torques
         models = self._dynamics.linear_model(states[0], states[1], torques)
@@ -72,8 +72,9 @@ class Effort(_Torque):
         states, slopes = evaluate(knots, self._samples, 3, self.count)
         drifts = _predict(states, self._anchors, self._partials, self._units, rows.value)
         share = min(self._against_time * np.vdot(rows.value, rows.value), 1.0)
-        (stale,) = (drifts > EFFORT_DRIFT / max(share, 1e-9)).nonzero()
-        if len(stale):
+        is_stale = drifts > EFFORT_DRIFT / max(share, 1e-9)
+        if count := np.count_nonzero(is_stale):
+            stale = is_stale.nonzero()[0] if count < len(drifts) else slice(None)
             states = states[:, stale]
             torques = self._dynamics.torques(*states)
             self._renew(states, torques, stale)

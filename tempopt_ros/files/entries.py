@@ -1,7 +1,7 @@
 """A value in a user's file that knows where it stands, so that a refusal can say so."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
@@ -96,6 +96,15 @@ class Entry:
                 raise PlanningError(Code.INVALID_FILE, f"cannot find {name!r:.300}: {error}") from None
         self.inputs.add(self.file.parent / path)
         return self.file.parent / path
+
+    def kind(self, kinds: Mapping[str, Made]) -> Made:
+        """The one that this mapping's `type` names."""
+        keys = self.mapping()
+        if "type" not in keys:
+            raise self.refusal(f"'type' is missing; it is one of {', '.join(kinds)}")
+        if (name := keys["type"].text().lower()) not in kinds:
+            raise keys["type"].refusal(unknown("type", keys["type"].value, kinds).message)
+        return kinds[name]
 
     def build(self, make: Callable[..., Made], ignored: Collection[str] = (), **readers: Callable[[Self], Any]) -> Made:
         """Call `make` with this mapping as its keywords, each read by its reader or else as its annotation says."""

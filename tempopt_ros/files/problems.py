@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,9 +11,9 @@ import numpy as np
 from tempopt_ros.errors import Array
 from tempopt_ros.files.entries import Entry, keywords
 from tempopt_ros.files.scenes import Contents, read_contents
+from tempopt_ros.files.tasks import read_per_joint, read_posture, task_readers
 from tempopt_ros.files.trajectories import read_path
-from tempopt_ros.goals import MAX_ALTERNATIVES, AnyOf, Goal, JointGoal, Payload, PoseGoal
-from tempopt_ros.options import MoveOptions, PlannerOptions
+from tempopt_ros.options import PlannerOptions
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.trajectory import Trajectory
@@ -25,7 +25,7 @@ _RETIME_ONLY = ("path", "deviation")
 
 
 @dataclass(frozen=True)
-class Problem:
+class FileProblem:
     request: dict[str, Any]  # the keywords of `Planner.retime` if it has a path, else of `Planner.plan`
     name: str = ""
     planner: PlannerOptions = field(default_factory=PlannerOptions)
@@ -43,7 +43,7 @@ class Problem:
 
 class ProblemFile(NamedTuple):
     robot: Robot
-    problems: list[Problem]
+    problems: list[FileProblem]
     inputs: set[Path]  # the file, and those that it names
 
 
@@ -70,7 +70,7 @@ def read_problems(path: FilePath) -> ProblemFile:
     return ProblemFile(robot, problems, top.inputs)
 
 
-def _problem(entry: Entry, shared: dict[str, Any], own: dict[str, Any]) -> Problem:
+def _problem(entry: Entry, shared: dict[str, Any], own: dict[str, Any]) -> FileProblem:
     """A key with no value takes back what the top of the file gave."""
     values = {key: value for key, value in (shared | own).items() if value is not None}
     retimes = own.get("path") is not None or ("path" in values and "goal" not in values)
@@ -80,8 +80,8 @@ def _problem(entry: Entry, shared: dict[str, Any], own: dict[str, Any]) -> Probl
     for key in () if retimes else ("goal", "start"):
         if key not in values:
             raise entry.refusal(f"'{key}' is missing; a problem has 'start' and 'goal', or a 'path' to retime")
-    settings = {key: values.pop(key) for key in keywords(Problem) if key in values}
-    return Problem(values, **settings)
+    settings = {key: values.pop(key) for key in keywords(FileProblem) if key in values}
+    return FileProblem(values, **settings)
 
 
 def _readers(robot: Robot, top: Entry) -> dict[str, Callable[[Entry], Any]]:
@@ -92,15 +92,12 @@ def _readers(robot: Robot, top: Entry) -> dict[str, Callable[[Entry], Any]]:
         "planner": lambda entry: entry.build(PlannerOptions),
         "scene": lambda entry: scene_file(entry.path()) if isinstance(entry.value, str) else read_contents(entry),
         "other_joints": lambda entry: {key: float(x.numbers()) for key, x in entry.mapping(robot.other_joints).items()},
-        "start": lambda entry: _posture(entry, robot),
-        "start_velocity": lambda entry: _per_joint(entry, robot),
-        "start_acceleration": lambda entry: _per_joint(entry, robot),
-        "goal": lambda entry: _goal(entry, robot),
-        "via": lambda entry: [_goal(each, robot) for each in entry.items()],
-        "payload": lambda entry: entry.build(Payload),
+        "start": lambda entry: read_posture(entry, robot),
+        "start_velocity": lambda entry: read_per_joint(entry, robot),
+        "start_acceleration": lambda entry: read_per_joint(entry, robot),
         "path": lambda entry: _path(entry, robot),
         "deviation": lambda entry: float(entry.numbers()),
-        **{name: partial(_move_option, name) for name in MoveOptions.declared()},
+        **task_readers(robot),
     }
 
 
@@ -118,53 +115,9 @@ def _robot(entry: Entry) -> Robot:
     return entry.build(Robot.from_urdf, (), **readers)
 
 
-def _move_option(name: str, entry: Entry) -> Any:
-    value = entry.numeric()
-    with entry.blamed():
-        return getattr(MoveOptions(**{name: value}), name)
-
-
-def _per_joint(entry: Entry, robot: Robot) -> Array:
-    """A number for each joint, root to tip or by name."""
-    if not isinstance(entry.value, dict):
-        return entry.numbers(len(robot.joint_names))
-    named = entry.mapping(robot.joint_names, required=robot.joint_names)
-    return np.array([named[joint].numbers() for joint in robot.joint_names])
-
-
-def _posture(entry: Entry, robot: Robot) -> Array:
-    if not isinstance(entry.value, str):
-        return _per_joint(entry, robot)
-    if entry.value.lower() != "home":
-        raise entry.refusal(f"expected a list of numbers, a mapping by joint name or 'home', not {entry.value!r:.80}")
-    return robot.home
-
-
 def _path(entry: Entry, robot: Robot) -> Array:
     if not isinstance(entry.value, str):
-        return np.array([_posture(each, robot) for each in entry.items()]).reshape(-1, len(robot.joint_names))
+        return np.array([read_posture(each, robot) for each in entry.items()]).reshape(-1, len(robot.joint_names))
     path = entry.path()
     with entry.blamed():
         return read_path(path, robot.joint_names)
-
-
-def _goal(entry: Entry, robot: Robot, nested: bool = False) -> Goal:
-    if not isinstance(entry.value, dict):
-        return JointGoal(_posture(entry, robot))
-
-    def positions(each: Entry) -> Array | dict[str, Array]:
-        if isinstance(each.value, dict):
-            return {joint: one.numbers() for joint, one in each.mapping(robot.joint_names).items()}
-        return _posture(each, robot)
-
-    if "any_of" in entry.value and not nested:
-        alternatives = entry.mapping(["any_of"])["any_of"]
-        goals: list[Any] = [_goal(each, robot, nested=True) for each in alternatives.items(MAX_ALTERNATIVES)]
-        with alternatives.blamed():
-            return AnyOf(goals)
-    if "positions" in entry.value:
-        return entry.build(JointGoal, positions=positions)
-    if "position" not in entry.value:
-        entry.mapping([*keywords(JointGoal), *keywords(PoseGoal), *["any_of"] * (not nested)])
-        raise entry.refusal("a goal needs the joints' 'positions', the tool's 'position', or 'any_of'")
-    return entry.build(PoseGoal)

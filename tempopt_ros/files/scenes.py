@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tempopt_ros.collision.scene import MAX_ATTACHED, MAX_OBJECTS, Scene
 from tempopt_ros.collision.shapes import Box, Compound, Cylinder, Mesh, Plane, PointCloud, Shape, Sphere
-from tempopt_ros.errors import Array, unknown
+from tempopt_ros.errors import Array
 from tempopt_ros.files.entries import Entry, keywords
 from tempopt_ros.files.points import read_points
 from tempopt_ros.yaml_files import FilePath
@@ -62,9 +62,7 @@ def _shape(entry: Entry, extra: Collection[str] = ()) -> Shape:
     keys, extra = entry.mapping(), ["type", *extra]
     if "type" not in keys:
         entry.mapping({*extra, "file", "scale", *(key for kind in SHAPES.values() for key in keywords(kind))})
-        raise entry.refusal(f"'type' is missing; it is one of {', '.join(SHAPES)}")
-    if (kind := SHAPES.get(keys["type"].text().lower())) is None:
-        raise keys["type"].refusal(unknown("type", keys["type"].value, SHAPES).message)
+    kind = entry.kind(SHAPES)
     if kind is Mesh and "vertices" not in keys:
         return _mesh_file(entry, extra)
     return entry.build(kind, extra, shapes=lambda members: [_shape(each) for each in members.items()], points=_points)

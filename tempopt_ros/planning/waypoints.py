@@ -31,49 +31,47 @@ SHORTEST_STEP = 2e-4  # s; in a shorter step, the rounding of positions shows up
 _CORNERS = np.array(list(product((-1.0, 1.0), repeat=3)))
 _SHARES = np.linspace(0.1, 0.9, 17)[:, None]
 _BERNSTEIN = np.array([5, 10, 10, 5]) * _SHARES ** np.arange(1, 5) * (1 - _SHARES) ** np.arange(4, 0, -1)
-_LINK_BOUNDS: WeakKeyDictionary[Robot, Array] = WeakKeyDictionary()
 
 
-class _Arm(NamedTuple):
-    """A box round each body, in its own frame, and room to work in."""
+class _Boxes(NamedTuple):
+    """One round each body, in its own frame."""
 
-    kinematics: Kinematics
     centers: Array  # (bodies, 3)
     halves: Array
     levers: Array  # about how far the arm reaches beyond each joint
-    frames: Array
+
+
+_BOXES: WeakKeyDictionary[Robot, tuple[tuple[Attachment, ...], _Boxes]] = WeakKeyDictionary()  # with what it last held
 
 
 def with_waypoints(trajectory: Trajectory, robot: Robot, held: Iterable[Attachment] = ()) -> Trajectory:
     """The same curve with enough points that straight lines between them stay within TOLERANCE of it at every link."""
-    if robot not in _LINK_BOUNDS:
-        _LINK_BOUNDS[robot] = _link_bounds(robot)
-    bounds = _LINK_BOUNDS[robot].copy()
-    for attachment in held:
-        for piece in attachment.shape.pieces():
-            _enclose(bounds, robot, attachment.link, piece.pose, _corners(piece))
-    lowest, highest = bounds
-    centers, halves = (lowest + highest) / 2, (highest - lowest) / 2
-    lengths = np.linalg.norm(highest - lowest, axis=1)[1:]
-    levers = np.where(robot.kinematics.sliding, 1.0, np.cumsum(lengths[::-1])[::-1] / 2)
-    arm = _Arm(robot.kinematics, centers, halves, levers, np.empty((len(centers) + 1, 3, 4)))
-    point_times = _point_times(arm, trajectory.times, trajectory.control_points).round(9)
+    held, known = tuple(held), _BOXES.get(robot)
+    if known is None or known[0] != held:
+        known = _BOXES[robot] = held, _boxes(robot, held)
+    point_times = _point_times(robot.kinematics, known[1], trajectory.times, trajectory.control_points).round(9)
     if len(point_times) == len(trajectory.times):
         return trajectory
     q, v, a = trajectory.at(point_times)
     return replace(trajectory, times=point_times, positions=q, velocities=v, accelerations=a)
 
 
-def _link_bounds(robot: Robot) -> Array:
-    """The least and greatest corner, (2, bodies, 3), round each body's geometry and the origins of its links."""
-    bounds = np.zeros((2, len(robot.joint_names) + 1, 3))
+def _boxes(robot: Robot, held: Iterable[Attachment]) -> _Boxes:
+    """Round each body's geometry, the origins of its links, and what it holds."""
+    bounds = np.zeros((2, len(robot.joint_names) + 1, 3))  # the least and the greatest corner
     for link in robot.links:
         _enclose(bounds, robot, link, np.eye(4), np.zeros((1, 3)))
     for solid in robot.solids:
         solid.geometry.computeLocalAABB()
         box = solid.geometry.aabb_local
         _enclose(bounds, robot, solid.link, solid.placement, np.where(_CORNERS < 0, box.min_, box.max_))
-    return bounds
+    for attachment in held:
+        for piece in attachment.shape.pieces():
+            _enclose(bounds, robot, attachment.link, piece.pose, _corners(piece))
+    lowest, highest = bounds
+    lengths = np.linalg.norm(highest - lowest, axis=1)[1:]
+    levers = np.where(robot.kinematics.sliding, 1.0, np.cumsum(lengths[::-1])[::-1] / 2)
+    return _Boxes((lowest + highest) / 2, (highest - lowest) / 2, levers)
 
 
 def _enclose(bounds: Array, robot: Robot, link: str, placement: Array, points: Array) -> None:
@@ -105,10 +103,11 @@ def _corners(shape: Shape) -> Array:
 
 
 @kernel
-def _point_times(arm: _Arm, knot_times: Array, curves: Array) -> Array:
+def _point_times(kinematics: Kinematics, boxes: _Boxes, knot_times: Array, curves: Array) -> Array:
     """Cut each step into pieces that are about as long as the tolerance allows."""
     joints = curves.shape[2]
-    piece, postures, distances = np.empty((6, joints)), np.empty((2, joints)), np.empty(4)
+    piece = np.empty((6, joints))
+    scratch = np.empty((2, joints)), np.empty(4), np.empty((joints + 2, 3, 4))
     found = [knot_times[0]]
     for k, curve in enumerate(curves):
         begin, end = knot_times[k], knot_times[k + 1]
@@ -118,7 +117,7 @@ def _point_times(arm: _Arm, knot_times: Array, curves: Array) -> Array:
             count = min(np.ceil((end - now) / length), np.floor((end - now) / SHORTEST_STEP))
             later = now + (end - now) / count if count > 1 else end
             cut(curve, (now - begin) / (end - begin), (later - begin) / (end - begin), piece)
-            deviation = _deviation(arm, piece, postures, distances)
+            deviation = _deviation(kinematics, boxes, piece, scratch)
             length = (later - now) * np.sqrt(AIMED / (deviation + 1e-12))  # it grows with the square of the length
             if deviation > ACCEPTED and later - now >= 2 * SHORTEST_STEP:
                 continue
@@ -131,23 +130,24 @@ def _point_times(arm: _Arm, knot_times: Array, curves: Array) -> Array:
 
 
 @nested
-def _deviation(arm: _Arm, piece: Array, postures: Array, distances: Array) -> float:
+def _deviation(kinematics: Kinematics, boxes: _Boxes, piece: Array, scratch: tuple[Array, Array, Array]) -> float:
     """How far the arm gets from the straight line between a piece's ends.
 
     Each inner control point is measured from its nearest posture on that line. The curve is a blend of the control
     points, so it is no further from the line than the same blend of their distances.
     """
+    postures, distances, frames = scratch
     on_line, offset = postures[0], postures[1]
     for i in range(1, 5):
         progress, length = 0.0, 1e-30
         for j in range(len(offset)):
-            progress += (piece[i, j] - piece[0, j]) * (piece[5, j] - piece[0, j]) * arm.levers[j] ** 2
-            length += ((piece[5, j] - piece[0, j]) * arm.levers[j]) ** 2
+            progress += (piece[i, j] - piece[0, j]) * (piece[5, j] - piece[0, j]) * boxes.levers[j] ** 2
+            length += ((piece[5, j] - piece[0, j]) * boxes.levers[j]) ** 2
         share = min(max(progress / length, 0.0), 1.0)
         for j in range(len(offset)):
             on_line[j] = piece[0, j] + share * (piece[5, j] - piece[0, j])
             offset[j] = piece[i, j] - on_line[j]
-        distances[i - 1] = _displacement(arm, on_line, offset)
+        distances[i - 1] = _displacement(kinematics, boxes, on_line, offset, frames)
     worst = 0.0
     for weights in _BERNSTEIN:
         blend = 0.0
@@ -158,22 +158,22 @@ def _deviation(arm: _Arm, piece: Array, postures: Array, distances: Array) -> fl
 
 
 @nested
-def _displacement(arm: _Arm, posture: Array, offset: Array) -> float:
+def _displacement(kinematics: Kinematics, boxes: _Boxes, posture: Array, offset: Array, frames: Array) -> float:
     """The furthest that a corner of any body's box moves under a small offset from a posture."""
-    place_bodies(arm.kinematics, posture, arm.frames)
+    place_bodies(kinematics, posture, frames)
     shift = turning = (0.0, 0.0, 0.0)  # of the body: how far its point at the root's origin moves, and its rotation
     worst = 0.0
-    for j, sliding in enumerate(arm.kinematics.sliding):
-        frame = pose_at(arm.frames, j + 1)
+    for j, sliding in enumerate(kinematics.sliding):
+        frame = pose_at(frames, j + 1)
         if sliding:
             shift = along(shift, frame[2], offset[j])
         else:
             shift = along(shift, cross(frame[3], frame[2]), offset[j])
             turning = along(turning, frame[2], offset[j])
-        center = place(frame, point_at(arm.centers, j + 1))
+        center = place(frame, point_at(boxes.centers, j + 1))
         at_center = turn_back(frame, minus(shift, cross(center, turning)))
         spin = turn_back(frame, turning)
-        x, y, z = point_at(arm.halves, j + 1)
+        x, y, z = point_at(boxes.halves, j + 1)
         for corner in ((x, y, z), (-x, y, z), (x, -y, z), (x, y, -z)):  # each stands for its opposite too
             swing = cross(spin, corner)
             worst = max(worst, dot(at_center, at_center) + dot(swing, swing) + 2 * abs(dot(at_center, swing)))

@@ -7,13 +7,13 @@ from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.constraints.knots import POSITION, VELOCITY
 from tempopt_ros.em.chain import PINNED
 from tempopt_ros.em.sites import Sites
-from tempopt_ros.errors import Array
+from tempopt_ros.errors import Array, Indices
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
 from tempopt_ros.problem import Problem
 from tempopt_ros.robot.travel_time import peak_speed, rest_to_rest, trapezoid_time
 from tempopt_ros.trajectory import BindingLimit
 
-RATES = "velocity", "acceleration", "jerk"
+RATES = 3  # the first kinds of limit are velocity, acceleration and jerk, since `JointLimits` is the first factor
 MORE = 1.1  # the factor by which a limit is thought to be raised
 NEGLIGIBLE = 1e-3  # share of the duration
 IDLE = 0.03  # a joint whose limits are priced at less of a leg's duration does not hold that leg back
@@ -23,20 +23,24 @@ QUICKEST = 1.03  # a leg within this of the joints' own least time is held back 
 def explain(problem: Problem, guess: InitialGuess, sites: Sites) -> tuple[BindingLimit, ...]:
     """A multiplier is the cost saved by a unit more room, and rows are measured in their limits."""
     names, ends, layout = problem.robot.joint_names, guess.ends, guess.layout
-    by_step = {kind: np.zeros((ends[-1], len(names))) for kind in RATES}
+    by_leg: dict[str, Array] = {}
     of_the_tool = set()
     for factor, rows in sites.rows.items():
         for kind, steps, prices in factor.prices(rows):
-            own = by_step.setdefault(kind, np.zeros((ends[-1], len(names))))
             if prices.ndim == 1:
                 of_the_tool.add(kind)
-            np.add.at(own[:, 0] if prices.ndim == 1 else own, steps, prices)
-    prices = np.add.reduceat(np.stack(list(by_step.values()), axis=1), ends[:-1]) / sites.price
+            _add_by_leg(
+                by_leg.setdefault(kind, np.zeros((len(ends) - 1, len(names)))),
+                ends,
+                steps,
+                prices.reshape(len(steps), -1),
+            )
+    prices = np.array([*by_leg.values()]) / sites.price
     states = layout.states(guess.chain.knots)[ends]
     is_fixed = (layout.states(sites.chain.roles)[ends, POSITION] == PINNED).all(axis=1)
     durations = np.add.reduceat(guess.chain.durations, ends[:-1])
     savings = _savings(prices, states, is_fixed, durations, guess.polyline.rates[guess.polyline.ends[:-1]])
-    kinds = list(by_step)
+    kinds = list(by_leg)
     found = [
         BindingLimit(kinds[kind], "" if kinds[kind] in of_the_tool else names[joint], float(savings[kind, joint]))
         for kind, joint in zip(*(savings > NEGLIGIBLE * durations.sum()).nonzero(), strict=True)
@@ -45,9 +49,19 @@ def explain(problem: Problem, guess: InitialGuess, sites: Sites) -> tuple[Bindin
 
 
 @kernel
+def _add_by_leg(totals: Array, ends: Indices, steps: Indices, prices: Array) -> None:
+    leg = 0
+    for i, step in enumerate(steps):
+        while step >= ends[leg + 1]:
+            leg += 1
+        for column in range(prices.shape[1]):
+            totals[leg, column] += prices[i, column]
+
+
+@kernel
 def _savings(prices: Array, states: Array, is_fixed: NDArray[np.bool_], durations: Array, rates: Array) -> Array:
     """Sum the prices over the legs. A price only holds until another limit takes over, which caps each saving."""
-    legs, kinds, joints = prices.shape
+    kinds, legs, joints = prices.shape
     savings, distances = np.zeros((kinds, joints)), np.empty(joints)
     for i in range(legs):
         is_plain = is_fixed[i] and is_fixed[i + 1]  # from rest to rest, between given postures
@@ -57,7 +71,7 @@ def _savings(prices: Array, states: Array, is_fixed: NDArray[np.bool_], duration
             entry, exit_ = np.sign(travel) * states[i, VELOCITY, j], np.sign(travel) * states[i + 1, VELOCITY, j]
             distances[j] = abs(travel)
             is_plain &= entry == exit_ == 0
-            if prices[i, 0, j] + prices[i, 1, j] + prices[i, 2, j] < IDLE * durations[i]:
+            if prices[0, i, j] + prices[1, i, j] + prices[2, i, j] < IDLE * durations[i]:
                 needed = max(
                     needed, _joint_time(distances[j], entry, exit_, rates[i, 0, j], rates[i, 1, j], rates[i, 2, j])
                 )
@@ -65,11 +79,11 @@ def _savings(prices: Array, states: Array, is_fixed: NDArray[np.bool_], duration
         for kind in range(kinds):
             for j in range(joints):
                 cap = max(durations[i] - needed, 0.0)
-                if is_plain and kind < len(RATES) and durations[i] < QUICKEST * quickest:  # the next limit is known
+                if is_plain and kind < RATES and durations[i] < QUICKEST * quickest:  # the next limit is known
                     raised[kind, j] *= MORE
                     cap = quickest - rest_to_rest(distances, raised)
                     raised[kind, j] = rates[i, kind, j]
-                savings[kind, j] += min((1 - 1 / MORE) * prices[i, kind, j], cap)
+                savings[kind, j] += min((1 - 1 / MORE) * prices[kind, i, j], cap)
     return savings
 
 
