@@ -11,7 +11,18 @@ import tempopt_ros
 
 PACKAGE = Path(tempopt_ros.__file__).parent
 LAYERS = [
-    *("errors", "compiled", "clock", "options", "yaml_files", "goals", "trajectory", "splicing", "bezier"),
+    *(
+        "errors",
+        "compiled",
+        "clock",
+        "options",
+        "yaml_files",
+        "goals",
+        "trajectory",
+        "splicing",
+        "bezier",
+        "linear_systems",
+    ),
     *(
         "robot",
         "collision",

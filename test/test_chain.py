@@ -130,6 +130,21 @@ def test_the_loop_keeps_roles_and_ends_where_the_cost_is_flat(timing):
         assert costs[0] - costs[1] == pytest.approx(0, abs=1e-10)
 
 
+def test_the_solver_can_be_left_and_taken_up_again():
+    def solver():
+        case = Case(4, "tied")
+        case.factors[0].upper = 2.0
+        return Solver(case.chain, case.factors, PRICE, StoppingRule(gap=0.01, iterations=60))
+
+    whole, interrupted = solver(), solver()
+    iterations = list(whole)
+    assert whole.converged
+    assert len(iterations) > 2
+    assert [next(iter(interrupted)) for _ in iterations] == iterations
+    assert list(interrupted) == []
+    assert np.array_equal(interrupted.chain.knots, whole.chain.knots)
+
+
 def test_whiteners_invert_the_cholesky_factor_and_mark_what_is_singular():
     roots = np.random.default_rng(0).normal(size=(2, 6, 6))
     roots[1, 4] = roots[1, 0] + roots[1, 2]

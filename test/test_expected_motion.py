@@ -6,7 +6,24 @@ import pytest
 from arms import random_postures, vendor_arm
 from scipy.spatial.transform import Rotation
 
-from tempopt_ros import AnyOf, Box, Code, JointGoal, Payload, Planner, PlanningError, PoseGoal, Robot, Sphere
+from tempopt_ros import (
+    AnyOf,
+    Box,
+    Code,
+    Constraint,
+    Cost,
+    Hold,
+    Inside,
+    JointGoal,
+    LookAt,
+    Payload,
+    Planner,
+    PlanningError,
+    PoseGoal,
+    Robot,
+    Sphere,
+    Upright,
+)
 
 ARM = Robot.demo()
 HOME = ARM.home
@@ -207,9 +224,21 @@ def fuzzed_request(planner, random):
     joints = len(robot.home)
     postures = robot.home + random.uniform(-1.2, 1.2, (3, joints)) * (random.random((3, joints)) < 0.6)
 
+    def constraint():
+        link = maybe(random.choice([None, robot.tip, robot.root]))
+        return [
+            lambda: Upright(maybe(random.uniform(0.5, 2.5)), maybe((0, 1, 1)), link),
+            lambda: LookAt(maybe((0, 0, -2)), maybe(2.5), link=link),
+            lambda: Inside(maybe(Sphere(random.uniform(0.7, 1.5))), link),
+            lambda: Hold(maybe([robot.joint_names[random.integers(joints)]])),
+            lambda: Constraint(lambda q: q[:, :2] ** 2, maybe(None), maybe(1.2)),
+            lambda: Cost(lambda q: q[:, 1], maybe(100)),
+        ][random.integers(6)]()
+
     def goal():
         posture = postures[random.integers(3)] + random.choice([0, 0, 1e-9, 1e-4, 1e-2])
         arrival = some(stop=True, dwell=random.choice([1e-9, 0.2]), time=(None, random.uniform(1, 20)))
+        arrival |= some(velocity_scale=0.3, acceleration_scale=0.2, max_tool_speed=0.3, constraints=[constraint()])
         if random.random() < 0.2:
             return JointGoal(maybe(posture), **arrival)
         if random.random() < 0.2:
@@ -231,6 +260,7 @@ def fuzzed_request(planner, random):
     options |= some(
         start_velocity=random.uniform(-1, 1, joints), start_acceleration=np.ones(joints), acceleration_scale=0.1
     )
+    options |= some(constraints=[constraint()])
     return {"start": maybe(postures[0]), "goal": maybe(goals[-1]), "via": maybe(goals[:-1]), **options}
 
 

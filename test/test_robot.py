@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.robot.kinematics import tip_motion
+from tempopt_ros.robot.kinematics import Kinematics, tip_motion
 from tempopt_ros.robot.report import report
 from tempopt_ros.robot.robot import DEMO, Robot
 
@@ -70,6 +70,24 @@ def assert_matches_pinocchio(robot, others):
         assert jacobian == pytest.approx(expected[:, chain], abs=1e-9)
         torques = pin.rnea(robot.model, own_data, posture, v[chain], a[chain])
         assert torques == pytest.approx(pin.rnea(model, data, q, v, a)[chain], abs=1e-5)
+
+
+def test_kinematics_follow_a_tree_of_joints():
+    """Joint 1 carries two branches, joints 2 and 3, and joint 4 is on the first of them."""
+    random, parents = np.random.default_rng(0), np.array([0, 1, 1, 2, 4])
+    offsets = np.array([pin.exp6(twist).homogeneous[:3] for twist in random.normal(size=(5, 6))])
+    kinematics = Kinematics(offsets, np.array([False, True, False, False]), parents)
+    model, posture = pin.Model(), random.normal(size=4)
+    for offset, sliding, parent in zip(*kinematics, strict=False):
+        kind = pin.JointModelPZ() if sliding else pin.JointModelRZ()
+        model.addJoint(int(parent), kind, pin.SE3(offset[:, :3].copy(), offset[:, 3].copy()), f"j{model.njoints}")
+    tip = model.addFrame(pin.Frame("tip", 4, 0, pin.SE3(np.vstack([offsets[4], [0, 0, 0, 1]])), pin.FrameType.BODY))
+    data = model.createData()
+    jacobian = pin.computeFrameJacobian(model, data, posture, tip, pin.LOCAL_WORLD_ALIGNED)
+    pin.framesForwardKinematics(model, data, posture)
+    (frame,), (ours,) = tip_motion(kinematics, posture[None])
+    assert frame == pytest.approx(data.oMf[tip].homogeneous[:3])
+    assert ours == pytest.approx(jacobian)
 
 
 def test_odd_joints_and_mimics_match_pinocchio():

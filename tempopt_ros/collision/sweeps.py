@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tempopt_ros.bezier import halve
 from tempopt_ros.collision.convex import BOX, HULL, Node, apart, box_distance, center, extent, nearest_on_segment
 from tempopt_ros.collision.space import OBSTACLES, Space
 from tempopt_ros.collision.trees import DEPTH, Forest, overlapping
@@ -207,16 +208,6 @@ def _clear_stretch(space: Space, scratch: Scratch, level: int, margin: float, fi
 
 
 @inner
-def _halve(curves: Array, level: int) -> None:
-    """Leave the second half of a curve where it is, and put the first in the next level."""
-    for j in range(curves.shape[2]):
-        for i in range(6):
-            curves[level + 1, i, j] = curves[level, 0, j]
-            for k in range(5 - i):
-                curves[level, k, j] = (curves[level, k, j] + curves[level, k + 1, j]) / 2
-
-
-@inner
 def _sweep_curve(space: Space, scratch: Scratch, margins: Margins) -> float:
     """The share of the curve in level 0 that is proved free; 1 only if all of it is."""
     most, at_start, at_end, growth = margins
@@ -235,7 +226,7 @@ def _sweep_curve(space: Space, scratch: Scratch, margins: Margins) -> float:
             return done
         if count:
             pending[level, 0] = pending[level + 1, 0] = count
-            _halve(curves, level)
+            halve(curves, level, 5)
             level += 1
             ends[level] = (done + ends[level - 1]) / 2
             place_bodies(space.kinematics, curves[level, 5], frames[level])

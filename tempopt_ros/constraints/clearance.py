@@ -22,7 +22,8 @@ def wanted_clearances(world: World, clearance: float, postures: Array, goals: Ar
     """What each row must keep at each of a series of postures. Near `goals` that have less, it shrinks to that."""
     joints = postures.shape[1]
     wanted = np.empty((len(postures), 2 * joints))
-    wanted[:, :joints], wanted[:, joints:] = clearance, min(clearance, SELF_CLEARANCE)
+    wanted[:, :joints] = clearance
+    wanted[:, joints:] = min(clearance, SELF_CLEARANCE)
     at_goals, _ = world.clearances(goals, clearance + ROW_RANGE)
     _adjust(wanted, postures, goals, at_goals, SWING * caution, RECOVERY * max(caution, 1.0) ** 2)
     return wanted

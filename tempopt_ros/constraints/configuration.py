@@ -49,7 +49,9 @@ def named(flipped: NDArray[np.bool_]) -> str:
 @kernel
 def _sines(kinematics: Kinematics, postures: Array) -> Array:
     """For each part, the sine of an angle that passes zero at its singularity."""
-    sliding, frames, sines = kinematics.sliding, np.empty((8, 3, 4)), np.zeros((len(postures), 3))
+    sliding = kinematics.sliding
+    frames = np.empty((8, 3, 4))
+    sines = np.zeros((len(postures), 3))
     for i in range(len(postures)):
         place_bodies(kinematics, postures[i], frames)
         first, second, third = pose_at(frames, 1), pose_at(frames, 2), pose_at(frames, 3)

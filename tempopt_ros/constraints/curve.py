@@ -48,7 +48,9 @@ class Samples(NamedTuple):
 @kernel
 def spread_samples(counts: Indices) -> tuple[Indices, Array]:
     """The fields of `Samples` for `counts[k]` even samples of each step k, the last of them at its end."""
-    steps, weights, at = np.empty(counts.sum(), np.int64), np.zeros((counts.sum(), 3, 6)), 0
+    steps = np.empty(counts.sum(), np.int64)
+    weights = np.zeros((counts.sum(), 3, 6))
+    at = 0
     for k, count in enumerate(counts):
         for i in range(count):
             steps[at] = k
@@ -86,7 +88,9 @@ def chain_rule(knots: Array, samples: Samples, slopes: Array, values: Array, par
 @kernel
 def _evaluate(knots: Array, steps: Indices, weights: Array, orders: int, joints: int) -> tuple[Array, Array]:
     shape = (orders, len(steps), joints)
-    states, slopes, w = np.empty(shape), np.empty(shape), np.empty((orders, 6))
+    states = np.empty(shape)
+    slopes = np.empty(shape)
+    w = np.empty((orders, 6))
     for i, k in enumerate(steps):
         _weigh_ends(knots, steps, weights, i, w)
         for order in range(orders):

@@ -13,6 +13,7 @@ from tempopt_ros.robot.robot import Robot
 from tempopt_ros.trajectory import State
 
 STILL = 1e-6  # rad or m, and the same for each second, that is put down to rounding
+CALM = 1e-3  # and the acceleration, which rounding disturbs more
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,9 @@ class _Hold(Rule):
 
     def usage(self, states: State) -> Array:
         moved = np.abs(states.position[:, self._columns] - self._positions)
-        return (moved + np.abs(states.velocity[:, self._columns])) / STILL
+        return (moved + np.abs(states.velocity[:, self._columns])) / STILL + np.abs(
+            states.acceleration[:, self._columns]
+        ) / CALM
 
     def describe(self, subject: str, state: State) -> str:
         return f"{subject} moves {self._names[int(self.usage(state).argmax())]}, which Hold keeps still"

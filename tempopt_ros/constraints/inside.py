@@ -38,7 +38,8 @@ class _Inside(PostureRule):
     def __init__(self, asked: Inside, frame: Kinematics) -> None:
         self._asked = asked
         self._frame = frame
-        shape, axes = asked.shape, asked.shape.pose[:3, :3].T
+        shape = asked.shape
+        axes = asked.shape.pose[:3, :3].T
         self._normals: Array | None = None
         if isinstance(shape, Box):
             self._normals = np.vstack([axes, -axes])

@@ -1,7 +1,5 @@
 """Where each quantity of the arm stands in a knot of the chain."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,31 +11,17 @@ POSITION, VELOCITY, ACCELERATION = range(3)
 ORDERS_IN_A_KNOT = 3
 
 
-class KnotLayout(NamedTuple):
+class KnotLayout:
     """A knot is [q, v, a, log θ], with the clock before log θ if some goal has a time."""
 
-    joints: int
-    timed: bool = False
-
-    @property
-    def size(self) -> int:
-        return self.state.stop + self.timed + 1
-
-    @property
-    def position(self) -> slice:
-        return slice(0, self.joints)
-
-    @property
-    def state(self) -> slice:
-        return slice(0, ORDERS_IN_A_KNOT * self.joints)
-
-    @property
-    def clock(self) -> int:
-        return self.state.stop
-
-    @property
-    def log_duration(self) -> int:
-        return self.size - 1
+    def __init__(self, joints: int, timed: bool = False) -> None:
+        self.joints = joints
+        self.timed = timed
+        self.position = slice(0, joints)
+        self.state = slice(0, ORDERS_IN_A_KNOT * joints)
+        self.clock = self.state.stop
+        self.log_duration = self.state.stop + timed
+        self.size = self.log_duration + 1
 
     def states(self, knots: NDArray) -> NDArray:
         """A view, (knots, 3, joints), of q, v and a in the knots or in their roles."""

@@ -69,7 +69,8 @@ def _is_movable(knots: Array, roles: Roles, k: int, joint: int, joints: int, row
     """Whether a row depends on a free coordinate, or through θ on a pinned one that is not zero."""
     movable = False
     for end in range(6):
-        knot, at = k + end // 3, column(end % 3, joint, joints)
+        knot = k + end // 3
+        at = column(end % 3, joint, joints)
         follows_duration = knots[knot, at] != 0 and end % 3 != ORDERS[row]
         movable |= POINTS[row, end] != 0 and (roles[knot, at] != PINNED or follows_duration)
     return movable

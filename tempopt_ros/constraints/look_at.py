@@ -62,7 +62,8 @@ class _LookAt(PostureRule):
 def _chords(frames: Array, jacobians: Array, points: Array, scale: float) -> tuple[Array, Array]:
     """The line of sight less the z axis, in the link's own frame, and its derivatives."""
     count, _, joints = jacobians.shape
-    chords, partials = np.empty((count, 3)), np.empty((count, 3, joints))
+    chords = np.empty((count, 3))
+    partials = np.empty((count, 3, joints))
     for i in range(count):
         frame = pose_at(frames, i)
         offset = minus(point_at(points, 0), frame[3])

@@ -102,9 +102,12 @@ class Poses(Factor):
 def _errors(
     kinematics: Kinematics, postures: Array, positions: Array, rotations: Array, modes: Indices, mixes: Array
 ) -> tuple[Array, Array]:
-    (count, joints), rows = postures.shape, mixes.shape[1]
+    (count, joints) = postures.shape
+    rows = mixes.shape[1]
     tips, jacobians = tip_motion(kinematics, postures)
-    error, values, partials = np.empty(6), np.zeros((count, rows)), np.zeros((count, rows, joints))
+    error = np.empty(6)
+    values = np.zeros((count, rows))
+    partials = np.zeros((count, rows, joints))
     for i in range(count):
         own, mix = i % len(modes), mixes[i % len(mixes)]
         pose_error(Target(positions[own], rotations[own], modes[own], 0.0, 0.0), tips[i], error, jacobians[i])

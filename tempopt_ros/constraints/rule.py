@@ -46,6 +46,7 @@ class Rule:
     is_checked = True  # whether it has a `usage`; a cost has none
     on_posture = False  # whether `usage` can judge a posture alone, so that the searches test it
     needs_short_steps = True  # whether the curve must be able to bend between the goals
+    pace = 0.0  # a speed that it limits, if any; the motion needs knots where that changes
     fixes_path = False  # whether it leaves so little room that there is no other way to search for
 
     def usage(self, states: State) -> Array:

@@ -31,7 +31,7 @@ class MaxToolSpeed(PathConstraint):
 class _MaxToolSpeed(Rule):
     def __init__(self, kinematics: Kinematics, speed: float) -> None:
         self._kinematics = kinematics
-        self._speed = speed
+        self._speed = self.pace = speed
 
     def usage(self, states: State) -> Array:
         _, jacobians = tip_motion(self._kinematics, states.position)
@@ -83,9 +83,12 @@ def _velocities(kinematics: Kinematics, states: Array, scale: float, values: Arr
     """Fill `values` with the tip's scaled velocity, and return its partials in q and v."""
     _, count, joints = states.shape
     _, jacobians = tip_motion(kinematics, states[0])
-    partials, spin, outer = np.empty((count, 3, 2, joints)), np.empty(3), np.empty(3)
+    partials = np.empty((count, 3, 2, joints))
+    spin = np.empty(3)
+    outer = np.empty(3)
     for i in range(count):
-        linear, angular = jacobians[i, :3], jacobians[i, 3:]
+        linear = jacobians[i, :3]
+        angular = jacobians[i, 3:]
         for row in range(3):
             spin[row] = outer[row] = 0.0
             for j in range(joints):

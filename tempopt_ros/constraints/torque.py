@@ -9,8 +9,10 @@ import numpy as np
 
 from tempopt_ros.compiled import kernel
 from tempopt_ros.constraints.curve import Samples, chain_rule, evaluate, spread_samples
+from tempopt_ros.constraints.knots import ACCELERATION, POSITION, VELOCITY, column
 from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.errors import Array, Indices
+from tempopt_ros.linear_systems import solve_in_place
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.limits import Limits
 
@@ -18,6 +20,7 @@ SIMPSON = {2: (4 / 6, 1 / 6), 3: (3 / 8, 3 / 8, 1 / 8)}  # the weights of a step
 EFFORT_DRIFT = 3e-3  # how far a model of effort is trusted where effort is all of the cost
 LIMIT_DRIFT = 0.05  # and a model of a torque that is near its limit, whose value is always computed afresh
 TORQUE_MARGIN = 0.01  # share of a limit that is kept back, as torque swings more between samples than a pose does
+ACCELERATION_UNIT = 4  # limits in which its drift is measured; torque is linear in it, so it ages a model little
 NEAR = 0.7  # share of a limit from which a torque has a row
 
 
@@ -29,7 +32,9 @@ class _Torque(Factor):
         self.count = len(limits.torque)
         self._dynamics = dynamics
         self._samples = samples
-        self._units = np.array([np.ones(self.count), limits.velocity, 4 * limits.acceleration, limits.torque])
+        self._units = np.array(
+            [np.ones(self.count), limits.velocity, ACCELERATION_UNIT * limits.acceleration, limits.torque]
+        )
         self._anchors = np.full((4, len(self.steps), self.count), 1e9)  # q, v, a and torque of each model
         self._partials = np.zeros((len(self.steps), self.count, 3, self.count))
 
@@ -127,22 +132,20 @@ def _predict(states: Array, anchors: Array, partials: Array, units: Array, value
 
 @kernel
 def _solve_for_torque(models: Array, limits: Array) -> Array:
-    """From each (A_q, A_v, M⁻¹), the partials M (−A_q, −A_v, I) / limit, by Gauss-Jordan elimination."""
+    """From each (A_q, A_v, M⁻¹), the partials M (−A_q, −A_v, I) / limit."""
     count, _, joints, _ = models.shape
-    partials, system = np.empty((count, joints, 3, joints)), np.empty((joints, 4 * joints))
+    partials = np.empty((count, joints, 3, joints))
+    system = np.empty((joints, 4 * joints))
     for i in range(count):
         for row in range(joints):
             for j in range(joints):
-                system[row, j], system[row, joints + j] = -models[i, 0, row, j], -models[i, 1, row, j]
-                system[row, 2 * joints + j], system[row, 3 * joints + j] = row == j, models[i, 2, row, j]
-        for pivot in range(joints):
-            for row in range(joints):
-                ratio = system[row, 3 * joints + pivot] / system[pivot, 3 * joints + pivot] * (row != pivot)
-                for column in range(4 * joints):
-                    system[row, column] -= ratio * system[pivot, column]
+                system[row, j] = models[i, 2, row, j]
+                system[row, joints + column(POSITION, j, joints)] = -models[i, 0, row, j]
+                system[row, joints + column(VELOCITY, j, joints)] = -models[i, 1, row, j]
+                system[row, joints + column(ACCELERATION, j, joints)] = row == j
+        solve_in_place(system, joints, 4 * joints)
         for row in range(joints):
-            scale = 1 / (system[row, 3 * joints + row] * limits[row])
             for order in range(3):
                 for j in range(joints):
-                    partials[i, row, order, j] = scale * system[row, order * joints + j]
+                    partials[i, row, order, j] = system[row, joints + column(order, j, joints)] / limits[row]
     return partials

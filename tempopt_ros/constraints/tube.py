@@ -70,7 +70,8 @@ class Tube(Factor):
         self.upper = upper.reshape(len(ends), -1)
 
     def linearise(self, knots: Array, rows: Rows) -> None:
-        groups, size = len(self.steps), self._layout.state.stop
+        groups = len(self.steps)
+        size = self._layout.state.stop
         weights = self._weights * np.exp(knots[self.steps, LOG_DURATION, None, None] * np.arange(3))
         states = self._layout.states(knots)[self._knots]
         across = self._axes.swapaxes(1, 2)

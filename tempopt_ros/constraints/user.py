@@ -42,7 +42,8 @@ class Constraint(PathConstraint):
 
     def __post_init__(self) -> None:
         _check_function("Constraint", self.function, self.link)
-        lower, upper = _bound("lower", self.lower, -np.inf), _bound("upper", self.upper, np.inf)
+        lower = _bound("lower", self.lower, -np.inf)
+        upper = _bound("upper", self.upper, np.inf)
         if lower.size != upper.size and 1 not in (lower.size, upper.size):
             raise _refusal(f"Constraint has {lower.size} lower bounds and {upper.size} upper ones")
         if np.isinf(lower).all() and np.isinf(upper).all():

@@ -59,7 +59,9 @@ def _sign(side: int) -> float:
 def _add_sites(table: Array, sides: Array, barrier: float) -> tuple[float, float, int]:
     excess, gap, count = 0.0, 0.0, 0
     for i in range(table.shape[1]):
-        value, compliance, pull = table[VALUE, i], table[COMPLIANCE, i], 0.0
+        value = table[VALUE, i]
+        compliance = table[COMPLIANCE, i]
+        pull = 0.0
         exact = table[LOWER, i] == table[UPPER, i]
         for side in range(2):
             slack, multiplier = sides[SLACK, side, i], sides[MULTIPLIER, side, i]

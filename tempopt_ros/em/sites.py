@@ -19,15 +19,21 @@ class Sites:
 
     def __init__(self, chain: Chain, factors: Sequence[Factor], price: float) -> None:
         self.chain, self.price = chain, price
+        # For each factor, where its part of the flat arrays begins: its rows, their Jacobians, and its groups' places,
+        # which are each a step and the columns that are listed for it.
         layout, row, entry, column = [], 0, 0, 0
         for factor in factors:
-            groups, listed = len(factor.steps), 0 if factor.columns is None else factor.columns.shape[1]
+            groups = len(factor.steps)
+            listed = 0 if factor.columns is None else factor.columns.shape[1]
             width = padded(listed) or chain.width
             layout.append((groups, factor.count, width, listed, row, entry, column, factor.running))
-            row, entry = row + groups * factor.count, entry + groups * factor.count * width
+            row = row + groups * factor.count
+            entry = entry + groups * factor.count * width
             column += groups * (1 + listed)
-        self.table, self._jacobians = np.zeros((CHANGE + 1, row)), np.zeros(entry)
-        self._layout, self._places = np.array(layout, dtype=np.int64), np.empty(column, dtype=np.int64)
+        self.table = np.zeros((CHANGE + 1, row))
+        self._jacobians = np.zeros(entry)
+        self._layout = np.array(layout, dtype=np.int64)
+        self._places = np.empty(column, dtype=np.int64)
         self.rows: dict[Factor, Rows] = {}
         for factor, (groups, count, width, listed, row, entry, column, _) in zip(factors, layout, strict=True):
             table = self.table[:, row : row + groups * count].reshape(-1, groups, count)
@@ -49,13 +55,16 @@ class Sites:
 
     def fill_potentials(self, chain: Chain | None = None) -> None:
         """Of the sites' own chain, or of another over the same knots."""
-        chain, precision = chain or self.chain, self.table[PRECISION]
+        chain = chain or self.chain
+        precision = self.table[PRECISION]
         _clear(chain.potentials, chain.damping, self._step_costs)
         _gather(self._layout, self._places, self._jacobians, precision, chain.potentials.reshape(-1), chain.width)
 
     def information(self, forces: Array | None = None) -> Array:
         """The linear term: minus the cost's gradient, and the push of the bounds. `forces` replace the rows' own."""
-        size, width, forces = self.chain.size, self.chain.width, self.table[FORCE] if forces is None else forces
+        size = self.chain.size
+        width = self.chain.width
+        forces = self.table[FORCE] if forces is None else forces
         return _spread(self._layout, self._places, self._jacobians, forces, self._step_costs, size, width)
 
     def predict(self, shift: Array) -> None:
@@ -74,13 +83,15 @@ def _weigh(layout: Indices, places: Indices, table: Array, knots: Array, price: 
     for factor in range(len(layout)):
         groups, count, _, listed, first, _, place, running = layout[factor]
         for group in range(groups):
-            k, spent = places[place + group * (1 + listed)], 0.0
+            k = places[place + group * (1 + listed)]
+            spent = 0.0
             scale = durations[k] if running else 1.0
             for row in range(first + group * count, first + (group + 1) * count):
                 present = table[VALUE, row] != np.inf
                 value = table[VALUE, row] if present else 0.0
                 precision = scale * table[WEIGHT, row] if present else 0.0
-                table[PRECISION, row], table[FORCE, row] = precision, -precision * value
+                table[PRECISION, row] = precision
+                table[FORCE, row] = -precision * value
                 spent += precision * value * value / 2
             cost += spent
             step_costs[k] += spent * running
@@ -104,7 +115,9 @@ def _gather(layout: Indices, places: Indices, jacobians: Array, precision: Array
     for factor in range(len(layout)):
         groups, count, width, listed, first, entry, place, _ = layout[factor]
         for group in range(groups):
-            here, rows, scales = place + group * (1 + listed), entry + group * count * width, first + group * count
+            here = place + group * (1 + listed)
+            rows = entry + group * count * width
+            scales = first + group * count
             at = places[here] * full * full
             if listed == 0:
                 for top in range(0, width, TILE):
@@ -125,13 +138,15 @@ def _spread(
     layout: Indices, places: Indices, jacobians: Array, force: Array, step_costs: Array, size: int, full: int
 ) -> Array:
     """Jᵀ · force over the whole chain, less the slope of what each step's duration costs."""
-    out, local = np.zeros(len(step_costs) * size + full), np.zeros(full)
+    out = np.zeros(len(step_costs) * size + full)
+    local = np.zeros(full)
     for k, cost in enumerate(step_costs):
         out[(k + 1) * size - 1] = -cost
     for factor in range(len(layout)):
         groups, count, width, listed, first, entry, place, _ = layout[factor]
         for group in range(groups):
-            here, at = place + group * (1 + listed), group * count
+            here = place + group * (1 + listed)
+            at = group * count
             sum_rows(local, jacobians, entry + at * width, force, first + at, count, width)
             for i in range(listed or width):
                 out[np.uintp(places[here] * size + (places[here + 1 + i] if listed else i))] += local[i]

@@ -116,7 +116,8 @@ class Solver(EM):
     def _prepare_iteration(self) -> None:
         self._stalls = self._stalls + 1 if self._step_length < STALLED_STEP else 0
         self._previous_cost = self.cost
-        damping, knots = self.chain.damping, len(self.chain.knots)
+        damping = self.chain.damping
+        knots = len(self.chain.knots)
         if self._curved is not None:
             initial, delay, growth, most = STATE_DAMPING
             damping[self._curved] = min(initial * growth ** max(self.iteration - delay, 0), most) / knots

@@ -33,6 +33,10 @@ class Leg(NamedTuple):
     def has_fixed_path(self) -> bool:
         return any(rule.fixes_path for rule in self.rules)
 
+    @property
+    def paces(self) -> list[float]:
+        return [rule.pace for rule in self.rules if rule.pace]
+
 
 def leg_from(origin: Array, segment: Segment) -> Leg:
     """A leg of the segment that begins at a posture, and as yet goes nowhere."""
@@ -53,7 +57,8 @@ def motion_of(problem: Problem, route: Sequence[Leg]) -> list[Leg]:
     legs = [start_leg(problem, route[0])]
     origin = problem.start.position
     for leg, (earliest, latest) in zip(route, problem.windows([leg.segment for leg in route]), strict=True):
-        goal, is_final = leg.segment.goal, leg is route[-1]
+        goal = leg.segment.goal
+        is_final = leg is route[-1]
         if leg.is_local:
             legs[-1] = legs[-1]._replace(is_local=True)
         last, origin, was_merged = legs[-1], leg.posture, legs[-1].posture is not origin

@@ -150,7 +150,8 @@ class Planner:
         self, constraints: object, payload: Payload | None, cancel: threading.Event | None, options: Mapping[str, Any]
     ) -> tuple[Conditions, Budget]:
         """Start the clock, and freeze the scene and the options."""
-        settings, move = self.options, MoveOptions.of(**options)
+        settings = self.options
+        move = MoveOptions.of(**options)
         budget = Budget.from_now(move.timeout or settings.timeout, cancel)
         world = self.scene.world(settings.floor, deadline=budget.deadline, cancel=cancel)
         constraints = () if constraints is None else constraints

@@ -121,7 +121,8 @@ def start_state(robot: Robot, position: ArrayLike, velocity: ArrayLike | None, a
 
 
 def _rate(robot: Robot, kind: str, given: ArrayLike | None) -> Array:
-    names, limits = robot.joint_names, getattr(robot.limits, kind)
+    names = robot.joint_names
+    limits = getattr(robot.limits, kind)
     if given is None:
         return np.zeros(len(names))
     rate = finite(f"start_{kind}", given, len(names), code=Code.INVALID_START)

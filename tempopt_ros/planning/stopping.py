@@ -27,7 +27,8 @@ class Brakes:
 
     def stop(self, trajectory: Trajectory, time: float) -> Trajectory:
         """The quickest stop from the state at `time`, within the full limits. A note says if none keeps them all."""
-        limits, loaded = self.robot.limits, self.dynamics()
+        limits = self.robot.limits
+        loaded = self.dynamics()
         for dynamics in (loaded, None):  # if no stop keeps the torque limits, the others still hold
             braking = brake(trajectory, time, limits, dynamics, partial(_keeps, limits, dynamics))
             if not (broken := check_limits(braking, limits, loaded)):

@@ -141,7 +141,8 @@ def _along_given_path(search: _Search) -> None:
     if (corridor := route.legs[0].segment.corridor) is None:
         return
     search.routes = []
-    legs, deviation = motion_of(search.problem, route.legs), corridor.deviation
+    legs = motion_of(search.problem, route.legs)
+    deviation = corridor.deviation
     while not search.offer(route, legs_along(legs, corridor.path, deviation)):
         if search.failures[-1].violation.check is not Check.CONTACT or deviation <= LEAST_DEVIATION:
             return
@@ -217,9 +218,11 @@ def _meet_deadlines(quickest: Trajectory, problem: Problem) -> Trajectory | Viol
     for segment, arrival, (_, latest) in zip(segments, arrivals, windows, strict=True):
         if arrival > latest + TIME_ERROR:
             if segment is segments[-1] and problem.duration:
-                late, shortest = f"a duration of {problem.duration:g} s is too short", quickest.duration
+                late = f"a duration of {problem.duration:g} s is too short"
+                shortest = quickest.duration
             else:
-                late, shortest = f"{segment.name} cannot be reached by {latest:g} s", arrival
+                late = f"{segment.name} cannot be reached by {latest:g} s"
+                shortest = arrival
             enough = math.ceil(shortest * 1001) / 1000  # rounded up, so that asking for it succeeds
             raise PlanningError(Code.TOO_LITTLE_TIME, f"{late}: the shortest found is {enough:g} s")
     return check_request(quickest, problem) or quickest

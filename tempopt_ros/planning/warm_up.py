@@ -16,10 +16,11 @@ from tempopt_ros.robot.robot import Robot
 
 @cache
 def warm_up(make_planner: Callable[..., Any]) -> None:
-    """`make_planner` is the class `Planner`, which is made from this module."""
+    """`make_planner` is the class `Planner`, whose module imports this one."""
     planner = make_planner(Robot.demo(), timeout=3600, seeds=1)
     home = planner.robot.home
-    swing, tip = np.eye(len(home))[0], planner.robot.pose(home)[:3, 3]
+    swing = np.eye(len(home))[0]
+    tip = planner.robot.pose(home)[:3, 3]
     planner.plan(home, PoseGoal(tip, line=True), [PoseGoal(tip + 0.05, position_tolerance=0.01)], max_tool_speed=0.5)
     planner.retime([home, home + swing])
     planner.scene.add("post", Box((0.05, 0.05, 0.05), position=tip))

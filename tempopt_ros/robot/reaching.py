@@ -6,6 +6,7 @@ import numpy as np
 
 from tempopt_ros.compiled import inner, nested
 from tempopt_ros.errors import Array
+from tempopt_ros.linear_systems import solve_in_place
 from tempopt_ros.robot.kinematics import Kinematics, place_bodies, tip_jacobian
 from tempopt_ros.robot.pose_error import Target, pose_error
 
@@ -120,16 +121,7 @@ def _least_squares(solver: Solver, damping: float) -> None:
             for column in range(row, 6):
                 system[row, column] += weighted * jacobian[column, j]
             system[row, 6] += jacobian[row, j] * wish[j]
-    for pivot in range(6):
-        inverse = system[pivot, pivot] = 1 / system[pivot, pivot]
-        for row in range(pivot + 1, 6):
-            factor = system[pivot, row] * inverse
-            for column in range(row, 7):
-                system[row, column] -= factor * system[pivot, column]
-    for row in range(5, -1, -1):
-        for column in range(row + 1, 6):
-            system[row, 6] -= system[row, column] * system[column, 6]
-        system[row, 6] *= system[row, row]
+    solve_in_place(system, 6, 7)
     for j in range(len(wish)):
         pull = 0.0
         for row in range(6):

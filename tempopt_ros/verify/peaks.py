@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tempopt_ros.bezier import halve
 from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.errors import Array
 from tempopt_ros.trajectory import State, Trajectory
@@ -12,6 +13,8 @@ from tempopt_ros.trajectory import State, Trajectory
 SWEEP = 0.5  # rad: no joint moves further within one span of five samples
 FINEST = 2e-4  # s: a span this short is not split again
 NEAR_ENOUGH = 1.002  # once a limit is known to be broken, the peak is wanted only to within this factor
+SHORTEST_PIECE = 1e-7  # share of a step; a piece this short that is not proved in bounds counts as out of them
+_LEVELS = 32  # of halving, which is more than that takes
 _SHARES = np.linspace(0, 1, 5)
 
 
@@ -61,7 +64,10 @@ def _spans(times: Array, points: Array, least: int, begin: float, end: float) ->
 @kernel
 def _split(spans: Array, values: Array, known: float) -> tuple[Array, float, float, int]:
     """The halves of the spans that may hide a value above both 1 and the highest so far, and the highest sample."""
-    top, time, column, bounds = 0.0, 0.0, 0, np.zeros(len(spans))
+    top = 0.0
+    time = 0.0
+    column = 0
+    bounds = np.zeros(len(spans))
     for span in range(len(spans)):
         for c in range(values.shape[2]):
             size = bend = 0.0
@@ -69,15 +75,20 @@ def _split(spans: Array, values: Array, known: float) -> tuple[Array, float, flo
                 value = abs(values[span, i, c]) if values[span, i, c] == values[span, i, c] else np.inf
                 size = max(size, value)
                 if value > top:
-                    top, time, column = value, spans[span, 0] + spans[span, 1] * i / 4, c
+                    top = value
+                    time = spans[span, 0] + spans[span, 1] * i / 4
+                    column = c
                 if 0 < i < 4:
                     bend = max(bend, abs(values[span, i - 1, c] - 2 * values[span, i, c] + values[span, i + 1, c]))
             bounds[span] = max(bounds[span], size + bend)
-    halves, count, worst = np.empty((2 * len(spans), 2)), 0, max(top, known)
+    halves = np.empty((2 * len(spans), 2))
+    count = 0
+    worst = max(top, known)
     for span in range(len(spans)):
         if bounds[span] > (NEAR_ENOUGH * worst if worst > 1 else 1.0) and spans[span, 1] > FINEST:
             halves[count, 1] = halves[count + 1, 1] = spans[span, 1] / 2
-            halves[count, 0], halves[count + 1, 0] = spans[span, 0], spans[span, 0] + spans[span, 1] / 2
+            halves[count, 0] = spans[span, 0]
+            halves[count + 1, 0] = spans[span, 0] + spans[span, 1] / 2
             count += 2
     return halves[:count], top, time, column
 
@@ -97,7 +108,8 @@ def first_excess(trajectory: Trajectory, bounds: Array, begin: float, end: float
 def _first_excess(
     times: Array, positions: Array, points: Array, bounds: Array, begin: float, end: float
 ) -> tuple[int, int, float, float]:
-    curve, stack = np.empty(6), np.empty((32, 8))
+    curve = np.empty(6)
+    stack = np.empty((_LEVELS, 6, 1)), np.empty(_LEVELS)
     for k in range(len(points)):
         if not (times[k + 1] > begin and times[k] < end):
             continue
@@ -116,26 +128,28 @@ def _first_excess(
 
 
 @inner
-def _escape(curve: Array, degree: int, lowest: float, highest: float, stack: Array) -> tuple[float, float]:
+def _escape(
+    curve: Array, degree: int, lowest: float, highest: float, stack: tuple[Array, Array]
+) -> tuple[float, float]:
     """A share of the step at which the curve is out of bounds, or -1, and its value there."""
+    pieces, ends = stack  # each piece waits its turn, and is half as long as the one before it
     for i in range(degree + 1):
-        stack[0, i] = curve[i]
-    stack[0, 6], stack[0, 7], top = 0.0, 1.0, 0  # where a piece begins, and its length
-    while top >= 0:
-        inside = True
+        pieces[0, i, 0] = curve[i]
+    ends[0] = 1.0
+    level, done = 0, 0.0
+    while level >= 0:
+        length = ends[level] - done
+        is_inside = True
         for i in range(degree + 1):
-            if not lowest <= stack[top, i] <= highest:
-                inside = False
-                if i in (0, degree) or stack[top, 7] < 1e-7:
-                    return stack[top, 6] + stack[top, 7] * i / degree, stack[top, i]
-        if inside:
-            top -= 1
-            continue
-        for level in range(degree + 1):  # de Casteljau: the right half stays, and the left goes on top
-            stack[top + 1, level] = stack[top, 0]
-            for i in range(degree - level):
-                stack[top, i] = (stack[top, i] + stack[top, i + 1]) / 2
-        stack[top + 1, 6], stack[top + 1, 7] = stack[top, 6], stack[top, 7] / 2
-        stack[top, 6], stack[top, 7] = stack[top, 6] + stack[top, 7] / 2, stack[top, 7] / 2
-        top += 1
+            if not lowest <= pieces[level, i, 0] <= highest:
+                is_inside = False
+                if i in (0, degree) or length < SHORTEST_PIECE:
+                    return done + length * i / degree, pieces[level, i, 0]
+        if is_inside:
+            done = ends[level]
+            level -= 1
+        else:
+            halve(pieces, level, degree)
+            level += 1
+            ends[level] = done + length / 2
     return -1.0, 0.0

@@ -27,7 +27,8 @@ class Merit:
             first += factor.count
         self._kinds = np.concatenate(kinds)  # the same row of every step is of one kind
         self._least = np.concatenate([np.full(each.count, 0.0 if each in smooth else 1e100) for each in sites.rows])
-        self._largest, self._smooth = self._least.copy(), self._least[self._kinds] == 0
+        self._largest = self._least.copy()
+        self._smooth = self._least[self._kinds] == 0
 
     def aim(self) -> None:
         """Set the penalty for the rows' predicted CHANGE."""
@@ -64,12 +65,16 @@ class Damping:
     """
 
     def __init__(self, chain: Chain) -> None:
-        self._chain, self._strength, self._foreseen, self._least = chain, 0.0, 0.0, SOFT
+        self._chain = chain
+        self._strength = 0.0
+        self._foreseen = 0.0
+        self._least = SOFT
         self._secants: list[tuple[float, Array, Array]] = []
 
     def mean(self, information: Array) -> Array:
         """The chain's mean under the corrected precision, by Woodbury's identity."""
-        shift, self._foreseen = self._chain.mean(information), 0.0
+        shift = self._chain.mean(information)
+        self._foreseen = 0.0
         if len(self._secants) < 2:
             return shift
         _, steps, falls = map(np.array, zip(*self._secants, strict=True))
@@ -80,7 +85,8 @@ class Damping:
         basis = basis[:, sizes > 1e-10 * sizes[-1]] / np.sqrt(sizes[sizes > 1e-10 * sizes[-1]])
         overlaps = np.tril(steps @ missed.T)
         inverses, turn = np.linalg.eigh(basis.T @ (overlaps + np.tril(overlaps, -1).T) @ basis)
-        basis, bends = basis @ turn, inverses / (inverses**2 + 1e-12)
+        basis = basis @ turn
+        bends = inverses / (inverses**2 + 1e-12)
         bends = np.where(bends < -2, 0.0, np.maximum(bends, self._least - 1))
         parts = missed @ shift @ basis / (1 + bends)
         self._foreseen = bends @ parts**2 / 2
@@ -92,7 +98,8 @@ class Damping:
         metric = np.append((chain.durations.sum() / 4) ** (2 * chain.orders[:-1]), 0.0)  # of a rate, by how far it goes
         size = (chain.by_knot(step) ** 2).sum(axis=0) @ metric / 2 + 1e-300
         if cut_short:
-            self._strength, self._least = max(bend / size, 2 * self._strength), SOFT
+            self._strength = max(bend / size, 2 * self._strength)
+            self._least = SOFT
         else:
             self._strength = max((bend - self._foreseen) / size, self._strength / 3)
         self._least = max(self._least / 2, SOFTEST) if bend < 1.1 * self._foreseen < 0 else min(1.5 * self._least, SOFT)

@@ -6,12 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tempopt_ros.em.stochastic.timing import Bill
+from tempopt_ros.em.stochastic.timing import TimeCost
 from tempopt_ros.errors import Array
 
 SECANTS = 20  # most that are remembered
 REACH = 0.7  # largest change of a log θ in one step
 SECANT_REACH = 0.25  # over longer steps the curvature changes too much for a secant to help
+OVERSHOT = 0.7  # a step overshot if the slope along it has turned round to this share of what it was
+LEAST_CURVATURE = 0.2  # share of the foreseen curvature that a secant keeps, as in Powell's damping
+LEAST_TRUST = 1e-3
+CORRECTIONS = 8  # of a step, until the total duration is what was aimed at
 
 Mask = NDArray[np.bool_]
 Solve = Callable[[Array], Array]  # applies the inverse of a curvature
@@ -24,7 +28,7 @@ class Point(NamedTuple):
     spans: Array  # the time that its steps take
     lower: Array  # the limits on its change
     upper: Array
-    bill: Bill
+    time_cost: TimeCost
 
     def has_room(self, direction: Array) -> Mask:
         return np.where(direction < 0, self.lower < -1e-9, self.upper > 1e-9)
@@ -53,26 +57,29 @@ class Newton:
         self._free = at.has_room(at.slope)
         while True:
             direction = self._corrected(solve := invert(self._free), at.slope)
-            if at.bill.coupling:
+            if at.time_cost.coupling:
                 pull = self._corrected(solve, at.spans)
-                direction -= pull * (pull @ at.slope) / (1 / at.bill.coupling + pull @ at.spans)
+                direction -= pull * (pull @ at.slope) / (1 / at.time_cost.coupling + pull @ at.spans)
             if not (pressed := self._free & ~at.has_room(direction)).any():
-                plain = self._free.all() and not self._secants and not at.bill.coupling
-                return direction + _haste(at, direction) if plain else direction
+                plain = self._free.all() and not self._secants and not at.time_cost.coupling
+                return direction + _extra_from_too_short(at, direction) if plain else direction
             self._free &= ~pressed
 
     def step(self, at: Point, direction: Array) -> Array:
         """As much of the direction as is in reach and within the limits."""
         length = self._reach / max(np.abs(direction).max(), self._reach)
-        step, aim = np.clip(length * direction, at.lower, at.upper), length * at.stretch(direction)
-        if at.bill.coupling:  # neither exp nor the limits may change a priced total from what was aimed at
-            for _ in range(8):
+        step = np.clip(length * direction, at.lower, at.upper)
+        aim = length * at.stretch(direction)
+        if at.time_cost.coupling:  # neither exp nor the limits may change a priced total from what was aimed at
+            for _ in range(CORRECTIONS):
                 step = np.clip(step + (aim - np.log(at.stretch(np.exp(step)))) * self._free, at.lower, at.upper)
-        self._last = at, step, length * at.slope - at.bill.coupling * aim * at.spans.sum() * at.spans
+        self._last = at, step, length * at.slope - at.time_cost.coupling * aim * at.spans.sum() * at.spans
         return step
 
     def _corrected(self, solve: Solve, slope: Array) -> Array:
-        free, shares, slope = self._free, [], slope * self._free
+        free = self._free
+        shares = []
+        slope = slope * self._free
         secants = [(step * free, fall * free) for step, fall in self._secants if step * free @ fall > step @ fall / 2]
         for step, fall in reversed(secants):
             shares.append(step @ slope / (step @ fall))
@@ -83,24 +90,29 @@ class Newton:
         return result
 
     def _learn(self, before: Point, step: Array, expected: Array, at: Point) -> None:
-        size, fall = np.abs(step).max(), before.slope - at.slope - (at.bill.rate - before.bill.rate) * at.spans
-        overshot = step @ at.slope < -0.7 * step @ before.slope
+        size = np.abs(step).max()
+        fall = before.slope - at.slope - (at.time_cost.rate - before.time_cost.rate) * at.spans
+        overshot = step @ at.slope < -OVERSHOT * step @ before.slope
         self._reach = size / 2 if overshot else min(max(3 * size, self._reach / 2), REACH)
-        self.trust = max(self.trust / 10, 1e-3) if overshot and size < SECANT_REACH else min(1.5 * self.trust, 1.0)
+        self.trust = (
+            max(self.trust / 10, LEAST_TRUST) if overshot and size < SECANT_REACH else min(1.5 * self.trust, 1.0)
+        )
         if size > SECANT_REACH:
             self._secants.clear()
         elif (foreseen := step @ expected) > 0:
-            if (seen := step @ fall) < 0.2 * foreseen:  # Powell's damping, where the evidence is hardly concave
-                fall = expected + 0.8 * foreseen / (foreseen - seen) * (fall - expected)
+            if (seen := step @ fall) < LEAST_CURVATURE * foreseen:  # the evidence is hardly concave
+                fall = expected + (1 - LEAST_CURVATURE) * foreseen / (foreseen - seen) * (fall - expected)
             self._secants = [*self._secants[1 - SECANTS :], (step, fall)]
 
 
-def _haste(at: Point, direction: Array) -> float:
+def _extra_from_too_short(at: Point, direction: Array) -> float:
     """What to add to Newton's step, which creeps from too short a duration.
 
-    It takes the cost of haste to be a power of the duration, and goes to where that balances the price of time.
+    It takes the cost of going faster to be a power of the duration, and goes to where that balances the price of time.
     """
-    price, surplus, stretch = at.bill.slope.sum(), at.slope.sum(), at.stretch(direction)
+    price = at.time_cost.slope.sum()
+    surplus = at.slope.sum()
+    stretch = at.stretch(direction)
     if not (price > 0 and stretch > 0 and surplus > price * stretch):
         return 0.0
     power = (surplus / stretch - price) / (price + surplus)

@@ -17,7 +17,8 @@ class Covariances(NamedTuple):
 
 def covariances(chain: Chain) -> Covariances:
     """After `send_forward`."""
-    size, pairs = chain.size, np.zeros_like(chain.potentials)
+    size = chain.size
+    pairs = np.zeros_like(chain.potentials)
     _pair_covariances(chain.potentials.reshape(-1), chain.pivots, chain.roles, chain.width, pairs.reshape(-1))
     return Covariances(pairs[:, :size, :size], pairs[:-1, :size, size : 2 * size])
 

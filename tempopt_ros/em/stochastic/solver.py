@@ -19,6 +19,7 @@ from tempopt_ros.errors import Array, Code, PlanningError
 PASSES = 30  # most linearisations that one E-step follows
 LENGTHS = 0.5 ** np.arange(20)  # the shares of a step that are tried
 SETTLED = 0.3  # an E-step ends once it would gain less than this share of what the last M-step had to gain
+SUFFICIENT = 0.1  # share of the gain that the linearisation promises, which a step must deliver
 HIDDEN = 100  # most that damping may understate what is left to gain, at convergence
 FLATTEST = 1e-3  # least curvature in the log of the whole duration
 
@@ -45,7 +46,9 @@ class StochasticEM(EM):
         tolerance: float,
     ) -> None:
         super().__init__(chain, [transition, *squares, *expansions], price=0.0)
-        self.transition, self.timing, self.tolerance = transition, timing, tolerance
+        self.transition = transition
+        self.timing = timing
+        self.tolerance = tolerance
         self.history: list[Iterate] = []
         self._given = Chain(chain.knots, chain.roles.copy())  # the same knots, with every θ held
         self._given.roles[:, -1] = PINNED
@@ -88,10 +91,12 @@ class StochasticEM(EM):
             sites.fill_potentials(posterior := Chain(posterior.knots, posterior.roles))
             posterior.send_forward()
             self._caution = max(self._gain_of(posterior.mean(sites.information())) / HIDDEN / (self._gain + 1e-300), 1)
-        durations, self.covariances = self.chain.durations, covariances(posterior)
-        self.bill, self.expectation = self.timing.price.bill(durations), self._expect(self.chain.by_knot(shift))
+        durations = self.chain.durations
+        self.covariances = covariances(posterior)
+        self.time_cost = self.timing.price.at(durations)
+        self.expectation = self._expect(self.chain.by_knot(shift))
         spread = self.transition.log_normaliser(durations) - log_determinant(posterior) / 2
-        self.history.append(Iterate(spread - (self.cost - self._gain) - self.bill.total, float(durations.sum())))
+        self.history.append(Iterate(spread - (self.cost - self._gain) - self.time_cost.total, float(durations.sum())))
 
     def m_step(self) -> None:
         """Move θ by Newton's step on the log evidence, or in plain EM to the maximum of Q. The states follow."""
@@ -99,11 +104,12 @@ class StochasticEM(EM):
         self.converged = self._settled()
         if len(self._counts):
             lower, upper = np.log(np.array([[timing.shortest], [timing.longest]]) / durations[timing.firsts])
-            slope = np.add.reduceat(self.expectation.slope(durations, self.bill), timing.firsts)
-            point = Point(slope, np.add.reduceat(durations, timing.firsts), lower, upper, self.bill)
+            slope = np.add.reduceat(self.expectation.slope(durations, self.time_cost), timing.firsts)
+            point = Point(slope, np.add.reduceat(durations, timing.firsts), lower, upper, self.time_cost)
             newton = self._newton.direction(point, self._invert_curvature)
             # Plain EM's own step can be tiny far from the optimum, so it too is judged by Newton's.
-            gain, stretch = abs(float(slope @ newton)) / 2, point.stretch(newton.clip(lower, upper))
+            gain = abs(float(slope @ newton)) / 2
+            stretch = point.stretch(newton.clip(lower, upper))
             self.converged &= bool(gain <= self._negligible() and abs(stretch) <= self.tolerance)
             self._at_stake = gain * self._newton.trust
         self._finished = self.converged or self.stuck or len(self.history) >= self._budget
@@ -127,14 +133,18 @@ class StochasticEM(EM):
 
     def _descend(self, shift: Array) -> bool:
         """Move towards the mean for as far as the merit bears out the linearisation."""
-        merit, local, start = self._merit, self.transition.local, self.chain.knots.copy()
+        merit = self._merit
+        local = self.transition.local
+        start = self.chain.knots.copy()
         merit.aim()
-        before, pull = merit.actual(), self.sites.information(merit.forces)
+        before = merit.actual()
+        pull = self.sites.information(merit.forces)
         for length in LENGTHS:
             if failure := self._try(start, shift, length):
                 continue
-            after, promised = merit.actual(), merit.predicted(length)
-            if before - after > 0.1 * (before - promised):
+            after = merit.actual()
+            promised = merit.predicted(length)
+            if before - after > SUFFICIENT * (before - promised):
                 self.transition.carry(merit.forces[: local.drift.size].reshape(local.drift.shape), local)
                 fall = pull - self.sites.information(merit.forces)
                 self._damping.learn(length * shift, fall, after - promised if length < 1 else merit.bend(), length < 1)
@@ -167,11 +177,12 @@ class StochasticEM(EM):
 
     def _invert_curvature(self, free: Mask) -> Solve:
         """Let log θ ride in the messages, which leaves on it the Schur complement of the states."""
-        chain, bill, lasts = self.chain, self.bill, self.timing.firsts + self._counts - 1
-        chain.roles[:-1, -1], chain.roles[lasts, -1] = TIED, np.where(free, FREE, PINNED)
+        chain, time_cost, lasts = self.chain, self.time_cost, self.timing.firsts + self._counts - 1
+        chain.roles[:-1, -1] = TIED
+        chain.roles[lasts, -1] = np.where(free, FREE, PINNED)
         self.sites.fill_potentials()
         rewards = chain.durations * np.maximum(-self._running, 0.0)  # a cost below zero would bend the wrong way
-        chain.potentials[:-1, chain.size - 1, chain.size - 1] += bill.curvature + rewards + FLATTEST / len(rewards)
+        chain.potentials[:-1, chain.size - 1, chain.size - 1] += time_cost.curvature + rewards + FLATTEST / len(rewards)
         chain.send_forward()
 
         def solve(slope: Array) -> Array:
@@ -183,7 +194,10 @@ class StochasticEM(EM):
 
     def _retime(self, step: Array) -> None:
         """Change each log θ, and start the states at the mean that is predicted for it."""
-        chain, table, shift, start = self.chain, self.sites.table, self.chain.no_shift(), self.chain.knots.copy()
+        chain = self.chain
+        table = self.sites.table
+        shift = self.chain.no_shift()
+        start = self.chain.knots.copy()
         chain.by_knot(shift)[:-1, -1] = step.repeat(self._counts)
         self.sites.predict(shift)
         shift += self._damping.mean(self.sites.information(table[FORCE] - table[PRECISION] * table[CHANGE]))

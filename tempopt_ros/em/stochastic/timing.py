@@ -11,7 +11,7 @@ NUDGE = 1e-4  # share of a duration over which a price is differenced
 PLAIN_REACH = 3.0  # Q has no maximum if the running cost is far enough below zero
 
 
-class Bill(NamedTuple):
+class TimeCost(NamedTuple):
     """A price and its derivatives in each log θ. Its Hessian is about diag(`curvature`) + `coupling` θθᵀ."""
 
     total: float
@@ -27,7 +27,7 @@ class Price(NamedTuple):
     of_step: float | Callable[[float], float]
     of_total: Callable[[float], float] | None = None
 
-    def bill(self, durations: Array) -> Bill:
+    def at(self, durations: Array) -> TimeCost:
         if callable(self.of_step):
             distinct, which = np.unique(durations, return_inverse=True)
             prices, slope, bend = np.array([_differences(self.of_step, each) for each in distinct])[which].T
@@ -39,9 +39,12 @@ class Price(NamedTuple):
         if self.of_total is not None:
             whole = durations.sum()
             price, whole_slope, bend = _differences(self.of_total, whole)
-            rate, coupling = whole_slope / whole, max(bend, 0.0) / whole**2
-            total, slope, curvature = total + price, slope + rate * durations, curvature + rate * durations
-        return Bill(float(total), slope, np.maximum(curvature, 0.0), rate, coupling)
+            rate = whole_slope / whole
+            coupling = max(bend, 0.0) / whole**2
+            total = total + price
+            slope = slope + rate * durations
+            curvature = curvature + rate * durations
+        return TimeCost(float(total), slope, np.maximum(curvature, 0.0), rate, coupling)
 
 
 def _differences(function: Callable[[float], float], time: float) -> tuple[float, float, float]:
@@ -67,17 +70,21 @@ class Expectation(NamedTuple):
     c1: Array
     c2: Array
 
-    def slope(self, durations: Array, bill: Bill) -> Array:
+    def slope(self, durations: Array, time_cost: TimeCost) -> Array:
         """∂Q/∂ log θ (eq. 20). At the E-step's own durations it is also the slope of the log evidence."""
-        return (self.c1 / durations - self.c2 * durations - self.dimension) / 2 - bill.slope
+        return (self.c1 / durations - self.c2 * durations - self.dimension) / 2 - time_cost.slope
 
     def maximum(self, durations: Array, timing: Timing, lower: Array, upper: Array) -> Array:
         """The change of each shared log θ, from `lower` to `upper`, that maximises Q."""
-        price, firsts, counts = timing.price, timing.firsts, np.diff(timing.firsts, append=len(durations))
-        lower, upper = np.maximum(lower, -PLAIN_REACH), np.minimum(upper, PLAIN_REACH)
+        price = timing.price
+        firsts = timing.firsts
+        counts = np.diff(timing.firsts, append=len(durations))
+        lower = np.maximum(lower, -PLAIN_REACH)
+        upper = np.minimum(upper, PLAIN_REACH)
         if not callable(price.of_step) and price.of_total is None:
             # The positive root of (c₂ + 2α) θ² + D θ − c₁, for the sums over the steps that share θ.
-            a, c = np.add.reduceat(self.c2 + 2 * price.of_step, firsts), np.add.reduceat(self.c1, firsts)
+            a = np.add.reduceat(self.c2 + 2 * price.of_step, firsts)
+            c = np.add.reduceat(self.c1, firsts)
             b = self.dimension * counts
             best = 2 * c / (b + np.sqrt(np.maximum(b * b + 4 * a * c, 0.0)))
             return np.clip(np.log(best / durations[firsts]), lower, upper)
@@ -87,8 +94,8 @@ class Expectation(NamedTuple):
         def loss(change: Array) -> tuple[float, Array]:
             each = np.repeat(change, counts)
             terms = self.c1 / durations * np.expm1(-each) + self.c2 * durations * np.expm1(each) + self.dimension * each
-            bill = price.bill(moved := durations * np.exp(each))
-            return terms.sum() / 2 + bill.total, -np.add.reduceat(self.slope(moved, bill), firsts)
+            time_cost = price.at(moved := durations * np.exp(each))
+            return terms.sum() / 2 + time_cost.total, -np.add.reduceat(self.slope(moved, time_cost), firsts)
 
         options = {"ftol": 1e-15, "gtol": 1e-9}
         return minimize(loss, np.zeros(len(firsts)), jac=True, bounds=np.c_[lower, upper], options=options).x

@@ -30,21 +30,30 @@ class Transition(Factor):
     local: LinearModel  # as of the last linearisation
 
     def __init__(self, model: Model, steps: int, dimension: int) -> None:
-        self.model, self.steps, self.count = model, np.arange(steps), dimension
+        self.model = model
+        self.steps = np.arange(steps)
+        self.count = dimension
 
     def linearise(self, knots: Array, rows: Rows) -> None:
-        size, states, durations = self.count, knots[:, :-1], np.exp(knots[:-1, -1:])
+        size = self.count
+        states = knots[:, :-1]
+        durations = np.exp(knots[:-1, -1:])
         rates = (states[1:] - states[:-1]) / durations
         drift, jacobian, whitener, _ = self.local = self.model(states[:-1], rates)
-        self._moves, self._drifts = apply(whitener, rates) * durations, apply(whitener, drift)
-        self._bends, ahead = whitener @ jacobian, whitener / durations[:, None]
+        self._moves = apply(whitener, rates) * durations
+        self._drifts = apply(whitener, drift)
+        self._bends = whitener @ jacobian
+        ahead = whitener / durations[:, None]
         rows.value[:] = apply(whitener, rates - drift)
-        rows.jacobian[..., :size], rows.jacobian[..., size + 1 : 2 * size + 1] = -ahead - self._bends, ahead
+        rows.jacobian[..., :size] = -ahead - self._bends
+        rows.jacobian[..., size + 1 : 2 * size + 1] = ahead
         rows.jacobian[..., size] = -self._moves / durations
 
     def expectations(self, shifts: Array, spread: Covariances) -> tuple[Array, Array]:
         """⟨ΔᵀW⁻¹Δ⟩ and ⟨FᵀW⁻¹F⟩ of each step (eq. 16), if the states' means are `shifts` from the knots."""
-        shifts, own, across = shifts[:, :-1], spread.own[:, :-1, :-1], spread.neighbouring[:, :-1, :-1]
+        shifts = shifts[:, :-1]
+        own = spread.own[:, :-1, :-1]
+        across = spread.neighbouring[:, :-1, :-1]
         of_moves = own[1:] + own[:-1] - 2 * across  # only its symmetric part counts
         c1 = mean_squares(self._moves, self.local.whitener, shifts[1:] - shifts[:-1], of_moves)
         return c1.sum(axis=1), mean_squares(self._drifts, self._bends, shifts[:-1], own[:-1]).sum(axis=1)
@@ -75,7 +84,8 @@ def mean_squares(values: Array, jacobians: Array, means: Array, covariances: Arr
 def whiteners(covariances: Array) -> Array:
     """The inverse of each one's Cholesky factor. It holds NaN if the covariance is singular to rounding."""
     count, size, _ = covariances.shape
-    out, root = np.zeros(covariances.shape), np.empty((size, size))
+    out = np.zeros(covariances.shape)
+    root = np.empty((size, size))
     for k in range(count):
         for i in range(size):
             for j in range(i + 1):

@@ -38,7 +38,8 @@ def _fewest_lines(path: Array, deviation: float) -> tuple[Array, Array]:
     kept, errors = _simplify(path, path, SIMPLIFIED * deviation)
     best = path[kept], errors
     if len(kept) > max(len(path) / CLEAN, FEW_LINES):
-        index, sums = np.arange(len(path)), np.cumsum(np.vstack([0 * path[0], path - path[0]]), axis=0)
+        index = np.arange(len(path))
+        sums = np.cumsum(np.vstack([0 * path[0], path - path[0]]), axis=0)
         half = np.minimum(np.minimum(index, index[::-1]), SMOOTHING)
         means = path[0] + (sums[index + half + 1] - sums[index - half]) / (2 * half[:, None] + 1)
         kept, errors = _simplify(path, means, NOISY * deviation)
@@ -50,7 +51,9 @@ def _fewest_lines(path: Array, deviation: float) -> tuple[Array, Array]:
 @kernel
 def _simplify(path: Array, vertices: Array, tolerance: float) -> tuple[Indices, Array]:
     """The vertices to keep, and how far the path strays from each line between them. Each is as long as can be."""
-    kept, errors, count = np.zeros(len(path) + 1, np.int64), np.zeros(len(path)), 0
+    kept = np.zeros(len(path) + 1, np.int64)
+    errors = np.zeros(len(path))
+    count = 0
     while count == 0 or kept[count] < len(path) - 1:
         # Double the line while it fits, and then bisect.
         first, reach, growing = kept[count], 1, True

@@ -17,9 +17,17 @@ __all__ = ["AXIS", "POSE", "POSITION", "Target", "follow", "nearest_miss", "post
 
 TURN = 2 * np.pi
 DISTINCT = 0.02  # rad or m, in some joint
-HASTENED = 3  # how many of the quickest postures are improved further
+QUICKENED = 3  # how many of the quickest postures are improved further
 MAX_JUMP = 0.5  # rad or m from one target to the next; more is taken for a change of branch
 LIMIT_ZONE = 0.2  # share of its range, at each end, that `follow` steers a joint out of
+STEERING = 4.0  # rad that it steers a joint at its limit for each unit of the tool's weighted error
+LONGEST_STRIDE = 0.1  # of that error; a longer step is steered no harder
+NORM = 16  # of the joints' times: the slowest decides, and the others count a little
+QUICKENING_STEPS = 10
+NEGLIGIBLE_TIME, NEGLIGIBLE_STEP = 1e-3, 2e-3  # s and rad, at which quickening ends
+# Steps without progress before a start is given up: at first, more with each attempt, at most, and along a path.
+PATIENCE, MORE_PATIENCE, MOST_PATIENCE, FOLLOWING_PATIENCE = 3, 6, 27, 20
+THOROUGH = 64, 3  # the tries and the attempt of a search for the nearest miss
 
 
 def postures(
@@ -35,7 +43,7 @@ def postures(
 
 def nearest_miss(robot: Robot, target: Target, near: Array, limits: Limits | None = None) -> tuple[float, float]:
     """The distance and angle by which the best posture found misses the target."""
-    distance, angle = _search(robot, target, near, limits or robot.limits, 64, 3)[1]
+    distance, angle = _search(robot, target, near, limits or robot.limits, *THOROUGH)[1]
     return float(distance), float(angle)
 
 
@@ -55,7 +63,8 @@ def follow(robot: Robot, start: Array, targets: Sequence[Target], limits: Limits
 def _search(robot: Robot, target: Target, near: Array, limits: Limits, tries: int, attempt: int) -> tuple[Array, Array]:
     near = np.minimum(np.maximum(near, limits.lower), limits.upper)
     solver = solver_for(robot.kinematics, limits.lower.copy(), limits.upper.copy())
-    rates, draws = np.array([limits.velocity, limits.acceleration]), _draws(tries, len(near), attempt)
+    rates = np.array([limits.velocity, limits.acceleration])
+    draws = _draws(tries, len(near), attempt)
     return _postures(solver, _typed(target), near, rates, draws, attempt)
 
 
@@ -77,35 +86,42 @@ def _postures(
     solver: Solver, target: Target, near: Array, rates: Array, draws: Array, attempt: int
 ) -> tuple[Array, Array]:
     tries, joints = draws.shape
-    found, times, nearest = np.empty((tries, joints)), np.empty(tries), np.empty(2)
-    lower, upper, trial = solver.lower.copy(), solver.upper.copy(), np.empty(joints)
+    found = np.empty((tries, joints))
+    times = np.empty(tries)
+    nearest = np.empty(2)
+    lower = solver.lower.copy()
+    upper = solver.upper.copy()
+    trial = np.empty(joints)
     sliding, least, count = solver.kinematics.sliding, np.inf, 0
     for j in range(joints):  # a joint with a whole turn of range is let run free, and wrapped afterwards
         if not sliding[j] and upper[j] - lower[j] >= TURN:
-            solver.lower[j], solver.upper[j] = -np.inf, np.inf
+            solver.lower[j] = -np.inf
+            solver.upper[j] = np.inf
     for i in range(tries):
         posture = found[count]
         for j in range(joints):
             low, high = (near[j] - np.pi, near[j] + np.pi) if np.isinf(solver.lower[j]) else (lower[j], upper[j])
             spread = 1.0 if attempt else min(2 * i / tries, 1.0)  # quick postures tend to lie close by
             posture[j] = near[j] + spread * (low + draws[i, j] * (high - low) - near[j])
-        reached = reach(solver, target, posture, np.int64(3 + 6 * min(attempt, 4)))
+        reached = reach(solver, target, posture, np.int64(min(PATIENCE + MORE_PATIENCE * attempt, MOST_PATIENCE)))
         miss = np.hypot(solver.miss[0] / solver.lever, solver.miss[1])
         if not miss >= least:
-            least, nearest[0], nearest[1] = miss, solver.miss[0], solver.miss[1]
+            least = miss
+            nearest[0] = solver.miss[0]
+            nearest[1] = solver.miss[1]
         if reached:
             for j in range(joints):
                 if np.isinf(solver.lower[j]):
                     posture[j] += TURN * np.rint((near[j] - posture[j]) / TURN)
                     posture[j] += TURN * ((posture[j] < lower[j]) - (posture[j] > upper[j]))
-            times[count] = _slowness(posture, near, rates)
+            times[count] = _time_to_reach(posture, near, rates)
             count += 1
 
     for j in range(joints):
         solver.lower[j], solver.upper[j] = lower[j], upper[j]
     count = _rank(found, times, count)
-    for i in range(min(count, HASTENED)):
-        times[i] = _hasten(solver, target, found[i], near, rates, trial)
+    for i in range(min(count, QUICKENED)):
+        times[i] = _quicken(solver, target, found[i], near, rates, trial)
     return found[: _rank(found, times, count)], nearest
 
 
@@ -115,28 +131,29 @@ def _travel_time(distance: float, velocity: float, acceleration: float) -> float
 
 
 @nested
-def _slowness(posture: Array, near: Array, rates: Array) -> float:
-    """The slowest joint's time from rest to rest, smoothed so that the others count a little: a 16-norm."""
+def _time_to_reach(posture: Array, near: Array, rates: Array) -> float:
+    """The slowest joint's time from rest to rest, smoothed by a high norm."""
     total = 0.0
     for j in range(len(near)):
-        total += _travel_time(abs(posture[j] - near[j]), rates[0, j], rates[1, j]) ** 16
-    return total ** (1 / 16)
+        total += _travel_time(abs(posture[j] - near[j]), rates[0, j], rates[1, j]) ** NORM
+    return total ** (1 / NORM)
 
 
 @nested
-def _hasten(solver: Solver, target: Target, posture: Array, near: Array, rates: Array, trial: Array) -> float:
-    """Slide the posture along the target's solutions to where it is quicker to get to, and return its slowness."""
-    slowness, boldness = _slowness(posture, near, rates), 1.0
-    for _ in range(10):
-        if slowness < 1e-3:
+def _quicken(solver: Solver, target: Target, posture: Array, near: Array, rates: Array, trial: Array) -> float:
+    """Slide the posture along the target's solutions to where it is quicker to get to, and return its duration."""
+    duration = _time_to_reach(posture, near, rates)
+    trust = 1.0
+    for _ in range(QUICKENING_STEPS):
+        if duration < NEGLIGIBLE_TIME:
             break
-        # A Newton step on the sum of (time / slowness)¹⁶, held to the target; the floor is a trust region.
+        # A Newton step on the sum of (time / duration)^NORM, held to the target; the floor is a trust region.
         for j in range(len(near)):
             offset = posture[j] - near[j]
             time = _travel_time(abs(offset), rates[0, j], rates[1, j])
-            slope = 1 / (slowness * max(min(rates[0, j], rates[1, j] * time / 2), 1e-9))
-            power = (time / slowness) ** 14
-            curvature = 15 * power * slope * slope * slowness + 0.5 / (boldness * rates[0, j] ** 2 * slowness)
+            slope = 1 / (duration * max(min(rates[0, j], rates[1, j] * time / 2), 1e-9))
+            power = (time / duration) ** (NORM - 2)
+            curvature = (NORM - 1) * power * slope * slope * duration + 0.5 / (trust * rates[0, j] ** 2 * duration)
             solver.freedom[j] = 1 / curvature
             solver.wish[j] = -np.sign(offset) * power * time * slope / curvature
             trial[j] = posture[j]
@@ -144,17 +161,18 @@ def _hasten(solver: Solver, target: Target, posture: Array, near: Array, rates: 
         advance(solver, trial, 1e-9)
         moved = 0.0
         for j in range(len(near)):
-            solver.freedom[j], moved = 1.0, max(moved, abs(solver.step[j]))
-        if not moved > 2e-3:
+            solver.freedom[j] = 1.0
+            moved = max(moved, abs(solver.step[j]))
+        if not moved > NEGLIGIBLE_STEP:
             break
-        quicker = _slowness(trial, near, rates) if reach(solver, target, trial, np.int64(1)) else np.inf
-        if quicker < slowness:
-            slowness, boldness = quicker, 2 * boldness
+        quicker = _time_to_reach(trial, near, rates) if reach(solver, target, trial, np.int64(1)) else np.inf
+        if quicker < duration:
+            duration, trust = quicker, 2 * trust
             for j in range(len(near)):
                 posture[j] = trial[j]
         else:
-            boldness /= 6
-    return slowness
+            trust /= 6
+    return duration
 
 
 @nested
@@ -182,19 +200,21 @@ def _rank(found: Array, times: Array, count: int) -> int:
 
 @kernel
 def _follow(solver: Solver, first: Target, positions: Array, rotations: Array, posture: Array) -> Array:
-    path, before = np.empty((len(positions), len(posture))), np.empty(len(posture))
+    path = np.empty((len(positions), len(posture)))
+    before = np.empty(len(posture))
     for i in range(len(path)):
         target = Target(positions[i], rotations[i], first.mode, first.position_tolerance, first.orientation_tolerance)
         # Steering grows with the tool's step, so that the path does not depend on how finely it is sampled.
         cost = measure(solver, target, posture, 0.0, 0.0)
-        stride = min(np.sqrt(cost), 0.1)
+        stride = min(np.sqrt(cost), LONGEST_STRIDE)
         for j in range(len(posture)):
-            before[j], zone = posture[j], LIMIT_ZONE * (solver.upper[j] - solver.lower[j])
+            before[j] = posture[j]
+            zone = LIMIT_ZONE * (solver.upper[j] - solver.lower[j])
             if zone < np.inf:
                 low, high = (posture[j] - solver.lower[j]) / zone, (solver.upper[j] - posture[j]) / zone
-                solver.wish[j] = 4 * stride * (max(1 - low, 0.0) ** 2 - max(1 - high, 0.0) ** 2)
+                solver.wish[j] = STEERING * stride * (max(1 - low, 0.0) ** 2 - max(1 - high, 0.0) ** 2)
         advance(solver, posture, 0.1 * cost + 1e-12)
-        reached = reach(solver, target, posture, np.int64(20))
+        reached = reach(solver, target, posture, np.int64(FOLLOWING_PATIENCE))
         for j in range(len(posture)):
             path[i, j] = posture[j]
             reached &= abs(posture[j] - before[j]) <= MAX_JUMP

@@ -33,7 +33,8 @@ def trace_line(leg: Leg) -> Array:
         if len(postures) == count:
             break
     else:
-        failed, last = targets[len(postures)], postures[-1] if len(postures) else origin
+        failed = targets[len(postures)]
+        last = postures[-1] if len(postures) else origin
         point = ", ".join(f"{value:.3f}" for value in failed.position)
         where = f"at ({point}), after {length * len(postures) / count:.3f} of its {length:.3f} m"
         raise PlanningError(Code.UNREACHABLE, f"the line to {name} {_why_not(leg, last, failed)} {where}")

@@ -51,7 +51,8 @@ class PathSpace:
     """Where a path from the first of `ends` to any other may go, and which straight pieces of it are free."""
 
     def __init__(self, world: World, limits: Limits, ends: Array) -> None:
-        space, joints = world.between(ends), ends.shape[1]
+        space = world.between(ends)
+        joints = ends.shape[1]
         self.weights = limits.velocity.sum() / joints / limits.velocity
         self.search = _Search(space, scratch_for(space), ends, self.weights, np.empty((1, 6, joints)))
         self._limits = limits
@@ -144,7 +145,8 @@ def _free_share(search: _Search, a: Array, b: Array, margin: float, probes: int)
     """The share of the line from `a` to `b` that is free; or 0 if one of a few `probes` on it finds it blocked."""
     slope, weights = margin / _TAPER, search.weights
     at_a, at_b = slope * _nearest(search.ends, a, weights)[1], slope * _nearest(search.ends, b, weights)[1]
-    growth, share = slope * _length(a, b, weights), 0.0
+    growth = slope * _length(a, b, weights)
+    share = 0.0
     for probe in range(probes + 1):
         first, last = (0.0, 1.0) if probe == probes else ((0.5, 0.75, 0.25)[probe], (0.5, 0.75, 0.25)[probe])
         for i in range(6):
@@ -177,7 +179,8 @@ def _spread(ends: Array, weights: Array, lower: Array, upper: Array, used: int, 
     The joint with the longest way sets the time, so at first only the others may stray, and only as far as they have
     time for. The allowance then grows until it spans the limits, and begins again.
     """
-    stage, longest = used % (_STAGES * _STAGE) / _STAGE, 1.0
+    stage = used % (_STAGES * _STAGE) / _STAGE
+    longest = 1.0
     for end in ends:
         for j in range(len(weights)):
             longest = max(longest, abs(end[j] - ends[0, j]) * weights[j])
@@ -200,7 +203,8 @@ def _connect(search: _Search, trees: _Trees, samples: Array, margin: float) -> b
         side, target = int(counts[1] < counts[0]), sample
         for joining in range(2):
             nearest, length = _nearest(nodes[side, : counts[side]], target, search.weights)
-            old, new = nodes[side, nearest], nodes[side, counts[side]]
+            old = nodes[side, nearest]
+            new = nodes[side, counts[side]]
             _blend(old, target, 1.0 if joining else min(1.0, _STRIDE / length), new)
             share = _free_share(search, old, new, margin, 2 + joining)
             if share < 1:
@@ -226,7 +230,8 @@ def _trace(trees: _Trees, path: Array) -> int:
         index, at = counts[side] - 1, meeting
         while index >= 0:
             _copy(nodes[side, index], path[at])
-            index, at = parents[side, index], at + 2 * side - 1
+            index = parents[side, index]
+            at = at + 2 * side - 1
     return at
 
 
@@ -238,7 +243,9 @@ def _straighten(path: Array, draw: Array, weights: Array, trial: Array) -> tuple
     """
     begin = draw[0] * (len(path) - 2)
     end = int(begin) + 1 + draw[1] * (len(path) - 2 - int(begin))
-    first, last, joint = int(begin), int(end), int(draw[2] * 2 * len(weights))
+    first = int(begin)
+    last = int(end)
+    joint = int(draw[2] * 2 * len(weights))
     size, gain = last - first + 2, 0.0
     for index in range(size):
         at = min(first + index, last)

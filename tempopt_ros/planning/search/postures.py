@@ -60,7 +60,8 @@ def breach(rules: Sequence[Rule], posture: Array, name: str) -> PlanningError | 
 def joint_posture(leg: Leg) -> Array:
     """The posture of a joint goal, for a leg that is still at its origin."""
     segment = leg.segment
-    names, positions = segment.world.robot.joint_names, cast(JointGoal, segment.goal).positions
+    names = segment.world.robot.joint_names
+    positions = cast(JointGoal, segment.goal).positions
     if isinstance(positions, Mapping):
         for joint in positions.keys() - names:
             raise unknown("joint", joint, names, Code.INVALID_GOAL)
@@ -77,7 +78,10 @@ def joint_posture(leg: Leg) -> Array:
 
 def pose_postures(leg: Leg, rules: Sequence[Rule], travel: float, effort: int, budget: Budget) -> Iterator[Array]:
     """Batches of postures that meet a leg's target, and the rules where they can, within `travel` of its origin."""
-    robot, origin, limits, target = leg.segment.world.robot, leg.posture, leg.limits, cast(Target, leg.target)
+    robot = leg.segment.world.robot
+    origin = leg.posture
+    limits = leg.limits
+    target = cast(Target, leg.target)
     if target.position_tolerance:
         distance, angle = np.linalg.norm(error_from(target, robot.kinematics, origin).reshape(2, 3), axis=1)
         if distance <= target.position_tolerance and angle <= max(target.orientation_tolerance, 1e-6):
@@ -118,7 +122,8 @@ def search_target(target: Target, rules: Sequence[Rule]) -> Target:
 
 def out_of_reach(leg: Leg, travel: float) -> PlanningError:
     """Why no posture within `travel` of a leg's origin meets its target."""
-    robot, target = leg.segment.world.robot, cast(Target, leg.target)
+    robot = leg.segment.world.robot
+    target = cast(Target, leg.target)
     if travel < np.inf and (refusal := _joint_in_the_way(leg, search_target(target, leg.rules), travel)):
         return refusal
     distance, _ = nearest_miss(robot, target._replace(mode=POSITION), leg.posture, leg.limits)

@@ -185,7 +185,8 @@ class _BeamSearch:
         extended: list[Route] = []
         refused_before = len(self._refusals)
         for number, candidates in enumerate(batches, 1):
-            earlier, wanted = [route.end for route in extended], len(extended) + width
+            earlier = [route.end for route in extended]
+            wanted = len(extended) + width
             for route, posture, time in self._quickest_links(routes, leg, candidates):
                 if not any(np.abs(end - posture).max() < DISTINCT for end in earlier):
                     extended += self._arrive(route, leg._replace(posture=posture), rules, time)
@@ -242,7 +243,9 @@ def _link(
 ) -> tuple[Indices, Array, Array]:
     """For each candidate: the best route to come from, its handicap plus the time, and the nearest turn."""
     count, joints = candidates.shape
-    origins, totals, placed = np.zeros(count, np.int64), np.full(count, np.inf), np.empty((count, joints))
+    origins = np.zeros(count, np.int64)
+    totals = np.full(count, np.inf)
+    placed = np.empty((count, joints))
     turned, distances = np.empty(joints), np.empty(joints)
     for i in range(count):
         for origin in range(len(lasts)):

@@ -83,19 +83,19 @@ class InitialGuess:
         """Steps for the change of speed beside each leg's end."""
         steps = [START_STEPS if self.moving_start else REST_STEPS]
         last_lines = self.polyline.profile[self.polyline.ends[1:] - 1]
-        for leg, after, line in zip(self.legs[1:], [*self.legs[2:], self.legs[-1]], last_lines, strict=True):
-            if leg.rest or leg.segment.limits is not after.segment.limits or self._changes_pace(leg, after):
+        for i, (leg, after) in enumerate(zip(self.legs[1:], [*self.legs[2:], self.legs[-1]], strict=True)):
+            changes_pace = leg.paces != after.paces
+            if leg.rest or leg.segment.limits is not after.segment.limits or changes_pace:
                 steps.append(REST_STEPS)
+            elif leg.has_fixed_path and last_lines[i, EXIT] < last_lines[i, PEAK] / 2:
+                steps.append(CORNER_STEPS)
             else:
-                steps.append(CORNER_STEPS if line[EXIT] < line[PEAK] / 2 and leg.has_fixed_path else PASS_STEPS)
+                steps.append(PASS_STEPS)
         return np.array(steps)
 
-    @staticmethod
-    def _changes_pace(leg: Leg, after: Leg) -> bool:
-        return leg.segment.goal.max_tool_speed != after.segment.goal.max_tool_speed
-
     def _chain(self, times: Array, slowdowns: Array) -> Chain:
-        polyline, steps = self.polyline, times[1:] - times[:-1]
+        polyline = self.polyline
+        steps = times[1:] - times[:-1]
         # Each knot is smoothed over the time that jerk takes, and among corners over the length of a step.
         widths = np.interp(times, polyline.profile[:, BEGIN], polyline.profile[:, JERK_TIME])
         if len(polyline.waypoints) > len(polyline.ends):
@@ -124,7 +124,8 @@ class InitialGuess:
                 states[knot, VELOCITY:] = 0.0
                 state_roles[knot, VELOCITY:] = PINNED
         if len(self.legs) > 2:  # a joint that passes a via point at the end of its range can only turn round there
-            positions, limits = states[:, POSITION], self.legs[1].segment.limits
+            positions = states[:, POSITION]
+            limits = self.legs[1].segment.limits
             room = np.minimum(positions - limits.lower, limits.upper - positions)
             is_turning = (state_roles[:, POSITION] == PINNED) & (room < AT_A_LIMIT)
             states[:, VELOCITY][is_turning] = 0.0

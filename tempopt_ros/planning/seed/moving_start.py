@@ -57,7 +57,8 @@ class MovingStart:
         if not self.overspeed:
             return chain
         count = len(self.overspeed.durations)
-        knots, roles = np.zeros((count, layout.size)), np.full((count, layout.size), FREE, np.int8)
+        knots = np.zeros((count, layout.size))
+        roles = np.full((count, layout.size), FREE, np.int8)
         layout.states(knots)[:] = self.overspeed.states[:-1]
         knots[:, LOG_DURATION] = np.log(self.overspeed.durations)
         roles[0] = roles[:, LOG_DURATION] = PINNED

@@ -14,7 +14,10 @@ class TimedPolyline:
     """Leg i ends at `waypoints[ends[i]]` at `arrivals[i]`, if the joints use `derating` of their acceleration."""
 
     def __init__(self, legs: Sequence[Leg], derating: float = 1.0) -> None:
-        points, kinds, ends, rates = [legs[0].posture], [REST], [0], []
+        points = [legs[0].posture]
+        kinds = [REST]
+        ends = [0]
+        rates = []
         for leg in legs[1:]:
             corners = () if leg.corners is None else leg.corners
             points += [*corners, leg.posture]

@@ -100,7 +100,8 @@ def cut_into_steps(
     is for the jerk. A leg has about its `least_steps` at least. The ramps at its two ends are longer by
     `longer_ramps`, (2, legs).
     """
-    times, end_knots = [0.0], np.zeros(len(ends), np.int64)
+    times = [0.0]
+    end_knots = np.zeros(len(ends), np.int64)
     for i in range(len(ends) - 1):
         longest = ends[i]
         for line in range(ends[i], ends[i + 1]):
@@ -132,7 +133,8 @@ def cut_into_steps(
 @kernel
 def smooth_states(waypoints: Array, profile: Array, times: Array, widths: Array) -> Array:
     """q, v and a, (times, 3, joints), of the profile's motion averaged over a window of each width."""
-    states, line = np.zeros((len(times), 3, waypoints.shape[1])), 0
+    states = np.zeros((len(times), 3, waypoints.shape[1]))
+    line = 0
     for k, time in enumerate(times):
         for share, weight in ((-0.5, 1 / 12), (-0.25, 1 / 3), (0.0, 1 / 6), (0.25, 1 / 3), (0.5, 1 / 12)):
             now = time + share * widths[k]

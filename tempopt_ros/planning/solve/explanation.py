@@ -62,7 +62,8 @@ def _add_by_leg(totals: Array, ends: Indices, steps: Indices, prices: Array) -> 
 def _savings(prices: Array, states: Array, is_fixed: NDArray[np.bool_], durations: Array, rates: Array) -> Array:
     """Sum the prices over the legs. A price only holds until another limit takes over, which caps each saving."""
     kinds, legs, joints = prices.shape
-    savings, distances = np.zeros((kinds, joints)), np.empty(joints)
+    savings = np.zeros((kinds, joints))
+    distances = np.empty(joints)
     for i in range(legs):
         is_plain = is_fixed[i] and is_fixed[i + 1]  # from rest to rest, between given postures
         needed = 0.0  # by the joints that do not hold the leg back yet
@@ -75,7 +76,8 @@ def _savings(prices: Array, states: Array, is_fixed: NDArray[np.bool_], duration
                 needed = max(
                     needed, _joint_time(distances[j], entry, exit_, rates[i, 0, j], rates[i, 1, j], rates[i, 2, j])
                 )
-        quickest, raised = rest_to_rest(distances, rates[i]), rates[i].copy()
+        quickest = rest_to_rest(distances, rates[i])
+        raised = rates[i].copy()
         for kind in range(kinds):
             for j in range(joints):
                 cap = max(durations[i] - needed, 0.0)

@@ -103,8 +103,11 @@ def _slow_leg_weights(guess: InitialGuess, rates: Array) -> Array:
 
 
 def effort_factors(problem: Problem, guess: InitialGuess, price: float) -> Iterator[Factor]:
-    legs, ends, durations = guess.legs[1:], guess.ends, guess.chain.durations
-    time_cost, samples = problem.settings.time_cost, 3 if guess.effort_matters else 2
+    legs = guess.legs[1:]
+    ends = guess.ends
+    durations = guess.chain.durations
+    time_cost = problem.settings.time_cost
+    samples = 3 if guess.effort_matters else 2
     for arm, first, end in runs_of([leg.segment.arm] for leg in legs):
         if (weightless := arm.dynamics(gravity=False)) is not None:
             own = durations[ends[first] : ends[end]]

@@ -10,7 +10,7 @@ from tempopt_ros.planning.legs import Leg, is_timed
 from tempopt_ros.problem import Problem
 from tempopt_ros.trajectory import Trajectory
 
-SHORTEST_DWELL = 1e-6  # s
+SHORTEST_DWELL = 1e-6  # s; a shorter one is only a stop
 TIME_DRIFT = 1e-4  # share of the duration up to which a miss of a goal's time is the optimiser's rounding
 
 
@@ -20,12 +20,12 @@ def trajectory_of(
     """`states` are (knots, 3, joints), and leg i ends at knot `ends[i]`. Each dwell repeats a knot."""
     times = np.zeros(len(steps) + 1)
     steps.cumsum(out=times[1:])
-    dwells = np.array([leg.dwell for leg in legs])
+    dwells = np.array([leg.dwell if leg.dwell >= SHORTEST_DWELL else 0.0 for leg in legs])
     waited = dwells.cumsum() - dwells
     if is_timed(legs):
         times, states = _on_time(legs, times, states, ends, waited)
     arrivals = times[ends] + waited
-    if (is_resting := dwells >= SHORTEST_DWELL).any():
+    if (is_resting := dwells > 0).any():
         times += waited[np.searchsorted(ends, np.arange(len(times)))]
         times = np.insert(times, ends[is_resting] + 1, (arrivals + dwells)[is_resting])
         states = np.insert(states, ends[is_resting] + 1, states[ends[is_resting]], axis=0)

@@ -60,7 +60,8 @@ def optimise_in_windows(
         kept = section(piece, 0.0, cut)
         whole = join(whole, kept) if whole else kept
         rest_of_problem = replace(problem, start=State(kept.positions[-1], kept.velocities[-1], kept.accelerations[-1]))
-        first, start = settled, start_leg(rest_of_problem, legs[settled])
+        first = settled
+        start = start_leg(rest_of_problem, legs[settled])
     assert whole is not None
     explanation = tuple(BindingLimit(*limit, saving) for limit, saving in savings.most_common())
     whole = replace(whole, via_times=tuple(arrivals[:-1]), choices=choices, explanation=explanation)
