@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tempopt_ros.compiled import kernel
-from tempopt_ros.errors import Array
+from tempopt_ros.errors import Array, Code, PlanningError
 
 
 class State(NamedTuple):
@@ -60,7 +60,10 @@ class Trajectory:
 
     def at(self, time: ArrayLike) -> State:
         """The state at a time, or at each of an array of times. The first and last knots hold outside the motion."""
-        times = np.array(time, dtype=float)
+        times = np.asarray(time)
+        if times.dtype.kind not in "fiu":
+            raise PlanningError(Code.INVALID_REQUEST, f"the time must be a number or an array, not {time!r:.80}")
+        times = times.astype(float, order="C")
         states = _sample(self.times, self.positions, self.velocities, self.accelerations, times.ravel())
         return State(*states.reshape(3, *times.shape, len(self.joint_names)))
 

@@ -155,6 +155,13 @@ def test_held_joints_keep_still_on_their_segment_only(planner):
     assert planner.plan(HOME, nearly, constraints=[Hold("joint2")]).positions[-1, 1] == HOME[1]
 
 
+def test_a_line_is_followed_by_the_joints_that_are_not_held(planner):
+    goal = moved(0.05, 0, -0.1, line=True, constraints=[Hold(["joint3"])])
+    (motion,) = parts(planner.plan(HOME, goal))
+    assert np.ptp(motion.q[:, 2]) < 1e-9
+    assert oracle.distances_from_path(oracle.tool_poses(ARM, motion.q)[0], [HERE.position, goal.position]).max() < 1e-3
+
+
 def test_an_alternative_brings_its_own_constraints(planner):
     near, far = moved(0, 0.1, 0), moved(0, -0.3, 0)
     assert planner.plan(HOME, AnyOf([near, far])).choice == 0

@@ -23,6 +23,7 @@ from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros import conversions
 from tempopt_ros.simulation.controller import SimulatedController
+from tempopt_ros.trajectory import polyline
 
 DEMO = Robot.demo()
 NAMES, HOME = DEMO.joint_names, joints(DEMO.home)
@@ -31,7 +32,7 @@ FRAME[:3] = np.c_[Rotation.from_rotvec((0.3, -0.2, 2.0)).as_matrix(), (0.1, 0.2,
 
 
 def request(**fields):
-    return conversions.request_from(Plan.Request(**fields), NAMES, lambda name: FRAME if name else np.eye(4))
+    return conversions.request_from(Plan.Request(**fields), DEMO, lambda name: FRAME if name else np.eye(4))
 
 
 def test_the_service_and_the_action_take_the_same_request_with_every_option():
@@ -64,6 +65,30 @@ def test_a_pose_is_taken_into_the_root_frame_with_its_options():
         Rotation.from_quat(goal.orientation).as_matrix(), FRAME[:3, :3] * (1, -1, -1), atol=1e-12
     )
     assert {name: getattr(goal, name) for name in fields} == fields
+
+
+def test_a_task_gives_goals_in_any_frame_and_adds_to_the_fields():
+    task = "{via: [{position: [1, 2, 3], frame: table, max_tool_speed: 0.1}], constraints: {type: upright, angle: 0.1}}"
+    mixed = request(goal=HOME, duration=2.0, task=task)
+    (via,), (upright,) = mixed.via, mixed.constraints
+    np.testing.assert_allclose(via.position, (FRAME @ (1, 2, 3, 1))[:3])
+    assert (via.frame, via.orientation, via.max_tool_speed, upright.angle) == (None, None, 0.1, 0.1)
+    assert mixed.options == {"duration": 2.0}
+    assert request(task="{goal: home, velocity_scale: 0.1}").options == {"velocity_scale": 0.1}
+    for fields, cause in [
+        ({"goal": HOME, "task": "goal: home"}, "`goal` is given both"),
+        ({"goal": HOME, "max_tilt": 0.1, "task": "max_tilt: 1"}, "`max_tilt` is given both"),
+        ({"task": "max_tilt: 1"}, "exactly one of"),
+    ]:
+        with pytest.raises(PlanningError, match=cause):
+            request(**fields)
+
+
+def test_a_trajectory_may_have_more_points_than_a_path():
+    message = conversions.trajectory_message(polyline(NAMES, np.tile(DEMO.home, (20_001, 1))))
+    assert len(conversions.trajectory_from(message).positions) == 20_001
+    with pytest.raises(PlanningError, match="may have 20000 points"):
+        request(path=message)
 
 
 def test_names_give_the_order_of_a_start_and_a_path():
@@ -142,7 +167,7 @@ def rig():
 @given(requests)
 def test_any_request_gets_a_plan_or_a_refusal(rig, message):
     try:
-        converted = conversions.request_from(message, NAMES, lambda _: np.eye(4))
+        converted = conversions.request_from(message, DEMO, lambda _: np.eye(4))
     except PlanningError:
         return
     outcomes = []

@@ -68,6 +68,23 @@ def test_goals_on_the_topic_are_reached_at_a_quarter_of_the_limits(client):
     assert_within_limits(client.commands(), DEMO.limits, scale=0.25)
 
 
+def test_a_task_is_run_with_its_constraints_and_its_slow_segment(client):
+    assert client.move(task="goal: home").success
+    client.cycles.clear()
+    task = """
+        constraints: [{type: hold, joints: [joint1]}]
+        via: [{position: [0.35, 0.1, 0.4], stop: true}]
+        goal: {position: [0.35, 0.1, 0.38], line: true, max_tool_speed: 0.02}
+    """
+    result = client.move(task=task)
+    assert result.success, result.message
+    assert 1.0 < result.duration - result.via_times[0] < 1.4
+    assert max(abs(point.positions[0] - DEMO.home[0]) for point in result.trajectory.points) < 1e-3
+    np.testing.assert_allclose(DEMO.pose(client.posture())[:3, 3], (0.35, 0.1, 0.38), atol=1e-3)
+    refused = client.plan(task="goal: home\nconstraints: [{type: upright}]")
+    assert refused.code == "invalid_request" and "'angle' is missing" in refused.message
+
+
 def test_a_goal_may_be_in_a_moving_frame(client):
     before = DEMO.pose(client.posture())
     goal = PoseStamped(header=Header(frame_id="tool"), pose=pose(0.0, 0.0, 0.02, Quaternion()))

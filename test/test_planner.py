@@ -265,6 +265,11 @@ def test_bad_input_is_refused_with_its_cause(planner, make, code, cause):
     assert planner.plan(HOME, JointGoal(HOME + SWING)).duration > 0
 
 
+def test_text_is_not_taken_for_a_time(planner):
+    with pytest.raises(PlanningError, match="must be a number"):
+        planner.plan(HOME, JointGoal(HOME)).at("1")
+
+
 def test_a_cancelled_request_is_preempted(planner):
     cancel = threading.Event()
     cancel.set()

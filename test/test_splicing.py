@@ -5,6 +5,7 @@ import pytest
 from arms import one_joint, vendor_arm
 from rig import Rig
 
+from tempopt_ros import Upright
 from tempopt_ros.collision.shapes import Sphere
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.goals import JointGoal
@@ -95,6 +96,22 @@ def test_where_speed_is_the_trouble_it_brakes_first_unless_that_would_shift_a_ti
     outcome = rig.outcome(rig.move([0.5], options=options))
     assert outcome.code == code and outcome.success == ("brakes first" in outcome.message)
     rig.assert_smooth()
+
+
+@pytest.mark.parametrize("on_the_goal", [False, True])
+def test_it_does_not_brake_first_under_a_constraint_that_braking_might_break(monkeypatch, on_the_goal):
+    rig, _ = under_way()
+    plan = rig.planner.plan
+
+    def plan_from_rest_only(*arguments, start_velocity, **keywords):
+        if start_velocity is not None:
+            raise PlanningError(Code.NO_SOLUTION, "too fast")
+        return plan(*arguments, **keywords)
+
+    monkeypatch.setattr(rig.planner, "plan", plan_from_rest_only)
+    loose = {"constraints": [Upright(1.0)]}
+    outcomes = rig.move(JointGoal([0.5], **loose)) if on_the_goal else rig.move([0.5], **loose)
+    assert rig.outcome(outcomes).code == "no_solution"
 
 
 def test_a_slower_goal_can_take_over_at_full_speed():

@@ -8,7 +8,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from tempopt_ros import clock
-from tempopt_ros.collision.cavities import load_kernels
 from tempopt_ros.collision.clearance import SOFTNESS
 from tempopt_ros.collision.pairs import self_checks
 from tempopt_ros.collision.shapes import Shape
@@ -36,7 +35,6 @@ def link_model(robot: Robot) -> tuple[list[Tree], Records]:
     with _MODELS_LOCK:
         if robot not in _MODELS:
             with clock.paused():
-                load_kernels()
                 trees = [link_tree(solid.geometry) for solid in robot.solids]
                 _MODELS[robot] = trees, self_checks(robot, plant(trees))
         return _MODELS[robot]

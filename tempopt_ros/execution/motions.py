@@ -58,6 +58,7 @@ def resumption(planner: Planner, request: Request, cancel: Event, trajectory: Tr
 def plan(planner: Planner, request: Request, cancel: Event) -> Trajectory:
     """Serve a request that has its start and all its options filled in."""
     options: dict[str, Any] = {"payload": request.payload, "cancel": cancel, **request.options}
+    options["constraints"] = request.constraints
     if request.path is not None:
         return planner.retime(request.path, request.deviation, **options)
     if request.goal is None:
@@ -96,7 +97,12 @@ def _bound(request: Request) -> bool:
     """Whether the request has a constraint that counts from its start, and that braking first would break."""
     entries = [*request.via, request.goal]
     goals = [goal for entry in entries if entry for goal in (entry.goals if isinstance(entry, AnyOf) else [entry])]
-    return any(map(request.options.get, ("duration", "max_tilt"))) or any(goal.time is not None for goal in goals)
+    if request.constraints or any(map(request.options.get, ("duration", "max_tilt"))):
+        return True
+    first = entries[0]
+    first_goals = first.goals if isinstance(first, AnyOf) else [first]
+    has_constraint = any(goal and (goal.constraints or goal.max_tilt) for goal in first_goals)
+    return has_constraint or any(goal.time is not None for goal in goals)
 
 
 def columns(names: list[str] | tuple[str, ...], chain: tuple[str, ...]) -> list[int]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from numpy.typing import ArrayLike
 
+from tempopt_ros.constraints.rule import PathConstraint
 from tempopt_ros.errors import Array, Code, PlanningError
 from tempopt_ros.goals import Goal, Payload
 from tempopt_ros.options import MoveOptions
@@ -29,6 +30,7 @@ class Request:
     start_acceleration: ArrayLike | None = None
     payload: Payload | None = None
     options: Mapping[str, float] = field(default_factory=dict)  # of MoveOptions
+    constraints: Sequence[PathConstraint] = ()
     path: ArrayLike | None = None
     deviation: float = 0.01
     trajectory: Trajectory | None = None

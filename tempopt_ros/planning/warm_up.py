@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tempopt_ros.collision.cavities import load_kernels
 from tempopt_ros.collision.shapes import Box
 from tempopt_ros.constraints.configuration import sides_of
 from tempopt_ros.constraints.look_at import LookAt
@@ -17,6 +18,7 @@ from tempopt_ros.robot.robot import Robot
 @cache
 def warm_up(make_planner: Callable[..., Any]) -> None:
     """`make_planner` is the class `Planner`, whose module imports this one."""
+    load_kernels()
     planner = make_planner(Robot.demo(), timeout=3600, seeds=1)
     home = planner.robot.home
     swing = np.eye(len(home))[0]

@@ -1,6 +1,7 @@
 """ROS messages to and from the library's types. In a request, zero or empty means "not set"."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import coal
@@ -14,13 +15,16 @@ from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 from tempopt_ros.errors import Array, Code, PlanningError, finite, unit_quaternion
 from tempopt_ros.execution.motions import columns
 from tempopt_ros.execution.requests import Outcome, Request
+from tempopt_ros.files.tasks import read_task
 from tempopt_ros.goals import LATEST, AnyOf, Goal, JointGoal, Payload, PoseGoal
 from tempopt_ros.options import MoveOptions
+from tempopt_ros.robot.robot import Robot
 from tempopt_ros.simulation import controller as simulated_controller
 from tempopt_ros.trajectory import Trajectory
+from tempopt_ros.verify.limits import MAX_POINTS
 
 MAX_GOALS = 2000  # in one request, alternatives included
-MAX_POINTS = 20_000  # of a path or trajectory
+MAX_PATH_POINTS = 20_000
 NANO = 10**9
 _POSE_OPTIONS = ("position_tolerance", "orientation_tolerance", "free_spin", "line")
 
@@ -95,36 +99,74 @@ def goal_from(goal: msg.Goal, frame_pose: Callable[[str], Array]) -> JointGoal |
         return JointGoal(_by_name("the goal", goal.joint_names, goal.joints), **arrival)
     if not goal.position:
         raise PlanningError(Code.INVALID_GOAL, "a goal needs `joints` or `position`")
-    pose = frame_pose(goal.frame) @ pose_matrix("the goal", goal.position, goal.orientation or (0, 0, 0, 1))
-    position, orientation = position_and_quaternion(pose)
     options = {name: getattr(goal, name) for name in _POSE_OPTIONS}
-    return PoseGoal(position, orientation if goal.orientation else None, **options, **arrival)
+    in_its_frame = PoseGoal(goal.position, goal.orientation or None, **options, **arrival)
+    return _in_root_frame(in_its_frame, frame_pose(goal.frame))
 
 
-def request_from(message: Any, chain: tuple[str, ...], frame_pose: Callable[[str], Array]) -> Request:
-    """The request in a Plan.Request or a Move.Goal."""
-    has_goal, has_path = message.goal != _NO_GOAL, bool(message.path.points)
-    if has_goal + bool(message.any_of) + has_path != 1:
+def request_from(message: Any, robot: Robot, frame_pose: Callable[[str], Array]) -> Request:
+    """The request in a Plan.Request or a Move.Goal. A thing may be given by its field or in `task`, but not in both."""
+    given = _given_by_fields(message, frame_pose)
+    task = _task(message.task, robot, frame_pose) if message.task.strip() else {}
+    for key in given.keys() & task.keys():
+        raise PlanningError(Code.INVALID_REQUEST, f"`{key}` is given both in `task` and by the request's own fields")
+    given |= task
+    has_path = bool(message.path.points)
+    if ("goal" in given) == has_path or (message.any_of and message.goal != _NO_GOAL):
         raise PlanningError(Code.INVALID_GOAL, "a request needs exactly one of `goal`, `any_of` and `path`")
-    check_count("goals", len(message.via) + len(message.any_of), MAX_GOALS)
-    fields: dict[str, Any] = {"options": {name: x for name in MoveOptions.declared() if (x := getattr(message, name))}}
-    if message.payload_mass:
-        fields["payload"] = Payload(message.payload_mass, xyz(message.payload_center))
-    start = _start(message, chain) if hasattr(message, "start") else {}
-    if has_path:
-        if message.via or start:
-            raise PlanningError(Code.INVALID_REQUEST, "a request with a `path` cannot have `via` or `start`")
-        names = message.path.joint_names or chain
-        path = _rows(message.path, "positions", len(names)).take(columns(names, chain), axis=1)
-        return Request(path=path, deviation=message.deviation or Request.deviation, **fields)
+    options = {name: given.pop(name) for name in MoveOptions.declared() if name in given}
+    start = _start(message, robot.joint_names) if hasattr(message, "start") else {}
+    if not has_path:
+        return Request(options=options, **start, **given)
+    if given.pop("via", None) or start:
+        raise PlanningError(Code.INVALID_REQUEST, "a request with a `path` cannot have `via` or `start`")
+    check_count("points", len(message.path.points), MAX_PATH_POINTS)
+    names = message.path.joint_names or robot.joint_names
+    path = _rows(message.path, "positions", len(names)).take(columns(names, robot.joint_names), axis=1)
+    return Request(path=path, deviation=message.deviation or Request.deviation, options=options, **given)
 
+
+def _given_by_fields(message: Any, frame_pose: Callable[[str], Array]) -> dict[str, Any]:
+    """The keywords of `Planner.plan` that are set in a request's own fields."""
+    check_count("goals", len(message.via) + len(message.any_of), MAX_GOALS)
+    given: dict[str, Any] = {name: value for name in MoveOptions.declared() if (value := getattr(message, name))}
+    if message.payload_mass:
+        given["payload"] = Payload(message.payload_mass, xyz(message.payload_center))
     via: list[list[JointGoal | PoseGoal]] = []
     for entry in message.via:
         if not (entry.or_previous and via):
             via.append([])
         via[-1].append(goal_from(entry, frame_pose))
-    goals = [goal_from(entry, frame_pose) for entry in message.any_of or [message.goal]]
-    return Request(_one_of(goals), [_one_of(each) for each in via], **start, **fields)
+    if via:
+        given["via"] = [_one_of(each) for each in via]
+    if message.any_of or message.goal != _NO_GOAL:
+        given["goal"] = _one_of([goal_from(entry, frame_pose) for entry in message.any_of or [message.goal]])
+    return given
+
+
+def _task(text: str, robot: Robot, frame_pose: Callable[[str], Array]) -> dict[str, Any]:
+    """As `read_task`, with each pose taken from any frame that the node knows into the root frame."""
+
+    def placed(goal: Any) -> Any:
+        if isinstance(goal, AnyOf):
+            return AnyOf([placed(each) for each in goal.goals])
+        return _in_root_frame(goal, frame_pose(goal.frame)) if isinstance(goal, PoseGoal) and goal.frame else goal
+
+    task = read_task(text, robot)
+    goals = [*task.get("via", ()), task.get("goal")]
+    check_count("goals", sum(len(goal.goals) if isinstance(goal, AnyOf) else 1 for goal in goals) - 1, MAX_GOALS)
+    if "goal" in task:
+        task["goal"] = placed(task["goal"])
+    if "via" in task:
+        task["via"] = [placed(goal) for goal in task["via"]]
+    return task
+
+
+def _in_root_frame(goal: PoseGoal, frame: Array) -> PoseGoal:
+    has_orientation = goal.orientation is not None
+    pose = pose_matrix("the goal", goal.position, goal.orientation if goal.orientation is not None else (0, 0, 0, 1))
+    position, orientation = position_and_quaternion(frame @ pose)
+    return replace(goal, position=position, orientation=orientation if has_orientation else None, frame=None)
 
 
 def fill_result(result: Any, outcome: Outcome) -> Any:

@@ -12,6 +12,7 @@ from tempopt_interfaces.srv import Plan
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.requests import Progress, Request
 from tempopt_ros.goals import PoseGoal
+from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros.conversions import MAX_GOALS, check_count, fill_result, request_from
 from tempopt_ros.ros.frames import Frames
 from tempopt_ros.ros.gateway import Gateway
@@ -61,11 +62,9 @@ def overtaken(sent: int, received: int, stopped: int) -> bool:
 class GoalServers:
     """They exist once the node is ready, so that waiting for either is waiting for that."""
 
-    def __init__(
-        self, node: RunningNode, gateway: Gateway, frames: Frames, joint_names: tuple[str, ...], queries: Lane
-    ) -> None:
+    def __init__(self, node: RunningNode, gateway: Gateway, frames: Frames, robot: Robot, queries: Lane) -> None:
         self._log, self._gateway = node.get_logger(), gateway
-        self._request = partial(request_from, chain=joint_names, frame_pose=frames.transform)
+        self._request = partial(request_from, robot=robot, frame_pose=frames.transform)
         node.create_service(Plan, "~/plan", self._plan, qos_profile=QUEUE, callback_group=queries)
         self._action = MoveAction(node, gateway, Move, "~/move", self._move)
 

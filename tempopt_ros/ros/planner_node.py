@@ -176,7 +176,7 @@ class PlannerNode(RunningNode):
         self._interfaces = [
             SceneServices(self, planner.scene, frames, commander, self._scene_lane, self._queries),
             GoalMarker(self, planner.robot, gateway, commander, frames, markers.clear_plan),
-            GoalServers(self, gateway, frames, planner.robot.joint_names, self._queries),
+            GoalServers(self, gateway, frames, planner.robot, self._queries),
         ]
         self._goal_topics.frames = frames
         if self._moveit_topics:

@@ -210,7 +210,7 @@ def _follow(solver: Solver, first: Target, positions: Array, rotations: Array, p
         for j in range(len(posture)):
             before[j] = posture[j]
             zone = LIMIT_ZONE * (solver.upper[j] - solver.lower[j])
-            if zone < np.inf:
+            if 0 < zone < np.inf:
                 low, high = (posture[j] - solver.lower[j]) / zone, (solver.upper[j] - posture[j]) / zone
                 solver.wish[j] = STEERING * stride * (max(1 - low, 0.0) ** 2 - max(1 - high, 0.0) ** 2)
         advance(solver, posture, 0.1 * cost + 1e-12)

@@ -54,6 +54,7 @@ def _why_not(leg: Leg, posture: Array, target: Target) -> str:
     """What keeps a posture from going on to a target that is close by."""
     robot, limits = leg.segment.world.robot, leg.limits
     room = np.minimum(posture - limits.lower, limits.upper - posture)
+    room[limits.lower == limits.upper] = np.inf  # a joint that is kept still has not run out of range
     if room.min() < AT_A_LIMIT:
         return f"leaves the workspace, as {robot.joint_names[room.argmin()]} reaches its limit,"
     if len(inverse_kinematics.postures(robot, target, posture, limits, LATER_TRIES, 1)):
