@@ -15,7 +15,7 @@ from tempopt_ros.goals import JointGoal, PoseGoal
 from tempopt_ros.options import PlannerOptions
 from tempopt_ros.robot.dynamics import LoadedArm
 from tempopt_ros.robot.limits import Limits
-from tempopt_ros.robot.pose_error import Target
+from tempopt_ros.robot.pose_error import PoseTarget
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.trajectory import State
 
@@ -44,7 +44,7 @@ class Segment:
     limits: Limits  # scaled, and with each range widened to hold the start
     rules: tuple[Rule, ...] = ()  # those that began before it, such as the whole request's
     constraints: tuple[PathConstraint, ...] = ()  # those that begin with it
-    target: Target | None = None  # a pose goal in the root frame
+    target: PoseTarget | None = None  # a pose goal in the root frame
     unnamed: NDArray[np.bool_] | None = None  # the joints that a joint goal leaves where they were
     corridor: Corridor | None = None
 

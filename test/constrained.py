@@ -10,7 +10,7 @@ from scipy.interpolate import CubicSpline
 from scipy.spatial.transform import Rotation
 
 from tempopt_ros import Box, Constraint, Hold, Inside, JointGoal, LookAt, Plane, Scene, Sphere, Upright
-from tempopt_ros.planning.search.inverse_kinematics import AXIS, Target, follow
+from tempopt_ros.planning.search.inverse_kinematics import AXIS, PoseTarget, follow
 from tempopt_ros.trajectory import polyline
 
 ROOM = 0.02  # m between the witness and each obstacle or face
@@ -35,7 +35,7 @@ def _aimed(robot, way, axes):
     """The tool's positions along a way, with its axis along the given ones, as far as the arm can follow."""
     positions, _ = oracle.tool_poses(robot, way)
     rotations = [Rotation.align_vectors([axis], [[0, 0, 1]])[0].as_matrix() for axis in axes(positions)]
-    postures = follow(robot, way[0], [Target(*pose, AXIS) for pose in zip(positions, rotations, strict=True)])
+    postures = follow(robot, way[0], [PoseTarget(*pose, AXIS) for pose in zip(positions, rotations, strict=True)])
     return postures if len(postures) == len(way) else None
 
 

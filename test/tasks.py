@@ -6,7 +6,7 @@ import numpy as np
 import oracle
 
 from tempopt_ros import AnyOf, JointGoal, Payload, PlanningError, PoseGoal, Sphere, Trajectory
-from tempopt_ros.planning.search.inverse_kinematics import AXIS, Target, follow
+from tempopt_ros.planning.search.inverse_kinematics import AXIS, PoseTarget, follow
 
 
 def random_task(planner, seed):
@@ -57,7 +57,7 @@ def _walk(planner, random):
         if lines[-1]:
             pose, shift = robot.pose(postures[-1]), random.uniform(-0.12, 0.12, 3)
             targets = [
-                Target(pose[:3, 3] + share * shift, pose[:3, :3], AXIS + 1) for share in np.linspace(0.05, 1, 20)
+                PoseTarget(pose[:3, 3] + share * shift, pose[:3, :3], AXIS + 1) for share in np.linspace(0.05, 1, 20)
             ]
             if len(way := follow(robot, postures[-1], targets)) < 20:
                 return None

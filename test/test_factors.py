@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from tempopt_ros import Box, Constraint, Cost, Inside, LookAt, Plane, Planner, Robot, Sphere, Trajectory, Upright
 from tempopt_ros.constraints.clearance import Clearance
-from tempopt_ros.constraints.clock import Clock, ShortestSteps
+from tempopt_ros.constraints.clock import KnotTimes, ShortestSteps
 from tempopt_ros.constraints.curve import Samples, spread_samples
 from tempopt_ros.constraints.knots import KnotLayout
 from tempopt_ros.constraints.limits import JointLimits
@@ -20,14 +20,14 @@ from tempopt_ros.constraints.tube import Tube
 from tempopt_ros.em.chain import Chain
 from tempopt_ros.em.sites import Sites
 from tempopt_ros.robot.dynamics import Dynamics, Load
-from tempopt_ros.robot.pose_error import AXIS, POSE, Target
+from tempopt_ros.robot.pose_error import AXIS, POSE, PoseTarget
 
 ARM = Robot.demo()
 STEPS, SIZE = 2, 23
 LAYOUT = KnotLayout(7, timed=True)
 TIP = ARM.pose(ARM.home)
 TURNED = Rotation.from_rotvec([0.3, -0.4, 0.2]).as_matrix() @ TIP[:3, :3]
-TARGET = Target(TIP[:3, 3] + 0.1, TURNED, POSE, 0.02, 0.1)
+TARGET = PoseTarget(TIP[:3, 3] + 0.1, TURNED, POSE, 0.02, 0.1)
 HEAVY = Dynamics(ARM, [Load(ARM.tip, 15.0, (0, 0, 0.05))])
 
 
@@ -81,7 +81,7 @@ FACTORS = {
     "cost": factor_of(Cost(of_a_link, 3, ARM.tip)),
     "line": lambda: Line(ARM.kinematics, samples(), TARGET, np.linspace(0.1, 0.3, 6)),
     "tool speed": lambda: ToolSpeed(ARM.kinematics, samples(), 0.5, 1.0),
-    "clock": lambda: Clock(LAYOUT, np.zeros(STEPS), np.ones((STEPS, 2))),
+    "clock": lambda: KnotTimes(LAYOUT, np.zeros(STEPS), np.ones((STEPS, 2))),
     "shortest steps": lambda: ShortestSteps(LAYOUT, np.arange(STEPS), np.ones(STEPS)),
     "tube": lambda: Tube(LAYOUT, random_knots()[:, :7] + 0.1, np.array([0.1, 0.2]), np.arange(3)),
     "clearance": clearance,

@@ -3,7 +3,15 @@ import pytest
 from arms import VENDORS, one_joint_urdf, random_postures, vendor_arm
 from scipy.spatial.transform import Rotation
 
-from tempopt_ros.planning.search.inverse_kinematics import AXIS, POSE, POSITION, Target, follow, nearest_miss, postures
+from tempopt_ros.planning.search.inverse_kinematics import (
+    AXIS,
+    POSE,
+    POSITION,
+    PoseTarget,
+    follow,
+    nearest_miss,
+    postures,
+)
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.pose_error import pose_error
 from tempopt_ros.robot.robot import Robot
@@ -13,7 +21,7 @@ DEMO = Robot.demo()
 
 def target_at(robot, posture, *rest):
     pose = robot.pose(posture)
-    return Target(pose[:3, 3], pose[:3, :3], *rest)
+    return PoseTarget(pose[:3, 3], pose[:3, :3], *rest)
 
 
 def missed(robot, posture, target):
@@ -56,7 +64,7 @@ def test_pose_error_matches_scipy_and_finite_differences(mode, angle):
     for posture in random_postures(DEMO, 10):
         turn = Rotation.random(random_state=random).apply([angle, 0, 0])
         rotation = DEMO.pose(posture)[:3, :3] @ Rotation.from_rotvec(-turn).as_matrix()
-        target = Target(random.normal(size=3), rotation, mode)
+        target = PoseTarget(random.normal(size=3), rotation, mode)
         error, jacobian = error_at(posture, target)
         assert np.linalg.norm(error.reshape(2, 3), axis=1) == pytest.approx(missed(DEMO, posture, target), abs=1e-9)
         assert mode != POSE or error[3:] == pytest.approx(turn, abs=1e-9)
@@ -118,7 +126,7 @@ def test_a_sliding_joint_is_not_wrapped():
 
 
 def test_a_target_out_of_reach_is_found_only_within_its_tolerance():
-    beyond = Target(np.array([0.86, 0.0, 0.32]), np.eye(3), POSITION)  # the arm reaches 0.85 m from its shoulder
+    beyond = PoseTarget(np.array([0.86, 0.0, 0.32]), np.eye(3), POSITION)  # the arm reaches 0.85 m from its shoulder
     assert nearest_miss(DEMO, beyond, DEMO.home) == pytest.approx((0.01, 0.0), abs=2e-4)
     assert not len(first_found(DEMO, beyond._replace(position_tolerance=0.009), DEMO.home))
     found = first_found(DEMO, beyond._replace(position_tolerance=0.011), DEMO.home)
@@ -127,12 +135,12 @@ def test_a_target_out_of_reach_is_found_only_within_its_tolerance():
 
 @pytest.mark.parametrize("distance", [2.0, 100.0])
 def test_the_nearest_miss_of_a_distant_target(distance):
-    target = Target(np.array([0.0, distance, 0.32]), np.eye(3), POSITION)
+    target = PoseTarget(np.array([0.0, distance, 0.32]), np.eye(3), POSITION)
     assert nearest_miss(DEMO, target, DEMO.home)[0] == pytest.approx(distance - 0.85, abs=0.01)
 
 
 def test_an_absurd_target_finds_nothing():
-    assert postures(DEMO, Target(np.full(3, 1e300), np.eye(3)), DEMO.home).shape == (0, 7)
+    assert postures(DEMO, PoseTarget(np.full(3, 1e300), np.eye(3)), DEMO.home).shape == (0, 7)
 
 
 @pytest.mark.parametrize("tilt", [1e-4, 0.2])

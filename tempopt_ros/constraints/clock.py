@@ -10,7 +10,7 @@ from tempopt_ros.errors import Array, Indices
 DRIFT = 1e-5  # share of the time spent moving by which the clock may be out at the end; the timeline removes it
 
 
-class Clock(Factor):
+class KnotTimes(Factor):
     """Each knot holds its time: t_k+1 = t_k + wait_k + θ_k, and t_k+1 lies in `windows[k]`."""
 
     count = 2

@@ -11,7 +11,7 @@ from tempopt_ros.constraints.rule import PathConstraint, Rule, Span
 from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.errors import Array
 from tempopt_ros.robot.kinematics import Kinematics, tip_motion
-from tempopt_ros.robot.pose_error import Target, angles_from
+from tempopt_ros.robot.pose_error import PoseTarget, angles_from
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.trajectory import State
 
@@ -23,7 +23,7 @@ WIDTH, TWIST = 4e-4, 5e-3  # m and rad to either side, along each axis, that the
 class StraightLine(PathConstraint):
     """What a goal's keyword `line` is short for."""
 
-    target: Target
+    target: PoseTarget
 
     relative: ClassVar[bool] = True
 
@@ -34,7 +34,7 @@ class StraightLine(PathConstraint):
 class _StraightLine(Rule):
     fixes_path = True
 
-    def __init__(self, kinematics: Kinematics, origin: Array, target: Target) -> None:
+    def __init__(self, kinematics: Kinematics, origin: Array, target: PoseTarget) -> None:
         self._kinematics = kinematics
         self._origin = origin
         self._target = target
@@ -69,7 +69,7 @@ class Line(Factor):
     lower, upper = -1.0, 1.0
     tolerance = 0.2
 
-    def __init__(self, kinematics: Kinematics, samples: Samples, middle: Target, half: Array) -> None:
+    def __init__(self, kinematics: Kinematics, samples: Samples, middle: PoseTarget, half: Array) -> None:
         units = np.repeat([WIDTH, TWIST], 3)
         # The first axis runs along the line and the rest across it.
         axes = np.linalg.qr(np.c_[half / units, np.eye(6)])[0].T

@@ -11,7 +11,7 @@ from tempopt_ros.constraints.knots import KnotLayout
 from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.errors import Array, Indices
 from tempopt_ros.robot.kinematics import Kinematics, tip_motion
-from tempopt_ros.robot.pose_error import POSITION, Target, pose_error
+from tempopt_ros.robot.pose_error import POSITION, PoseTarget, pose_error
 
 TRANSLATION, ROTATION = np.eye(6)[:3], np.eye(6)[3:]  # the mixes that pick one part of a pose error
 LEAST_TOLERANCE = 5e-4  # m or rad; a part with no more is met exactly, as a ball that small would only be stiff
@@ -22,7 +22,7 @@ USABLE, OVERSHOOT = 0.995, 4e-3  # shares of a tolerance that the optimiser aims
 class PoseErrors:
     """Linear mixes, (rows, 6), of the tip's error from a target. One target and mix may serve every posture."""
 
-    def __init__(self, kinematics: Kinematics, targets: Sequence[Target], mixes: Array) -> None:
+    def __init__(self, kinematics: Kinematics, targets: Sequence[PoseTarget], mixes: Array) -> None:
         self._kinematics = kinematics
         self._positions = np.array([target.position for target in targets])
         self._rotations = np.array([target.rotation for target in targets])
@@ -34,7 +34,7 @@ class PoseErrors:
         return _errors(self._kinematics, postures, self._positions, self._rotations, self._modes, self._mixes)
 
 
-def error_from(target: Target, kinematics: Kinematics, posture: Array) -> Array:
+def error_from(target: PoseTarget, kinematics: Kinematics, posture: Array) -> Array:
     """The tip's offset from the target, and then its rotation vector in the target's frame."""
     (tip,), (jacobian,) = tip_motion(kinematics, posture[None].copy())
     error = np.empty(6)
@@ -42,23 +42,23 @@ def error_from(target: Target, kinematics: Kinematics, posture: Array) -> Array:
     return error
 
 
-def shifted(target: Target, errors: Array) -> list[Target]:
+def shifted(target: PoseTarget, errors: Array) -> list[PoseTarget]:
     """The poses that have each of these errors from the target."""
     rotations = _turned(target.rotation, errors[:, 3:].copy())
     poses = zip(target.position + errors[:, :3], rotations, strict=True)
-    return [Target(position, rotation, *target[2:]) for position, rotation in poses]
+    return [PoseTarget(position, rotation, *target[2:]) for position, rotation in poses]
 
 
 class Aim(NamedTuple):
     """The position or the orientation of a target, at one knot."""
 
     knot: int
-    target: Target
+    target: PoseTarget
     mix: Array
 
 
 def pose_factors(
-    kinematics: Kinematics, layout: KnotLayout, poses: Sequence[tuple[int, Target, Array]]
+    kinematics: Kinematics, layout: KnotLayout, poses: Sequence[tuple[int, PoseTarget, Array]]
 ) -> list[Factor]:
     """For targets at knots, each with a posture that meets it: a factor of the exact parts, and one of the others."""
     exact, within = [], []
@@ -110,7 +110,7 @@ def _errors(
     partials = np.zeros((count, rows, joints))
     for i in range(count):
         own, mix = i % len(modes), mixes[i % len(mixes)]
-        pose_error(Target(positions[own], rotations[own], modes[own], 0.0, 0.0), tips[i], error, jacobians[i])
+        pose_error(PoseTarget(positions[own], rotations[own], modes[own], 0.0, 0.0), tips[i], error, jacobians[i])
         for row in range(rows):
             for axis in range(6):
                 values[i, row] += mix[row, axis] * error[axis]

@@ -10,7 +10,7 @@ from tempopt_ros.constraints.rule import PostureRule, Rule, at_rest
 from tempopt_ros.errors import Array
 from tempopt_ros.robot.kinematics import Kinematics
 from tempopt_ros.robot.limits import Limits
-from tempopt_ros.robot.pose_error import Target
+from tempopt_ros.robot.pose_error import PoseTarget
 
 AIMED, ACCEPTED = 0.7, 0.9  # shares of a bound: a step aims well inside, so that a few are enough
 MAX_ITERATIONS = 15
@@ -49,7 +49,7 @@ def projected(rules: Sequence[PostureRule], postures: Array, limits: Limits) -> 
 
 
 def projected_on_targets(
-    rules: Sequence[PostureRule], postures: Array, limits: Limits, kinematics: Kinematics, targets: Sequence[Target]
+    rules: Sequence[PostureRule], postures: Array, limits: Limits, kinematics: Kinematics, targets: Sequence[PoseTarget]
 ) -> Array:
     """As `projected`, for postures that meet one target, or one each. One that would lose it is left alone."""
     moved, misses_target = _project(rules, postures, limits, _TargetRows(kinematics, targets))
@@ -57,7 +57,7 @@ def projected_on_targets(
 
 
 class _TargetRows:
-    def __init__(self, kinematics: Kinematics, targets: Sequence[Target]) -> None:
+    def __init__(self, kinematics: Kinematics, targets: Sequence[PoseTarget]) -> None:
         self._errors = PoseErrors(kinematics, targets, np.eye(6))
         self._tolerances = targets[0].position_tolerance, targets[0].orientation_tolerance
 

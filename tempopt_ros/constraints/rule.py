@@ -11,7 +11,7 @@ from tempopt_ros.constraints.knots import KnotLayout
 from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.errors import Array, Indices
 from tempopt_ros.robot.limits import Limits
-from tempopt_ros.robot.pose_error import Target
+from tempopt_ros.robot.pose_error import PoseTarget
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.trajectory import State
 
@@ -68,7 +68,7 @@ class Rule:
         """The joints' limits under it. The planner keeps still a joint whose range has no width."""
         return limits
 
-    def aimed(self, target: Target) -> Target:
+    def aimed(self, target: PoseTarget) -> PoseTarget:
         """A target for inverse kinematics that also keeps it, where it can say one."""
         return target
 

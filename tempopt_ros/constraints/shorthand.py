@@ -6,12 +6,14 @@ from tempopt_ros.constraints.speed import MaxToolSpeed
 from tempopt_ros.constraints.upright import MaxTilt
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.options import PathOptions
-from tempopt_ros.robot.pose_error import Target
+from tempopt_ros.robot.pose_error import PoseTarget
 
 MAX_CONSTRAINTS = 100  # in one list
 
 
-def constraints_of(listed: object, options: PathOptions, line_to: Target | None = None) -> tuple[PathConstraint, ...]:
+def constraints_of(
+    listed: object, options: PathOptions, line_to: PoseTarget | None = None
+) -> tuple[PathConstraint, ...]:
     """A user's list of constraints, checked, with those that the keywords of a request or a goal ask for."""
     if not isinstance(listed, list | tuple) or not all(isinstance(each, PathConstraint) for each in listed):
         raise PlanningError(Code.INVALID_REQUEST, f"constraints must be a list of constraints, not {listed!r:.80}")

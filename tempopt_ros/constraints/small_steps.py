@@ -3,14 +3,14 @@
 import numpy as np
 
 from tempopt_ros.errors import Array
-from tempopt_ros.robot.pose_error import Target, angles_from
+from tempopt_ros.robot.pose_error import PoseTarget, angles_from
 
 SMALL_DISTANCE, SMALL_ANGLE = 0.05, 0.2  # m and rad
 # How far a joint may move for the least and the greatest small step. A stretched elbow needs 0.7 rad for 5 cm.
 LEAST_TRAVEL, MOST_TRAVEL = 0.4, 1.0
 
 
-def allowed_travel(tip: Array, target: Target, slack: float) -> float:
+def allowed_travel(tip: Array, target: PoseTarget, slack: float) -> float:
     """How far any joint may move to take the tip from a frame to the target. It is infinite unless the step is small.
 
     A step that is up to `slack` larger, in m and rad, counts as small too.

@@ -11,7 +11,7 @@ from tempopt_ros.constraints.pose import ROTATION, PoseErrors
 from tempopt_ros.constraints.rule import PathConstraint, PostureRule
 from tempopt_ros.errors import Array
 from tempopt_ros.robot.kinematics import tip_motion
-from tempopt_ros.robot.pose_error import AXIS, POSITION, Target
+from tempopt_ros.robot.pose_error import AXIS, POSITION, PoseTarget
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.trajectory import State
 
@@ -51,7 +51,7 @@ class _Upright(PostureRule):
         self._frame = frame_of(robot, asked.link, asked.axis)
         self._is_tool_axis = self._frame is robot.kinematics
         self._rotation = tip_motion(self._frame, origin[None])[0][0, :, :3].copy()
-        self._errors = PoseErrors(self._frame, [Target(np.zeros(3), self._rotation, AXIS)], ROTATION / asked.angle)
+        self._errors = PoseErrors(self._frame, [PoseTarget(np.zeros(3), self._rotation, AXIS)], ROTATION / asked.angle)
 
     def rows(self, postures: Array) -> tuple[Array, Array]:
         return self._errors.at(postures)
@@ -65,7 +65,7 @@ class _Upright(PostureRule):
         tilt = self.usage(state).item() * asked.angle
         return f"{subject} tilts {called(asked.link)} by {tilt:.4g} rad, past {asked.label} {asked.angle:g}"
 
-    def aimed(self, target: Target) -> Target:
+    def aimed(self, target: PoseTarget) -> PoseTarget:
         if target.mode != POSITION or not self._is_tool_axis:
             return target
         return target._replace(

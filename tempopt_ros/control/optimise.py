@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from tempopt_ros.control.costs import Target
 from tempopt_ros.control.functions import refusal
 from tempopt_ros.control.grid import first_guess, most_steps
-from tempopt_ros.control.problem import Problem, RunningCost, Span
+from tempopt_ros.control.problem import ControlProblem, RunningCost, Span
 from tempopt_ros.control.solution import Solution
 from tempopt_ros.control.system import System
 from tempopt_ros.em.stochastic.timing import Price
@@ -63,7 +63,7 @@ def optimise(
         raise refusal(f"targets must be a list of Target, not {targets!r:.80}")
     grid = first_guess(finite("start", start, system.size), goals, numbers.steps, duration, guess)
     price = Price(_step_price(time_cost), None if duration_cost is None else _checked("duration_cost", duration_cost))
-    problem = Problem(
+    problem = ControlProblem(
         system, goals, _listed(running_cost), price, accelerate, numbers.max_iterations, numbers.tolerance
     )
     return problem.solve(grid, timing, None if step_range is None else _span(step_range), backward)

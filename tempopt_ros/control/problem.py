@@ -25,7 +25,7 @@ REGRIDS = 6  # most changes to the number of steps
 
 
 @dataclass(frozen=True)
-class Problem:
+class ControlProblem:
     """All its runs of EM share one history, and so one budget of iterations."""
 
     system: System

@@ -9,7 +9,7 @@ from tempopt_ros.constraints.rule import Rule
 from tempopt_ros.errors import Array
 from tempopt_ros.problem import COINCIDE, Problem, Segment
 from tempopt_ros.robot.limits import Limits
-from tempopt_ros.robot.pose_error import Target
+from tempopt_ros.robot.pose_error import PoseTarget
 
 
 class Leg(NamedTuple):
@@ -19,7 +19,7 @@ class Leg(NamedTuple):
     posture: Array
     rules: tuple[Rule, ...]  # all that hold on it
     limits: Limits  # the segment's, as its rules narrow them
-    target: Target | None = None  # a pose that the optimiser may meet with another posture
+    target: PoseTarget | None = None  # a pose that the optimiser may meet with another posture
     corners: Array | None = None  # a first guess at the way, if not straight
     is_local: bool = False  # whether a small step leads to or from `posture`, so that no distant one can replace it
     is_loose: bool = False  # whether `posture` is only a first guess, which need not be reached

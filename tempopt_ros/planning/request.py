@@ -18,7 +18,7 @@ from tempopt_ros.planning.search.postures import check_start, obstruction
 from tempopt_ros.problem import Corridor, Problem, Segment
 from tempopt_ros.robot.dynamics import Load, LoadedArm
 from tempopt_ros.robot.limits import START_RANGE_TOLERANCE, Limits, check_range
-from tempopt_ros.robot.pose_error import AXIS, POSE, POSITION, Target
+from tempopt_ros.robot.pose_error import AXIS, POSE, POSITION, PoseTarget
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.trajectory import State, polyline
 
@@ -133,7 +133,7 @@ def _rate(robot: Robot, kind: str, given: ArrayLike | None) -> Array:
     return rate
 
 
-def _target(robot: Robot, goal: PoseGoal) -> Target:
+def _target(robot: Robot, goal: PoseGoal) -> PoseTarget:
     position = np.asarray(goal.position)
     rotation = (
         np.eye(3) if goal.orientation is None else np.ascontiguousarray(coal.Quaternion(goal.orientation).matrix())
@@ -143,9 +143,9 @@ def _target(robot: Robot, goal: PoseGoal) -> Target:
         position = frame[:3, :3] @ position + frame[:3, 3]
         rotation = frame[:3, :3] @ rotation
     if goal.orientation is None:
-        return Target(position, rotation, POSITION, goal.position_tolerance, 0.0)
+        return PoseTarget(position, rotation, POSITION, goal.position_tolerance, 0.0)
     mode = AXIS if goal.free_spin else POSE
-    return Target(position, rotation, mode, goal.position_tolerance, goal.orientation_tolerance)
+    return PoseTarget(position, rotation, mode, goal.position_tolerance, goal.orientation_tolerance)
 
 
 def _unnamed(robot: Robot, goal: JointGoal | PoseGoal) -> NDArray[np.bool_] | None:

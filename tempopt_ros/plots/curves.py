@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from tempopt_ros.plots.samples import Samples
+from tempopt_ros.plots.samples import SampledMotion
 from tempopt_ros.plots.style import FAINT, GREY, INK, LIMIT, colour
 from tempopt_ros.robot.robot import Robot
 
@@ -18,7 +18,7 @@ def quantities(robot: Robot) -> list[str]:
     return ["position", *_SCALES, *["torque"] * bool(np.isfinite(robot.limits.torque).any()), "tool_speed"]
 
 
-def draw_curves(axes: Axes, quantity: str, robot: Robot, motions: Sequence[Samples]) -> None:
+def draw_curves(axes: Axes, quantity: str, robot: Robot, motions: Sequence[SampledMotion]) -> None:
     time = np.concatenate([each.time for each in motions])
     values = np.concatenate([getattr(each, quantity) for each in motions])
     if quantity == "position":
@@ -57,7 +57,7 @@ def _positions(axes: Axes, robot: Robot, time: np.ndarray, values: np.ndarray) -
     axes.yaxis.set_major_locator(MaxNLocator(4))
 
 
-def _requested(axes: Axes, motions: Sequence[Samples], option: str, factors: Sequence[float]) -> list[float]:
+def _requested(axes: Axes, motions: Sequence[SampledMotion], option: str, factors: Sequence[float]) -> list[float]:
     """Dash the bound that each motion was asked to keep, and return those bounds."""
     bounds = [(getattr(each.motion.options, option), each.time) for each in motions]
     lines = [(bound * factor, time[0], time[-1]) for bound, time in bounds if bound for factor in factors]

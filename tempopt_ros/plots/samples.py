@@ -27,7 +27,7 @@ class Motion:
     options: MoveOptions = field(default_factory=MoveOptions)
 
 
-class Samples(NamedTuple):
+class SampledMotion(NamedTuple):
     """A row for each time. Times count from the start of the first motion."""
 
     motion: Motion
@@ -41,7 +41,7 @@ class Samples(NamedTuple):
     tool_speed: Array
 
 
-def sample(scene: Scene, motions: Sequence[Motion]) -> list[Samples]:
+def sample(scene: Scene, motions: Sequence[Motion]) -> list[SampledMotion]:
     """One motion after another, with both sides of every knot, where the jerk jumps."""
     robot, found, start = scene.robot, [], 0.0
     held = scene.world().loads if scene.attached else ()
@@ -56,6 +56,6 @@ def sample(scene: Scene, motions: Sequence[Motion]) -> list[Samples]:
         torque = Dynamics(robot, loads).torques(q, v, a)
         tips, jacobians = tip_motion(robot.kinematics, q)
         speed = np.linalg.norm(np.einsum("mij,mj->mi", jacobians[:, :3], v), axis=1)
-        found.append(Samples(motion, start + times, q, v, a, jerk, torque, tips[:, :, 3], speed))
+        found.append(SampledMotion(motion, start + times, q, v, a, jerk, torque, tips[:, :, 3], speed))
         start += trajectory.duration
     return found

@@ -13,7 +13,7 @@ from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Plane, PointCloud, Shape
 from tempopt_ros.errors import Array
 from tempopt_ros.plots import surfaces
-from tempopt_ros.plots.samples import Samples
+from tempopt_ros.plots.samples import SampledMotion
 from tempopt_ros.plots.style import FAINT, GREY, INK, plain
 from tempopt_ros.robot.robot import Robot
 
@@ -26,7 +26,7 @@ SURROUNDINGS = 0.35  # m round the motion, within which obstacles widen the view
 _LIGHT = np.array([0.35, -0.5, 0.8])
 
 
-def draw_space(axes: Axes3D, scene: Scene, motions: Sequence[Samples], floor: float | None) -> Line3DCollection:
+def draw_space(axes: Axes3D, scene: Scene, motions: Sequence[SampledMotion], floor: float | None) -> Line3DCollection:
     """Returns the path, for a colour bar."""
     robot, path = scene.robot, np.concatenate([each.tool for each in motions])
     first, last = motions[0].position[0], motions[-1].position[-1]
@@ -133,7 +133,7 @@ def _fill(axes: Axes3D, groups: Sequence[tuple[Array, str, float]]) -> None:
         axes.add_collection(solid, autolim=False)
 
 
-def _mark_goals(axes: Axes3D, robot: Robot, motions: Sequence[Samples], ground: float, size: float) -> None:
+def _mark_goals(axes: Axes3D, robot: Robot, motions: Sequence[SampledMotion], ground: float, size: float) -> None:
     """Goals at the same place share a label, and a label that would cover another goes below its goal."""
     labels = [(motions[0].tool[0], ["start"])]
     for each in motions:

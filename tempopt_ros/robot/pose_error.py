@@ -10,7 +10,7 @@ from tempopt_ros.errors import Array
 POSITION, AXIS, POSE = range(3)  # what must match: the position alone, the tool axis too, or the whole orientation
 
 
-class Target(NamedTuple):
+class PoseTarget(NamedTuple):
     """A pose for the tip, in the root frame."""
 
     position: Array
@@ -30,7 +30,7 @@ def angles_from(reference: Array, rotations: Array, mode: int) -> Array:
 
 
 @kernel
-def pose_error(target: Target, tip: Array, error: Array, jacobian: Array) -> None:
+def pose_error(target: PoseTarget, tip: Array, error: Array, jacobian: Array) -> None:
     """Fill `error`, (6,), for the frame `tip`, and turn the tip's `jacobian`, (6, joints), into the error's.
 
     The first three rows are the offset in the root frame. The others are the rotation vector from the target to the

@@ -8,13 +8,13 @@ from tempopt_ros.compiled import inner, nested
 from tempopt_ros.errors import Array
 from tempopt_ros.linear_systems import solve_in_place
 from tempopt_ros.robot.kinematics import Kinematics, place_bodies, tip_jacobian
-from tempopt_ros.robot.pose_error import Target, pose_error
+from tempopt_ros.robot.pose_error import PoseTarget, pose_error
 
 EXACT = 1e-7  # m and rad
 MAX_STEPS = 100
 
 
-class Solver(NamedTuple):
+class IkSolver(NamedTuple):
     """A chain with its bounds, and room to work in."""
 
     kinematics: Kinematics
@@ -32,15 +32,15 @@ class Solver(NamedTuple):
     system: Array
 
 
-def solver_for(kinematics: Kinematics, lower: Array, upper: Array) -> Solver:
+def solver_for(kinematics: Kinematics, lower: Array, upper: Array) -> IkSolver:
     joints = len(lower)
     lever = max(0.25 * float(np.sqrt(np.square(kinematics.offsets[1:, :, 3]).sum(axis=1)).sum()), 0.05)
     shapes: tuple[Any, ...] = (joints, joints, 2, (joints + 2, 3, 4), 6, (6, joints), joints, (6, 7))
-    return Solver(kinematics, lower, upper, lever, np.ones(joints), *map(np.zeros, shapes))
+    return IkSolver(kinematics, lower, upper, lever, np.ones(joints), *map(np.zeros, shapes))
 
 
 @nested
-def reach(solver: Solver, target: Target, posture: Array, patience: np.int64) -> bool:
+def reach(solver: IkSolver, target: PoseTarget, posture: Array, patience: np.int64) -> bool:
     """Move `posture` onto the target or, failing that, into its tolerances.
 
     It gives up after `patience` steps that gain little, and leaves what remains of the error in `solver.miss`.
@@ -65,7 +65,7 @@ def reach(solver: Solver, target: Target, posture: Array, patience: np.int64) ->
 
 
 @nested
-def measure(solver: Solver, target: Target, posture: Array, distance: float, angle: float) -> float:
+def measure(solver: IkSolver, target: PoseTarget, posture: Array, distance: float, angle: float) -> float:
     """Linearise the weighted error beyond the given distance and angle, and return its square."""
     error, jacobian = solver.error, solver.jacobian
     place_bodies(solver.kinematics, posture, solver.frames)
@@ -89,7 +89,7 @@ def measure(solver: Solver, target: Target, posture: Array, distance: float, ang
 
 
 @nested
-def advance(solver: Solver, posture: Array, damping: float) -> None:
+def advance(solver: IkSolver, posture: Array, damping: float) -> None:
     """Take the step nearest to `solver.wish` that cancels the error last measured, and use the wish up."""
     step, wish, active = solver.step, solver.wish, solver.active
     for j in range(len(posture)):
@@ -108,7 +108,7 @@ def advance(solver: Solver, posture: Array, damping: float) -> None:
 
 
 @inner
-def _least_squares(solver: Solver, damping: float) -> None:
+def _least_squares(solver: IkSolver, damping: float) -> None:
     """step = wish − W Jᵀ (J W Jᵀ + damping I)⁻¹ (error + J wish)"""
     jacobian, system, active, wish = solver.jacobian, solver.system, solver.active, solver.wish
     for row in range(6):

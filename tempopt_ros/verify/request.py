@@ -17,7 +17,7 @@ from tempopt_ros.errors import Array, Code
 from tempopt_ros.goals import JointGoal
 from tempopt_ros.problem import COINCIDE, Problem, Segment, runs_of
 from tempopt_ros.robot.kinematics import tip_motion
-from tempopt_ros.robot.pose_error import Target, angles_from
+from tempopt_ros.robot.pose_error import PoseTarget, angles_from
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.splicing import section
 from tempopt_ros.trajectory import Trajectory
@@ -136,7 +136,7 @@ def _meets_joints(robot: Robot, goal: JointGoal, before: Array, posture: Array) 
     return bool(np.abs(misses).max() <= JOINT_ERROR)
 
 
-def _meets_pose(tip: Array, target: Target) -> bool:
+def _meets_pose(tip: Array, target: PoseTarget) -> bool:
     distance = np.hypot.reduce(tip[:, 3] - target.position)
     angle = angles_from(target.rotation, tip[:, :3], target.mode)
     return bool(

@@ -21,7 +21,7 @@ Mask = NDArray[np.bool_]
 Solve = Callable[[Array], Array]  # applies the inverse of a curvature
 
 
-class Point(NamedTuple):
+class TimingPoint(NamedTuple):
     """Where the M-step stands. Each array has an entry for each shared θ."""
 
     slope: Array
@@ -46,11 +46,13 @@ class Newton:
 
     def __init__(self) -> None:
         self._secants: list[tuple[Array, Array]] = []  # each a step, and the slope that was lost over it
-        self._last: tuple[Point, Array, Array] | None = None  # a point, its step, and the slope that it should lose
+        self._last: tuple[TimingPoint, Array, Array] | None = (
+            None  # a point, its step, and the slope that it should lose
+        )
         self._reach = REACH
         self.trust = 1.0  # in the slopes; it falls with each step that they misled
 
-    def direction(self, at: Point, invert: Callable[[Mask], Solve]) -> Array:
+    def direction(self, at: TimingPoint, invert: Callable[[Mask], Solve]) -> Array:
         """The whole step, which presses no θ against a limit. `invert` factorises the curvature of those left free."""
         if self._last is not None:
             self._learn(*self._last, at)
@@ -65,7 +67,7 @@ class Newton:
                 return direction + _extra_from_too_short(at, direction) if plain else direction
             self._free &= ~pressed
 
-    def step(self, at: Point, direction: Array) -> Array:
+    def step(self, at: TimingPoint, direction: Array) -> Array:
         """As much of the direction as is in reach and within the limits."""
         length = self._reach / max(np.abs(direction).max(), self._reach)
         step = np.clip(length * direction, at.lower, at.upper)
@@ -89,7 +91,7 @@ class Newton:
             result = result + (share - fall @ result / (step @ fall)) * step
         return result
 
-    def _learn(self, before: Point, step: Array, expected: Array, at: Point) -> None:
+    def _learn(self, before: TimingPoint, step: Array, expected: Array, at: TimingPoint) -> None:
         size = np.abs(step).max()
         fall = before.slope - at.slope - (at.time_cost.rate - before.time_cost.rate) * at.spans
         overshot = step @ at.slope < -OVERSHOT * step @ before.slope
@@ -105,7 +107,7 @@ class Newton:
             self._secants = [*self._secants[1 - SECANTS :], (step, fall)]
 
 
-def _extra_from_too_short(at: Point, direction: Array) -> float:
+def _extra_from_too_short(at: TimingPoint, direction: Array) -> float:
     """What to add to Newton's step, which creeps from too short a duration.
 
     It takes the cost of going faster to be a power of the duration, and goes to where that balances the price of time.

@@ -10,7 +10,7 @@ from tempopt_ros.em.factor import Factor
 from tempopt_ros.em.loop import EM
 from tempopt_ros.em.sites import CHANGE, FORCE, PRECISION
 from tempopt_ros.em.stochastic.damping import Damping, Merit
-from tempopt_ros.em.stochastic.newton import Mask, Newton, Point, Solve
+from tempopt_ros.em.stochastic.newton import Mask, Newton, Solve, TimingPoint
 from tempopt_ros.em.stochastic.posterior import covariances, log_determinant
 from tempopt_ros.em.stochastic.timing import Expectation, Timing
 from tempopt_ros.em.stochastic.transition import Transition, mean_squares
@@ -105,7 +105,7 @@ class StochasticEM(EM):
         if len(self._counts):
             lower, upper = np.log(np.array([[timing.shortest], [timing.longest]]) / durations[timing.firsts])
             slope = np.add.reduceat(self.expectation.slope(durations, self.time_cost), timing.firsts)
-            point = Point(slope, np.add.reduceat(durations, timing.firsts), lower, upper, self.time_cost)
+            point = TimingPoint(slope, np.add.reduceat(durations, timing.firsts), lower, upper, self.time_cost)
             newton = self._newton.direction(point, self._invert_curvature)
             # Plain EM's own step can be tiny far from the optimum, so it too is judged by Newton's.
             gain = abs(float(slope @ newton)) / 2

@@ -8,12 +8,12 @@ import numpy as np
 from tempopt_ros.compiled import inner, kernel, nested
 from tempopt_ros.errors import Array
 from tempopt_ros.robot.limits import Limits
-from tempopt_ros.robot.pose_error import AXIS, POSE, POSITION, Target
-from tempopt_ros.robot.reaching import Solver, advance, measure, reach, solver_for
+from tempopt_ros.robot.pose_error import AXIS, POSE, POSITION, PoseTarget
+from tempopt_ros.robot.reaching import IkSolver, advance, measure, reach, solver_for
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.robot.travel_time import peak_speed, trapezoid_time
 
-__all__ = ["AXIS", "POSE", "POSITION", "Target", "follow", "nearest_miss", "postures"]
+__all__ = ["AXIS", "POSE", "POSITION", "PoseTarget", "follow", "nearest_miss", "postures"]
 
 TURN = 2 * np.pi
 DISTINCT = 0.02  # rad or m, in some joint
@@ -31,7 +31,7 @@ THOROUGH = 64, 3  # the tries and the attempt of a search for the nearest miss
 
 
 def postures(
-    robot: Robot, target: Target, near: Array, limits: Limits | None = None, tries: int = 16, attempt: int = 0
+    robot: Robot, target: PoseTarget, near: Array, limits: Limits | None = None, tries: int = 16, attempt: int = 0
 ) -> Array:
     """Distinct postures, (k, joints), that reach the target within the limits, the quickest from `near` first.
 
@@ -41,13 +41,13 @@ def postures(
     return _search(robot, target, near, limits or robot.limits, tries, attempt)[0]
 
 
-def nearest_miss(robot: Robot, target: Target, near: Array, limits: Limits | None = None) -> tuple[float, float]:
+def nearest_miss(robot: Robot, target: PoseTarget, near: Array, limits: Limits | None = None) -> tuple[float, float]:
     """The distance and angle by which the best posture found misses the target."""
     distance, angle = _search(robot, target, near, limits or robot.limits, *THOROUGH)[1]
     return float(distance), float(angle)
 
 
-def follow(robot: Robot, start: Array, targets: Sequence[Target], limits: Limits | None = None) -> Array:
+def follow(robot: Robot, start: Array, targets: Sequence[PoseTarget], limits: Limits | None = None) -> Array:
     """The posture at each of closely spaced targets, moving on from `start`, up to the first that cannot be had.
 
     Spare freedom steers joints away from their limits. All targets take the mode and tolerances of the first.
@@ -60,7 +60,9 @@ def follow(robot: Robot, start: Array, targets: Sequence[Target], limits: Limits
     return _follow(solver, _typed(targets[0]), positions, rotations, np.array(start, float))
 
 
-def _search(robot: Robot, target: Target, near: Array, limits: Limits, tries: int, attempt: int) -> tuple[Array, Array]:
+def _search(
+    robot: Robot, target: PoseTarget, near: Array, limits: Limits, tries: int, attempt: int
+) -> tuple[Array, Array]:
     near = np.minimum(np.maximum(near, limits.lower), limits.upper)
     solver = solver_for(robot.kinematics, limits.lower.copy(), limits.upper.copy())
     rates = np.array([limits.velocity, limits.acceleration])
@@ -68,10 +70,10 @@ def _search(robot: Robot, target: Target, near: Array, limits: Limits, tries: in
     return _postures(solver, _typed(target), near, rates, draws, attempt)
 
 
-def _typed(target: Target) -> Target:
+def _typed(target: PoseTarget) -> PoseTarget:
     """The target in the types that the kernels are compiled for."""
     position, rotation = (np.array(part, float, order="C") for part in target[:2])
-    return Target(position, rotation, int(target.mode), *map(float, target[3:]))
+    return PoseTarget(position, rotation, int(target.mode), *map(float, target[3:]))
 
 
 @lru_cache(maxsize=64)
@@ -83,7 +85,7 @@ def _draws(tries: int, joints: int, attempt: int) -> Array:
 
 @kernel
 def _postures(
-    solver: Solver, target: Target, near: Array, rates: Array, draws: Array, attempt: int
+    solver: IkSolver, target: PoseTarget, near: Array, rates: Array, draws: Array, attempt: int
 ) -> tuple[Array, Array]:
     tries, joints = draws.shape
     found = np.empty((tries, joints))
@@ -140,7 +142,7 @@ def _time_to_reach(posture: Array, near: Array, rates: Array) -> float:
 
 
 @nested
-def _quicken(solver: Solver, target: Target, posture: Array, near: Array, rates: Array, trial: Array) -> float:
+def _quicken(solver: IkSolver, target: PoseTarget, posture: Array, near: Array, rates: Array, trial: Array) -> float:
     """Slide the posture along the target's solutions to where it is quicker to get to, and return its duration."""
     duration = _time_to_reach(posture, near, rates)
     trust = 1.0
@@ -199,11 +201,13 @@ def _rank(found: Array, times: Array, count: int) -> int:
 
 
 @kernel
-def _follow(solver: Solver, first: Target, positions: Array, rotations: Array, posture: Array) -> Array:
+def _follow(solver: IkSolver, first: PoseTarget, positions: Array, rotations: Array, posture: Array) -> Array:
     path = np.empty((len(positions), len(posture)))
     before = np.empty(len(posture))
     for i in range(len(path)):
-        target = Target(positions[i], rotations[i], first.mode, first.position_tolerance, first.orientation_tolerance)
+        target = PoseTarget(
+            positions[i], rotations[i], first.mode, first.position_tolerance, first.orientation_tolerance
+        )
         # Steering grows with the tool's step, so that the path does not depend on how finely it is sampled.
         cost = measure(solver, target, posture, 0.0, 0.0)
         stride = min(np.sqrt(cost), LONGEST_STRIDE)

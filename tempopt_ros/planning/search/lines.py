@@ -10,7 +10,7 @@ from tempopt_ros.errors import Array, Code, PlanningError
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.search import inverse_kinematics
 from tempopt_ros.planning.search.postures import LATER_TRIES, search_target
-from tempopt_ros.robot.pose_error import POSE, Target
+from tempopt_ros.robot.pose_error import POSE, PoseTarget
 from tempopt_ros.trajectory import polyline
 
 SPACING, TURN = 0.01, 0.04  # m and rad between the postures that follow a line
@@ -23,7 +23,7 @@ def trace_line(leg: Leg) -> Array:
     """Postures from a leg's origin, which is left out, to its target; or a refusal that says where the line ends."""
     world, name, origin = leg.segment.world, leg.segment.name, leg.posture
     robot = world.robot
-    target = search_target(cast(Target, leg.target), leg.rules)
+    target = search_target(cast(PoseTarget, leg.target), leg.rules)
     away = error_from(target, robot.kinematics, origin)
     length, angle = np.linalg.norm(away.reshape(2, 3), axis=1)
     usual = int(np.ceil(min(max(length / SPACING, angle / TURN, 2), MAX_POSTURES)))
@@ -50,7 +50,7 @@ def trace_line(leg: Leg) -> Array:
     return postures
 
 
-def _why_not(leg: Leg, posture: Array, target: Target) -> str:
+def _why_not(leg: Leg, posture: Array, target: PoseTarget) -> str:
     """What keeps a posture from going on to a target that is close by."""
     robot, limits = leg.segment.world.robot, leg.limits
     room = np.minimum(posture - limits.lower, limits.upper - posture)

@@ -31,7 +31,7 @@ _STAGE, _STAGES = 500, 5  # samples after which the sampled region has grown by 
 _MOST_SPARE = 3.0  # rad that a joint with time to spare may stray at first
 
 
-class _Search(NamedTuple):
+class _Surroundings(NamedTuple):
     space: Space
     scratch: Scratch
     ends: Array  # the start, and then the goals
@@ -54,20 +54,20 @@ class PathSpace:
         space = world.between(ends)
         joints = ends.shape[1]
         self.weights = limits.velocity.sum() / joints / limits.velocity
-        self.search = _Search(space, scratch_for(space), ends, self.weights, np.empty((1, 6, joints)))
+        self.surroundings = _Surroundings(space, scratch_for(space), ends, self.weights, np.empty((1, 6, joints)))
         self._limits = limits
 
     def samples(self, random: np.random.Generator, count: int, used: int) -> Array:
         """Postures to grow towards, after `used` others."""
         samples = random.random((count, len(self.weights)))
-        _spread(self.search.ends, self.weights, self._limits.lower, self._limits.upper, used, samples)
+        _spread(self.surroundings.ends, self.weights, self._limits.lower, self._limits.upper, used, samples)
         return samples
 
     def free_pieces(
         self, postures: Array, is_good: NDArray[np.bool_], firsts: Indices, lasts: Indices, used: int
     ) -> Indices:
         """For each row of postures from a first to a last, how many pieces in a row are free and end in a good one."""
-        return _free_pieces(self.search, postures, is_good, firsts, lasts, _margin(used))
+        return _free_pieces(self.surroundings, postures, is_good, firsts, lasts, _margin(used))
 
 
 def _margin(used: int) -> float:
@@ -104,9 +104,11 @@ def free_path(
     for used in range(0, samples, _CHUNK):
         if clock.now() > deadline or (cancel and cancel.is_set()):
             break
-        if _connect(space.search, trees, space.samples(random, min(_CHUNK, samples - used), used), _margin(used)):
+        if _connect(space.surroundings, trees, space.samples(random, min(_CHUNK, samples - used), used), _margin(used)):
             path, trial = np.empty((2, sum(trees.counts.tolist()) + 2 * _SHORTCUTS, joints))
-            return path[: _shorten(space.search, trees, random.random((_SHORTCUTS, 3)), _margin(used), path, trial)]
+            return path[
+                : _shorten(space.surroundings, trees, random.random((_SHORTCUTS, 3)), _margin(used), path, trial)
+            ]
     return None
 
 
@@ -141,18 +143,18 @@ def _blend(a: Array, b: Array, share: float, out: Array) -> None:
 
 
 @nested
-def _free_share(search: _Search, a: Array, b: Array, margin: float, probes: int) -> float:
+def _free_share(surroundings: _Surroundings, a: Array, b: Array, margin: float, probes: int) -> float:
     """The share of the line from `a` to `b` that is free; or 0 if one of a few `probes` on it finds it blocked."""
-    slope, weights = margin / _TAPER, search.weights
-    at_a, at_b = slope * _nearest(search.ends, a, weights)[1], slope * _nearest(search.ends, b, weights)[1]
+    slope, weights = margin / _TAPER, surroundings.weights
+    at_a, at_b = slope * _nearest(surroundings.ends, a, weights)[1], slope * _nearest(surroundings.ends, b, weights)[1]
     growth = slope * _length(a, b, weights)
     share = 0.0
     for probe in range(probes + 1):
         first, last = (0.0, 1.0) if probe == probes else ((0.5, 0.75, 0.25)[probe], (0.5, 0.75, 0.25)[probe])
         for i in range(6):
-            _blend(a, b, first + (last - first) * i / 5, search.line[0, i])
+            _blend(a, b, first + (last - first) * i / 5, surroundings.line[0, i])
         margins = margin, at_a + growth * first, at_b + growth * (1 - last), growth * (last - first)
-        share = sweep(search.space, search.scratch, search.line, margins)
+        share = sweep(surroundings.space, surroundings.scratch, surroundings.line, margins)
         if share < 1:
             break
     return share
@@ -160,13 +162,18 @@ def _free_share(search: _Search, a: Array, b: Array, margin: float, probes: int)
 
 @kernel
 def _free_pieces(
-    search: _Search, postures: Array, is_good: NDArray[np.bool_], firsts: Indices, lasts: Indices, margin: float
+    surroundings: _Surroundings,
+    postures: Array,
+    is_good: NDArray[np.bool_],
+    firsts: Indices,
+    lasts: Indices,
+    margin: float,
 ) -> Indices:
     counts = np.zeros(len(firsts), np.int64)
     probes = int(np.int64(0))  # not a literal, which would compile twice
     for row in range(len(firsts)):
         for at in range(firsts[row], lasts[row]):
-            if not is_good[at + 1] or _free_share(search, postures[at], postures[at + 1], margin, probes) < 1:
+            if not is_good[at + 1] or _free_share(surroundings, postures[at], postures[at + 1], margin, probes) < 1:
                 break
             counts[row] += 1
     return counts
@@ -196,19 +203,19 @@ def _spread(ends: Array, weights: Array, lower: Array, upper: Array, used: int, 
 
 
 @kernel
-def _connect(search: _Search, trees: _Trees, samples: Array, margin: float) -> bool:
+def _connect(surroundings: _Surroundings, trees: _Trees, samples: Array, margin: float) -> bool:
     """Grow the smaller tree towards each sample, and the other towards the new node. True once they meet there."""
     nodes, parents, counts = trees
     for sample in samples:
         side, target = int(counts[1] < counts[0]), sample
         for joining in range(2):
-            nearest, length = _nearest(nodes[side, : counts[side]], target, search.weights)
+            nearest, length = _nearest(nodes[side, : counts[side]], target, surroundings.weights)
             old = nodes[side, nearest]
             new = nodes[side, counts[side]]
             _blend(old, target, 1.0 if joining else min(1.0, _STRIDE / length), new)
-            share = _free_share(search, old, new, margin, 2 + joining)
+            share = _free_share(surroundings, old, new, margin, 2 + joining)
             if share < 1:
-                if share * _length(old, new, search.weights) < _SHORTEST:
+                if share * _length(old, new, surroundings.weights) < _SHORTEST:
                     break
                 _blend(old, new, _BACK_OFF * share, new)
             parents[side, counts[side]] = nearest
@@ -263,22 +270,22 @@ def _straighten(path: Array, draw: Array, weights: Array, trial: Array) -> tuple
 
 
 @kernel
-def _shorten(search: _Search, trees: _Trees, draws: Array, margin: float, path: Array, trial: Array) -> int:
+def _shorten(surroundings: _Surroundings, trees: _Trees, draws: Array, margin: float, path: Array, trial: Array) -> int:
     """Fill `path` from the trees and try a shortcut for each draw. Returns the number of waypoints."""
     count, probes = _trace(trees, path), int(np.int64(3))  # not a literal, which would compile twice
     for turn in range(-1, len(draws) + 1):
         if turn < 0 or turn == len(draws):  # first and last, drop the corners that are not needed
             kept = 1
             for index in range(1, count):
-                if index == count - 1 or _free_share(search, path[kept - 1], path[index + 1], margin, probes) < 1:
+                if index == count - 1 or _free_share(surroundings, path[kept - 1], path[index + 1], margin, probes) < 1:
                     _copy(path[index], path[kept])
                     kept += 1
             count = kept
         elif count > 2:
-            first, after, size = _straighten(path[:count], draws[turn], search.weights, trial)
+            first, after, size = _straighten(path[:count], draws[turn], surroundings.weights, trial)
             free = size > 0
             for index in range(size - 1):
-                free = free and _free_share(search, trial[index], trial[index + 1], margin, probes) == 1
+                free = free and _free_share(surroundings, trial[index], trial[index + 1], margin, probes) == 1
             if free:
                 for index in range(after, count):
                     _copy(path[index], trial[size + index - after])

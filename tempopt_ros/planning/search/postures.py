@@ -18,7 +18,7 @@ from tempopt_ros.planning.search.inverse_kinematics import nearest_miss, posture
 from tempopt_ros.problem import COINCIDE
 from tempopt_ros.robot.dynamics import LoadedArm
 from tempopt_ros.robot.limits import check_range, unit
-from tempopt_ros.robot.pose_error import POSITION, Target
+from tempopt_ros.robot.pose_error import POSITION, PoseTarget
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.trajectory import State
 
@@ -81,7 +81,7 @@ def pose_postures(leg: Leg, rules: Sequence[Rule], travel: float, effort: int, b
     robot = leg.segment.world.robot
     origin = leg.posture
     limits = leg.limits
-    target = cast(Target, leg.target)
+    target = cast(PoseTarget, leg.target)
     if target.position_tolerance:
         distance, angle = np.linalg.norm(error_from(target, robot.kinematics, origin).reshape(2, 3), axis=1)
         if distance <= target.position_tolerance and angle <= max(target.orientation_tolerance, 1e-6):
@@ -110,11 +110,11 @@ def pose_postures(leg: Leg, rules: Sequence[Rule], travel: float, effort: int, b
         yield found
 
 
-def search_target(target: Target, rules: Sequence[Rule]) -> Target:
+def search_target(target: PoseTarget, rules: Sequence[Rule]) -> PoseTarget:
     """The target as inverse kinematics gets it."""
     distance = max(USABLE * target.position_tolerance, ROUNDING[0])
     angle = max(USABLE * target.orientation_tolerance, ROUNDING[1])
-    target = Target(target.position, target.rotation, target.mode, distance, angle)
+    target = PoseTarget(target.position, target.rotation, target.mode, distance, angle)
     for rule in rules:
         target = rule.aimed(target)
     return target
@@ -123,7 +123,7 @@ def search_target(target: Target, rules: Sequence[Rule]) -> Target:
 def out_of_reach(leg: Leg, travel: float) -> PlanningError:
     """Why no posture within `travel` of a leg's origin meets its target."""
     robot = leg.segment.world.robot
-    target = cast(Target, leg.target)
+    target = cast(PoseTarget, leg.target)
     if travel < np.inf and (refusal := _joint_in_the_way(leg, search_target(target, leg.rules), travel)):
         return refusal
     distance, _ = nearest_miss(robot, target._replace(mode=POSITION), leg.posture, leg.limits)
@@ -139,7 +139,7 @@ def out_of_reach(leg: Leg, travel: float) -> PlanningError:
     return PlanningError(Code.UNREACHABLE, f"{where}: {cause}")
 
 
-def _joint_in_the_way(leg: Leg, target: Target, travel: float) -> PlanningError | None:
+def _joint_in_the_way(leg: Leg, target: PoseTarget, travel: float) -> PlanningError | None:
     """The refusal of a small step that no nearby posture meets, or None if no posture at all meets it."""
     robot, origin, limits = leg.segment.world.robot, leg.posture, leg.limits
     reach = travel * (limits.lower < limits.upper)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tempopt_ros.collision.world import World
 from tempopt_ros.constraints.clearance import Clearance, wanted_clearances
-from tempopt_ros.constraints.clock import Clock, ShortestSteps
+from tempopt_ros.constraints.clock import KnotTimes, ShortestSteps
 from tempopt_ros.constraints.curve import Samples, evaluate, spread_samples
 from tempopt_ros.constraints.knots import POSITION
 from tempopt_ros.constraints.limits import JointLimits
@@ -119,7 +119,7 @@ def time_factors(guess: InitialGuess, is_coupled: bool) -> Iterator[Factor]:
     if guess.layout.timed:
         windows = np.tile([-np.inf, np.inf], (guess.ends[-1], 1))
         windows[last_steps] = [(leg.earliest or -np.inf, leg.latest) for leg in guess.legs[1:]]
-        yield Clock(guess.layout, guess.waits, windows)
+        yield KnotTimes(guess.layout, guess.waits, windows)
     if is_coupled and len(last_steps) > 1:
         yield ShortestSteps(guess.layout, last_steps, SHORTEST_STEP * guess.chain.durations[last_steps])
 
