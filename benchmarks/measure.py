@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.reference import Problem, Reference
 from tempopt_ros import PlanningError, Trajectory
-from tempopt_ros.errors import Array
+from tempopt_ros.arrays import Array
 
 OURS = "tempopt"
 

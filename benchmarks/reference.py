@@ -14,7 +14,7 @@ import pinocchio as pin
 
 from benchmarks.peers.ruckig import Ruckig
 from tempopt_ros import Box, Cylinder, JointGoal, Planner, PoseGoal, Robot, Scene, Sphere, Trajectory
-from tempopt_ros.errors import Array
+from tempopt_ros.arrays import Array
 
 ROOT = Path(__file__).parents[1]
 QUICK_SHARE = 10

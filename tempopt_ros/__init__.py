@@ -11,10 +11,10 @@ from tempopt_ros.control.costs import Target
 from tempopt_ros.control.optimise import optimise
 from tempopt_ros.control.system import System
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.goals import AnyOf, JointGoal, Payload, PoseGoal
+from tempopt_ros.model.goals import AnyOf, JointGoal, Payload, PoseGoal
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import Trajectory
 
 __all__ = [
     "AnyOf",

@@ -5,10 +5,9 @@ from difflib import get_close_matches
 from enum import StrEnum
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Array = NDArray[np.float64]
-Indices = NDArray[np.int64]
+from tempopt_ros.arrays import Array
 
 _BATCH = 4096  # items of a list that are converted at a time, as NumPy holds the GIL meanwhile
 _TEXT = (str, bytes, bytearray)

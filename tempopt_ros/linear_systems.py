@@ -1,7 +1,7 @@
 """Small symmetric linear systems, for compiled code."""
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import inner
-from tempopt_ros.errors import Array
 
 
 @inner

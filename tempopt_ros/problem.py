@@ -8,16 +8,17 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.world import World
 from tempopt_ros.constraints.rule import PathConstraint, Rule
-from tempopt_ros.errors import Array, Code, PlanningError
-from tempopt_ros.goals import JointGoal, PoseGoal
-from tempopt_ros.options import PlannerOptions
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.model.goals import JointGoal, PoseGoal
+from tempopt_ros.model.options import PlannerOptions
+from tempopt_ros.model.trajectory import State
 from tempopt_ros.robot.dynamics import LoadedArm
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.pose_error import PoseTarget
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import State
 
 Item = TypeVar("Item")
 Window = tuple[float, float]  # the earliest and the latest time

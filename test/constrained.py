@@ -10,8 +10,8 @@ from scipy.interpolate import CubicSpline
 from scipy.spatial.transform import Rotation
 
 from tempopt_ros import Box, Constraint, Hold, Inside, JointGoal, LookAt, Plane, Scene, Sphere, Upright
+from tempopt_ros.model.trajectory import polyline
 from tempopt_ros.planning.search.inverse_kinematics import AXIS, PoseTarget, follow
-from tempopt_ros.trajectory import polyline
 
 ROOM = 0.02  # m between the witness and each obstacle or face
 

@@ -9,8 +9,8 @@ from arms import vendor_arm
 from scipy.spatial import Delaunay
 
 from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, Plane, PointCloud, Sphere
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import Trajectory
 
 
 def _limb(name, parent, kind, axis, offset, shape):

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -11,31 +12,8 @@ import tempopt_ros
 
 PACKAGE = Path(tempopt_ros.__file__).parent
 LAYERS = [
-    *(
-        "errors",
-        "compiled",
-        "clock",
-        "options",
-        "yaml_files",
-        "goals",
-        "trajectory",
-        "splicing",
-        "bezier",
-        "linear_systems",
-    ),
-    *(
-        "robot",
-        "collision",
-        "em",
-        "constraints",
-        "problem",
-        "verify",
-        "control",
-        "braking",
-        "planning",
-        "execution",
-        "simulation",
-    ),
+    *("arrays", "errors", "compiled", "clock", "linear_systems", "yaml_files", "model", "robot", "collision", "em"),
+    *("constraints", "problem", "verify", "control", "braking", "planning", "execution", "simulation"),
     *("files", "plots", "ros", "cli"),
 ]
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")
@@ -55,19 +33,28 @@ def test_a_module_imports_only_what_its_layer_may(module):
     for top, *rest in imports(module):
         if top == "tempopt_ros":
             assert LAYERS.index(rest[0]) <= LAYERS.index(layer)
-            assert layer != "em" or rest[0] in ("errors", "compiled", "em")
+            assert layer != "em" or rest[0] in ("arrays", "errors", "compiled", "em")
         assert top != "pinocchio" or layer == "robot"
         assert layer == "ros" or not (top in ("rclpy", "tempopt_interfaces") or top.endswith(("_msgs", "_srvs")))
+
+
+def own_imports(module):
+    """The package's modules that one imports, at its top or inside a function."""
+    names = [name[1:] for name in imports(module) if name[0] == "tempopt_ros" and name[1:]]
+    paths = {Path(*parts).with_suffix(".py") for name in names for parts in (name, name[:-1]) if parts}
+    return paths & set(MODULES)
+
+
+def test_no_modules_import_each_other():
+    order = TopologicalSorter({module: own_imports(module) for module in MODULES}).static_order()
+    assert len(list(order)) == len(MODULES)
 
 
 def test_the_checks_of_limits_and_contact_share_nothing_with_the_optimiser():
     seen, waiting = set(), [Path("verify/limits.py")]
     while waiting:
         seen.add(module := waiting.pop())
-        paths = {
-            Path(*name[1:-1]).with_suffix(".py") for name in imports(module) if name[0] == "tempopt_ros" and name[2:]
-        }
-        waiting += [path for path in paths - seen if path in MODULES]
+        waiting += own_imports(module) - seen
     assert Path("collision/world.py") in seen
     assert not {module.parts[0] for module in seen} & {"em", "constraints"}
 
@@ -77,6 +64,7 @@ def test_the_library_needs_no_ros_and_the_warm_up_leaves_nothing_to_compile():
 import sys
 sys.modules["rclpy"] = None
 from numba.extending import is_jitted
+import constrained
 from tasks import random_task
 from tempopt_ros import *
 
@@ -98,6 +86,13 @@ for seed in range(30):
     q, v, a = trajectory.at(0.2)
     planner.plan(q, JointGoal(start), start_velocity=v, start_acceleration=a)
 planner.plan(start, JointGoal(start), [JointGoal(start + 0.01 * (i % 3)) for i in range(40)])
+planner.scene.clear()
+for kind in constrained.KINDS:
+    for seed in range(4):
+        request = constrained.random_request(planner.robot, kind, seed)
+        constrained.set_scene(planner, request)
+        costs = [Cost(lambda q: q, 1), Cost(lambda x, _: x, 1, "link4"), Upright(2.5, (1, 0, 0), "link5")]
+        planner.plan(request.start, request.goal, constraints=[request.constraint, *costs[: seed]])
 print(sorted(compiled() - before))
 """
     result = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, capture_output=True, text=True)

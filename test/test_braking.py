@@ -7,9 +7,9 @@ from scipy.interpolate import BPoly
 from scipy.spatial import KDTree
 
 from tempopt_ros.braking.brake import brake
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import Trajectory
 
 
 def quickest(robot, *states, dwell=0.0):

@@ -22,7 +22,7 @@ from tempopt_ros.files.problems import _readers
 from tempopt_ros.files.scenes import SHAPES
 from tempopt_ros.files.tasks import CONSTRAINTS
 from tempopt_ros.files.trajectories import is_own_trajectory, read_trajectory
-from tempopt_ros.options import PlannerOptions
+from tempopt_ros.model.options import PlannerOptions
 from tempopt_ros.planning import strategy
 from tempopt_ros.plots.style import save
 from tempopt_ros.robot.robot import DEMO

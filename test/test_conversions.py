@@ -17,13 +17,13 @@ from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from tempopt_ros.errors import PlanningError
 from tempopt_ros.execution.requests import Request
-from tempopt_ros.goals import JointGoal
-from tempopt_ros.options import MoveOptions
+from tempopt_ros.model.goals import JointGoal
+from tempopt_ros.model.options import MoveOptions
+from tempopt_ros.model.trajectory import polyline
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros import conversions
 from tempopt_ros.simulation.controller import SimulatedController
-from tempopt_ros.trajectory import polyline
 
 DEMO = Robot.demo()
 NAMES, HOME = DEMO.joint_names, joints(DEMO.home)

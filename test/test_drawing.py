@@ -12,10 +12,10 @@ from visualization_msgs.msg import Marker
 
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Box, Compound, Cylinder, Mesh, Plane, PointCloud, Sphere
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros.conversions import xyz
 from tempopt_ros.ros.rviz import drawing
-from tempopt_ros.trajectory import Trajectory
 
 DEMO = Robot.demo()
 QUARTER = (0, 0, 0.5**0.5, 0.5**0.5)

@@ -11,7 +11,7 @@ from tempopt_ros.collision.shapes import Sphere
 from tempopt_ros.execution.commander import MAX_TIMEOUT, MAX_WAITING_PLANS
 from tempopt_ros.execution.messages import Verdict
 from tempopt_ros.execution.requests import Request
-from tempopt_ros.goals import JointGoal, PoseGoal
+from tempopt_ros.model.goals import JointGoal, PoseGoal
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.simulation.controller import Message, Point
 

@@ -16,8 +16,8 @@ from tempopt_ros.files.output import write_bytes
 from tempopt_ros.files.problems import read_problems
 from tempopt_ros.files.scenes import SHAPES, load_scene
 from tempopt_ros.files.trajectories import read_path, read_trajectory, sampled, write_trajectory
+from tempopt_ros.model.trajectory import BindingLimit, Trajectory
 from tempopt_ros.robot.robot import DEMO, Robot
-from tempopt_ros.trajectory import BindingLimit, Trajectory
 
 SCENE = """
 objects:

@@ -11,11 +11,11 @@ pytest.importorskip("tempopt_interfaces", reason="needs ROS 2 and tempopt_interf
 from std_msgs.msg import Int32
 
 from tempopt_ros.execution.messages import Verdict
+from tempopt_ros.model.splicing import hold
 from tempopt_ros.ros import controller
 from tempopt_ros.ros.goal_servers import overtaken
 from tempopt_ros.ros.lanes import QUEUE, Lane
 from tempopt_ros.ros.processes import Processes
-from tempopt_ros.splicing import hold
 
 PATIENCE = 60.0  # s
 

@@ -21,7 +21,7 @@ from trajectory_msgs.msg import MultiDOFJointTrajectory
 
 from tempopt_ros.collision.shapes import Sphere
 from tempopt_ros.errors import PlanningError
-from tempopt_ros.goals import JointGoal
+from tempopt_ros.model.goals import JointGoal
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.limits import CartesianLimits
 from tempopt_ros.robot.robot import Robot

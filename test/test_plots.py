@@ -8,12 +8,12 @@ from scipy.interpolate import BPoly
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Box, Compound, Cylinder, Mesh, Plane, PointCloud, Sphere
 from tempopt_ros.errors import PlanningError
-from tempopt_ros.goals import Payload
+from tempopt_ros.model.goals import Payload
+from tempopt_ros.model.trajectory import BindingLimit, Trajectory
 from tempopt_ros.plots import surfaces
 from tempopt_ros.plots.motions import Motion, figure, save
 from tempopt_ros.plots.samples import sample
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import BindingLimit, Trajectory
 
 
 def swing(robot, size=0.4, **extras):

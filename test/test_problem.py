@@ -26,10 +26,10 @@ from tempopt_ros import (
     Upright,
 )
 from tempopt_ros.constraints.rule import PostureRule
-from tempopt_ros.options import MoveOptions, PlannerOptions
+from tempopt_ros.model.options import MoveOptions, PlannerOptions
+from tempopt_ros.model.trajectory import polyline
 from tempopt_ros.planning.request import Conditions, loaded_arm, problem_along_path, problem_to_goals, start_state
 from tempopt_ros.planning.strategy import solve
-from tempopt_ros.trajectory import polyline
 from tempopt_ros.verify.request import check_request
 
 ARM = Robot.demo()

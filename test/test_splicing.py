@@ -8,7 +8,7 @@ from rig import Rig
 from tempopt_ros import Upright
 from tempopt_ros.collision.shapes import Sphere
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.goals import JointGoal
+from tempopt_ros.model.goals import JointGoal
 from tempopt_ros.robot.robot import Robot
 
 DEMO = Robot.demo()

@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 import pinocchio as pin
 
-from tempopt_ros.errors import Array
+from tempopt_ros.arrays import Array
 
 
 class Arm(Protocol):

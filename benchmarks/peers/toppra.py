@@ -10,7 +10,7 @@ from scipy.interpolate import CubicHermiteSpline
 from toppra import constraint
 
 from benchmarks.peers import Arm, Samples
-from tempopt_ros.errors import Array
+from tempopt_ros.arrays import Array
 
 PERIOD = 0.01  # s between the samples that are handed back
 GRID = 50  # intervals on each line and each blend

@@ -5,13 +5,13 @@ from math import comb
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.braking.slowing import MIN_STEP, SHORT, SLIVER, Course, slow_down
-from tempopt_ros.errors import Array
+from tempopt_ros.model.splicing import HOLD, hold
+from tempopt_ros.model.trajectory import State, Trajectory
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.travel_time import ample_braking_time
-from tempopt_ros.splicing import HOLD, hold
-from tempopt_ros.trajectory import State, Trajectory
 
 TORQUE_SHARES = (0.99, 0.95, 0.8)  # of the limits, tried in turn: torque is interpolated, not exact
 TORQUE_SAMPLES = 48

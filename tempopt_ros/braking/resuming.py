@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.braking.brake import warped
-from tempopt_ros.errors import Array
+from tempopt_ros.model.splicing import SLIVER, cut_after, join, section
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.limits import Limits
-from tempopt_ros.splicing import SLIVER, cut_after, join, section
-from tempopt_ros.trajectory import Trajectory
 
 RAMP_STEPS = 16  # enough for quintics to follow the ramp closely
 SHORTEST_RAMP = 2 * RAMP_STEPS * SLIVER  # s

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import inner, kernel, nested
-from tempopt_ros.errors import Array
 
 SHORT = 1e-4  # s; in a shorter step, the rounding of positions shows up as jerk
 SLIVER = 3e-6  # s; a knot this close ahead is passed over

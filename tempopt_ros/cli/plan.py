@@ -16,9 +16,9 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.files.output import PICTURES, TRAJECTORIES, is_replaceable, spare_picture, suffix_of
 from tempopt_ros.files.problems import FileProblem, read_problems
 from tempopt_ros.files.trajectories import is_own_trajectory, sampled, write_trajectory
-from tempopt_ros.options import MoveOptions
+from tempopt_ros.model.options import MoveOptions
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
-from tempopt_ros.trajectory import Trajectory
 
 
 def plan(source: Path, output: Path | None, plot: Path | Literal[False] | None, period: float | None) -> Exit:

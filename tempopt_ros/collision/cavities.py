@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.containment import holds
 from tempopt_ros.collision.convex import center
 from tempopt_ros.collision.meshes import Hull, mesh_tree
@@ -10,7 +11,6 @@ from tempopt_ros.collision.topology import NO_SHELL, topology
 from tempopt_ros.collision.trees import DEPTH, Forest, Records, grow, overlapping, placed, plant
 from tempopt_ros.collision.vectors import pose_at
 from tempopt_ros.compiled import kernel
-from tempopt_ros.errors import Array, Indices
 
 
 def hollowed(corners: Array, weights: Indices, shells: Indices) -> Indices:

@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.convex import TRIANGLE, Node, box_distance, center, extent, nearest_on_triangle
 from tempopt_ros.collision.space import OBSTACLES, Space
 from tempopt_ros.collision.trees import DEPTH, overlapping
@@ -29,7 +30,6 @@ from tempopt_ros.collision.vectors import (
     turn_back,
 )
 from tempopt_ros.compiled import inner, kernel
-from tempopt_ros.errors import Array, Indices
 from tempopt_ros.robot.kinematics import place_bodies
 
 SOFTNESS = 0.002  # m

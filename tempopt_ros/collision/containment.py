@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.convex import TRIANGLE, box_distance, center
 from tempopt_ros.collision.space import OBSTACLES, Space
 from tempopt_ros.collision.trees import DEPTH, Forest, overlapping
@@ -19,7 +20,6 @@ from tempopt_ros.collision.vectors import (
     relative,
 )
 from tempopt_ros.compiled import inner, kernel
-from tempopt_ros.errors import Array, Indices
 from tempopt_ros.robot.kinematics import place_bodies
 
 # Towards the faces and corners of a cube, and askew so that they miss the edges of regular meshes.

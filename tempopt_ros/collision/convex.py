@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.vectors import (
     Pose,
     Vector,
@@ -19,7 +20,6 @@ from tempopt_ros.collision.vectors import (
     turn_back,
 )
 from tempopt_ros.compiled import inner
-from tempopt_ros.errors import Array, Indices
 
 BOX, CYLINDER, TRIANGLE, HULL = range(4)  # a sphere is a rounded box of no size
 CELLS = 8  # along each side of the cube of directions by which a hull's vertices are looked up

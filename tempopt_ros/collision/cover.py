@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.vectors import Vector, along, dot, minus, norm, point_at
 from tempopt_ros.compiled import inner, kernel
-from tempopt_ros.errors import Array, Indices
 
 MAX_VOXELS = 150_000
 _PROUD = 1.7  # voxels by which a sphere may reach beyond the nearest surface

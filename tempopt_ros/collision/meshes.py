@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.convex import CELLS, HULL, TRIANGLE
 from tempopt_ros.collision.trees import Tree, grow, leaves
-from tempopt_ros.errors import Array, Indices
 
 MAX_HULL_VERTICES = 5000  # a mesh with a finer hull gets a box at its root
 

@@ -5,11 +5,11 @@ from itertools import permutations
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.cache import cached
 from tempopt_ros.collision.queries import clearances, touch_at
 from tempopt_ros.collision.space import CHECK, Space, alone
 from tempopt_ros.collision.trees import Forest, Records
-from tempopt_ros.errors import Array
 from tempopt_ros.robot.robot import Robot
 
 _SAMPLES = 500

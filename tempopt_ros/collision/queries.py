@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.clearance import fill_clearances
 from tempopt_ros.collision.containment import contained
 from tempopt_ros.collision.space import OBSTACLES, Space
 from tempopt_ros.collision.sweeps import scratch_for, sweep
-from tempopt_ros.errors import Array
 
 
 class Touch(NamedTuple):

@@ -9,7 +9,8 @@ import coal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tempopt_ros.errors import Array, Code, PlanningError, finite, unit_quaternion
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError, finite, unit_quaternion
 from tempopt_ros.robot.mesh_files import MAX_TRIANGLES, read_mesh
 from tempopt_ros.yaml_files import FilePath
 

@@ -8,6 +8,7 @@ from typing import Any
 import coal
 import numpy as np
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.cache import Arrays, cached
 from tempopt_ros.collision.cavities import hollowed
 from tempopt_ros.collision.convex import BOX, CYLINDER, NODE
@@ -17,7 +18,6 @@ from tempopt_ros.collision.once import Once
 from tempopt_ros.collision.shapes import MAX_LENGTH, Box, Cylinder, Mesh, Plane, PointCloud, Shape, Sphere
 from tempopt_ros.collision.topology import topology
 from tempopt_ros.collision.trees import Tree, grow, leaves
-from tempopt_ros.errors import Array, Indices
 from tempopt_ros.robot.assimp_files import mesh_arrays
 
 _PLANE = 10 * MAX_LENGTH  # half the side of the box that stands for a half-space

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.convex import NODE
 from tempopt_ros.collision.trees import Forest, Records, placed, plant
-from tempopt_ros.errors import Array
 from tempopt_ros.robot.kinematics import Kinematics
 from tempopt_ros.robot.robot import Robot
 

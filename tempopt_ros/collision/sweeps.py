@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tempopt_ros.bezier import halve
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.convex import BOX, HULL, Node, apart, box_distance, center, extent, nearest_on_segment
 from tempopt_ros.collision.space import OBSTACLES, Space
 from tempopt_ros.collision.trees import DEPTH, Forest, overlapping
@@ -32,7 +32,7 @@ from tempopt_ros.collision.vectors import (
     turn_back,
 )
 from tempopt_ros.compiled import inner, kernel
-from tempopt_ros.errors import Array, Indices
+from tempopt_ros.model.bezier import halve
 from tempopt_ros.robot.kinematics import place_bodies
 
 GRAZE = 1e-5  # m: closer than this is touching

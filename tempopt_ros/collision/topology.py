@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.vectors import Vector, cross, dot, minus, norm, point_at
 from tempopt_ros.compiled import inner, kernel
-from tempopt_ros.errors import Array, Indices
 
 NO_SHELL = -1
 

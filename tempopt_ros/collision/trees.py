@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.convex import NODE, center, extent
 from tempopt_ros.collision.vectors import Vector, along, minus, norm, place, pose_at, turn_back
 from tempopt_ros.compiled import inner, kernel
-from tempopt_ros.errors import Array, Indices
 
 Records = NDArray[Any]
 

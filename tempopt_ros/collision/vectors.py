@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import inner
-from tempopt_ros.errors import Array
 
 Vector = tuple[float, float, float]
 Pose = tuple[Vector, Vector, Vector, Vector]  # the x, y and z axes, and the origin

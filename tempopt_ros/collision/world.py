@@ -6,15 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.arm import SKIN, Arm
 from tempopt_ros.collision.queries import Touch, clearances, first_touch, touch_at
 from tempopt_ros.collision.shapes import Plane, Shape
 from tempopt_ros.collision.solids import obstacle_tree
 from tempopt_ros.collision.space import OBSTACLES, Space
 from tempopt_ros.collision.trees import Forest, Records, Tree, grow, placed, plant
-from tempopt_ros.errors import Array, finite
+from tempopt_ros.errors import finite
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import Trajectory
 
 FLOOR = "floor"
 _STAND = 0.007  # m by which what the arm stands on may be above its base's origin, or clear of its first link

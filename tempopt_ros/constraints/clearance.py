@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.world import World
 from tempopt_ros.compiled import kernel
 from tempopt_ros.constraints.curve import Samples, chain_rule, evaluate
 from tempopt_ros.em.factor import Factor, Rows
-from tempopt_ros.errors import Array
 
 UNIT = 0.1  # m: rows are measured in this, to be of a size with the others
 ROW_RANGE = 0.035  # m beyond the clearance at which a row appears

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.constraints.knots import KnotLayout
 from tempopt_ros.em.chain import LOG_DURATION
 from tempopt_ros.em.factor import Factor, Rows
-from tempopt_ros.errors import Array, Indices
 
 DRIFT = 1e-5  # share of the time spent moving by which the clock may be out at the end; the timeline removes it
 

@@ -7,9 +7,9 @@ arm is at that singularity or has no such side.
 import numpy as np
 from numpy.typing import NDArray
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.vectors import Pose, Vector, along, cross, dot, minus, norm, pose_at
 from tempopt_ros.compiled import inner, kernel
-from tempopt_ros.errors import Array
 from tempopt_ros.robot.kinematics import Kinematics, place_bodies
 
 PARTS = "shoulder", "elbow", "wrist"

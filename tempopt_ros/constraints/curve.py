@@ -5,10 +5,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.constraints.knots import column, state_of
 from tempopt_ros.em.chain import LOG_DURATION
-from tempopt_ros.errors import Array, Indices
 
 # Bézier control points of a step from (q₀, θv₀, θ²a₀, q₁, θv₁, θ²a₁).
 CONTROL_POINTS = np.array(

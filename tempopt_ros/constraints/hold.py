@@ -6,11 +6,12 @@ from typing import ClassVar
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.constraints.rule import PathConstraint, Rule
-from tempopt_ros.errors import Array, Code, PlanningError, unknown
+from tempopt_ros.errors import Code, PlanningError, unknown
+from tempopt_ros.model.trajectory import State
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import State
 
 STILL = 1e-6  # rad or m, and the same for each second, that is put down to rounding
 CALM = 1e-3  # and the acceleration, which rounding disturbs more

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.shapes import Box, Plane, Shape, Sphere
 from tempopt_ros.constraints.links import called, check_link, frame_of
 from tempopt_ros.constraints.rule import PathConstraint, PostureRule
-from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.model.trajectory import State
 from tempopt_ros.robot.kinematics import Kinematics, tip_motion
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import State
 
 UNIT = 0.1  # m in which depths are measured, unless the shape is thinner; the optimiser keeps 3% of it in hand
 ON_THE_SURFACE = 1e-9  # m outside that still counts as in, so that a motion may start or end on the surface

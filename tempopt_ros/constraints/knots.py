@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import inner
 from tempopt_ros.em.chain import Chain, Roles
-from tempopt_ros.errors import Array
 
 POSITION, VELOCITY, ACCELERATION = range(3)
 ORDERS_IN_A_KNOT = 3

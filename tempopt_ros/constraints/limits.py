@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.constraints.curve import derivative_points
 from tempopt_ros.constraints.knots import column, state_of
 from tempopt_ros.em.chain import LOG_DURATION, PINNED, Chain, Roles
 from tempopt_ros.em.factor import Factor, Rows
-from tempopt_ros.errors import Array, Indices
 
 # A control point at a knot lies between its neighbours, so only acceleration needs one: the step's last.
 POINTS = np.vstack(

@@ -5,15 +5,15 @@ from typing import ClassVar
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.constraints.curve import Samples, chain_rule, evaluate
 from tempopt_ros.constraints.pose import PoseErrors, error_from, shifted
 from tempopt_ros.constraints.rule import PathConstraint, Rule, Span
 from tempopt_ros.em.factor import Factor, Rows
-from tempopt_ros.errors import Array
+from tempopt_ros.model.trajectory import State
 from tempopt_ros.robot.kinematics import Kinematics, tip_motion
 from tempopt_ros.robot.pose_error import PoseTarget, angles_from
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import State
 
 ALLOWED = 1e-3, 0.03  # m from the line, and rad of turning beyond the least, that the verifier lets pass
 WIDTH, TWIST = 4e-4, 5e-3  # m and rad to either side, along each axis, that the optimiser keeps within

@@ -4,7 +4,8 @@ import coal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tempopt_ros.errors import Array, Code, PlanningError, finite
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError, finite
 from tempopt_ros.robot.kinematics import Kinematics
 from tempopt_ros.robot.robot import Robot
 

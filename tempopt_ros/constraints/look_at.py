@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.vectors import along, cross, minus, norm, point_at, pose_at, times, turn_back
 from tempopt_ros.compiled import kernel
 from tempopt_ros.constraints.links import Z_AXIS, angles_between, called, check_link, checked_cone, frame_of
 from tempopt_ros.constraints.rule import PathConstraint, PostureRule
-from tempopt_ros.errors import Array, finite
+from tempopt_ros.errors import finite
+from tempopt_ros.model.trajectory import State
 from tempopt_ros.robot.kinematics import Kinematics, tip_motion
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import State
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tempopt_ros.errors import Array
+from tempopt_ros.arrays import Array
+from tempopt_ros.model.trajectory import State
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.travel_time import braking_times
-from tempopt_ros.trajectory import State
 
 SLACK = 1.3  # over the least braking time, which a few quintic steps cannot quite achieve
 SHORTEST = 0.01  # s, for the whole of the braking

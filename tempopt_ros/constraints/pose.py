@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.compiled import kernel
 from tempopt_ros.constraints.ball import face_outward
 from tempopt_ros.constraints.knots import KnotLayout
 from tempopt_ros.em.factor import Factor, Rows
-from tempopt_ros.errors import Array, Indices
 from tempopt_ros.robot.kinematics import Kinematics, tip_motion
 from tempopt_ros.robot.pose_error import POSITION, PoseTarget, pose_error
 

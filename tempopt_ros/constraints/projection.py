@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.constraints.pose import LEAST_TOLERANCE, PoseErrors
 from tempopt_ros.constraints.rule import PostureRule, Rule, at_rest
-from tempopt_ros.errors import Array
 from tempopt_ros.robot.kinematics import Kinematics
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.pose_error import PoseTarget

@@ -5,15 +5,15 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.constraints.ball import face_outward
 from tempopt_ros.constraints.curve import Samples, chain_rule, evaluate
 from tempopt_ros.constraints.knots import KnotLayout
 from tempopt_ros.em.factor import Factor, Rows
-from tempopt_ros.errors import Array, Indices
+from tempopt_ros.model.trajectory import State
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.pose_error import PoseTarget
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import State
 
 POSTURE_MARGIN = 0.02  # share of a bound on the posture that is kept back for the curve's bend between samples
 MARGIN_RECOVERY = 0.2  # share of a bound regained for each radian from an end that is closer to it than the margin

@@ -5,7 +5,7 @@ from tempopt_ros.constraints.rule import PathConstraint
 from tempopt_ros.constraints.speed import MaxToolSpeed
 from tempopt_ros.constraints.upright import MaxTilt
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.options import PathOptions
+from tempopt_ros.model.options import PathOptions
 from tempopt_ros.robot.pose_error import PoseTarget
 
 MAX_CONSTRAINTS = 100  # in one list

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tempopt_ros.errors import Array
+from tempopt_ros.arrays import Array
 from tempopt_ros.robot.pose_error import PoseTarget, angles_from
 
 SMALL_DISTANCE, SMALL_ANGLE = 0.05, 0.2  # m and rad

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.compiled import kernel
 from tempopt_ros.constraints.ball import face_outward
 from tempopt_ros.constraints.curve import Samples, chain_rule, evaluate
 from tempopt_ros.constraints.rule import PathConstraint, Rule, Span
 from tempopt_ros.em.factor import Factor, Rows
-from tempopt_ros.errors import Array, Indices
+from tempopt_ros.model.trajectory import State
 from tempopt_ros.robot.kinematics import Kinematics, tip_motion
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import State
 
 _ALONG = np.linspace(0, 1, 5)[:, None]  # where the tool is placed to measure the length of its way
 

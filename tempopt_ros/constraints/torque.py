@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.compiled import kernel
 from tempopt_ros.constraints.curve import Samples, chain_rule, evaluate, spread_samples
 from tempopt_ros.constraints.knots import ACCELERATION, POSITION, VELOCITY, column
 from tempopt_ros.em.factor import Factor, Rows
-from tempopt_ros.errors import Array, Indices
 from tempopt_ros.linear_systems import solve_in_place
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.limits import Limits

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.constraints.curve import CONTROL_POINTS
 from tempopt_ros.constraints.knots import KnotLayout
 from tempopt_ros.constraints.rule import Rule, Span
 from tempopt_ros.em.chain import LOG_DURATION
 from tempopt_ros.em.factor import Factor, Rows
-from tempopt_ros.errors import Array, Indices
 
 # Of a line's radius, what a point may use along it and into the nearest bend, and what is left for the other axes.
 BEND, ACROSS = 0.66, 0.34

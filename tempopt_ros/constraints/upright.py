@@ -6,14 +6,14 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.constraints.links import Z_AXIS, angles_between, called, check_link, checked_cone, frame_of
 from tempopt_ros.constraints.pose import ROTATION, PoseErrors
 from tempopt_ros.constraints.rule import PathConstraint, PostureRule
-from tempopt_ros.errors import Array
+from tempopt_ros.model.trajectory import State
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.pose_error import AXIS, POSITION, PoseTarget
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import State
 
 AIMED_SHARE = 0.95  # of the angle, within which inverse kinematics keeps a tool whose orientation is free
 

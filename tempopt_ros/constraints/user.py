@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.constraints.curve import chain_rule, evaluate
 from tempopt_ros.constraints.links import check_link, frame_of
 from tempopt_ros.constraints.rule import PathConstraint, PostureRule, Rule, Span
 from tempopt_ros.em.factor import Factor, Rows
-from tempopt_ros.errors import Array, Code, PlanningError, finite
+from tempopt_ros.errors import Code, PlanningError, finite
+from tempopt_ros.model.trajectory import State
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import State
 
 MAX_COLUMNS = 100
 MAX_WEIGHT = 1e12

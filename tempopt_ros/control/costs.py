@@ -6,10 +6,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.control.functions import Function, differences, refusal, shape_of, square, stacked
 from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.em.stochastic.transition import apply
-from tempopt_ros.errors import Array, Indices, finite
+from tempopt_ros.errors import finite
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.robot import Robot
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tempopt_ros.errors import Array, Code, PlanningError, finite
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError, finite
 
 Function = Callable[[Array], ArrayLike]  # of one state
 Stacked = Callable[[Array], Array]  # of rows of states

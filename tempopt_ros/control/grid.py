@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.control.costs import Target
 from tempopt_ros.control.functions import refusal, shape_of
-from tempopt_ros.errors import Array, Indices, finite
+from tempopt_ros.errors import finite
 
 
 def most_steps(size: int) -> int:

@@ -14,7 +14,7 @@ from tempopt_ros.control.solution import Solution
 from tempopt_ros.control.system import System
 from tempopt_ros.em.stochastic.timing import Price
 from tempopt_ros.errors import finite, unknown
-from tempopt_ros.options import Checked, option
+from tempopt_ros.model.options import Checked, option
 
 
 @dataclass(frozen=True, kw_only=True)

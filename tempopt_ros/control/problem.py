@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.control import unscented
 from tempopt_ros.control.costs import Expansion, Squares, Target
 from tempopt_ros.control.grid import Grid
@@ -15,7 +16,6 @@ from tempopt_ros.em.stochastic.posterior import send_backward
 from tempopt_ros.em.stochastic.solver import Iterate, StochasticEM
 from tempopt_ros.em.stochastic.timing import Price, Timing
 from tempopt_ros.em.stochastic.transition import Transition
-from tempopt_ros.errors import Array
 
 RunningCost = Target | Callable[[Array], float]
 Span = tuple[float, float]  # the shortest and the longest θ

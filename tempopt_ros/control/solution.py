@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tempopt_ros.errors import Array, Indices
+from tempopt_ros.arrays import Array, Indices
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

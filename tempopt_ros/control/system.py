@@ -5,9 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.control.functions import Function, differences, refusal, shape_of, square, stacked
 from tempopt_ros.em.stochastic.transition import LinearModel, apply, whiteners
-from tempopt_ros.errors import Array, finite, unknown
+from tempopt_ros.errors import finite, unknown
 from tempopt_ros.robot.dynamics import Dynamics, Load
 from tempopt_ros.robot.robot import Robot
 

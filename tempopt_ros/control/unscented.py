@@ -12,9 +12,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.control.system import System
 from tempopt_ros.em.stochastic.transition import LinearModel, Model, apply, whiteners
-from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.errors import Code, PlanningError
 
 NEWTON_STEPS = 50
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.em.sites import CHANGE, COMPLIANCE, FORCE, LOWER, PRECISION, PULL, TOLERANCE, UPPER, VALUE, Sites
-from tempopt_ros.errors import Array
 
 EXACT = 1e8  # precision of a row whose bounds are equal, against a total cost of about 1
 LEAST_SLACK = 0.1  # given to a bound that is new, however close or broken it is

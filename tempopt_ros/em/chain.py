@@ -7,9 +7,9 @@ Gaussian here is over a shift of the knots from where they stand.
 import numpy as np
 from numpy.typing import NDArray
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.em.products import TILE, add_outer_products, add_scaled, dot, padded
-from tempopt_ros.errors import Array
 
 FREE, PINNED, TIED = 0, 1, 2  # a TIED log θ shifts together with the next knot's
 LOG_DURATION = -1  # its column in a knot

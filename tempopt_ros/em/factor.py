@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tempopt_ros.errors import Array, Indices
+from tempopt_ros.arrays import Array, Indices
 
 
 class Rows(NamedTuple):

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import kernel
 from tempopt_ros.em.chain import LOG_DURATION, PINNED, Chain, Roles
 from tempopt_ros.em.factor import Factor
 from tempopt_ros.em.sites import Sites
-from tempopt_ros.errors import Array
 
 
 class EM(ABC):

@@ -12,8 +12,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import inner
-from tempopt_ros.errors import Array
 
 LANES = 8
 TILE = 4  # rows of a product that are summed at once

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.compiled import kernel
 from tempopt_ros.em.chain import Chain
 from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.em.products import TILE, add_outer_products, dot, padded, sum_rows
-from tempopt_ros.errors import Array, Indices
 
 # The lines of `Sites.table`, which has a column for each row of each factor. The first five are those of `Rows`.
 VALUE, WEIGHT, LOWER, UPPER, PULL, TOLERANCE, COMPLIANCE, PRECISION, FORCE, CHANGE = range(10)

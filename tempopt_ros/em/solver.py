@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.em.bounds import Bounds
 from tempopt_ros.em.chain import LOG_DURATION, Chain
 from tempopt_ros.em.factor import Factor
 from tempopt_ros.em.loop import EM
-from tempopt_ros.errors import Array
 
 MAX_LOG_DURATION_SHIFT = 0.3  # in one iteration; rates go as powers of θ, and their linear models fail further off
 SETTLED_COST = 0.02  # share by which the cost may still change in the last iteration

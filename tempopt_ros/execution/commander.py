@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tempopt_ros.errors import Array, Code, PlanningError, unknown
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError, unknown
 from tempopt_ros.execution import motions
 from tempopt_ros.execution.departures import NotYet
 from tempopt_ros.execution.dispatcher import Dispatcher
@@ -18,9 +19,9 @@ from tempopt_ros.execution.options import CAUTIOUS_SCALE
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.execution.requests import OK, Done, Feedback, Job, Outcome, Request, Worker, notify
 from tempopt_ros.execution.scene_watch import SceneWatch
-from tempopt_ros.options import MoveOptions
+from tempopt_ros.model.options import MoveOptions
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
-from tempopt_ros.trajectory import Trajectory
 
 MAX_WAITING_PLANS = 32
 MAX_TIMEOUT = 60.0  # s that one request may hold a worker, unless the planner's own timeout is longer

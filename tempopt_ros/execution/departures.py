@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.messages import Message
 from tempopt_ros.execution.playback import Playback
 from tempopt_ros.execution.readings import Readings, wrapped
-from tempopt_ros.splicing import cut_after, join, remainder, section
-from tempopt_ros.trajectory import State, Trajectory
+from tempopt_ros.model.splicing import cut_after, join, remainder, section
+from tempopt_ros.model.trajectory import State, Trajectory
 
 AT_REST = 1e-6  # rad/s; the controller takes a last velocity of up to 1.2e-7, and goes on reporting it
 OVERLAP = 0.3  # s of the past that a replacement repeats, for the sake of readings that are still to come

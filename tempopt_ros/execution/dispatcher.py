@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution import motions
 from tempopt_ros.execution.departures import Departure, Fork, NotYet
 from tempopt_ros.execution.driver import Driver, Phase
 from tempopt_ros.execution.messages import Message
 from tempopt_ros.execution.requests import Job, Request, Worker, as_refusal
 from tempopt_ros.execution.scene_watch import SceneWatch
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.planning.stopping import Brakes
-from tempopt_ros.trajectory import Trajectory
 
 PLANNING_LEAD = 0.06  # s allowed at first for planning while the arm moves on
 PATIENCE = 1.0  # s for which a passing hindrance is waited out, such as a controller that is still being discovered

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from tempopt_ros.errors import Array
+from tempopt_ros.arrays import Array
 from tempopt_ros.execution.messages import Certainty, Message, Pace, Sighting
 from tempopt_ros.execution.pace_fit import Bounds, Fit, PaceFit, Window, recent
 from tempopt_ros.execution.readings import Reading, Readings, wrapped
 from tempopt_ros.execution.starts import START_UP, Start
-from tempopt_ros.splicing import remainder
+from tempopt_ros.model.splicing import remainder
 
 SHORT_DOUBT = 0.15  # s after which an arm that fits only in part or roughly counts as following: a stop cannot wait
 LONG_DOUBT = 0.3  # s, where it is too slow and so may be halting

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tempopt_ros.errors import Array
+from tempopt_ros.arrays import Array
 from tempopt_ros.execution.readings import wrapped
-from tempopt_ros.splicing import hold
-from tempopt_ros.trajectory import State, Trajectory
+from tempopt_ros.model.splicing import hold
+from tempopt_ros.model.trajectory import State, Trajectory
 
 INSTANT = 1e-8  # s within which two times are the same, as stamps are whole nanoseconds
 BEGUN = 1e-4  # s into a trajectory from which its progress cannot be an error of the search

@@ -11,15 +11,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tempopt_ros import clock
-from tempopt_ros.errors import Array, Code, PlanningError, unknown
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError, unknown
 from tempopt_ros.execution.departures import Departure, Fork
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.readings import wrapped
 from tempopt_ros.execution.requests import Job, Request
-from tempopt_ros.goals import AnyOf, JointGoal
+from tempopt_ros.model.goals import AnyOf, JointGoal
+from tempopt_ros.model.splicing import join
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
-from tempopt_ros.splicing import join
-from tempopt_ros.trajectory import Trajectory
 
 AT_REST = 1e-6  # the velocity and acceleration with which a given trajectory may start
 SAME_POSTURE = 1e-9  # rad

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tempopt_ros.options import Checked, option
+from tempopt_ros.model.options import Checked, option
 
 CAUTIOUS_SCALE = 0.25  # of the limits, until the user sets a scale
 _UNSET = f"By default {CAUTIOUS_SCALE:g}, or the limit files' default scaling factor if that is lower."

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tempopt_ros.errors import Array
+from tempopt_ros.arrays import Array
 from tempopt_ros.execution.from_controller import ControllerObserver
 from tempopt_ros.execution.from_joints import JointObserver
 from tempopt_ros.execution.messages import BEGUN, INSTANT, Certainty, Message, Pace, Sighting, Verdict

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.robot.robot import Robot
 

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, Self
 
 from numpy.typing import ArrayLike
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.constraints.rule import PathConstraint
-from tempopt_ros.errors import Array, Code, PlanningError
-from tempopt_ros.goals import Goal, Payload
-from tempopt_ros.options import MoveOptions
-from tempopt_ros.trajectory import Trajectory
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.model.goals import Goal, Payload
+from tempopt_ros.model.options import MoveOptions
+from tempopt_ros.model.trajectory import Trajectory
 
 OK = "ok"
 SHORTEST_TIMEOUT = MoveOptions.declared()["timeout"].lowest

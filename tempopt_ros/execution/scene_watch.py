@@ -12,9 +12,9 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.driver import Driver, Phase
 from tempopt_ros.execution.messages import Message
 from tempopt_ros.execution.requests import Job, Worker, as_refusal
+from tempopt_ros.model.splicing import join, remainder, section
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.planning.stopping import Brakes
-from tempopt_ros.splicing import join, remainder, section
 
 JOINT_SHARE = 0.25  # of rest_noise by which a joint outside the chain must move to change the scene
 MAX_INTERRUPTIONS = 5  # in a row, after which a move is given up rather than left to creep

@@ -6,7 +6,7 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.messages import Certainty, Verdict
 from tempopt_ros.execution.playback import Playback
 from tempopt_ros.execution.readings import QUIET, Readings
-from tempopt_ros.trajectory import Trajectory
+from tempopt_ros.model.trajectory import Trajectory
 
 START_PATIENCE = 2.0  # s for which a controller that is seen not to have taken a first message is waited for
 SLOWEST_DWELL = 10  # times its length that a dwell may last where joint states cannot show the progress through it

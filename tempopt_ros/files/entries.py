@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from tempopt_ros import yaml_files
-from tempopt_ros.errors import Array, Code, PlanningError, finite, unknown
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError, finite, unknown
 from tempopt_ros.robot.sources import Sources
 
 VERSION = 1

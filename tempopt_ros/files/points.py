@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.files.tables import TOP, Table
 from tempopt_ros.yaml_files import read_bytes
 

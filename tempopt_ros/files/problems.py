@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tempopt_ros.errors import Array
+from tempopt_ros.arrays import Array
 from tempopt_ros.files.entries import Entry, keywords
 from tempopt_ros.files.scenes import Contents, read_contents
 from tempopt_ros.files.tasks import read_per_joint, read_posture, task_readers
 from tempopt_ros.files.trajectories import read_path
-from tempopt_ros.options import PlannerOptions
+from tempopt_ros.model.options import PlannerOptions
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import Trajectory
 from tempopt_ros.yaml_files import FilePath
 
 MAX_PROBLEMS = 10_000

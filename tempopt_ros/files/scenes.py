@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.scene import MAX_ATTACHED, MAX_OBJECTS, Scene
 from tempopt_ros.collision.shapes import Box, Compound, Cylinder, Mesh, Plane, PointCloud, Shape, Sphere
-from tempopt_ros.errors import Array
 from tempopt_ros.files.entries import Entry, keywords
 from tempopt_ros.files.points import read_points
 from tempopt_ros.yaml_files import FilePath

@@ -8,7 +8,8 @@ from itertools import islice
 
 import numpy as np
 
-from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.yaml_files import FilePath, read_bytes
 
 TITLE_ROWS = 100  # that may stand above the header

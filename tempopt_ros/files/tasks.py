@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tempopt_ros import yaml_files
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.shapes import Box, Plane, Sphere
 from tempopt_ros.constraints.hold import Hold
 from tempopt_ros.constraints.inside import Inside
@@ -15,10 +16,10 @@ from tempopt_ros.constraints.look_at import LookAt
 from tempopt_ros.constraints.rule import PathConstraint
 from tempopt_ros.constraints.shorthand import MAX_CONSTRAINTS
 from tempopt_ros.constraints.upright import Upright
-from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.files.entries import Entry, keywords
-from tempopt_ros.goals import MAX_ALTERNATIVES, AnyOf, Goal, JointGoal, Payload, PoseGoal
-from tempopt_ros.options import MoveOptions
+from tempopt_ros.model.goals import MAX_ALTERNATIVES, AnyOf, Goal, JointGoal, Payload, PoseGoal
+from tempopt_ros.model.options import MoveOptions
 from tempopt_ros.robot.robot import Robot
 
 CONSTRAINTS: dict[str, Callable[..., PathConstraint]] = {

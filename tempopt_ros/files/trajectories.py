@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.files.entries import VERSION, Entry
 from tempopt_ros.files.output import TRAJECTORIES, suffix_of, write_bytes
 from tempopt_ros.files.tables import TOP, Table
-from tempopt_ros.trajectory import BindingLimit, State, Trajectory
+from tempopt_ros.model.trajectory import BindingLimit, State, Trajectory
 from tempopt_ros.yaml_files import MAX_BYTES, FilePath, read_bytes
 
 MAX_SAMPLES = 1_000_000

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.constraints.rule import Rule
-from tempopt_ros.errors import Array
 from tempopt_ros.problem import COINCIDE, Problem, Segment
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.pose_error import PoseTarget

@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.constraints.rule import PathConstraint
 from tempopt_ros.errors import Code, PlanningError, finite
-from tempopt_ros.goals import Goal, Payload
-from tempopt_ros.options import MoveOptions, PlannerOptions
+from tempopt_ros.model.goals import Goal, Payload
+from tempopt_ros.model.options import MoveOptions, PlannerOptions
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning import strategy
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.request import Conditions, loaded_arm, problem_along_path, problem_to_goals, start_state
@@ -21,7 +22,6 @@ from tempopt_ros.planning.stopping import Brakes
 from tempopt_ros.planning.warm_up import warm_up
 from tempopt_ros.planning.waypoints import with_waypoints
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import Trajectory
 from tempopt_ros.verify.limits import check_clear, check_limits, well_formed
 
 DEVIATIONS = 1e-4, 10.0

@@ -8,19 +8,20 @@ import coal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.world import World
 from tempopt_ros.constraints.overspeed import coasting_velocity
 from tempopt_ros.constraints.shorthand import constraints_of
-from tempopt_ros.errors import Array, Code, PlanningError, finite
-from tempopt_ros.goals import AnyOf, Goal, JointGoal, Payload, PoseGoal
-from tempopt_ros.options import MoveOptions, PlannerOptions
+from tempopt_ros.errors import Code, PlanningError, finite
+from tempopt_ros.model.goals import AnyOf, Goal, JointGoal, Payload, PoseGoal
+from tempopt_ros.model.options import MoveOptions, PlannerOptions
+from tempopt_ros.model.trajectory import State, polyline
 from tempopt_ros.planning.search.postures import check_start, obstruction
 from tempopt_ros.problem import Corridor, Problem, Segment
 from tempopt_ros.robot.dynamics import Load, LoadedArm
 from tempopt_ros.robot.limits import START_RANGE_TOLERANCE, Limits, check_range
 from tempopt_ros.robot.pose_error import AXIS, POSE, POSITION, PoseTarget
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import State, polyline
 
 MAX_VIA = 2000
 AT_REST = 1e-3  # a start with no larger velocity or acceleration counts as rest

@@ -7,11 +7,11 @@ from functools import partial
 from tempopt_ros.braking.brake import brake
 from tempopt_ros.braking.resuming import resume, usual_ramp
 from tempopt_ros.collision.arm import Attachment
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.waypoints import with_waypoints
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import Trajectory
 from tempopt_ros.verify.limits import check_limits
 
 RAMP_FACTORS = (0.25, 0.5, 1, 2, 4, 8)  # of the usual ramp, tried in turn until a restart keeps the limits

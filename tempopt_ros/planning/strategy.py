@@ -22,6 +22,7 @@ import numpy as np
 from tempopt_ros.constraints.configuration import flips_along, has_sides, named
 from tempopt_ros.constraints.overspeed import overspeed_of
 from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg, leg_from, motion_of
 from tempopt_ros.planning.search.detours import can_go_straight, with_detours
@@ -33,7 +34,6 @@ from tempopt_ros.planning.solve.optimiser import optimise
 from tempopt_ros.planning.solve.timeline import slowed_down
 from tempopt_ros.planning.solve.windows import optimise_in_windows, suits_windows
 from tempopt_ros.problem import Problem
-from tempopt_ros.trajectory import Trajectory
 from tempopt_ros.verify.request import TIME_ERROR, check_request
 from tempopt_ros.verify.violation import Check, Violation
 

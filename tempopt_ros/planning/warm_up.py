@@ -10,7 +10,7 @@ from tempopt_ros.collision.cavities import load_kernels
 from tempopt_ros.collision.shapes import Box
 from tempopt_ros.constraints.configuration import sides_of
 from tempopt_ros.constraints.look_at import LookAt
-from tempopt_ros.goals import JointGoal, PoseGoal
+from tempopt_ros.model.goals import JointGoal, PoseGoal
 from tempopt_ros.robot.kinematics import Kinematics
 from tempopt_ros.robot.robot import Robot
 

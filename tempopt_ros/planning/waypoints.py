@@ -11,15 +11,15 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tempopt_ros.bezier import cut
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.arm import Attachment
 from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, PointCloud, Shape, Sphere
 from tempopt_ros.collision.vectors import along, cross, dot, minus, place, point_at, pose_at, turn_back
 from tempopt_ros.compiled import kernel, nested
-from tempopt_ros.errors import Array
+from tempopt_ros.model.bezier import cut
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.kinematics import Kinematics, place_bodies
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import Trajectory
 
 TOLERANCE = 5e-4  # m by which any point of the arm, on a straight line in joint space, may leave its path on the curve
 ACCEPTED = 0.98 * TOLERANCE  # the rest is for what the estimate of a deviation misses

@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.plots.curves import draw_curves, quantities
 from tempopt_ros.plots.samples import Motion, sample
 from tempopt_ros.plots.space import draw_space
 from tempopt_ros.plots.style import GREY, INK, colour, plain, save, styled
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import Trajectory
 
 __all__ = ["Motion", "figure", "save"]
 

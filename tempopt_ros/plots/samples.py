@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.scene import Scene
-from tempopt_ros.errors import Array
-from tempopt_ros.goals import Payload
-from tempopt_ros.options import MoveOptions
+from tempopt_ros.model.goals import Payload
+from tempopt_ros.model.options import MoveOptions
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.dynamics import Dynamics, Load
 from tempopt_ros.robot.kinematics import tip_motion
-from tempopt_ros.trajectory import Trajectory
 
 SAMPLES = 400  # in all, and more where there are many knots
 

@@ -9,9 +9,9 @@ from mpl_toolkits.mplot3d.art3d import Line3DCollection, Poly3DCollection
 from mpl_toolkits.mplot3d.axes3d import Axes3D
 from mpl_toolkits.mplot3d.proj3d import proj_transform
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Plane, PointCloud, Shape
-from tempopt_ros.errors import Array
 from tempopt_ros.plots import surfaces
 from tempopt_ros.plots.samples import SampledMotion
 from tempopt_ros.plots.style import FAINT, GREY, INK, plain

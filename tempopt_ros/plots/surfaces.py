@@ -3,8 +3,8 @@
 import coal
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, Shape, Sphere
-from tempopt_ros.errors import Array
 from tempopt_ros.robot.robot import Robot
 
 MESH_TRIANGLES = 4000

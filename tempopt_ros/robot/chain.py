@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pinocchio as pin
 
-from tempopt_ros.errors import Array, Code, PlanningError, unknown
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError, unknown
 from tempopt_ros.robot.kinematics import Kinematics
 from tempopt_ros.robot.urdf import MOVING, Description, Joint
 

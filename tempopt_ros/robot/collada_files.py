@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 import collada
 import numpy as np
 
-from tempopt_ros.errors import Array, Indices
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.robot.polygons import triangulate
 
 MAX_NODES = 1_000_000  # with each instance counted, as a few lines of nested instances can stand for any number

@@ -9,7 +9,7 @@ import numpy as np
 import pinocchio as pin
 from numpy.typing import ArrayLike
 
-from tempopt_ros.errors import Array
+from tempopt_ros.arrays import Array
 from tempopt_ros.robot.robot import Robot
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.compiled import kernel
-from tempopt_ros.errors import Array, Indices
 
 
 class Kinematics(NamedTuple):

@@ -10,7 +10,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.robot.urdf import Joint
 
 KINDS = ("lower", "upper", "velocity", "acceleration", "jerk", "torque")

@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from tempopt_ros.errors import Array, Code, Indices, PlanningError
+from tempopt_ros.arrays import Array, Indices
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.robot.assimp_files import read_with_assimp
 from tempopt_ros.robot.polygons import triangulate
 from tempopt_ros.yaml_files import FilePath

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tempopt_ros.errors import Array, Indices
+from tempopt_ros.arrays import Array, Indices
 
 _MAX_CLIPPED = 5000  # corners. Clipping takes time with their square, so a larger polygon is left as a fan
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import kernel
-from tempopt_ros.errors import Array
 
 POSITION, AXIS, POSE = range(3)  # what must match: the position alone, the tool axis too, or the whole orientation
 

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import inner, nested
-from tempopt_ros.errors import Array
 from tempopt_ros.linear_systems import solve_in_place
 from tempopt_ros.robot.kinematics import Kinematics, place_bodies, tip_jacobian
 from tempopt_ros.robot.pose_error import PoseTarget, pose_error

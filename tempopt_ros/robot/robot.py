@@ -11,7 +11,8 @@ import numpy as np
 import pinocchio as pin
 from numpy.typing import ArrayLike
 
-from tempopt_ros.errors import Array, Code, PlanningError, finite, unknown
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError, finite, unknown
 from tempopt_ros.robot.chain import Mount, build_model, chain_to, infer_tip, mount_links
 from tempopt_ros.robot.geometry_notes import geometry_notes
 from tempopt_ros.robot.kinematics import Kinematics, place_bodies

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import inner, kernel
-from tempopt_ros.errors import Array
 from tempopt_ros.robot.limits import Limits
 
 

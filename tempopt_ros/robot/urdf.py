@@ -15,7 +15,8 @@ import coal
 import numpy as np
 import pinocchio as pin
 
-from tempopt_ros.errors import Array, Code, Indices, PlanningError, unknown
+from tempopt_ros.arrays import Array, Indices
+from tempopt_ros.errors import Code, PlanningError, unknown
 from tempopt_ros.robot.mesh_files import read_mesh
 from tempopt_ros.robot.sources import Sources
 

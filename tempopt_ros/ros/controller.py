@@ -12,9 +12,9 @@ from rclpy.task import Future
 from trajectory_msgs.msg import JointTrajectory
 
 from tempopt_ros.execution.messages import Report, Verdict
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.ros.conversions import time_message, trajectory_message
 from tempopt_ros.ros.lanes import Lane
-from tempopt_ros.trajectory import Trajectory
 
 try:
     from control_msgs.action import FollowJointTrajectory

@@ -12,15 +12,16 @@ from numpy.typing import ArrayLike
 from tempopt_interfaces import msg
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
-from tempopt_ros.errors import Array, Code, PlanningError, finite, unit_quaternion
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError, finite, unit_quaternion
 from tempopt_ros.execution.motions import columns
 from tempopt_ros.execution.requests import Outcome, Request
 from tempopt_ros.files.tasks import read_task
-from tempopt_ros.goals import LATEST, AnyOf, Goal, JointGoal, Payload, PoseGoal
-from tempopt_ros.options import MoveOptions
+from tempopt_ros.model.goals import LATEST, AnyOf, Goal, JointGoal, Payload, PoseGoal
+from tempopt_ros.model.options import MoveOptions
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.simulation import controller as simulated_controller
-from tempopt_ros.trajectory import Trajectory
 from tempopt_ros.verify.limits import MAX_POINTS
 
 MAX_GOALS = 2000  # in one request, alternatives included

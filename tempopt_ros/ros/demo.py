@@ -16,12 +16,12 @@ from tempopt_interfaces.srv import AttachObject, DetachObject, Plan
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.files.scenes import load_scene
-from tempopt_ros.goals import Payload
+from tempopt_ros.model.goals import Payload
+from tempopt_ros.model.trajectory import BindingLimit
 from tempopt_ros.plots.motions import Motion, figure, save
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros.conversions import trajectory_from
 from tempopt_ros.ros.processes import Processes
-from tempopt_ros.trajectory import BindingLimit
 
 SCENE = Path(__file__).with_name("demo_scene.yaml")
 PART = "part"

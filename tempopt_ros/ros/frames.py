@@ -12,8 +12,9 @@ from rclpy.node import Node
 from rclpy.time import Time
 from std_msgs.msg import Header
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.scene import Scene
-from tempopt_ros.errors import Array, Code, PlanningError, unknown
+from tempopt_ros.errors import Code, PlanningError, unknown
 from tempopt_ros.execution.commander import Commander
 from tempopt_ros.ros.conversions import nanoseconds, pose_matrix, position_and_quaternion, xyz, xyzw
 

@@ -11,7 +11,7 @@ from tempopt_interfaces.srv import Plan
 
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.requests import Progress, Request
-from tempopt_ros.goals import PoseGoal
+from tempopt_ros.model.goals import PoseGoal
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros.conversions import MAX_GOALS, check_count, fill_result, request_from
 from tempopt_ros.ros.frames import Frames

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from tempopt_ros.execution.options import ExecutionOptions
-from tempopt_ros.options import Option, PlannerOptions
+from tempopt_ros.model.options import Option, PlannerOptions
 from tempopt_ros.ros import isolation
 from tempopt_ros.ros.description import urdf_text
 from tempopt_ros.ros.parameters import PLANNER, ROBOT, SIMULATOR, Setting, declared_options

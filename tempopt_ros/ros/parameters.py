@@ -11,7 +11,7 @@ from rclpy.parameter import Parameter
 
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.options import ExecutionOptions
-from tempopt_ros.options import Checked, Option, PlannerOptions, choice, option
+from tempopt_ros.model.options import Checked, Option, PlannerOptions, choice, option
 
 
 class Setting(NamedTuple):

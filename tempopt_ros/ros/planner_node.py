@@ -29,7 +29,7 @@ from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.execution.requests import Outcome
 from tempopt_ros.files.scenes import load_scene
-from tempopt_ros.options import PlannerOptions
+from tempopt_ros.model.options import PlannerOptions
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros import parameters

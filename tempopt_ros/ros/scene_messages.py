@@ -10,9 +10,10 @@ import numpy as np
 from geometry_msgs.msg import Point, Pose, Quaternion
 from tempopt_interfaces.msg import SceneObject
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Compound, Mesh, Shape
-from tempopt_ros.errors import Array, Code, PlanningError, unknown
+from tempopt_ros.errors import Code, PlanningError, unknown
 from tempopt_ros.files.scenes import SHAPES
 from tempopt_ros.ros.conversions import pose_matrix, position_and_quaternion, xyz, xyzw
 

@@ -14,7 +14,7 @@ from rclpy.node import Node
 from rclpy.task import Future
 from trajectory_msgs.msg import JointTrajectoryPoint
 
-from tempopt_ros.errors import Array
+from tempopt_ros.arrays import Array
 from tempopt_ros.ros.conversions import nanoseconds, simulator_message, time_message
 from tempopt_ros.simulation.arm import SimulatedArm
 

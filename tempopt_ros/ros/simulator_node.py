@@ -9,6 +9,7 @@ from sensor_msgs.msg import JointState
 from trajectory_msgs.msg import JointTrajectory
 
 from tempopt_ros.errors import Code, PlanningError, finite
+from tempopt_ros.model.trajectory import State, Trajectory
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros import parameters
 from tempopt_ros.ros.conversions import NANO, simulator_message, time_message, trajectory_message
@@ -17,7 +18,6 @@ from tempopt_ros.ros.isolation import DriverWatch
 from tempopt_ros.ros.running import Inbox, RunningNode, best_effort, run
 from tempopt_ros.simulation.arm import SimulatedArm
 from tempopt_ros.simulation.controller import PERIOD, Message
-from tempopt_ros.trajectory import State, Trajectory
 
 _FIRST_TIME = NANO  # of simulated time, since 0 means that there is none
 _LONGEST_CATCH_UP = 10 * NANO  # past this, the clock has jumped

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tempopt_ros.errors import Array
+from tempopt_ros.arrays import Array
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.simulation.controller import PERIOD, SimulatedController

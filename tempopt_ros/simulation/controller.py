@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tempopt_ros.errors import Array
-from tempopt_ros.trajectory import State, Trajectory
+from tempopt_ros.arrays import Array
+from tempopt_ros.model.trajectory import State, Trajectory
 
 PERIOD = 1_000_000  # ns
 _FLOAT_EPSILON = float(np.finfo(np.float32).eps)

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from tempopt_ros.bezier import cut
+from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import inner, kernel
-from tempopt_ros.errors import Array, Code
+from tempopt_ros.errors import Code
+from tempopt_ros.model.bezier import cut
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.problem import Corridor
-from tempopt_ros.trajectory import Trajectory
 from tempopt_ros.verify.violation import Check, Violation
 
 FINEST = 1e-3  # share of the deviation: a piece this small that is not proved near counts as too far

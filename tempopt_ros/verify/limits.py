@@ -4,10 +4,10 @@ import numpy as np
 
 from tempopt_ros.collision.world import World
 from tempopt_ros.errors import Code, PlanningError, finite
+from tempopt_ros.model.trajectory import State, Trajectory
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.limits import START_RANGE_TOLERANCE, Limits, check_range
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import State, Trajectory
 from tempopt_ros.verify.peaks import first_excess, highest
 from tempopt_ros.verify.violation import Check, Violation
 

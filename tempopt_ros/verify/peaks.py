@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tempopt_ros.bezier import halve
+from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import inner, kernel
-from tempopt_ros.errors import Array
-from tempopt_ros.trajectory import State, Trajectory
+from tempopt_ros.model.bezier import halve
+from tempopt_ros.model.trajectory import State, Trajectory
 
 SWEEP = 0.5  # rad: no joint moves further within one span of five samples
 FINEST = 2e-4  # s: a span this short is not split again

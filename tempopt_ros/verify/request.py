@@ -9,18 +9,19 @@ from typing import cast
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.constraints.configuration import flips_along, named
 from tempopt_ros.constraints.overspeed import overspeed_of
 from tempopt_ros.constraints.rule import Rule
 from tempopt_ros.constraints.small_steps import allowed_travel
-from tempopt_ros.errors import Array, Code
-from tempopt_ros.goals import JointGoal
+from tempopt_ros.errors import Code
+from tempopt_ros.model.goals import JointGoal
+from tempopt_ros.model.splicing import section
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.problem import COINCIDE, Problem, Segment, runs_of
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.pose_error import PoseTarget, angles_from
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.splicing import section
-from tempopt_ros.trajectory import Trajectory
 from tempopt_ros.verify.corridor import check_corridor
 from tempopt_ros.verify.limits import check_clear, check_rates, check_rest, check_torque
 from tempopt_ros.verify.peaks import highest

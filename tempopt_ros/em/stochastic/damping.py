@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.em.chain import Chain
 from tempopt_ros.em.factor import Factor
 from tempopt_ros.em.sites import CHANGE, PRECISION, VALUE, Sites
-from tempopt_ros.errors import Array
 
 SECANTS = 8  # most that are remembered
 SOFT, SOFTEST = 0.3, 0.01  # share of the linearised curvature that secants must leave: at first, and ever

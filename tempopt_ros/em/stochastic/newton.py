@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.em.stochastic.timing import TimeCost
-from tempopt_ros.errors import Array
 
 SECANTS = 20  # most that are remembered
 REACH = 0.7  # largest change of a log θ in one step

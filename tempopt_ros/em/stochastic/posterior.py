@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import kernel
 from tempopt_ros.em.chain import FREE, PINNED, TIED, Chain, Roles
 from tempopt_ros.em.products import dot, sum_rows
-from tempopt_ros.errors import Array
 
 
 class Covariances(NamedTuple):

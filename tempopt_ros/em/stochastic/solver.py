@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.em.chain import FREE, PINNED, TIED, Chain
 from tempopt_ros.em.factor import Factor
 from tempopt_ros.em.loop import EM
@@ -14,7 +15,7 @@ from tempopt_ros.em.stochastic.newton import Mask, Newton, Solve, TimingPoint
 from tempopt_ros.em.stochastic.posterior import covariances, log_determinant
 from tempopt_ros.em.stochastic.timing import Expectation, Timing
 from tempopt_ros.em.stochastic.transition import Transition, mean_squares
-from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.errors import Code, PlanningError
 
 PASSES = 30  # most linearisations that one E-step follows
 LENGTHS = 0.5 ** np.arange(20)  # the shares of a step that are tried

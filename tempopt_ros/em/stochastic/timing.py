@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tempopt_ros.errors import Array, Indices
+from tempopt_ros.arrays import Array, Indices
 
 NUDGE = 1e-4  # share of a duration over which a price is differenced
 PLAIN_REACH = 3.0  # Q has no maximum if the running cost is far enough below zero

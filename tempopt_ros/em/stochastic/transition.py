@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import kernel
 from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.em.stochastic.posterior import Covariances
-from tempopt_ros.errors import Array
 
 
 class LinearModel(NamedTuple):

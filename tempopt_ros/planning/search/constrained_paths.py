@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.world import World
 from tempopt_ros.constraints.projection import broken, projected
 from tempopt_ros.constraints.rule import PostureRule
-from tempopt_ros.errors import Array, Indices
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.search.paths import PathSpace
 from tempopt_ros.robot.limits import Limits

@@ -5,8 +5,8 @@ from itertools import chain, combinations, islice
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.constraints.projection import broken, distance_outside, smooth_rules
-from tempopt_ros.errors import Array
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.search.constrained_paths import constrained_path

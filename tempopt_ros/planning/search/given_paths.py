@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.compiled import kernel, nested
 from tempopt_ros.constraints.tube import NearPolyline
-from tempopt_ros.errors import Array, Code, Indices, PlanningError
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.planning.legs import Leg
 
 MAX_LINES = 2000

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import inner, kernel, nested
-from tempopt_ros.errors import Array
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.pose_error import AXIS, POSE, POSITION, PoseTarget
 from tempopt_ros.robot.reaching import IkSolver, advance, measure, reach, solver_for

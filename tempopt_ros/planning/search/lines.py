@@ -4,14 +4,15 @@ from typing import cast
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.constraints.pose import error_from, shifted
 from tempopt_ros.constraints.projection import broken, projected_on_targets, smooth_rules
-from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.model.trajectory import polyline
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.search import inverse_kinematics
 from tempopt_ros.planning.search.postures import LATER_TRIES, search_target
 from tempopt_ros.robot.pose_error import POSE, PoseTarget
-from tempopt_ros.trajectory import polyline
 
 SPACING, TURN = 0.01, 0.04  # m and rad between the postures that follow a line
 MAX_POSTURES = 2000

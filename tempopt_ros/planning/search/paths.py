@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tempopt_ros import clock
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.space import Space
 from tempopt_ros.collision.sweeps import Scratch, scratch_for, sweep
 from tempopt_ros.collision.world import World
 from tempopt_ros.compiled import inner, kernel, nested
-from tempopt_ros.errors import Array, Indices, finite
+from tempopt_ros.errors import finite
 from tempopt_ros.robot.limits import Limits
 
 MARGIN = 0.006  # m

@@ -6,12 +6,14 @@ from typing import cast
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.world import World
 from tempopt_ros.constraints.pose import error_from
 from tempopt_ros.constraints.projection import broken, first_broken, projected_on_targets, smooth_rules
 from tempopt_ros.constraints.rule import Rule, at_rest
-from tempopt_ros.errors import Array, Code, PlanningError, finite, unknown
-from tempopt_ros.goals import JointGoal
+from tempopt_ros.errors import Code, PlanningError, finite, unknown
+from tempopt_ros.model.goals import JointGoal
+from tempopt_ros.model.trajectory import State
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.search.inverse_kinematics import nearest_miss, postures
@@ -20,7 +22,6 @@ from tempopt_ros.robot.dynamics import LoadedArm
 from tempopt_ros.robot.limits import check_range, unit
 from tempopt_ros.robot.pose_error import POSITION, PoseTarget
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import State
 
 FEW_BATCHES, MANY_BATCHES = 4, 40  # before a pose counts as out of reach, and before one in reach counts as blocked
 FIRST_TRIES, LATER_TRIES = 16, 32  # starts of inverse kinematics in a batch

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.compiled import kernel
 from tempopt_ros.constraints.configuration import has_sides, named, sides_after, sides_of
 from tempopt_ros.constraints.rule import Rule
 from tempopt_ros.constraints.small_steps import allowed_travel
-from tempopt_ros.errors import Array, Code, Indices, PlanningError
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg, leg_from
 from tempopt_ros.planning.search.inverse_kinematics import DISTINCT

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.constraints.knots import POSITION, VELOCITY, KnotLayout
 from tempopt_ros.em.chain import FREE, LOG_DURATION, PINNED, TIED, Chain
-from tempopt_ros.errors import Array, Indices
 from tempopt_ros.planning.legs import Leg, is_timed, schedule
 from tempopt_ros.planning.seed.moving_start import START_STEPS, MovingStart
 from tempopt_ros.planning.seed.polyline import TimedPolyline

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.constraints.knots import POSITION, KnotLayout
 from tempopt_ros.constraints.overspeed import easing_time, overspeed_of
 from tempopt_ros.em.chain import FREE, LOG_DURATION, PINNED, Chain
-from tempopt_ros.errors import Array
+from tempopt_ros.model.trajectory import State
 from tempopt_ros.planning.legs import Leg, is_timed, schedule
 from tempopt_ros.planning.seed.polyline import TimedPolyline
 from tempopt_ros.problem import Problem
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.travel_time import ample_braking_time
-from tempopt_ros.trajectory import State
 
 START_STEPS = 5  # for a moving start's change of speed; they may use the whole of the limits, as the start itself may
 FADING = 3  # braking times over which the start's velocity dies away

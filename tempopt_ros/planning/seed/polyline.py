@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tempopt_ros.errors import Array
+from tempopt_ros.arrays import Array
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.seed.timing import CORNER, PASS, REST, arrival_times, time_lines
 from tempopt_ros.problem import runs_of

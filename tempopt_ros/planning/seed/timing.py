@@ -5,8 +5,8 @@ Speeds along a line are shares of the fastest that the joints allow, and lengths
 
 import numpy as np
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.compiled import inner, kernel
-from tempopt_ros.errors import Array, Indices
 from tempopt_ros.robot.travel_time import peak_speed, trapezoid_time
 
 CORNER, PASS, REST = range(3)  # a waypoint may be cut, must be passed through, or is stopped at

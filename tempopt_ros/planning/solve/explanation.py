@@ -3,15 +3,15 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.constraints.knots import POSITION, VELOCITY
 from tempopt_ros.em.chain import PINNED
 from tempopt_ros.em.sites import Sites
-from tempopt_ros.errors import Array, Indices
+from tempopt_ros.model.trajectory import BindingLimit
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
 from tempopt_ros.problem import Problem
 from tempopt_ros.robot.travel_time import peak_speed, rest_to_rest, trapezoid_time
-from tempopt_ros.trajectory import BindingLimit
 
 RATES = 3  # the first kinds of limit are velocity, acceleration and jerk, since `JointLimits` is the first factor
 MORE = 1.1  # the factor by which a limit is thought to be raised

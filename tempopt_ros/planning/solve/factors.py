@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.world import World
 from tempopt_ros.constraints.clearance import Clearance, wanted_clearances
 from tempopt_ros.constraints.clock import KnotTimes, ShortestSteps
@@ -16,7 +17,6 @@ from tempopt_ros.constraints.rule import Span
 from tempopt_ros.constraints.torque import Effort, TorqueLimits
 from tempopt_ros.em.chain import PINNED, Chain
 from tempopt_ros.em.factor import Factor
-from tempopt_ros.errors import Array
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
 from tempopt_ros.planning.solve.refinement import Refinement
 from tempopt_ros.problem import Problem, runs_of

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tempopt_ros.constraints.knots import POSITION
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.legs import Leg, schedule
 from tempopt_ros.planning.seed.polyline import TimedPolyline
 from tempopt_ros.planning.solve.timeline import trajectory_of
 from tempopt_ros.problem import Problem
-from tempopt_ros.trajectory import Trajectory
 from tempopt_ros.verify.request import check_request
 from tempopt_ros.verify.violation import Check, Violation
 

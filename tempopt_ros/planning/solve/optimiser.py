@@ -9,6 +9,7 @@ from tempopt_ros.constraints.configuration import flips_along, has_sides
 from tempopt_ros.em.chain import PINNED
 from tempopt_ros.em.solver import Solver, StoppingRule
 from tempopt_ros.errors import Code
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
@@ -25,7 +26,6 @@ from tempopt_ros.planning.solve.fallback import stop_and_go
 from tempopt_ros.planning.solve.refinement import CURABLE, Refinement
 from tempopt_ros.planning.solve.timeline import trajectory_of
 from tempopt_ros.problem import Problem
-from tempopt_ros.trajectory import Trajectory
 from tempopt_ros.verify.request import check_request
 from tempopt_ros.verify.violation import Check, Violation
 

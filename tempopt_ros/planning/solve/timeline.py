@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tempopt_ros.errors import Array, Indices
+from tempopt_ros.arrays import Array, Indices
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.legs import Leg, is_timed
 from tempopt_ros.problem import Problem
-from tempopt_ros.trajectory import Trajectory
 
 SHORTEST_DWELL = 1e-6  # s; a shorter one is only a stop
 TIME_DRIFT = 1e-4  # share of the duration up to which a miss of a goal's time is the optimiser's rounding

@@ -10,14 +10,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from tempopt_ros.errors import Array
+from tempopt_ros.arrays import Array
+from tempopt_ros.model.splicing import join, section
+from tempopt_ros.model.trajectory import BindingLimit, State, Trajectory
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg, is_timed, start_leg
 from tempopt_ros.planning.seed.polyline import TimedPolyline
 from tempopt_ros.planning.solve.optimiser import optimise
 from tempopt_ros.problem import Problem
-from tempopt_ros.splicing import join, section
-from tempopt_ros.trajectory import BindingLimit, State, Trajectory
 from tempopt_ros.verify.request import check_request
 from tempopt_ros.verify.violation import Violation
 

@@ -13,8 +13,10 @@ from moveit_msgs import action, msg
 from rclpy.action.server import ServerGoalHandle
 from sensor_msgs.msg import JointState
 
-from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.requests import OK, Outcome, Request
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.ros.conversions import trajectory_message
 from tempopt_ros.ros.frames import Frames
@@ -27,7 +29,6 @@ from tempopt_ros.ros.moveit.planning import PLANNER_IDS, Requests, execution
 from tempopt_ros.ros.moveit.scene import SceneEditor
 from tempopt_ros.ros.moveit.topics import MoveItTopics
 from tempopt_ros.ros.scene_messages import pose_message
-from tempopt_ros.trajectory import Trajectory
 
 _SCENE_CHANGES = "apply_planning_scene", "clear_octomap"  # the services that are served in order with the topics
 _LARGE_SCENE = 50_000  # nested messages from which sending the scene halts all threads for over 15 ms

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.limits import CartesianLimits
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.trajectory import Trajectory
 
 _SAMPLES = 32  # in each step of a trajectory
 _MARGIN = 1.01  # for peaks between the samples

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from shape_msgs.msg import SolidPrimitive
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.scene import Scene
-from tempopt_ros.errors import Array, Code, PlanningError, finite, unknown
+from tempopt_ros.errors import Code, PlanningError, finite, unknown
 from tempopt_ros.execution.requests import Request
-from tempopt_ros.goals import AnyOf, JointGoal, PoseGoal
+from tempopt_ros.model.goals import AnyOf, JointGoal, PoseGoal
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.limits import CartesianLimits
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros import isolation
@@ -29,7 +31,6 @@ from tempopt_ros.ros.conversions import (
 from tempopt_ros.ros.moveit import lines, shapes
 from tempopt_ros.ros.moveit.groups import Group
 from tempopt_ros.ros.scene_messages import FramePose, pose_from
-from tempopt_ros.trajectory import Trajectory
 
 PLANNER_IDS = ["PTP", "LIN"]
 _PARALLEL = 1e-3  # rad of turn within which all points of the tool follow the same line

@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.scene import Scene
-from tempopt_ros.errors import Array, unknown
+from tempopt_ros.errors import unknown
 from tempopt_ros.execution.requests import Outcome
 from tempopt_ros.ros.moveit import settings
 from tempopt_ros.ros.moveit.shapes import (

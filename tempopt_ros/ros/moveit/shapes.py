@@ -10,8 +10,9 @@ from geometry_msgs.msg import Pose
 from shape_msgs import msg as shape_msgs
 from shape_msgs.msg import SolidPrimitive
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.shapes import Mesh, Plane, PointCloud, Shape
-from tempopt_ros.errors import Array, Code, PlanningError, finite
+from tempopt_ros.errors import Code, PlanningError, finite
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros.conversions import xyz
 from tempopt_ros.ros.scene_messages import (

@@ -12,14 +12,14 @@ from numpy.typing import ArrayLike
 from std_msgs.msg import ColorRGBA
 from visualization_msgs.msg import Marker
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.arm import Attachment
 from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, Plane, PointCloud, Shape, Sphere
-from tempopt_ros.errors import Array
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.robot import Robot, Solid
 from tempopt_ros.ros.conversions import xyz
 from tempopt_ros.ros.scene_messages import point_messages, pose_message
-from tempopt_ros.trajectory import Trajectory
 
 Colour = tuple[float, float, float, float]
 

@@ -10,10 +10,12 @@ from visualization_msgs.msg import InteractiveMarkerControl as Control
 from visualization_msgs.msg import InteractiveMarkerFeedback as Feedback
 from visualization_msgs.srv import GetInteractiveMarkers
 
-from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.commander import Commander
 from tempopt_ros.execution.requests import Job, Outcome, Request
-from tempopt_ros.goals import PoseGoal
+from tempopt_ros.model.goals import PoseGoal
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros.conversions import position_and_quaternion
 from tempopt_ros.ros.frames import Frames
@@ -21,7 +23,6 @@ from tempopt_ros.ros.gateway import Gateway
 from tempopt_ros.ros.running import RunningNode
 from tempopt_ros.ros.rviz import drawing
 from tempopt_ros.ros.scene_messages import pose_from, pose_message
-from tempopt_ros.trajectory import Trajectory
 
 NAMESPACE, GOAL = "~/goal_marker", "goal"
 MAX_VIA_POINTS = 100

@@ -11,12 +11,12 @@ from visualization_msgs.msg import Marker, MarkerArray
 
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.execution.commander import Commander
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros.lanes import Lane
 from tempopt_ros.ros.running import LATCHED, RunningNode, new_worker
 from tempopt_ros.ros.rviz import drawing
-from tempopt_ros.trajectory import Trajectory
 
 Draw = Callable[[], Iterator[Marker]]
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tempopt_ros.errors import Code, PlanningError, finite, unit_quaternion
-from tempopt_ros.options import PathOptions, option
+from tempopt_ros.model.options import PathOptions, option
 
 MAX_ALTERNATIVES = 1000
 LATEST = 3600.0  # s

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import kernel
-from tempopt_ros.errors import Array, Code, PlanningError
+from tempopt_ros.errors import Code, PlanningError
 
 
 class State(NamedTuple):

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tempopt_ros.errors import Array
-from tempopt_ros.trajectory import Trajectory
+from tempopt_ros.arrays import Array
+from tempopt_ros.model.trajectory import Trajectory
 
 SLIVER = 0.005  # s; in a much shorter step, rounding errors show as jerk
 HOLD = 0.01  # s; the length of a trajectory that stays where it is

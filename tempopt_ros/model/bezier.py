@@ -1,7 +1,7 @@
 """Pieces of a Bézier curve, for compiled code."""
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import inner
-from tempopt_ros.errors import Array
 
 
 @inner

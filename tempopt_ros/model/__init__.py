@@ -1,0 +1,1 @@
+"""Plain, immutable data: goals, options and trajectories."""
