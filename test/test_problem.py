@@ -146,6 +146,16 @@ def test_a_retimed_path_is_judged_against_the_users_own(corners, follows, points
     assert (check_request(motion, problem_along_path(conditions(), path, 0.01)) is None) == follows
 
 
+@pytest.mark.parametrize("seed", [80, 83, 86])
+def test_a_noisy_path_that_the_motion_only_grazes_is_proved(seed):
+    random = np.random.default_rng(seed)
+    path = HOME + 0.4 * np.sin(np.linspace(0, 6, 400)[:, None] * random.uniform(0, 1, 7) + random.uniform(0, 6, 7))
+    path += random.normal(0, 0.01, path.shape)
+    trajectory = Planner(ARM, timeout=30).retime(path, 0.05)
+    assert not trajectory.notes
+    assert oracle.distances_from_path(oracle.sampled(trajectory, period=0.01).q, path).max() <= 0.05
+
+
 def test_the_verifier_uses_none_of_the_optimisers_rows(monkeypatch):
     box = Inside(Box((2, 0.5, 2), position=(0, 0, 0.5)))
     problem = problem_of(HOME, [JointGoal(HOME + 0.3 * SWING)], [Upright(0.1), box])

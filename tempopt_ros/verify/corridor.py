@@ -11,18 +11,20 @@ from tempopt_ros.problem import Corridor
 from tempopt_ros.verify.violation import Check, Violation
 
 FINEST = 1e-3  # share of the deviation: a piece this small that is not proved near counts as too far
-NOTICED = 0.1  # share of the deviation to which pieces are cut while they may pass the path's next point
+# Shares of the deviation to which pieces are cut while they may pass the path's next point. The quick
+# proof is tried first; on a noisy path it can overlook a point that the motion only grazes.
+RESOLUTIONS = np.inf, 0.5, 0.02
 
 
 def check_corridor(trajectory: Trajectory, corridor: Corridor) -> Violation | None:
     path = corridor.path if len(corridor.path) > 1 else corridor.path.repeat(2, axis=0)
-    if _follows(trajectory.control_points, path, corridor.deviation):
+    if any(_follows(trajectory.control_points, path, corridor.deviation, each) for each in RESOLUTIONS):
         return None
     return Violation(Check.REQUEST, "the motion leaves the path by more than the deviation", Code.NO_SOLUTION)
 
 
 @kernel
-def _follows(curves: Array, path: Array, deviation: float) -> bool:
+def _follows(curves: Array, path: Array, deviation: float, resolution: float) -> bool:
     """Distance from a line is convex, so a piece of the curve is near one if its control points are.
 
     The motion may be on any line from `first` to `last`. It gains the next line by coming near that line's beginning.
@@ -42,8 +44,8 @@ def _follows(curves: Array, path: Array, deviation: float) -> bool:
             while line <= last and not _is_near(piece, path[line], path[line + 1], deviation):
                 line += 1
             to_next = _distance(piece[0], path[last + 1], path[last + 1])
-            may_skip = last + 2 < len(path) and to_next < deviation + size and size > NOTICED * deviation
-            if line <= last and not (may_skip and _distance(piece[5], path[last + 1], path[last + 1]) > deviation):
+            may_skip = last + 2 < len(path) and to_next < deviation + size and size > resolution * deviation
+            if line <= last and not may_skip:
                 first, done, length = line, end, 2 * length
             elif size > FINEST * deviation:
                 length = (end - done) / 2
