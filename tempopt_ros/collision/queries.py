@@ -9,6 +9,7 @@ from tempopt_ros.collision.clearance import fill_clearances
 from tempopt_ros.collision.containment import contained
 from tempopt_ros.collision.space import OBSTACLES, Space
 from tempopt_ros.collision.sweeps import scratch_for, sweep
+from tempopt_ros.compiled import kernel
 
 
 class Touch(NamedTuple):
@@ -20,16 +21,23 @@ class Touch(NamedTuple):
 
 def first_touch(space: Space, curves: Array, margin: float = 0.0) -> Touch | None:
     """Where a row of Bézier curves, each of which begins where the last ends, first comes within `margin`."""
-    scratch, progress = scratch_for(space), 0.0
-    # Nothing gets inside a mesh without crossing its surface, so the start settles that for the whole way.
-    check, other = contained(space, curves[0, 0], scratch.frames[0], scratch.stack, scratch.found)
+    check, other, progress = _first_touch(space, curves, margin)
     if check < 0:
-        progress = sweep(space, scratch, curves, (margin, margin, margin, 0.0))
-        if progress == len(curves):
-            return None
-        check, other = scratch.culprits.tolist()
+        return None
     part, target = space.checks[check].item()[:2]
     return Touch(part, other, target != OBSTACLES, progress)
+
+
+@kernel
+def _first_touch(space: Space, curves: Array, margin: float) -> tuple[int, int, float]:
+    """One kernel for all of it, as handing a `Space` to compiled code takes longer than most queries."""
+    scratch = scratch_for(space)
+    # Nothing gets inside a mesh without crossing its surface, so the start settles that for the whole way.
+    check, other = contained(space, curves[0, 0], scratch.frames[0], scratch.stack, scratch.found)
+    if check >= 0:
+        return check, other, 0.0
+    progress = sweep(space, scratch, curves, (margin, margin, margin, 0.0))
+    return (-1, -1, progress) if progress == len(curves) else (scratch.culprits[0], scratch.culprits[1], progress)
 
 
 def touch_at(space: Space, posture: Array, margin: float = 0.0) -> Touch | None:

@@ -59,6 +59,7 @@ class Scratch(NamedTuple):
     culprits: Indices  # the check that failed, and the part or obstacle that it met
 
 
+@kernel
 def scratch_for(space: Space) -> Scratch:
     joints = len(space.kinematics.sliding)
     return Scratch(
