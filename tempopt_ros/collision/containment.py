@@ -19,7 +19,7 @@ from tempopt_ros.collision.vectors import (
     pose_at,
     relative,
 )
-from tempopt_ros.compiled import inner, kernel
+from tempopt_ros.compiled import inner, nested
 from tempopt_ros.robot.kinematics import place_bodies
 
 # Towards the faces and corners of a cube, and askew so that they miss the edges of regular meshes.
@@ -98,7 +98,7 @@ def _is_mesh(forest: Forest, index: int) -> bool:
     return following > forest.parts[index].points
 
 
-@kernel
+@nested
 def contained(space: Space, posture: Array, frames: Array, stack: Indices, found: Indices) -> tuple[int, int]:
     """The first check in which a mesh holds the other solid, and the part or obstacle that it met; else -1."""
     arm = space.arm

@@ -31,7 +31,7 @@ from tempopt_ros.collision.vectors import (
     times,
     turn_back,
 )
-from tempopt_ros.compiled import inner, kernel
+from tempopt_ros.compiled import inner, kernel, nested
 from tempopt_ros.model.bezier import halve
 from tempopt_ros.robot.kinematics import place_bodies
 
@@ -242,7 +242,7 @@ def _sweep_curve(space: Space, scratch: Scratch, margins: Margins) -> float:
     return done
 
 
-@kernel
+@nested
 def sweep(space: Space, scratch: Scratch, curves: Array, margins: Margins) -> float:
     """How many of a row of quintic Bézier curves, (count, 6, joints), are proved free, with the share of the next.
 

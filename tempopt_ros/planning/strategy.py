@@ -66,7 +66,9 @@ def solve(problem: Problem, budget: Budget | None = None) -> Trajectory:
             return replace(outcome, notes=outcome.notes + flips) if flips else outcome
         violations.append(outcome)
     none = f"no valid motion was found{' from this moving start' * problem.starts_moving}"
-    raise PlanningError(violations[0].code, f"{none}; in the nearest, {violations[0]}")
+    # A missed time is not the cause if the motion also fails without its deadlines.
+    cause = next((violation for violation in violations if violation.check is not Check.REQUEST), violations[0])
+    raise PlanningError(cause.code, f"{none}; in the nearest, {cause}")
 
 
 def _first_routes(problem: Problem, budget: Budget) -> list[Route]:
