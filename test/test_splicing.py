@@ -82,8 +82,7 @@ def test_a_refused_goal_leaves_the_motion_running():
     assert rig.outcome(first).success and len(rig.sent) == 1
 
 
-@pytest.mark.parametrize(("options", "code"), [({}, "ok"), ({"duration": 5.0}, "no_solution")])
-def test_where_speed_is_the_trouble_it_brakes_first_unless_that_would_shift_a_time(monkeypatch, options, code):
+def too_fast_to_replan(monkeypatch):
     rig, _ = under_way()
     plan = rig.planner.plan
 
@@ -93,6 +92,12 @@ def test_where_speed_is_the_trouble_it_brakes_first_unless_that_would_shift_a_ti
         return plan(*arguments, **keywords)
 
     monkeypatch.setattr(rig.planner, "plan", plan_from_rest_only)
+    return rig
+
+
+@pytest.mark.parametrize(("options", "code"), [({}, "ok"), ({"duration": 5.0}, "no_solution")])
+def test_where_speed_is_the_trouble_it_brakes_first_unless_that_would_shift_a_time(monkeypatch, options, code):
+    rig = too_fast_to_replan(monkeypatch)
     outcome = rig.outcome(rig.move([0.5], options=options))
     assert outcome.code == code and outcome.success == ("brakes first" in outcome.message)
     rig.assert_smooth()
@@ -100,15 +105,7 @@ def test_where_speed_is_the_trouble_it_brakes_first_unless_that_would_shift_a_ti
 
 @pytest.mark.parametrize("on_the_goal", [False, True])
 def test_it_does_not_brake_first_under_a_constraint_that_braking_might_break(monkeypatch, on_the_goal):
-    rig, _ = under_way()
-    plan = rig.planner.plan
-
-    def plan_from_rest_only(*arguments, start_velocity, **keywords):
-        if start_velocity is not None:
-            raise PlanningError(Code.NO_SOLUTION, "too fast")
-        return plan(*arguments, **keywords)
-
-    monkeypatch.setattr(rig.planner, "plan", plan_from_rest_only)
+    rig = too_fast_to_replan(monkeypatch)
     loose = {"constraints": [Upright(1.0)]}
     outcomes = rig.move(JointGoal([0.5], **loose)) if on_the_goal else rig.move([0.5], **loose)
     assert rig.outcome(outcomes).code == "no_solution"
