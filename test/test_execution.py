@@ -8,8 +8,9 @@ from arms import one_joint, vendor_arm
 from rig import Rig
 
 from tempopt_ros.collision.shapes import Sphere
-from tempopt_ros.execution.commander import MAX_TIMEOUT, MAX_WAITING_PLANS
+from tempopt_ros.execution.commander import MAX_TIMEOUT
 from tempopt_ros.execution.messages import Verdict
+from tempopt_ros.execution.plan_queue import MAX_WAITING_PLANS
 from tempopt_ros.execution.requests import Request
 from tempopt_ros.model.goals import JointGoal, PoseGoal
 from tempopt_ros.robot.robot import Robot

@@ -6,6 +6,7 @@ from sequences import Sequence
 from tempopt_ros.execution.driver import Driver
 from tempopt_ros.execution.playback import Playback
 from tempopt_ros.execution.scene_watch import SceneWatch
+from tempopt_ros.execution.sender import Sender
 
 
 @pytest.mark.parametrize("first", range(0, 200, 20))
@@ -18,7 +19,7 @@ def test_no_sequence_breaks_an_invariant(first):
     ("owner", "name", "fault", "complaint"),
     [
         (Playback, "stamp", lambda self, message, real=Playback.stamp: (real(self, message)[0] + 10**6, 0.0), "steps"),
-        (Driver, "_send_braking", lambda *_: None, "after a stop"),
+        (Sender, "send_braking", lambda *_: (), "after a stop"),
         (SceneWatch, "step", lambda _: None, "after a stop|hit the ball"),
         (Driver, "_braking", lambda self, job: self._finish(job), "answered while|nobody watches"),
     ],

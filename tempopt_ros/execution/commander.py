@@ -10,12 +10,12 @@ from typing import Any
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError, unknown
-from tempopt_ros.execution import motions
 from tempopt_ros.execution.departures import NotYet
 from tempopt_ros.execution.dispatcher import Dispatcher
 from tempopt_ros.execution.driver import Driver, Phase
 from tempopt_ros.execution.messages import Controller
 from tempopt_ros.execution.options import CAUTIOUS_SCALE
+from tempopt_ros.execution.plan_queue import PlanQueue
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.execution.requests import OK, Done, Feedback, Job, Outcome, Request, Worker, notify
 from tempopt_ros.execution.scene_watch import SceneWatch
@@ -23,7 +23,6 @@ from tempopt_ros.model.options import MoveOptions
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
 
-MAX_WAITING_PLANS = 32
 MAX_TIMEOUT = 60.0  # s that one request may hold a worker, unless the planner's own timeout is longer
 IDLE_TICK = 0.04  # s between calls of `tick` while nothing happens, and between two feedbacks
 MOVING_TICK = 0.02
@@ -51,12 +50,12 @@ class Commander:
         self.closed = ""  # why it takes no more requests
         self.lock = threading.RLock()
         self._planner, self._readings, self._steady, self._after_backlog = planner, readings, steady, after_backlog
-        self._plan_worker, move_worker, scene_worker = (self._guarded(new_worker()) for _ in range(3))
+        plan_worker, move_worker, scene_worker = (self._guarded(new_worker()) for _ in range(3))
         self._driver = Driver(readings, controller)
         self._scene = SceneWatch(planner, self._driver, scene_worker, steady)
         self._dispatcher = Dispatcher(planner, self._driver, self._scene, move_worker, steady)
-        self._dispatcher.on_sent = self._keep_news
-        self._plans: dict[Job, bool] = {}  # and whether each has gone to the worker
+        self._plans = PlanQueue(planner, self._scene, plan_worker, steady)
+        self._dispatcher.on_sent = self._plans.on_planned = self._keep_news
         self._stops: list[PlanningError] = []  # those that requests sent before them may still follow
         self._last_stop: PlanningError | None = None
         self._hurry, self._period = threading.Event(), IDLE_TICK
@@ -73,7 +72,7 @@ class Commander:
 
     @property
     def planning(self) -> bool:
-        return bool(self._plans) or self._dispatcher.busy
+        return self._plans.busy or self._dispatcher.busy
 
     @property
     def tick_period(self) -> float:
@@ -107,7 +106,7 @@ class Commander:
             try:
                 self.posture()
                 if not self.moving:  # the way to the controller is not changed under a motion
-                    self._driver.check_controller()
+                    self._driver.sender.check_controller()
             except PlanningError as error:
                 return error
         return None
@@ -127,11 +126,9 @@ class Commander:
         job = Job(request, done, None, self._steady())
         with self._serving(job):
             self._admit(job)
-            if len(self._plans) >= MAX_WAITING_PLANS:
-                raise PlanningError(Code.NOT_READY, f"{MAX_WAITING_PLANS} requests are already waiting to be planned")
             if request.path is None:
                 job.request = replace(job.request, start=self._start(request.start))
-            self._plans[job] = False
+            self._plans.add(job)
         return job
 
     def move(self, request: Request, done: Done, feedback: Feedback = None) -> Job:
@@ -186,8 +183,7 @@ class Commander:
         with self.lock:
             self.closed = why
             self.stop(why)
-            for job in list(self._plans):
-                job.fail(PlanningError(Code.STOPPED, why))
+            self._plans.drop(PlanningError(Code.STOPPED, why))
 
     def begin_scene_update(self) -> Callable[[], None]:
         """Say that a change of the scene has arrived, and call the result once it has been made or refused.
@@ -242,8 +238,7 @@ class Commander:
         self._driver.step()
         self._scene.step()
         self._dispatcher.step()
-        for job in [job for job, submitted in self._plans.items() if not submitted]:
-            self._submit_plan(job)
+        self._plans.step()
         if self.tick_period < self._period:
             self._hurry.set()
 
@@ -295,35 +290,6 @@ class Commander:
             raise unknown("joint", name, robot.joint_names, Code.INVALID_START)
         return [given.get(name, measured) for name, measured in zip(robot.joint_names, self.posture(), strict=True)]
 
-    def _submit_plan(self, job: Job) -> None:
-        """Pass a plan to its worker once the changes of the scene that came before it have been made."""
-        try:
-            if self._scene.updating(job.began):
-                job.time_left(self._steady(), "the scene was being changed")
-                return
-        except PlanningError as error:
-            del self._plans[job]
-            job.fail(error)
-            return
-        self._plans[job] = True
-        self._plan_worker(partial(self._make_plan, job, self._scene.moved_joints()), partial(self._planned, job))
-
-    def _make_plan(self, job: Job, joints: dict[str, float]) -> Trajectory:
-        """On the worker."""
-        self._planner.measure(joints)
-        with motions.timing(job):
-            return motions.plan(self._planner, motions.within(job, self._steady()), job.answered)
-
-    def _planned(self, job: Job, result: Future[Trajectory]) -> None:
-        del self._plans[job]
-        if error := result.exception():
-            self._news = None  # drawn after the refusal, it would pass for this request's plan
-            job.fail(error)
-        else:
-            job.trajectory = result.result()
-            self._keep_news(job)
-            job.succeed("planned")
-
     def _keep_news(self, job: Job) -> None:
-        if job.trajectory:
-            self._news = job.request, job.trajectory
+        """A refusal clears them: drawn after it, an earlier plan would pass for this request's."""
+        self._news = (job.request, job.trajectory) if job.trajectory else None

@@ -23,15 +23,14 @@ from tempopt_ros.execution.messages import Certainty, Controller, Message, Verdi
 from tempopt_ros.execution.playback import Playback
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.execution.requests import Job, Progress, as_refusal, notify
+from tempopt_ros.execution.sender import BRAKING_TIME, Sender
 from tempopt_ros.planning.stopping import Brakes
 
 SETTLING_TIME = 2.0  # s that the arm has to reach the goal once its command has
 EXPLANATION_TIME = 0.3  # s that a controller which has left our trajectory has to halt the arm, and to say why
-BRAKING_TIME = 0.03  # s allowed at first for working out how to brake
-POINT_TIME = 5e-6  # s that each point adds to sending a message
 LONGEST_DOUBT = 0.6  # s after which a controller whose command cannot be told is left to stop in its own way
+SAME_POSTURE = 1e-9  # rad
 MAX_DEFECTS = 3  # in one motion, after which it cannot be watched any more
-BACKOFF = 3  # the factor by which the time to work out a stop grows when it was too short
 MISJUDGED = 3  # times the usual lead from which a stop that was sent without readings is sent again, sooner
 SEARCH_MARGIN = 0.1  # s round a stop in which the place where it ended is looked for
 MAX_REJECTIONS = 3  # of a stop, after which the controller is left to stop in its own way
@@ -52,12 +51,13 @@ class Driver:
 
     def __init__(self, readings: Readings, controller: Controller) -> None:
         self.readings, self.controller, self.playback = readings, controller, Playback(readings)
+        self.sender = Sender(readings, controller, self.playback)
         self.phase, self.entered = Phase.IDLE, 0.0
         self.job: Job | None = None  # the owner of the motion; the last one while IDLE
         self.brakes: Brakes | None = None
         self._motions: dict[Job, Message] = {}  # the owner's, and those of the jobs that it is taking over from
         self._parking: Parking | None = None
-        self._rejections = self._defects = 0
+        self._defects = 0
         self._steps: dict[Phase, Callable[[Job], Phase]] = {
             Phase.IDLE: self._idle,
             Phase.MOVING: self._moving,
@@ -87,20 +87,6 @@ class Driver:
         except Exception as error:
             self._survive(self.job, error)
 
-    def _survive(self, job: Job, defect: Exception) -> None:
-        """Brake by what was last known. If even that keeps failing, only the controller can stop the arm."""
-        job.end(as_refusal(defect))
-        self._defects += 1
-        if self.phase is Phase.MOVING:
-            self._enter(Phase.STOPPING)
-        try:
-            self._follow_phases()
-        except Exception:
-            if self._defects > MAX_DEFECTS:
-                self.controller.abort()
-                self.playback.forget()
-                self._finish(job)
-
     def stop(self, reason: PlanningError) -> None:
         """Brake along the path. The job is answered with the reason once the arm rests."""
         if self.job and self.phase is not Phase.IDLE:
@@ -117,9 +103,7 @@ class Driver:
         """Where a motion has to begin if it is sent within `lead` seconds."""
         playback = self.playback
         if playback.frozen:
-            raise NotYet(
-                Code.STALE_STATE, "the joint states froze while the arm was moving, and have not changed since"
-            )
+            raise NotYet(Code.STALE_STATE, "the joint states froze while the arm moved, and have not changed since")
         if self.phase is Phase.IDLE:
             return resting_command(self.readings, self._parking, self.controller.name)
         if self.phase is Phase.ABANDONED:
@@ -141,19 +125,20 @@ class Driver:
     def send(self, job: Job, departure: Departure, message: Message, encoded: Any, brakes: Brakes) -> bool:
         """Send a message that begins at `departure`. False means that the command has left that behind."""
         present, playback = self.departure(0.0), self.playback
-        self.check_controller()
+        self.sender.check_controller()
         if isinstance(departure, Fork):
-            if not (isinstance(present, Fork) and self._in_time(departure, message)):
+            if not (isinstance(present, Fork) and self.sender.is_in_time(departure, message)):
                 return False
         elif not self._rests_at(departure, present):
             return False
-        if self.phase is Phase.STOPPING or (self.phase is not Phase.IDLE and not self._can_take_over(departure)):
+        if self.phase is Phase.STOPPING or (self.phase is not Phase.IDLE and not self.sender.can_take_over(departure)):
             raise NotYet(Code.ARM_MOVING, f"it is not known what {self.controller.name} commands")
         if isinstance(departure, Rest):
             message.origin = message.fork = playback.resting_time()
-        self._transmit(message, encoded)
+        self.sender.send(message, encoded)
         self.job, self.brakes, self._motions[job] = job, brakes, message
-        self._parking, self._rejections, self._defects = None, 0, 0
+        self._parking = None
+        self.sender.rejected_stops = self._defects = 0
         self._enter(Phase.MOVING)
         self.give_feedback()
         return True
@@ -162,9 +147,8 @@ class Driver:
         """While WAITING, the motion that was interrupted, and the time along its trajectory at which the arm rests."""
         stop = self.playback.current
         path, posture = stop.path, stop.trajectory.positions[-1]
-        time = path.nearest(
-            posture, self.readings.continuous, stop.fork, (stop.origin - SEARCH_MARGIN, stop.end + SEARCH_MARGIN)
-        )
+        span = stop.origin - SEARCH_MARGIN, stop.end + SEARCH_MARGIN
+        time = path.nearest(posture, self.readings.continuous, stop.fork, span)
         return path, time - path.origin
 
     def give_feedback(self) -> None:
@@ -182,6 +166,20 @@ class Driver:
                 self._enter(Phase.ABANDONED)
             else:
                 self._enter(self._steps[self.phase](self.job))
+
+    def _survive(self, job: Job, defect: Exception) -> None:
+        """Brake by what was last known. If even that keeps failing, only the controller can stop the arm."""
+        job.end(as_refusal(defect))
+        self._defects += 1
+        if self.phase is Phase.MOVING:
+            self._enter(Phase.STOPPING)
+        try:
+            self._follow_phases()
+        except Exception:
+            if self._defects > MAX_DEFECTS:
+                self.controller.abort()
+                self.playback.forget()
+                self._finish(job)
 
     def _enter(self, phase: Phase) -> None:
         if phase is not self.phase:
@@ -220,9 +218,10 @@ class Driver:
                 self.controller.abort()
             return Phase.STOPPING
         if not playback.standing:
-            self._send_braking(job)
+            assert self.brakes
+            job.warnings += self.sender.send_braking(self.brakes)
         elif playback.pace.paused or playback.playing is not playback.current:  # it could still be set going
-            self._send_hold()
+            self.sender.send_hold()
         return Phase.BRAKING
 
     def _braking(self, _: Job) -> Phase:
@@ -230,7 +229,7 @@ class Driver:
         current, lead = playback.current, self.readings.options.latency + BRAKING_TIME
         if playback.ended:
             return Phase.SETTLING
-        if self._rejections >= MAX_REJECTIONS:
+        if self.sender.rejected_stops >= MAX_REJECTIONS:
             self.controller.abort()
             return Phase.BRAKING
         dropped = current.stops is None and current.end > playback.time + lead
@@ -334,16 +333,6 @@ class Driver:
         cause = "it has aborted, been deactivated or restarted, or obeys someone else"
         return PlanningError(Code.CONTROLLER_FAILED, f"{self.controller.name} has left the trajectory: {cause}")
 
-    def check_controller(self) -> None:
-        name = self.controller.name
-        if not self.controller.connect():
-            raise NotYet(Code.NO_CONTROLLER, f"nothing listens on {name}; see `controller`")
-        if not self.readings.fresh_controller_state() and self.controller.has_state_topic():
-            joints = ", ".join(self.readings.names)
-            raise NotYet(Code.NO_CONTROLLER, f"{name} publishes no state of {joints}: is it active?")
-        if not self.readings.flowing():
-            raise NotYet(Code.STALE_STATE, "the arm's state has stopped coming, or comes in bursts")
-
     def _rests_at(self, departure: Rest, present: Departure) -> bool:
         if isinstance(present, Fork):
             posture, tolerance = present.parent.trajectory.positions[-1], 0.0
@@ -352,51 +341,4 @@ class Driver:
         distance, joint = self.readings.gap(posture, departure.posture)
         if self.phase is Phase.IDLE and departure.tolerance and distance > departure.tolerance:
             raise PlanningError(Code.ARM_MOVING, f"{joint} moved by {distance:.3g} while the motion was planned")
-        return distance <= tolerance + 1e-9
-
-    def _can_take_over(self, departure: Departure) -> bool:
-        playback = self.playback
-        if playback.certainty is not Certainty.SEEN:
-            return False
-        if isinstance(departure, Fork):
-            return playback.replaceable
-        return playback.replaceable and (playback.ended or (playback.standing and not self.readings.moving_joint()))
-
-    def _in_time(self, fork: Fork, message: Message) -> bool:
-        playback = self.playback
-        delay = self.readings.options.latency + POINT_TIME * len(message.trajectory.times)
-        reachable = playback.time + playback.pace.rate * delay <= fork.time
-        return fork.parent is playback.current and reachable and playback.stamp(message)[0] > 0
-
-    def _send_hold(self) -> None:
-        playback = self.playback
-        posture, _ = playback.standing_command()
-        message = Message.holding(self.readings.names, posture, playback.resting_time(), playback.current.path)
-        self._transmit(message, self.controller.encode(message.trajectory))
-
-    def _send_braking(self, job: Job) -> None:
-        """Send a stop from the first fork that it can be ready for, unless the arm stops no later anyway."""
-        assert self.brakes
-        allowance = BRAKING_TIME
-        while True:
-            fork = Fork.ahead(self.playback, self.readings.options.latency + allowance)
-            parent = fork.parent
-            if fork.time >= (parent.fork if parent.stops else parent.end):
-                return None
-            braking = self.brakes.stop(parent.trajectory, fork.own_time)
-            message = fork.message(braking)
-            encoded = self.controller.encode(message.trajectory)
-            if self._in_time(fork, message):
-                message.stops = parent.path
-                job.warnings += braking.notes
-                return self._transmit(message, encoded)
-            allowance *= BACKOFF
-
-    def _transmit(self, message: Message, encoded: Any) -> None:
-        def report(verdict: Verdict, reason: str) -> None:
-            message.verdict, message.reason = verdict, reason
-            self._rejections += verdict is Verdict.REJECTED and message.stops is not None
-
-        stamp, delay = self.playback.stamp(message) if message.spliced else (0, 0.0)
-        self.playback.add(message)
-        self.controller.send(encoded, stamp, delay, report)
+        return distance <= tolerance + SAME_POSTURE

@@ -55,9 +55,8 @@ class JointObserver:
             self.halting = certainty is Certainty.DOUBTED
             return Sighting(certainty, fit.pace, playing)
         slower = fits.is_slower(current, believed)
-        in_part = doubt > SHORT_DOUBT and fits.keeps_pace(current, believed)
-        roughly = doubt > (LONG_DOUBT if slower else SHORT_DOUBT) and fits.heads_along(current, believed)
-        if in_part or roughly:
+        patience = LONG_DOUBT if slower else SHORT_DOUBT
+        if doubt > patience and (fits.keeps_pace(current, believed) or fits.heads_along(current, believed)):
             self._contradicted = self.halting = False
             return Sighting(Certainty.RECKONED, believed)
         self._contradicted |= window.telling and not steady
