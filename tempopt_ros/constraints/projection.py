@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.compiled import kernel
 from tempopt_ros.constraints.pose import LEAST_TOLERANCE, PoseErrors
 from tempopt_ros.constraints.rule import PostureRule, Rule, at_rest
+from tempopt_ros.linear_systems import solve_in_place
 from tempopt_ros.robot.kinematics import Kinematics
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.pose_error import PoseTarget
@@ -75,41 +77,79 @@ def _project(
     rules: Sequence[PostureRule], postures: Array, limits: Limits, targets: _TargetRows | None
 ) -> tuple[Array, NDArray[np.bool_]]:
     """The postures after the steps, and which of them then miss their targets."""
-    is_free = np.tile(limits.lower < limits.upper, (len(postures), 1))
+    is_free = np.full(postures.shape, limits.lower < limits.upper)
     misses_target = np.zeros(len(postures), bool)
     for iteration in range(MAX_ITERATIONS + 1):
-        errors, jacobians, sizes = map(
-            list, zip(*(_excess(*rule.rows(postures), rule.is_ball, AIMED) for rule in rules), strict=True)
+        errors, jacobians, sizes = zip(
+            *(_excess(*rule.rows(postures), rule.is_ball, AIMED) for rule in rules), strict=True
         )
-        is_outside = np.hstack(sizes).max(axis=1) > ACCEPTED
+        is_moving = np.concatenate(sizes, axis=1).max(axis=1) > ACCEPTED
         if targets is not None:
             misses, partials = map(np.hstack, zip(*targets.at(postures), strict=True))
             misses_target = np.abs(misses).max(axis=1) > POSE_MET
-            errors.append(POSE_WEIGHT * misses)
-            jacobians.append(POSE_WEIGHT * partials)
-        is_moving = is_outside | misses_target
+            is_moving |= misses_target
+            errors += (POSE_WEIGHT * misses,)
+            jacobians += (POSE_WEIGHT * partials,)
         if iteration == MAX_ITERATIONS or not is_moving.any():
             break
-        jacobian = np.hstack(jacobians)[is_moving] * is_free[is_moving, None]
-        wanted = postures.copy()
-        wanted[is_moving] += _least_squares_step(np.hstack(errors)[is_moving], jacobian)
-        postures = np.clip(wanted, limits.lower, limits.upper)
+        wanted = postures + _steps(
+            np.concatenate(errors, axis=1), np.concatenate(jacobians, axis=1), is_moving, is_free
+        )
+        postures = np.minimum(np.maximum(wanted, limits.lower), limits.upper)
         is_free &= postures == wanted  # a joint that meets its limit stays there
     return postures, misses_target
 
 
 def _excess(values: Array, partials: Array, is_ball: bool, bound: float) -> tuple[Array, Array, Array]:
     """How far in joint space each row is past the bound, its unit gradient (zero if it is within), and its size."""
-    if is_ball:
-        lengths = np.linalg.norm(values, axis=1, keepdims=True)
-        partials = (values / (lengths + 1e-300))[:, None] @ partials
-        values = lengths
-    scales = (values > bound) / (np.linalg.norm(partials, axis=2) + 1e-9)
-    return (values - bound) * scales, partials * scales[:, :, None], values
+    return _measure_excess(np.ascontiguousarray(values), np.ascontiguousarray(partials), is_ball, float(bound))
 
 
-def _least_squares_step(errors: Array, jacobians: Array) -> Array:
-    transposed = jacobians.swapaxes(1, 2)
-    normal = transposed @ jacobians + DAMPING * np.eye(jacobians.shape[2])
-    steps = -np.linalg.solve(normal, transposed @ errors[:, :, None])[:, :, 0]
-    return steps * LONGEST_STEP / np.maximum(np.abs(steps).max(axis=1, keepdims=True), LONGEST_STEP)
+@kernel
+def _measure_excess(values: Array, partials: Array, is_ball: bool, bound: float) -> tuple[Array, Array, Array]:
+    count, rows, joints = partials.shape
+    if is_ball:  # the only row is the vector's length
+        lengths, gradients = np.zeros((count, 1)), np.zeros((count, 1, joints))
+        for i in range(count):
+            lengths[i, 0] = np.sqrt(values[i, 0] ** 2 + values[i, 1] ** 2 + values[i, 2] ** 2)
+            for row in range(rows):
+                for j in range(joints):
+                    gradients[i, 0, j] += values[i, row] / (lengths[i, 0] + 1e-300) * partials[i, row, j]
+        values, partials, rows = lengths, gradients, 1
+    distances, directions = np.empty((count, rows)), np.empty((count, rows, joints))
+    for i in range(count):
+        for row in range(rows):
+            squared_slope = 0.0
+            for j in range(joints):
+                squared_slope += partials[i, row, j] ** 2
+            scale = (values[i, row] > bound) / (np.sqrt(squared_slope) + 1e-9)
+            distances[i, row] = scale * (values[i, row] - bound)
+            for j in range(joints):
+                directions[i, row, j] = scale * partials[i, row, j]
+    return distances, directions, values
+
+
+@kernel
+def _steps(errors: Array, jacobians: Array, is_moving: NDArray[np.bool_], is_free: NDArray[np.bool_]) -> Array:
+    """The damped least-squares step of each moving posture's free joints."""
+    count, rows, joints = jacobians.shape
+    steps = np.zeros((count, joints))
+    system = np.empty((joints, joints + 1))
+    for i in range(count):
+        if not is_moving[i]:
+            continue
+        system.fill(0.0)
+        for j in range(joints):
+            system[j, j] = DAMPING
+            for row in range(rows):
+                slope = jacobians[i, row, j] * is_free[i, j]
+                system[j, joints] -= slope * errors[i, row]
+                for other in range(j, joints):
+                    system[j, other] += slope * jacobians[i, row, other] * is_free[i, other]
+        solve_in_place(system, joints, joints + 1)
+        longest = LONGEST_STEP
+        for j in range(joints):
+            longest = max(longest, abs(system[j, joints]))
+        for j in range(joints):
+            steps[i, j] = system[j, joints] * LONGEST_STEP / longest
+    return steps
