@@ -19,7 +19,7 @@ SLACK, MULTIPLIER, MISMATCH, GIVE, SLACK_STEP, MULTIPLIER_STEP, TARGET = range(7
 
 
 class Bounds:
-    """`gap` is Σ slack · multiplier, which bounds the cost still to be saved. `excess` is the worst broken bound's."""
+    """`gap` is Σ slack · multiplier, which bounds the cost still to be saved. `excess` is the worst violation."""
 
     def __init__(self, sites: Sites) -> None:
         self._table = sites.table
@@ -67,10 +67,10 @@ def _add_sites(table: Array, sides: Array, barrier: float) -> tuple[float, float
             slack, multiplier = sides[SLACK, side, i], sides[MULTIPLIER, side, i]
             room = _sign(side) * (value - table[LOWER + side, i]) + compliance * multiplier
             room = np.inf if value == np.inf else room
-            excess = max(excess, -room - table[TOLERANCE, i]) if room == room else np.inf
-            if room == np.inf or exact:
+            excess = max(excess, -room - table[TOLERANCE, i]) if room == room else np.inf  # NaN breaks any bound
+            if room == np.inf or exact:  # an absent bound
                 slack, multiplier, room = 1.0, 0.0, 1.0
-            elif multiplier == 0:
+            elif multiplier == 0:  # a new one
                 slack = max(abs(room), LEAST_SLACK)
                 multiplier = barrier / slack
             else:
@@ -96,7 +96,7 @@ def _add_sites(table: Array, sides: Array, barrier: float) -> tuple[float, float
 @kernel
 def _find_steps(table: Array, sides: Array) -> tuple[float, float]:
     """Newton's step of each slack and multiplier, and the longest share of each kind that keeps them positive."""
-    primal, dual = TO_BOUNDARY, TO_BOUNDARY
+    primal = dual = TO_BOUNDARY  # the largest share of itself that a slack, or a multiplier, would lose
     for side in range(2):
         for i in range(table.shape[1]):
             slack, multiplier = sides[SLACK, side, i], sides[MULTIPLIER, side, i]

@@ -11,7 +11,7 @@ from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.em.products import TILE, add_outer_products, add_scaled, dot, padded
 
-FREE, PINNED, TIED = 0, 1, 2  # a TIED log θ shifts together with the next knot's
+FREE, PINNED, TIED = 0, 1, 2  # the roles of a coordinate; a TIED log θ shifts together with the next knot's
 LOG_DURATION = -1  # its column in a knot
 
 Roles = NDArray[np.int8]
@@ -56,25 +56,28 @@ class Chain:
 def _send_forward(potentials: Array, pivots: Array, roles: Roles, width: int) -> None:
     count, size = roles.shape
     for k in range(count):
-        at, last = k * width * width, k == count - 1
+        at = k * width * width
+        is_last = k == count - 1
         if roles[k, size - 1] == TIED:
             _hand_on_duration(potentials, at, size, width)
         # Marginalise knot k by an LDLᵀ factorisation, a tile of rows at a time. `pivots` holds -1/D.
-        for top in range(0, size if last else 2 * size, TILE):
+        for top in range(0, size if is_last else 2 * size, TILE):
             add_outer_products(potentials, at, top, potentials, at, pivots, k * size, min(top, size), width)
             for i in range(top, min(top + TILE, size)):
                 row = at + i * width
                 pivot = potentials[row + i]
-                scale = pivots[k * size + i] = -1 / pivot if roles[k, i] == FREE and pivot > 0 else 0.0
+                scale = -1 / pivot if roles[k, i] == FREE and pivot > 0 else 0.0
+                pivots[k * size + i] = scale
                 for below in range(i + 1, top + TILE):
                     add_scaled(
                         potentials, at + below * width, scale * potentials[row + below], potentials, row, i, width
                     )
                 for column in range(i + 1):
                     potentials[row + column] = 0.0
-        if not last:  # What is left on knot k + 1 is α.
+        if not is_last:  # What is left on knot k + 1 is α.
             for i in range(size):
-                left, onto = at + (size + i) * width + size, at + (width + i) * width
+                left = at + (size + i) * width + size
+                onto = at + (width + i) * width
                 for column in range(i, size):
                     potentials[onto + column] += potentials[left + column]
 
@@ -95,6 +98,7 @@ def _hand_on_duration(potentials: Array, at: int, size: int, width: int) -> None
 
 @kernel
 def _solve(potentials: Array, pivots: Array, roles: Roles, width: int, vector: Array) -> None:
+    """Carry α's linear term forward, and then go back through the conditionals for each knot's mean."""
     count, size = roles.shape
     for k in range(count):
         if roles[k, size - 1] == TIED:

@@ -32,7 +32,7 @@ class EM(ABC):
 
     @abstractmethod
     def linearise(self) -> None:
-        """Make a Gaussian site of every factor, about the knots (eqs. 4 and 5)."""
+        """Make a site, which is a Gaussian stand-in, of every factor about the knots (eqs. 4 and 5)."""
 
     @abstractmethod
     def e_step(self) -> None:
@@ -61,8 +61,9 @@ def _move(knots: Array, roles: Roles, orders: Array, max_shift: Array, shift: Ar
         # Rates follow the change of the steps on either side, so that the path keeps its shape. The shorter one,
         # which is the more easily bent out of shape, counts for more.
         before, after = max(k - 1, 0), min(k, count - 2)
-        share = 1 / (1 + np.exp(2 * (log_durations[before] - log_durations[after])))
+        share = 1 / (1 + np.exp(2 * (log_durations[before] - log_durations[after])))  # weights of 1 / θ²
         slowing = length * (share * shifts[before, LOG_DURATION] + (1 - share) * shifts[after, LOG_DURATION])
+        # The shift holds that scaling to first order. It is taken out again, and applied exactly.
         for i in range(size):
             if roles[k, i] != PINNED:
                 knots[k, i] += length * shifts[k, i] + orders[i] * slowing * knots[k, i]

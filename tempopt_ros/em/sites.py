@@ -6,7 +6,7 @@ import numpy as np
 
 from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.compiled import kernel
-from tempopt_ros.em.chain import Chain
+from tempopt_ros.em.chain import LOG_DURATION, Chain
 from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.em.products import TILE, add_outer_products, dot, padded, sum_rows
 
@@ -15,33 +15,38 @@ VALUE, WEIGHT, LOWER, UPPER, PULL, TOLERANCE, COMPLIANCE, PRECISION, FORCE, CHAN
 
 
 class Sites:
-    """A site has a PRECISION and a FORCE along its row's Jacobian. `price` is the cost of a second."""
+    """A site is the Gaussian that stands in for one row: a PRECISION and a FORCE along the row's Jacobian.
+
+    `price` is the cost of a second.
+    """
 
     def __init__(self, chain: Chain, factors: Sequence[Factor], price: float) -> None:
-        self.chain, self.price = chain, price
+        self.chain = chain
+        self.price = price
         # For each factor, where its part of the flat arrays begins: its rows, their Jacobians, and its groups' places,
         # which are each a step and the columns that are listed for it.
-        layout, row, entry, column = [], 0, 0, 0
+        layout = []
+        row = entry = place = 0
         for factor in factors:
             groups = len(factor.steps)
             listed = 0 if factor.columns is None else factor.columns.shape[1]
             width = padded(listed) or chain.width
-            layout.append((groups, factor.count, width, listed, row, entry, column, factor.running))
-            row = row + groups * factor.count
-            entry = entry + groups * factor.count * width
-            column += groups * (1 + listed)
+            layout.append((groups, factor.count, width, listed, row, entry, place, factor.running))
+            row += groups * factor.count
+            entry += groups * factor.count * width
+            place += groups * (1 + listed)
         self.table = np.zeros((CHANGE + 1, row))
         self._jacobians = np.zeros(entry)
         self._layout = np.array(layout, dtype=np.int64)
-        self._places = np.empty(column, dtype=np.int64)
+        self._places = np.empty(place, dtype=np.int64)
         self.rows: dict[Factor, Rows] = {}
-        for factor, (groups, count, width, listed, row, entry, column, _) in zip(factors, layout, strict=True):
+        for factor, (groups, count, width, listed, row, entry, place, _) in zip(factors, layout, strict=True):
             table = self.table[:, row : row + groups * count].reshape(-1, groups, count)
             table[WEIGHT], table[LOWER], table[UPPER] = factor.weight, factor.lower, factor.upper
             table[TOLERANCE], table[COMPLIANCE] = factor.tolerance, factor.compliance
             jacobian = self._jacobians[entry : entry + groups * count * width].reshape(groups, count, width)
             self.rows[factor] = Rows._make((*table[: PULL + 1], jacobian))
-            places = self._places[column : column + groups * (1 + listed)].reshape(groups, -1)
+            places = self._places[place : place + groups * (1 + listed)].reshape(groups, -1)
             places[:, 0] = factor.steps
             if factor.columns is not None:
                 places[:, 1:] = factor.columns
@@ -77,7 +82,7 @@ def _weigh(layout: Indices, places: Indices, table: Array, knots: Array, price: 
     """Make sites of the costs. `step_costs` gets what is proportional to each θ, which is its own slope in log θ."""
     durations, cost = np.zeros(len(knots)), 0.0
     for k in range(len(knots)):
-        durations[k] = np.exp(knots[k, -1]) if k < len(knots) - 1 else 0.0
+        durations[k] = np.exp(knots[k, LOG_DURATION]) if k < len(knots) - 1 else 0.0
         step_costs[k] = price * durations[k]
         cost += step_costs[k]
     for factor in range(len(layout)):
@@ -155,6 +160,7 @@ def _spread(
 
 @kernel
 def _project(layout: Indices, places: Indices, jacobians: Array, shift: Array, size: int, change: Array) -> None:
+    """J · shift of every row."""
     local = np.zeros(len(shift))
     for factor in range(len(layout)):
         groups, count, width, listed, first, entry, place, _ = layout[factor]

@@ -1,5 +1,9 @@
-"""The noise-free limit of EM, with hard bounds: Newton's steps on the states and the durations together."""
+"""The noise-free limit of EM, with hard bounds: Newton's steps on the states and the durations together.
 
+This is what the arm planner runs. `Solver.e_step` and `Solver.m_step` are the paper's two steps, without covariances.
+"""
+
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -33,6 +37,9 @@ class DampingSchedule(NamedTuple):
     growth: float
     most: float
 
+    def at(self, iteration: int) -> float:
+        return min(self.initial * self.growth ** max(iteration - self.delay, 0), self.most)
+
 
 STATE_DAMPING = DampingSchedule(initial=0.03, delay=6, growth=1.5, most=30.0)
 DURATION_DAMPING = DampingSchedule(initial=0.1, delay=15, growth=1.5, most=100.0)
@@ -52,7 +59,6 @@ class Solver(EM):
         self.rule = rule
         self.bounds = Bounds(self.sites)
         self.iteration = 0
-        self.converged = False
         self._curved = curved
         self._step_length = 0.0  # the share of the last Newton step that was taken
         self._stalls = 0
@@ -61,15 +67,24 @@ class Solver(EM):
         chain.max_shift[LOG_DURATION] = MAX_LOG_DURATION_SHIFT
         self.linearise()
 
+    @property
+    def converged(self) -> bool:
+        is_settled = abs(self._previous_cost - self.cost) < SETTLED_COST * self.cost
+        return self.bounds.excess <= 0 and self.bounds.gap < self.rule.gap * self.cost and is_settled
+
     def __iter__(self) -> Iterator[int]:
         """Iterate until every bound holds and little is left to gain, or else end on the last knots that kept them."""
-        while not self._has_converged():
+        while not self.converged:
+            if self.bounds.excess <= 0:
+                self._last_feasible = self.chain.knots.copy()
             if self._has_failed():
                 if self._last_feasible is not None:
                     self.chain.knots[:] = self._last_feasible
                     self.linearise()
                 return
-            self._prepare_iteration()
+            self._stalls = self._stalls + 1 if self._step_length < STALLED_STEP else 0
+            self._previous_cost = self.cost
+            self._raise_damping()
             self.iterate()
             yield self.iteration
 
@@ -84,8 +99,8 @@ class Solver(EM):
         """
         self.sites.fill_potentials()
         self.chain.send_forward()
-        if self.bounds.gap:
-            self.sites.predict(self.chain.mean(self.sites.information()))
+        if self.bounds.gap:  # else there are no bounds
+            self._mean_shift()
             self.bounds.correct()
 
     def m_step(self) -> None:
@@ -94,33 +109,27 @@ class Solver(EM):
         The messages have summed the states out, so what they leave on a log θ is the evidence's slope and curvature.
         Going back along the chain solves for that step, and for the mean of the states given the new durations.
         """
-        shift = self.chain.mean(self.sites.information())
-        self.sites.predict(shift)
+        shift = self._mean_shift()
         self._step_length = self.move(shift, self.bounds.longest_step())
         self.bounds.advance(self._step_length)
         self.iteration += 1
         self.linearise()
 
-    def _has_converged(self) -> bool:
-        is_settled = abs(self._previous_cost - self.cost) < SETTLED_COST * self.cost
-        self.converged = self.bounds.excess <= 0 and self.bounds.gap < self.rule.gap * self.cost and is_settled
-        return self.converged
+    def _mean_shift(self) -> Array:
+        """The way from the knots to the posterior mean. The sites learn how far it would move each row."""
+        shift = self.chain.mean(self.sites.information())
+        self.sites.predict(shift)
+        return shift
 
     def _has_failed(self) -> bool:
         is_stuck = self._stalls >= MAX_STALLS and self._step_length < STALLED_STEP
-        has_failed = is_stuck or self.iteration >= self.rule.iterations or not np.isfinite(self.cost)
-        if self.bounds.excess <= 0:
-            self._last_feasible = self.chain.knots.copy()
-        return has_failed
+        return is_stuck or self.iteration >= self.rule.iterations or not math.isfinite(self.cost)
 
-    def _prepare_iteration(self) -> None:
-        self._stalls = self._stalls + 1 if self._step_length < STALLED_STEP else 0
-        self._previous_cost = self.cost
+    def _raise_damping(self) -> None:
         damping = self.chain.damping
         knots = len(self.chain.knots)
         if self._curved is not None:
-            initial, delay, growth, most = STATE_DAMPING
-            damping[self._curved] = min(initial * growth ** max(self.iteration - delay, 0), most) / knots
-        initial, delay, growth, most = DURATION_DAMPING
+            damping[self._curved] = STATE_DAMPING.at(self.iteration) / knots
+        initial, delay, growth, most = DURATION_DAMPING  # it grows only in the iterations that swing
         if self.iteration > delay and self._step_length > SWINGING_STEP:
             damping[LOG_DURATION] = min(growth * damping[LOG_DURATION] + initial / knots, most)

@@ -7,8 +7,12 @@ import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import kernel
+from tempopt_ros.em.chain import LOG_DURATION
 from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.em.stochastic.posterior import Covariances
+from tempopt_ros.linear_systems import eliminate
+
+MAX_CANCELLATION = 1e14  # a pivot that is this much smaller than its variance is only rounding
 
 
 class LinearModel(NamedTuple):
@@ -26,7 +30,8 @@ Model = Callable[[Array, Array], LinearModel]  # from the states, and the rates 
 class Transition(Factor):
     """Its rows are U ((x' − x) / θ − F(x))."""
 
-    running, weight = True, 1.0
+    running = True
+    weight = 1.0
     local: LinearModel  # as of the last linearisation
 
     def __init__(self, model: Model, steps: int, dimension: int) -> None:
@@ -37,9 +42,10 @@ class Transition(Factor):
     def linearise(self, knots: Array, rows: Rows) -> None:
         size = self.count
         states = knots[:, :-1]
-        durations = np.exp(knots[:-1, -1:])
+        durations = np.exp(knots[:-1, LOG_DURATION, None])
         rates = (states[1:] - states[:-1]) / durations
-        drift, jacobian, whitener, _ = self.local = self.model(states[:-1], rates)
+        self.local = self.model(states[:-1], rates)
+        drift, jacobian, whitener, _ = self.local
         self._moves = apply(whitener, rates) * durations
         self._drifts = apply(whitener, drift)
         self._bends = whitener @ jacobian
@@ -82,21 +88,20 @@ def mean_squares(values: Array, jacobians: Array, means: Array, covariances: Arr
 
 @kernel
 def whiteners(covariances: Array) -> Array:
-    """The inverse of each one's Cholesky factor. It holds NaN if the covariance is singular to rounding."""
+    """The inverse of each one's Cholesky factor. It holds NaN from the first row that is singular to rounding."""
     count, size, _ = covariances.shape
     out = np.zeros(covariances.shape)
-    root = np.empty((size, size))
+    system = np.empty((size, 2 * size))
     for k in range(count):
         for i in range(size):
+            for j in range(size):
+                system[i, j] = covariances[k, i, j]
+                system[i, size + j] = i == j
+        eliminate(system, size, 2 * size)
+        is_regular = True
+        for i in range(size):
+            is_regular &= 0 < system[i, i] * covariances[k, i, i] < MAX_CANCELLATION
+            scale = np.sqrt(system[i, i]) if is_regular else np.nan
             for j in range(i + 1):
-                rest = covariances[k, i, j]
-                for m in range(j):
-                    rest -= root[i, m] * root[j, m]
-                if j < i:
-                    root[i, j] = rest * out[k, j, j]
-                else:
-                    out[k, i, i] = 1 / np.sqrt(rest) if rest > 1e-14 * covariances[k, i, i] else np.nan
-            for j in range(i):
-                for m in range(j + 1):
-                    out[k, i, m] -= out[k, i, i] * root[i, j] * out[k, j, m]
+                out[k, i, j] = scale * system[i, size + j]
     return out

@@ -20,11 +20,16 @@ TURNING_ROUND = 1.5  # braking times that the first leg takes at least, as a mov
 GENTLE_STEPS = 3  # that a leg with time to spare has at least
 REST_STEPS, CORNER_STEPS, PASS_STEPS = 3, 2, 1  # for the change of speed beside a rest, a sharp corner and a via point
 EFFORT_MATTERS = 0.5  # if effort alone would make a leg take this share of what the limits do
+GENTLE_RAMP = 1 / 4  # share of a leg that each change of speed gains, if it has endless time to spare
 AT_A_LIMIT = 1e-6  # rad or m
+POSE_COORDINATES = 6  # an arm with more joints can move while its tool stands still
 
 
 class InitialGuess:
-    """Leg i ends at knot `ends[i]`. `fineness` above 0 limits the stride, and `derating` is the polyline's."""
+    """Leg i ends at knot `ends[i]`. `fineness` above 0 limits the stride, and `derating` is the polyline's.
+
+    The optimiser moves these knots in place, so afterwards they are its result.
+    """
 
     def __init__(self, problem: Problem, legs: Sequence[Leg], fineness: float, derating: float) -> None:
         self.legs = legs
@@ -34,7 +39,7 @@ class InitialGuess:
         self.moving_start = MovingStart(problem, legs[1].limits) if problem.starts_moving else None
         braking = self.moving_start.braking_time if self.moving_start else 0.0
 
-        nominal = polyline.arrivals[1:] - polyline.arrivals[:-1]
+        nominal = polyline.leg_durations
         gentle = polyline.gentle_times(problem.settings.time_cost)
         self.effort_matters = bool((gentle > EFFORT_MATTERS * nominal).any())
         quickest = np.maximum(nominal, gentle)
@@ -43,7 +48,7 @@ class InitialGuess:
         self.spare = durations / quickest  # above 1 where a leg has time to spare
 
         least_steps = np.maximum(self.travel.max(axis=1) * (fineness / STRIDE), GENTLE_STEPS * (self.spare > 1))
-        longer_ramps = np.array([nominal * (1 - nominal / durations) / 4] * 2)  # a gentle motion has long ones
+        longer_ramps = np.array([GENTLE_RAMP * nominal * (1 - nominal / durations)] * 2)  # at each leg's two ends
         longer_ramps[0, 0] += braking * nominal[0] / quickest[0]
         times, self.ends = cut_into_steps(
             polyline.profile, polyline.ends, polyline.arrivals, self._ramp_steps(), least_steps, longer_ramps
@@ -55,10 +60,19 @@ class InitialGuess:
             self.chain = self.moving_start.led_in(self.chain, self.layout, self.ends[1], fineness, SLOWDOWN)
             self.ends[1:] += len(self.chain.knots) - len(times)
         for index, leg in enumerate(legs[1:]):
-            if leg.limits is not leg.segment.limits:
+            if leg.limits is not leg.segment.limits:  # a rule has narrowed them
                 self.keep_still(index, leg.limits.lower == leg.limits.upper)
         if self.layout.timed:
             self.chain.knots[1:, self.layout.clock] = np.cumsum(self.chain.durations + self.waits)
+
+    @property
+    def states(self) -> Array:
+        """A view of the knots' q, v and a."""
+        return self.layout.states(self.chain.knots)
+
+    @property
+    def leg_durations(self) -> Array:
+        return np.add.reduceat(self.chain.durations, self.ends[:-1])
 
     @property
     def step_counts(self) -> Indices:
@@ -74,7 +88,7 @@ class InitialGuess:
     def keep_still(self, index: int, joints: np.ndarray) -> None:
         """Pin some joints at their goal's positions, on the leg that begins at knot `ends[index]`."""
         knots = slice(max(self.ends[index], 1), self.ends[index + 1] + 1)
-        states = self.layout.states(self.chain.knots)[knots]
+        states = self.states[knots]
         states[:, :, joints] = 0.0
         states[:, POSITION, joints] = self.legs[index + 1].posture[joints]
         self.layout.states(self.chain.roles)[knots, :, joints] = PINNED
@@ -101,7 +115,8 @@ class InitialGuess:
         if len(polyline.waypoints) > len(polyline.ends):
             np.maximum(widths[1:-1], np.minimum(steps[1:], steps[:-1]), out=widths[1:-1])
         states = smooth_states(polyline.waypoints, polyline.profile, times, widths)
-        states[1:-1] /= np.sqrt(slowdowns[1:] * slowdowns[:-1])[:, None, None] ** np.arange(3)[:, None]
+        knot_slowdowns = np.sqrt(slowdowns[1:] * slowdowns[:-1])
+        states[1:-1] /= knot_slowdowns[:, None, None] ** np.arange(3)[:, None]
         knots = np.zeros((len(times), self.layout.size))
         self.layout.states(knots)[:] = states
         knots[:-1, LOG_DURATION] = np.log(steps * slowdowns)
@@ -113,7 +128,8 @@ class InitialGuess:
         roles[:, LOG_DURATION] = TIED
         roles[self.ends[1:] - 1, LOG_DURATION] = FREE
         roles[-1, LOG_DURATION] = PINNED
-        states, state_roles = self.layout.states(self.chain.knots), self.layout.states(roles)
+        states = self.states
+        state_roles = self.layout.states(roles)
         for knot, leg in zip(self.ends.tolist(), self.legs, strict=True):
             if leg.is_loose:
                 continue
@@ -137,4 +153,5 @@ class InitialGuess:
         if (target := leg.target) is None:
             return False
         free_joints = int(np.count_nonzero(leg.limits.lower < leg.limits.upper))
-        return free_joints > 6 or target.mode != POSE or target.position_tolerance + target.orientation_tolerance > 0
+        has_tolerance = target.position_tolerance + target.orientation_tolerance > 0
+        return free_joints > POSE_COORDINATES or target.mode != POSE or has_tolerance

@@ -6,7 +6,7 @@ import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.constraints.knots import POSITION, KnotLayout
-from tempopt_ros.constraints.overspeed import easing_time, overspeed_of
+from tempopt_ros.constraints.overspeed import Overspeed, easing_time, overspeed_of
 from tempopt_ros.em.chain import FREE, LOG_DURATION, PINNED, Chain
 from tempopt_ros.model.trajectory import State
 from tempopt_ros.planning.legs import Leg, is_timed, schedule
@@ -17,7 +17,7 @@ from tempopt_ros.robot.travel_time import ample_braking_time
 
 START_STEPS = 5  # for a moving start's change of speed; they may use the whole of the limits, as the start itself may
 FADING = 3  # braking times over which the start's velocity dies away
-SHORTEST_FIRST_STEP = 1 / 20  # of its usual length
+SHORTEST_FIRST_STEP = 1 / 20  # of its usual length; beside a much shorter one the chain is ill-conditioned
 SLOWING = 2  # braking times in which a start with much time to spare slows down
 MUCH_TIME = 1.2  # times what slowing down and then going as quickly as possible would take
 
@@ -54,13 +54,16 @@ class MovingStart:
         states[0] = self.settled
         for knot, step in enumerate(fixed_steps):
             states[knot + 1] = self._eased(State(*states[knot]), step)
-        if not self.overspeed:
-            return chain
-        count = len(self.overspeed.durations)
+        return self._after_braking(chain, layout, self.overspeed) if self.overspeed else chain
+
+    @staticmethod
+    def _after_braking(chain: Chain, layout: KnotLayout, braking: Overspeed) -> Chain:
+        """The chain behind the steps, of fixed length, that bring the start within its scaled limits."""
+        count = len(braking.durations)
         knots = np.zeros((count, layout.size))
         roles = np.full((count, layout.size), FREE, np.int8)
-        layout.states(knots)[:] = self.overspeed.states[:-1]
-        knots[:, LOG_DURATION] = np.log(self.overspeed.durations)
+        layout.states(knots)[:] = braking.states[:-1]
+        knots[:, LOG_DURATION] = np.log(braking.durations)
         roles[0] = roles[:, LOG_DURATION] = PINNED
         chain.roles[0, :LOG_DURATION] = FREE
         return layout.chain(np.vstack([knots, chain.knots]), np.vstack([roles, chain.roles]))
@@ -90,7 +93,7 @@ def slowing_down_first(problem: Problem, legs: Sequence[Leg]) -> Sequence[Leg]:
         return legs
     start = MovingStart(problem, first.limits)
     time = SLOWING * start.braking_time + (start.overspeed.durations.sum() if start.overspeed else 0.0)
-    quickest = np.diff(TimedPolyline(legs).arrivals)
+    quickest = TimedPolyline(legs).leg_durations
     if schedule(legs, quickest)[0] < MUCH_TIME * (quickest[0] + time):
         return legs
     position, velocity, _ = start.settled

@@ -29,14 +29,16 @@ class TimedPolyline:
         self.ends = np.array(ends)
         self.spans = self.waypoints[1:] - self.waypoints[:-1]
         self.rates = np.array(rates)  # the limits on each line
+        self.leg_rates = self.rates[self.ends[:-1]]
         self.least_times = np.zeros(len(self.spans))  # that the rules allow for each line
         for rule, first, end in runs_of(leg.rules for leg in legs[1:]):
             own = self.least_times[ends[first] : ends[end]]
             np.maximum(own, rule.least_times(self.waypoints[ends[first] : ends[end] + 1]), out=own)
         derated = self.rates if derating == 1 else self.rates * [[1], [derating], [1]]
-        halts = np.array(kinds)
-        self.profile = time_lines(self.waypoints, halts, derated, self.least_times)
-        self.arrivals = arrival_times(self.profile, halts, self.ends)
+        waypoint_kinds = np.array(kinds)
+        self.profile = time_lines(self.waypoints, waypoint_kinds, derated, self.least_times)
+        self.arrivals = arrival_times(self.profile, waypoint_kinds, self.ends)
+        self.leg_durations = self.arrivals[1:] - self.arrivals[:-1]
 
     def gentle_times(self, time_cost: float) -> Array:
         """The duration of each leg, from rest to rest, at which its effort balances the price of time.
@@ -46,7 +48,7 @@ class TimedPolyline:
         postures = self.waypoints[self.ends]
         spans = postures[1:] - postures[:-1]
         torque_limits = self._legs[1].limits.torque
-        efforts = spans * np.isinf(torque_limits) / self.rates[self.ends[:-1], 1]  # acceleration stands in for torque
+        efforts = spans * np.isinf(torque_limits) / self.leg_rates[:, 1]  # acceleration stands in for torque
         for arm, first, end in runs_of([leg.segment.arm] for leg in self._legs[1:]):
             if (dynamics := arm.dynamics(gravity=False)) is not None:
                 own = spans[first:end]

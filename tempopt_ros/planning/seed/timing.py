@@ -17,6 +17,11 @@ TINY = 1e-9  # added to each distance, so that a line of no length still has a d
 RAMP_STEPS = 1.3  # the length of the steps for a change of speed, against the time that it takes
 JERK_STEP = 1.5  # and of the step for reaching full acceleration
 JERK_STEP_SHARES = 1 / 200, 1 / 7  # the least and the most of its leg that this step takes
+JERK_STEP_OF_RAMP = 1 / 3  # and the most of its ramp, which leaves the rest for the steady acceleration
+LEAST_CRUISE = 1.5  # jerk steps kept between the ramps, where acceleration changes its sign
+LONG_CRUISE = 2  # ramps; a cruise that is longer gets a second step
+SHORT_LEG_SHARES = 1 / 6, 1 / 2  # of a ramp, above which a leg between close via points gets a second and a third step
+SIMPSON = (-0.5, 1 / 12), (-0.25, 1 / 3), (0.0, 1 / 6), (0.25, 1 / 3), (0.5, 1 / 12)  # places in a window, and weights
 
 
 @kernel
@@ -24,16 +29,17 @@ def time_lines(waypoints: Array, kinds: Indices, rates: Array, least_lengths: Ar
     """The profile of the quickest motion along the path that slows for its corners. `rates` is (lines, 3, joints)."""
     profile = np.zeros((len(waypoints) - 1, END + 1))
     _measure_lines(waypoints, kinds, rates, least_lengths, profile)
-    for i in range(1, len(profile)):
+    for i in range(1, len(profile)):  # forwards, the speed that each waypoint can be reached at
         reachable = np.sqrt(profile[i - 1, ENTRY] ** 2 + 2 * profile[i - 1, ACCELERATION] * profile[i - 1, LENGTH])
         profile[i, ENTRY] = min(_corner_speed(waypoints, kinds[i], rates[i], profile, i), reachable)
-    for i in range(len(profile) - 1, -1, -1):
+    for i in range(len(profile) - 1, -1, -1):  # backwards, the speed that can still be braked from
         length, acceleration = profile[i, LENGTH], profile[i, ACCELERATION]
-        exit_ = profile[i, EXIT] = profile[i + 1, ENTRY] if i + 1 < len(profile) else 0.0
-        entry = profile[i, ENTRY] = min(profile[i, ENTRY], np.sqrt(exit_**2 + 2 * acceleration * length))
-        peak = profile[i, PEAK] = peak_speed(length, entry, exit_, 1.0, acceleration)
+        exit_ = profile[i + 1, ENTRY] if i + 1 < len(profile) else 0.0
+        entry = min(profile[i, ENTRY], np.sqrt(exit_**2 + 2 * acceleration * length))
+        peak = peak_speed(length, entry, exit_, 1.0, acceleration)
+        profile[i, ENTRY], profile[i, PEAK], profile[i, EXIT] = entry, peak, exit_
         profile[i, END] = trapezoid_time(length, entry, exit_, peak, acceleration)
-    for i in range(len(profile)):
+    for i in range(len(profile)):  # the lines end to end, with time for the jerk at each rest
         pause = (profile[i - 1, JERK_TIME] + profile[i, JERK_TIME]) / 2 * (kinds[i] == REST)
         profile[i, BEGIN] = profile[i - 1, END] + pause if i else profile[i, JERK_TIME] / 2
         profile[i, END] += profile[i, BEGIN]
@@ -77,7 +83,9 @@ def _corner_speed(waypoints: Array, kind: int, rates: Array, profile: Array, i: 
         turning_time = max(turning_time, change / rates[1, j])
         swerve = max(swerve, change / rates[0, j])
     speed = min(1.0, np.sqrt(min(before, after) / turning_time))
-    return speed if kind == CORNER else min(speed, max(1 - swerve, 0.0)) * (kind == PASS)
+    if kind == PASS:
+        return min(speed, max(1 - swerve, 0.0))
+    return speed if kind == CORNER else 0.0
 
 
 @kernel
@@ -109,19 +117,24 @@ def cut_into_steps(
         span = arrivals[i + 1] - arrivals[i]
         jerk_time = profile[longest, JERK_TIME]
         ramp = RAMP_STEPS / profile[longest, ACCELERATION] + jerk_time
-        jerk_step = max(JERK_STEP * jerk_time, JERK_STEP_SHARES[0] * span, longer_ramps[1, i] / 3)
+        jerk_step = max(JERK_STEP * jerk_time, JERK_STEP_SHARES[0] * span, JERK_STEP_OF_RAMP * longer_ramps[1, i])
         jerk_step = min(jerk_step, JERK_STEP_SHARES[1] * span)
         if ramps[i] == ramps[i + 1] == 1 and span < ramp:
-            parts = [(span, 1 + (span > ramp / 6) + (span > ramp / 2))]
+            parts = [(span, 1 + (span > SHORT_LEG_SHARES[0] * ramp) + (span > SHORT_LEG_SHARES[1] * ramp))]
         else:
             head, tail = ramp + longer_ramps[0, i], ramp + longer_ramps[1, i]
-            fit = min(1.0, (span - 1.5 * jerk_step) / (head + tail))
+            fit = min(1.0, (span - LEAST_CRUISE * jerk_step) / (head + tail))
             head, tail = head * fit, tail * fit
             cruise = span - head - tail
-            first, last = min(jerk_step, head / 3) * (ramps[i] > 1), min(jerk_step, tail / 3) * (ramps[i + 1] > 1)
-            parts = [(first, 1), (head - first, max(ramps[i] - 1, 1)), (cruise, 1 + (cruise > 2 * ramp))]
-            parts.append((tail - last, max(ramps[i + 1] - 1, 1)))
-            parts.append((last, 1))
+            first = min(jerk_step, JERK_STEP_OF_RAMP * head) if ramps[i] > 1 else 0.0
+            last = min(jerk_step, JERK_STEP_OF_RAMP * tail) if ramps[i + 1] > 1 else 0.0
+            parts = [  # each a length, and its number of steps
+                (first, 1),
+                (head - first, max(ramps[i] - 1, 1)),
+                (cruise, 1 + (cruise > LONG_CRUISE * ramp)),
+                (tail - last, max(ramps[i + 1] - 1, 1)),
+                (last, 1),
+            ]
         for length, count in parts:
             count = max(count, int(np.ceil(least_steps[i] * length / span))) * (length > 0)
             for _ in range(count):
@@ -136,14 +149,14 @@ def smooth_states(waypoints: Array, profile: Array, times: Array, widths: Array)
     states = np.zeros((len(times), 3, waypoints.shape[1]))
     line = 0
     for k, time in enumerate(times):
-        for share, weight in ((-0.5, 1 / 12), (-0.25, 1 / 3), (0.0, 1 / 6), (0.25, 1 / 3), (0.5, 1 / 12)):
+        for share, weight in SIMPSON:
             now = time + share * widths[k]
             while line > 0 and now < profile[line, BEGIN]:
                 line -= 1
             while line + 1 < len(profile) and now >= profile[line + 1, BEGIN]:
                 line += 1
             distance, speed = _progress(profile, line, now)
-            edge = int(2 * share) / widths[k]
+            edge = int(2 * share) / widths[k]  # a mean's derivative is the difference of the window's two edges
             for j in range(waypoints.shape[1]):
                 direction = (waypoints[line + 1, j] - waypoints[line, j]) / profile[line, LENGTH]
                 position = waypoints[line, j] + distance * direction

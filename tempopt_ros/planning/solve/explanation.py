@@ -15,31 +15,27 @@ from tempopt_ros.robot.travel_time import peak_speed, rest_to_rest, trapezoid_ti
 
 RATES = 3  # the first kinds of limit are velocity, acceleration and jerk, since `JointLimits` is the first factor
 MORE = 1.1  # the factor by which a limit is thought to be raised
-NEGLIGIBLE = 1e-3  # share of the duration
+NEGLIGIBLE = 1e-3  # a saving of less than this share of the duration is not listed
 IDLE = 0.03  # a joint whose limits are priced at less of a leg's duration does not hold that leg back
 QUICKEST = 1.03  # a leg within this of the joints' own least time is held back by nothing else
 
 
 def explain(problem: Problem, guess: InitialGuess, sites: Sites) -> tuple[BindingLimit, ...]:
     """A multiplier is the cost saved by a unit more room, and rows are measured in their limits."""
-    names, ends, layout = problem.robot.joint_names, guess.ends, guess.layout
+    names = problem.robot.joint_names
+    ends = guess.ends
     by_leg: dict[str, Array] = {}
     of_the_tool = set()
     for factor, rows in sites.rows.items():
         for kind, steps, prices in factor.prices(rows):
             if prices.ndim == 1:
                 of_the_tool.add(kind)
-            _add_by_leg(
-                by_leg.setdefault(kind, np.zeros((len(ends) - 1, len(names)))),
-                ends,
-                steps,
-                prices.reshape(len(steps), -1),
-            )
-    prices = np.array([*by_leg.values()]) / sites.price
-    states = layout.states(guess.chain.knots)[ends]
-    is_fixed = (layout.states(sites.chain.roles)[ends, POSITION] == PINNED).all(axis=1)
-    durations = np.add.reduceat(guess.chain.durations, ends[:-1])
-    savings = _savings(prices, states, is_fixed, durations, guess.polyline.rates[guess.polyline.ends[:-1]])
+            totals = by_leg.setdefault(kind, np.zeros((len(ends) - 1, len(names))))
+            _add_by_leg(totals, ends, steps, prices.reshape(len(steps), -1))
+    seconds = np.array([*by_leg.values()]) / sites.price
+    is_fixed = (sites.chain.roles[ends, guess.layout.position] == PINNED).all(axis=1)
+    durations = guess.leg_durations
+    savings = _savings(seconds, guess.states[ends], is_fixed, durations, guess.polyline.leg_rates)
     kinds = list(by_leg)
     found = [
         BindingLimit(kinds[kind], "" if kinds[kind] in of_the_tool else names[joint], float(savings[kind, joint]))
@@ -69,13 +65,13 @@ def _savings(prices: Array, states: Array, is_fixed: NDArray[np.bool_], duration
         needed = 0.0  # by the joints that do not hold the leg back yet
         for j in range(joints):
             travel = states[i + 1, POSITION, j] - states[i, POSITION, j]
-            entry, exit_ = np.sign(travel) * states[i, VELOCITY, j], np.sign(travel) * states[i + 1, VELOCITY, j]
+            entry = np.sign(travel) * states[i, VELOCITY, j]
+            exit_ = np.sign(travel) * states[i + 1, VELOCITY, j]
             distances[j] = abs(travel)
             is_plain &= entry == exit_ == 0
             if prices[0, i, j] + prices[1, i, j] + prices[2, i, j] < IDLE * durations[i]:
-                needed = max(
-                    needed, _joint_time(distances[j], entry, exit_, rates[i, 0, j], rates[i, 1, j], rates[i, 2, j])
-                )
+                own_time = _joint_time(distances[j], entry, exit_, rates[i, 0, j], rates[i, 1, j], rates[i, 2, j])
+                needed = max(needed, own_time)
         quickest = rest_to_rest(distances, rates[i])
         raised = rates[i].copy()
         for kind in range(kinds):

@@ -10,7 +10,7 @@ from tempopt_ros.collision.world import World
 from tempopt_ros.constraints.clearance import Clearance, wanted_clearances
 from tempopt_ros.constraints.clock import KnotTimes, ShortestSteps
 from tempopt_ros.constraints.curve import Samples, evaluate, spread_samples
-from tempopt_ros.constraints.knots import POSITION
+from tempopt_ros.constraints.knots import ACCELERATION, POSITION
 from tempopt_ros.constraints.limits import JointLimits
 from tempopt_ros.constraints.pose import pose_factors
 from tempopt_ros.constraints.rule import Span
@@ -23,14 +23,16 @@ from tempopt_ros.problem import Problem, runs_of
 
 # Prices of each joint's squared position, velocity, acceleration and jerk, in their limits, against that of time.
 SMOOTHNESS = np.array([0.0, 1e-2, 1e-3, 1e-3])
-GENTLENESS = np.array([0.0, 0.02 / 1.43, 0.04 / 17.1, 0.02 / 720])  # over the means of the minimum-jerk motion
+MINIMUM_JERK_SQUARES = np.array([1.0, 1.43, 17.1, 720])  # mean squared rates over a unit distance in a unit time
+GENTLENESS = np.array([0.0, 0.02, 0.04, 0.02]) / MINIMUM_JERK_SQUARES  # added in a leg with time to spare
 DIRECTNESS = np.array([0.0, 0.05, 0.0, 0.0])  # keeps joints from wandering to shorten the tool's path by a little
 ACCELERATION_ROWS = 3  # that `JointLimits` has for each step
 SLOWEST = 1e-3  # share of full speed below which a leg's rates are not priced any higher
 SAMPLE_SPACING = 0.08  # rad that a joint moves between samples of the curve
-MAX_SAMPLES = 100  # in a step
+MAX_SAMPLES = 100  # in a step, which bounds the memory of a very long one
 RULE_SAMPLES = 4  # in a step at least; for clearances, one will do
-SHORTEST_STEP = 1 / 30  # of its first guess
+SHORTEST_STEP = 1 / 30  # of its first guess, so that no leg shrinks to nothing
+EFFORT_SAMPLES, FINE_EFFORT_SAMPLES = 2, 3  # in a step: usually, and where effort shapes the motion
 SAMPLED_SHORTFALL = 1e-3  # m by which a motion that never had clearance rows may miss the clearance
 
 
@@ -52,9 +54,9 @@ def coupling_factors(problem: Problem, guess: InitialGuess, refinement: Refineme
     ]
     factors = pose_factors(problem.robot.kinematics, guess.layout, poses)
     if refinement.clearance:
-        caution, clearance = refinement.density, problem.settings.clearance
+        caution = refinement.density  # each objection of the verifier raises both
         for aims in clearance_aims(problem, guess, refinement.density, caution):
-            factors.append(Clearance(aims.world, aims.samples, clearance, aims.wanted, caution))
+            factors.append(Clearance(aims.world, aims.samples, problem.settings.clearance, aims.wanted, caution))
     rules = runs_of(leg.rules for leg in legs)
     if not (rules or refinement.torque):
         return factors
@@ -65,14 +67,8 @@ def coupling_factors(problem: Problem, guess: InitialGuess, refinement: Refineme
             factors.append(TorqueLimits(dynamics, arm.robot.limits, own, refinement.usable))
     for rule, first, end in rules:
         own = samples.within(ends[first], ends[end], with_first=True)
-        span = Span(
-            guess.layout,
-            guess.chain.knots,
-            ends[first : end + 1],
-            own,
-            refinement.usable,
-            price / problem.settings.time_cost,
-        )
+        unit_cost = price / problem.settings.time_cost
+        span = Span(guess.layout, guess.chain.knots, ends[first : end + 1], own, refinement.usable, unit_cost)
         if (factor := rule.factor(span)) is not None:
             factors.append(factor)
     return factors
@@ -80,10 +76,11 @@ def coupling_factors(problem: Problem, guess: InitialGuess, refinement: Refineme
 
 def joint_limits(problem: Problem, guess: InitialGuess, chain: Chain, price: float) -> JointLimits:
     limits = guess.legs[1].segment.limits
-    leg_rates = guess.polyline.rates[guess.polyline.ends[:-1]]
+    leg_rates = guess.polyline.leg_rates
     weights = np.empty((guess.ends[-1], guess.layout.joints, 4))
     weights[:] = SMOOTHNESS
-    weights[:, :, 2] += np.isinf(limits.torque) / (ACCELERATION_ROWS * problem.settings.time_cost)  # for the torque
+    # In a joint without a torque limit, acceleration stands in for the effort.
+    weights[:, :, ACCELERATION] += np.isinf(limits.torque) / (ACCELERATION_ROWS * problem.settings.time_cost)
     if guess.layout.timed or guess.polyline.least_times.any():
         weights += _slow_leg_weights(guess, leg_rates).repeat(guess.step_counts, axis=0)
     rates = leg_rates.repeat(guess.step_counts, axis=0)
@@ -93,13 +90,14 @@ def joint_limits(problem: Problem, guess: InitialGuess, chain: Chain, price: flo
 
 def _slow_leg_weights(guess: InitialGuess, rates: Array) -> Array:
     """In a slow leg, rates are priced against those of a motion of its own length and duration."""
-    durations = np.add.reduceat(guess.chain.durations, guess.ends[:-1])[:, None, None]
-    distances = (guess.travel / rates[:, 0]).max(axis=1)[:, None, None]
-    units = rates[:, [0, 0, 1, 2]].swapaxes(1, 2)
-    sizes = units / units[:, :, :1] * durations ** np.arange(4) / np.maximum(distances, SLOWEST * durations)
+    durations = guess.leg_durations[:, None, None]
+    full_speed_times = (guess.travel / rates[:, 0]).max(axis=1)[:, None, None]
+    lengths = np.maximum(full_speed_times, SLOWEST * durations)
+    row_units = rates[:, [0, 0, 1, 2]].swapaxes(1, 2)  # (legs, joints, orders), the limits in which rows are measured
+    in_own_units = row_units / row_units[:, :, :1] * durations ** np.arange(4) / lengths
     is_paced = np.add.reduceat(guess.polyline.least_times, guess.polyline.ends[:-1]) > 0
     prices = GENTLENESS * (1 - 1 / guess.spare[:, None]) ** 2 + DIRECTNESS * is_paced[:, None]
-    return prices[:, None] * sizes**2
+    return prices[:, None] * in_own_units**2
 
 
 def effort_factors(problem: Problem, guess: InitialGuess, price: float) -> Iterator[Factor]:
@@ -107,7 +105,7 @@ def effort_factors(problem: Problem, guess: InitialGuess, price: float) -> Itera
     ends = guess.ends
     durations = guess.chain.durations
     time_cost = problem.settings.time_cost
-    samples = 3 if guess.effort_matters else 2
+    samples = FINE_EFFORT_SAMPLES if guess.effort_matters else EFFORT_SAMPLES
     for arm, first, end in runs_of([leg.segment.arm] for leg in legs):
         if (weightless := arm.dynamics(gravity=False)) is not None:
             own = durations[ends[first] : ends[end]]
@@ -126,7 +124,7 @@ def time_factors(guess: InitialGuess, is_coupled: bool) -> Iterator[Factor]:
 
 def clearance_aims(problem: Problem, guess: InitialGuess, density: float, caution: float) -> Iterator[ClearanceAims]:
     """For each run of legs in one scene."""
-    samples = _samples(guess, density, 1)
+    samples = _samples(guess, density, least=1)
     goals = guess.polyline.waypoints[guess.polyline.ends]
     for world, first, end in runs_of([leg.segment.world] for leg in guess.legs[1:]):
         own = samples.within(guess.ends[first], guess.ends[end])
@@ -139,7 +137,7 @@ def keeps_clearance(problem: Problem, guess: InitialGuess) -> bool:
     """Whether the knots, as they stand, keep the clearance from the obstacles."""
     if not any(leg.segment.world.has_obstacles for leg in guess.legs):
         return True
-    for aims in clearance_aims(problem, guess, 1.0, 0.0):
+    for aims in clearance_aims(problem, guess, density=1.0, caution=0.0):
         distances, _ = aims.world.clearances(aims.postures, problem.settings.clearance + SAMPLED_SHORTFALL)
         if not (distances > aims.wanted - SAMPLED_SHORTFALL)[:, : guess.layout.joints].all():
             return False

@@ -17,14 +17,15 @@ SHORTEST = 0.02  # s: the least for a line, and so the duration of a motion to w
 # A quintic from rest to rest has a peak velocity, acceleration and jerk of these times distance / duration^order.
 QUINTIC_PEAKS = np.array([[1.876], [5.78], [60.2]])
 PACED = 2  # times the least time that a rule allows, as a quintic's peak speed is nearly twice its mean
-SLOWDOWNS = 4
-SLOWDOWN_MARGIN = 1.2
+SLOWDOWNS = 4  # tries; what is still too much after them does not come from speed
+SLOWDOWN_MARGIN = 1.2  # beyond the excess, as not all of a torque falls with the speed
 
 
 def stop_and_go(problem: Problem, legs: Sequence[Leg], choices: tuple[int, ...]) -> Trajectory | Violation:
     """A slow motion that keeps exactly to the straight lines of the first guess. It starts from rest."""
     polyline = TimedPolyline(legs)
-    needs = (QUINTIC_PEAKS * np.abs(polyline.spans)[:, None] / polyline.rates) ** (1 / np.arange(1, 4))[:, None]
+    peaks = QUINTIC_PEAKS * np.abs(polyline.spans)[:, None] / polyline.rates  # in the limits, if a line took 1 s
+    needs = peaks ** (1 / np.arange(1, 4))[:, None]
     steps = np.maximum(needs.max(axis=(1, 2)), np.maximum(PACED * polyline.least_times, SHORTEST))
     states = np.zeros((len(polyline.waypoints), 3, len(legs[0].posture)))
     states[:, POSITION] = polyline.waypoints

@@ -29,7 +29,7 @@ from tempopt_ros.problem import Problem
 from tempopt_ros.verify.request import check_request
 from tempopt_ros.verify.violation import Check, Violation
 
-ROUNDS = 4  # of optimising and verifying
+ROUNDS = 4  # of optimising and verifying, after which another way is likelier to succeed
 IN_THE_OPEN = StoppingRule(gap=0.01, iterations=60)
 NEAR_OBSTACLES = StoppingRule(gap=0.2, iterations=30)  # iterations cost far more, and the last ones gain little
 NEAR_OBSTACLES_SHIFT = 0.2  # rad that a joint may move in an iteration, as only the nearest obstacles have rows
@@ -38,7 +38,7 @@ NOWHERE = 5e-5  # a motion that goes no further than this is not worth optimisin
 
 def optimise(problem: Problem, legs: Sequence[Leg], choices: tuple[int, ...], budget: Budget) -> Trajectory | Violation:
     """The optimum near the legs' first guess, or what is wrong with the nearest that can be had."""
-    if not problem.starts_moving and all(np.abs(leg.posture - legs[0].posture).max() <= NOWHERE for leg in legs[:0:-1]):
+    if not problem.starts_moving and _goes_nowhere(legs):
         return stop_and_go(problem, legs, choices)
     legs = slowing_down_first(problem, legs)
     refinement = Refinement.first(legs)
@@ -47,11 +47,10 @@ def optimise(problem: Problem, legs: Sequence[Leg], choices: tuple[int, ...], bu
     for _ in range(ROUNDS):
         solver = _converge(problem, guess, refinement, budget)
         if not refinement.clearance and not keeps_clearance(problem, guess):
-            refinement = refinement._replace(clearance=True, keeps_unnamed_still=False)
+            refinement = refinement.with_clearance()
             guess = refinement.initial_guess(problem, legs)
             solver = _converge(problem, guess, refinement, budget)
-        states = guess.layout.states(guess.chain.knots)
-        trajectory = trajectory_of(problem, legs, choices, guess.chain.durations, states, guess.ends)
+        trajectory = trajectory_of(problem, legs, choices, guess.chain.durations, guess.states, guess.ends)
         violation = check_request(trajectory, problem) or _check_configuration(problem, guess)
         if violation is None:
             return replace(trajectory, explanation=explain(problem, guess, solver.sites))
@@ -59,9 +58,14 @@ def optimise(problem: Problem, legs: Sequence[Leg], choices: tuple[int, ...], bu
         if (remedy := refinement.after(violation, problem, legs)) is None:
             break
         refinement, needs_new_guess = remedy
-        guess = refinement.initial_guess(problem, legs) if needs_new_guess else guess
+        if needs_new_guess:
+            guess = refinement.initial_guess(problem, legs)
     # If a cure only breaks the optimiser, the violation that called for it is the one to tell.
     return next((violation for violation in reversed(violations) if violation.check in CURABLE), violations[0])
+
+
+def _goes_nowhere(legs: Sequence[Leg]) -> bool:
+    return all(np.abs(leg.posture - legs[0].posture).max() <= NOWHERE for leg in legs[1:])
 
 
 def _converge(problem: Problem, guess: InitialGuess, refinement: Refinement, budget: Budget) -> Solver:
@@ -70,22 +74,25 @@ def _converge(problem: Problem, guess: InitialGuess, refinement: Refinement, bud
     chain = layout.chain(guess.chain.knots, guess.chain.roles.copy())
     price = 1 / chain.durations.sum()  # of a second, so that the whole cost is about 1
     couplings = coupling_factors(problem, guess, refinement, price)
-    if not couplings and not (is_busy := guess.travel.any(axis=0)).all():  # joints with nowhere to go stay still
-        layout.states(chain.roles)[:, :, ~(is_busy | np.any(problem.start[1:], axis=0))] = PINNED
+    travels = guess.travel.any(axis=0)
+    if not couplings and not travels.all():  # joints with nowhere to go stay still
+        is_idle = ~travels & (problem.start.velocity == 0) & (problem.start.acceleration == 0)
+        layout.states(chain.roles)[:, :, is_idle] = PINNED
     factors = [
         joint_limits(problem, guess, chain, price),
         *couplings,
         *effort_factors(problem, guess, price),
         *time_factors(guess, is_coupled=bool(couplings)),
     ]
-    rule = NEAR_OBSTACLES if refinement.clearance else IN_THE_OPEN
     if refinement.clearance:
         chain.max_shift[layout.position] = NEAR_OBSTACLES_SHIFT
-    rule = rule._replace(iterations=rule.iterations + len(guess.legs) - 1)
+    gap, iterations = NEAR_OBSTACLES if refinement.clearance else IN_THE_OPEN
+    leg_count = len(guess.legs) - 1
+    rule = StoppingRule(gap, iterations + leg_count)  # each leg has a duration of its own to settle
     solver = Solver(chain, factors, price, rule, curved=layout.position if couplings else None)
     doing = "optimising"
     if guess.legs[1].segment.corridor is not None:
-        doing += f" {len(guess.legs) - 1} segments; a larger deviation needs fewer"
+        doing += f" {leg_count} segments; a larger deviation needs fewer"
     budget.check(doing)
     for _ in solver:
         budget.check(doing)
@@ -95,14 +102,12 @@ def _converge(problem: Problem, guess: InitialGuess, refinement: Refinement, bud
 def _check_configuration(problem: Problem, guess: InitialGuess) -> Violation | None:
     """The optimiser may meet a pose at another posture than the search chose, but not in another configuration."""
     kinematics = problem.robot.kinematics
-    if problem.settings.configuration == "any" or not has_sides(kinematics):
+    has_freedom = [leg.target is not None for leg in guess.legs[1:]]
+    if problem.settings.configuration == "any" or not any(has_freedom) or not has_sides(kinematics):
         return None
     chosen = np.array([leg.posture for leg in guess.legs])
     reached = guess.chain.knots[guess.ends, guess.layout.position]
-    has_freedom = np.array([leg.target is not None for leg in guess.legs[1:]])
-    if (
-        not has_freedom.any()
-        or not (flips_along(kinematics, reached) & ~flips_along(kinematics, chosen))[has_freedom].any()
-    ):
+    needless_flips = flips_along(kinematics, reached) & ~flips_along(kinematics, chosen)
+    if not needless_flips[has_freedom].any():
         return None
     return Violation(Check.CONFIGURATION, "the arm changes its configuration for no need", Code.NO_SOLUTION)

@@ -11,7 +11,7 @@ from tempopt_ros.verify.violation import Check, Violation
 
 MORE_MARGIN = 0.005  # share of a sampled limit that each objection keeps back
 FAR_OVER = 1.4  # times a torque limit: the first guess is then too fast to start from
-LEAST_DERATING = 0.1
+LEAST_DERATING = 0.1  # a larger overload is mostly gravity, which no slower guess cures
 # What a change of the rows can cure. Anything else means that the optimiser failed.
 CURABLE = Check.CONTACT, Check.TORQUE, Check.CONSTRAINT, Check.CONFIGURATION
 
@@ -30,14 +30,19 @@ class Refinement(NamedTuple):
     @classmethod
     def first(cls, legs: Sequence[Leg]) -> "Refinement":
         has_detour = any(leg.corners is not None and not leg.has_fixed_path for leg in legs)
-        return cls(has_detour, keeps_unnamed_still=any(leg.segment.unnamed is not None for leg in legs))
+        return cls(clearance=has_detour, keeps_unnamed_still=any(leg.segment.unnamed is not None for leg in legs))
+
+    def with_clearance(self) -> "Refinement":
+        """Any joint may then have to make way."""
+        return self._replace(clearance=True, keeps_unnamed_still=False)
 
     def initial_guess(self, problem: Problem, legs: Sequence[Leg]) -> InitialGuess:
         has_shape = any(rule.needs_short_steps for leg in legs for rule in leg.rules)
         way_matters = has_shape or self.clearance or self.derating < 1 or self.density > 1
         if self.fixed_postures:
             legs = [leg._replace(target=None) for leg in legs]
-        guess = InitialGuess(problem, legs, self.density if way_matters else 0.0, self.derating)
+        fineness = self.density if way_matters else 0.0
+        guess = InitialGuess(problem, legs, fineness, self.derating)
         if self.keeps_unnamed_still:
             for index, (before, leg) in enumerate(pairwise(legs)):
                 if leg.segment.unnamed is not None and before.rest and leg.rest and leg.corners is None:
@@ -51,7 +56,7 @@ class Refinement(NamedTuple):
             derating = max(1 / violation.ratio, LEAST_DERATING) if violation.ratio > FAR_OVER else 1.0
             return self._replace(torque=True, derating=derating), derating < 1
         if check is Check.CONTACT and not self.clearance:
-            return self._replace(clearance=True, keeps_unnamed_still=False), True
+            return self.with_clearance(), True
         if check is Check.CONFIGURATION and not self.fixed_postures:
             return self._replace(fixed_postures=True), True
         if self.keeps_unnamed_still and check is not Check.TORQUE:

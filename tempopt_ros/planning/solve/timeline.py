@@ -25,7 +25,8 @@ def trajectory_of(
     if is_timed(legs):
         times, states = _on_time(legs, times, states, ends, waited)
     arrivals = times[ends] + waited
-    if (is_resting := dwells > 0).any():
+    if dwells.any():
+        is_resting = dwells > 0
         times += waited[np.searchsorted(ends, np.arange(len(times)))]
         times = np.insert(times, ends[is_resting] + 1, (arrivals + dwells)[is_resting])
         states = np.insert(states, ends[is_resting] + 1, states[ends[is_resting]], axis=0)

@@ -24,12 +24,13 @@ from tempopt_ros.verify.violation import Violation
 SETTLED_LEGS = 12  # that each window settles, at least
 LOOKAHEAD = 3.0  # braking times that it looks beyond them
 SETTLED_LOOKAHEADS = 3  # it settles this many lookaheads at least, so that little is optimised twice
-LOOKAHEAD_LEGS = 2  # at least
+LOOKAHEAD_LEGS = 2  # at least, so that the rest at its end does not slow what it settles
+FEWEST_LEGS = 1.5 * SETTLED_LEGS  # up to this, a second window would be mostly lookahead
 
 
 def suits_windows(legs: Sequence[Leg]) -> bool:
     """Whether there are many goals, and no times that tie the whole together."""
-    return len(legs) > 1.5 * SETTLED_LEGS and all(leg.goals for leg in legs[1:]) and not is_timed(legs)
+    return len(legs) > FEWEST_LEGS and all(leg.goals for leg in legs[1:]) and not is_timed(legs)
 
 
 def optimise_in_windows(
@@ -41,7 +42,8 @@ def optimise_in_windows(
     whole: Trajectory | None = None
     arrivals: list[float] = []
     savings: Counter[tuple[str, str]] = Counter()
-    first, start = 0, legs[0]
+    first = 0
+    start = legs[0]
     rest_of_problem = problem
     while first < len(legs) - 1:
         settled, seen = _window(rough_times, first, lookahead)
@@ -53,8 +55,10 @@ def optimise_in_windows(
 
         goals = sum(leg.goals for leg in window[: settled - first + 1])
         own_arrivals = [*piece.via_times, piece.duration - window[-1].dwell][:goals]
-        cut = piece.times[np.abs(piece.times - (own_arrivals[-1] + legs[settled].dwell)).argmin()]
-        arrivals += [round((whole.duration if whole else 0.0) + arrival, 9) for arrival in own_arrivals]
+        departure = own_arrivals[-1] + legs[settled].dwell
+        cut = piece.times[np.abs(piece.times - departure).argmin()]
+        elapsed = whole.duration if whole else 0.0
+        arrivals += [round(elapsed + arrival, 9) for arrival in own_arrivals]
         for limit, joint, saving in piece.explanation:
             savings[limit, joint] += saving * cut / piece.duration
         kept = section(piece, 0.0, cut)
