@@ -8,7 +8,7 @@ from tempopt_ros.em.factor import Factor
 from tempopt_ros.em.sites import CHANGE, Sites
 from tempopt_ros.em.solver import Solver, StoppingRule
 from tempopt_ros.em.stochastic.posterior import covariances, log_determinant, send_backward
-from tempopt_ros.em.stochastic.transition import whiteners
+from tempopt_ros.linear_systems import whiteners
 
 KNOTS = 7
 PRICE = 0.7

@@ -14,6 +14,9 @@ from tempopt_ros.errors import finite
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.robot import Robot
 
+HESSIAN_NUDGE = 1e-3  # larger than for a slope, as differencing twice squares its effect on rounding
+LEAST_BEND = 1e-6  # a row can hold a slope only with some bend: this share of slope² / cost
+
 
 class Target:
     """The cost ½ eᵀ `precision` e of the error e = `function`(x) − `value`. Without a function it is on x itself.
@@ -38,7 +41,9 @@ class Target:
         if function is None and jacobian is not None:
             raise refusal("a target has a jacobian but no function; give both or neither")
         self.precision = square("a target's precision", precision, len(self.value))
-        self.step, self.function, self.jacobian = step, function, jacobian
+        self.step = step
+        self.function = function
+        self.jacobian = jacobian
 
     @classmethod
     def tool(cls, robot: Robot, position: ArrayLike, precision: ArrayLike = 1e6, step: int | None = None) -> Self:
@@ -58,11 +63,14 @@ class Squares(Factor):
     """A target at the given knots, as one row for each principal direction in which it has precision."""
 
     def __init__(self, name: str, target: Target, knots: Indices, size: int, running: bool = False) -> None:
-        self.steps, self.running, values = knots, running, len(target.value)
+        self.steps = knots
+        self.running = running
+        values = len(target.value)
         self.columns = np.tile(np.arange(size), (len(knots), 1))
         weights, directions = np.linalg.eigh(target.precision)
         self.count = max(int((weights > 0).sum()), 1)
-        self.weight, self._directions = weights[-self.count :].clip(0.0), directions.T[-self.count :]
+        self.weight = weights[-self.count :].clip(0.0)
+        self._directions = directions.T[-self.count :]
         self._value = target.value
         self._function = self._jacobian = None
         if target.function is not None:
@@ -78,7 +86,8 @@ class Squares(Factor):
         if self._function is not None:
             values = self._function(states)
             slopes = slopes @ (self._jacobian(states) if self._jacobian else differences(self._function, states))
-        rows.value[:], rows.jacobian[..., : states.shape[1]] = (values - self._value) @ self._directions.T, slopes
+        rows.value[:] = (values - self._value) @ self._directions.T
+        rows.jacobian[..., : states.shape[1]] = slopes
 
 
 class Expansion(Factor):
@@ -90,16 +99,21 @@ class Expansion(Factor):
     running = True
 
     def __init__(self, function: Callable[[Array], float], steps: int, size: int) -> None:
-        self.steps, self.count, self.columns = np.arange(steps), size + 1, np.tile(np.arange(size), (steps, 1))
+        self.steps = np.arange(steps)
+        self.count = size + 1
+        self.columns = np.tile(np.arange(size), (steps, 1))
         self._function = stacked("running_cost", function)
 
     def linearise(self, knots: Array, rows: Rows) -> None:
-        states, size = knots[:-1, :-1], self.count - 1
+        states = knots[:-1, :-1]
+        size = self.count - 1
         costs = self._function(states)
-        hessians = differences(lambda x: differences(self._function, x, 1e-3), states, 1e-3)
+        hessians = differences(lambda x: differences(self._function, x, HESSIAN_NUDGE), states, HESSIAN_NUDGE)
         bends, directions = np.linalg.eigh(hessians)
         slopes = apply(directions.swapaxes(1, 2), differences(self._function, states))
-        bends = np.maximum(bends, 1e-6 * slopes**2 / (1 + np.abs(costs[:, None])) + 1e-100)  # a slope needs some bend
-        rows.weight[:, :size], rows.value[:, :size] = bends, slopes / bends
+        bends = np.maximum(bends, LEAST_BEND * slopes**2 / (1 + np.abs(costs[:, None])) + 1e-100)
+        rows.weight[:, :size] = bends
+        rows.value[:, :size] = slopes / bends
         rows.jacobian[:, :size, :size] = directions.swapaxes(1, 2)
-        rows.weight[:, size], rows.value[:, size] = 2 * costs - (slopes**2 / bends).sum(axis=1), 1.0
+        rows.weight[:, size] = 2 * costs - (slopes**2 / bends).sum(axis=1)
+        rows.value[:, size] = 1.0

@@ -14,6 +14,9 @@ from tempopt_ros.errors import Code, PlanningError, finite
 Function = Callable[[Array], ArrayLike]  # of one state
 Stacked = Callable[[Array], Array]  # of rows of states
 
+ROUNDING = 1e-9  # share of its largest entry by which a matrix may be asymmetric or negative
+NUDGE = 1e-5  # of central differences, where rounding and truncation are about equal
+
 
 def refusal(message: str) -> PlanningError:
     return PlanningError(Code.INVALID_REQUEST, message)
@@ -26,9 +29,10 @@ def shape_of(value: ArrayLike) -> tuple[int, ...]:
 
 def square(name: str, value: ArrayLike, size: int) -> Array:
     """A symmetric matrix without negative eigenvalues, from itself, its diagonal or one number."""
-    given = finite(name, value, *(size,) * min(len(shape_of(value)), 2))
+    dimensions = min(len(shape_of(value)), 2)
+    given = finite(name, value, *(size,) * dimensions)
     matrix = given if given.ndim == 2 else np.eye(size) * given
-    rounding = 1e-9 * np.abs(matrix).max()
+    rounding = ROUNDING * np.abs(matrix).max()
     if np.abs(matrix - matrix.T).max() > rounding:
         raise refusal(f"{name} must be symmetric")
     if (least := np.linalg.eigvalsh(matrix)[0]) < -rounding:
@@ -64,7 +68,7 @@ def _check(name: str, state: Array, result: ArrayLike, shape: tuple[int, ...]) -
         raise refusal(f"{error}, at the state {np.array2string(state, precision=4)}{advice}") from None
 
 
-def differences(function: Stacked, states: Array, nudge: float = 1e-5) -> Array:
+def differences(function: Stacked, states: Array, nudge: float = NUDGE) -> Array:
     """Central differences, with the state's coordinates along a new last axis."""
     nudges = nudge * np.maximum(np.abs(states), 1.0)
     columns = [

@@ -11,6 +11,8 @@ from tempopt_ros.control.costs import Target
 from tempopt_ros.control.functions import refusal, shape_of
 from tempopt_ros.errors import finite
 
+DURATIONS = 1e-12, 1e12  # s: the range of a first guess, within which its powers stay finite
+
 
 def most_steps(size: int) -> int:
     """Enough for about a gigabyte of messages."""
@@ -27,10 +29,20 @@ class Grid(NamedTuple):
         """The knots that bound the stretches: the start, the targets and the end."""
         return np.array(sorted({0, *self.target_steps.tolist(), len(self.durations)}))
 
+    @property
+    def evened_durations(self) -> Array:
+        """With each stretch's time shared evenly among its steps."""
+        ends = self.ends
+        counts = np.diff(ends)
+        return np.repeat(np.add.reduceat(self.durations, ends[:-1]) / counts, counts)
+
     def within(self, shortest: float, longest: float) -> "Grid":
         """The same path and times, with new steps wherever a stretch's mean θ is out of range. Itself if none is."""
-        times, ends, size = np.append(0, self.durations.cumsum()), self.ends, self.states.shape[1]
-        before, spans = np.diff(ends), np.diff(times[ends])
+        times = np.append(0, self.durations.cumsum())
+        ends = self.ends
+        size = self.states.shape[1]
+        before = np.diff(ends)
+        spans = np.diff(times[ends])
         margin = min(2.0, np.sqrt(longest / shortest))  # so that the next M-step does not leave the range at once
         wanted = np.rint(spans / np.clip(spans / before, shortest * margin, longest / margin))
         inside = (spans >= before * shortest) & (spans <= before * longest)
@@ -40,7 +52,8 @@ class Grid(NamedTuple):
             raise refusal(
                 f"step_range needs {counts.sum():.0f} steps, of at most {most_steps(size)}; allow longer ones"
             )
-        if np.array_equal(counts := counts.astype(np.int64), before):
+        counts = counts.astype(np.int64)
+        if np.array_equal(counts, before):
             return self
         durations = np.repeat(spans / counts, counts)
         target_steps = np.r_[0, np.cumsum(counts)][np.searchsorted(ends, self.target_steps)]
@@ -55,7 +68,8 @@ def first_guess(
     if guess is None:
         corners = {0: start}
         for index in np.argsort(target_steps, kind="stable"):
-            target, before = targets[index], corners[max(corners)]
+            target = targets[index]
+            before = corners[max(corners)]
             if target.function is None and len(target.value) == len(start):
                 corners[int(target_steps[index])] = np.where(np.diagonal(target.precision) > 0, target.value, before)
         states = _interpolate(np.arange(steps + 1.0), np.array([*corners], float), np.array([*corners.values()]))
@@ -70,6 +84,7 @@ def first_guess(
 
 
 def _place(targets: Sequence[Target], steps: int) -> Indices:
+    """The step of each target. Those without one are spread between their neighbours; the start counts as target -1."""
     placed = {-1: 0, len(targets) - 1: steps} if targets else {-1: 0}
     for index, target in enumerate(targets):
         if target.step is not None:
@@ -84,16 +99,17 @@ def _place(targets: Sequence[Target], steps: int) -> Indices:
 
 
 def _durations(duration: ArrayLike, counts: Indices) -> Array:
-    given, steps = np.atleast_1d(finite("duration", duration, *[-1][: len(shape_of(duration))])), counts.sum()
+    shape = (-1,) if shape_of(duration) else ()
+    given = np.atleast_1d(finite("duration", duration, *shape))
+    steps = counts.sum()
     if len(given) not in (1, len(counts), steps):
         raise refusal(
             f"duration must be one number, or one for each of the {len(counts)} stretches or of the {steps} steps, "
             f"not {len(given)} numbers"
         )
-    if not ((given >= 1e-12) & (given <= 1e12)).all():
-        raise refusal(
-            f"duration must be from 1e-12 to 1e12 s, not {given.min() if given.min() < 1e-12 else given.max():g}"
-        )
+    for extreme in given.min(), given.max():
+        if not DURATIONS[0] <= extreme <= DURATIONS[1]:
+            raise refusal(f"duration must be from 1e-12 to 1e12 s, not {extreme:g}")
     shares = {1: np.array([steps]), len(counts): counts, steps: np.ones(steps, np.int64)}[len(given)]
     return np.repeat(given / shares, shares)
 

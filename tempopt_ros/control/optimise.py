@@ -66,11 +66,14 @@ def optimise(
     problem = ControlProblem(
         system, goals, _listed(running_cost), price, accelerate, numbers.max_iterations, numbers.tolerance
     )
-    return problem.solve(grid, timing, None if step_range is None else _span(step_range), backward)
+    span = None if step_range is None else _span(step_range)
+    return problem.solve(grid, timing, span, backward)
 
 
 def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, Iterable) else [] if value is None else [value]
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) else [value]
 
 
 def _step_price(value: float | Callable[[float], float]) -> float | Callable[[float], float]:

@@ -11,7 +11,7 @@ from tempopt_ros.control.costs import Expansion, Squares, Target
 from tempopt_ros.control.grid import Grid
 from tempopt_ros.control.solution import Solution
 from tempopt_ros.control.system import System
-from tempopt_ros.em.chain import FREE, PINNED, Chain
+from tempopt_ros.em.chain import FREE, LOG_DURATION, PINNED, Chain
 from tempopt_ros.em.stochastic.posterior import send_backward
 from tempopt_ros.em.stochastic.solver import Iterate, StochasticEM
 from tempopt_ros.em.stochastic.timing import Price, Timing
@@ -22,6 +22,8 @@ Span = tuple[float, float]  # the shortest and the longest θ
 
 LEEWAY = 1e5  # factor by which θ may move from its first guess, unless it is given a range
 REGRIDS = 6  # most changes to the number of steps
+TRIAL_LEEWAY = 4  # factor by which θ may leave its range meanwhile, to show how many steps it needs
+NEAR_LEEWAY = 1e-3  # a θ within this share of the end of its leeway has run into it
 
 
 @dataclass(frozen=True)
@@ -40,25 +42,23 @@ class ControlProblem:
     def solve(self, grid: Grid, timing: str, step_range: Span | None, backward: str) -> Solution:
         leeway = grid.durations.min() / LEEWAY, grid.durations.max() * LEEWAY
         if step_range is not None:
-            grid, leeway = self._fit_steps(grid, timing, step_range), (0.0, np.inf)
+            grid = self._fit_steps(grid, timing, step_range)
+            leeway = (0.0, np.inf)
         em = self._run(grid, timing, step_range or leeway, self.max_iterations)
         if backward == "unscented":
             self._unscent(em)
         return self._solution(em, grid, _trouble(em, leeway))
 
     def _run(self, grid: Grid, timing: str, span: Span, iterations: int) -> StochasticEM:
-        size, steps, ends = self.system.size, np.arange(len(grid.durations)), grid.ends
-        firsts, durations = {"tied": ends[:-1], "free": steps, "fixed": steps[:0]}[timing], grid.durations
-        if timing == "tied":
-            durations = np.repeat(np.add.reduceat(durations, firsts) / (counts := np.diff(ends)), counts)
-        knots, roles = np.zeros((len(steps) + 1, size + 1)), np.full((len(steps) + 1, size + 1), FREE, np.int8)
-        knots[:, :-1], knots[:-1, -1] = grid.states, np.log(durations.clip(*span) if len(firsts) else durations)
-        roles[0] = roles[:, -1] = PINNED
-        chain = Chain(knots, roles)
-        chain.orders[:-1] = self.system.orders
+        size = self.system.size
+        steps = np.arange(len(grid.durations))
+        firsts = {"tied": grid.ends[:-1], "free": steps, "fixed": steps[:0]}[timing]
+        durations = grid.evened_durations if timing == "tied" else grid.durations
+        chain = self._chain(grid.states, durations if timing == "fixed" else durations.clip(*span))
 
         placed = enumerate(zip(self.targets, grid.target_steps[:, None], strict=True))
-        squares, expansions = [Squares(f"target {index}", target, knot, size) for index, (target, knot) in placed], []
+        squares = [Squares(f"target {index}", target, knot, size) for index, (target, knot) in placed]
+        expansions = []
         for cost in self.running_costs:
             if isinstance(cost, Target):
                 squares.append(Squares("running_cost", cost, steps, size, running=True))
@@ -71,23 +71,37 @@ class ControlProblem:
         em.run(iterations)
         return em
 
+    def _chain(self, states: Array, durations: Array) -> Chain:
+        knots = np.column_stack([states, np.append(np.log(durations), 0.0)])
+        roles = np.full(knots.shape, FREE, np.int8)
+        roles[0] = roles[:, LOG_DURATION] = PINNED
+        chain = Chain(np.ascontiguousarray(knots), roles)
+        chain.orders[:LOG_DURATION] = self.system.orders
+        return chain
+
     def _fit_steps(self, grid: Grid, timing: str, span: Span) -> Grid:
         """Change the number of steps in each stretch until its best shared θ lies in the span."""
         grid = grid.within(*span)
-        for _ in range(REGRIDS * (timing != "fixed")):
+        if timing == "fixed":
+            return grid
+        trial_span = span[0] / TRIAL_LEEWAY, span[1] * TRIAL_LEEWAY
+        for _ in range(REGRIDS):
             if len(self.history) + 1 >= self.max_iterations:
                 break
-            chain = self._run(grid, "tied", (span[0] / 4, span[1] * 4), self.max_iterations - 1).chain
+            chain = self._run(grid, "tied", trial_span, self.max_iterations - 1).chain
             found = Grid(chain.knots[:, :-1], chain.durations, grid.target_steps)
-            if (grid := found.within(*span)) is found:
+            grid = found.within(*span)
+            if grid is found:
                 break
         return grid
 
     def _unscent(self, em: StochasticEM) -> None:
         """Fit the transitions to sigma points and run EM on them, until that no longer moves the knots."""
-        knots, moved = em.chain.knots, np.inf
+        knots = em.chain.knots
+        moved = np.inf
         while em.converged and moved > self.tolerance:
-            em.converged, before = False, knots.copy()
+            em.converged = False
+            before = knots.copy()
             if len(self.history) < self.max_iterations:
                 beliefs = before[:, :-1], em.covariances.own[:, :-1, :-1]
                 em.transition.model = unscented.fit(self.system, *beliefs, em.chain.durations)
@@ -95,7 +109,9 @@ class ControlProblem:
                 moved = (np.abs(knots - before) / np.maximum(np.abs(before).max(axis=0), 1.0)).max()
 
     def _solution(self, em: StochasticEM, grid: Grid, trouble: str) -> Solution:
-        states, durations, local = em.chain.knots[:, :-1].copy(), em.chain.durations, em.transition.local
+        states = em.chain.knots[:, :-1].copy()
+        durations = em.chain.durations
+        local = em.transition.local
         em.chain.damping[:] = 0.0
         em.sites.fill_potentials()
         # The optimal control takes a state to the mean of the next one under β.
@@ -103,7 +119,7 @@ class ControlProblem:
         log_evidence, duration_history = np.array(self.history).T
         return Solution(
             converged=not trouble,
-            message=trouble or f"converged at iteration {len(self.history)}",
+            message=f"did not converge: {trouble}" if trouble else f"converged at iteration {len(self.history)}",
             cost=em.cost + em.time_cost.total,
             times=np.append(0.0, durations.cumsum()),
             states=states,
@@ -120,13 +136,14 @@ class ControlProblem:
 
 def _trouble(em: StochasticEM, leeway: Span) -> str:
     """Why the result is no optimum, and what to change. Empty if it is one."""
-    longest, advice = em.chain.durations.max(), "give a guess" if em.timing.accelerate else "leave accelerate on"
-    troubles = {
-        "the duration shrinks to nothing; lower time_cost, or raise the targets' precision": longest
-        < 1.001 * leeway[0],
-        "the duration grows without bound; raise time_cost, or start from a longer one": longest > 0.999 * leeway[1],
-        "rounding has swamped the messages; add noise to the states that have least": np.isnan(em.history[-1][0]),
-        "no step lowers the cost; check the Jacobians, add noise, or give a guess": em.stuck,
-        f"it stopped at iteration {len(em.history)}; raise max_iterations, or {advice}": not em.converged,
-    }
-    return next((f"did not converge: {trouble}" for trouble, holds in troubles.items() if holds), "")
+    longest = em.chain.durations.max()
+    if longest < (1 + NEAR_LEEWAY) * leeway[0]:
+        return "the duration shrinks to nothing; lower time_cost, or raise the targets' precision"
+    if longest > (1 - NEAR_LEEWAY) * leeway[1]:
+        return "the duration grows without bound; raise time_cost, or start from a longer one"
+    if np.isnan(em.history[-1].log_evidence):
+        return "rounding has swamped the messages; add noise to the states that have least"
+    if em.stuck:
+        return "no step lowers the cost; check the Jacobians, add noise, or give a guess"
+    advice = "give a guess" if em.timing.accelerate else "leave accelerate on"
+    return "" if em.converged else f"it stopped at iteration {len(em.history)}; raise max_iterations, or {advice}"

@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.control.functions import Function, differences, refusal, shape_of, square, stacked
-from tempopt_ros.em.stochastic.transition import LinearModel, apply, whiteners
+from tempopt_ros.em.stochastic.transition import LinearModel, apply
 from tempopt_ros.errors import finite, unknown
+from tempopt_ros.linear_systems import whiteners
 from tempopt_ros.robot.dynamics import Dynamics, Load
 from tempopt_ros.robot.robot import Robot
 
@@ -30,12 +31,15 @@ class System:
         control_cost: ArrayLike,
         jacobian: Function | None = None,
     ) -> None:
-        self._B = B = B if callable(B) else finite("B", B, -1, -1)
+        B = B if callable(B) else finite("B", B, -1, -1)
+        self._B = B
         shape = (_length("noise", noise), _length("control_cost", control_cost)) if callable(B) else B.shape
         if 0 in shape:
             raise refusal("B needs a row for each state and a column for each control, and at least one of each")
-        self.size, self.inputs = size, inputs = shape
-        self.noise, self.control_cost = square("noise", noise, size), square("control_cost", control_cost, inputs)
+        size, inputs = shape
+        self.size, self.inputs = shape
+        self.noise = square("noise", noise, size)
+        self.control_cost = square("control_cost", control_cost, inputs)
         self.orders = np.zeros(size)  # 1 for a coordinate that is the rate of another
         self._drift = stacked("drift", drift, size)
         self._jacobian = None if jacobian is None else stacked("jacobian", jacobian, size, size)
@@ -44,7 +48,7 @@ class System:
             raise refusal("control_cost is singular; give every control a cost above zero")
         self._units = root.T  # of controls that cost ½ uᵀu
         if not callable(self._B):
-            self._whiten(self._B[None] @ self._units)
+            self._whiten(self._B[None] @ self._units)  # refuses a singular W at once
 
     @staticmethod
     def linear(
@@ -68,9 +72,8 @@ class System:
         By default a torque is priced in its joint's limit, and there is just enough noise to make W invertible. With
         `compensate_gravity` the controls are the torques beyond those that hold the arm up. Use it on one thread.
         """
-        return _Arm(
-            robot, noise, control_cost, [passive] if isinstance(passive, str) else passive, compensate_gravity, loads
-        )
+        names = [passive] if isinstance(passive, str) else passive
+        return _Arm(robot, noise, control_cost, names, compensate_gravity, loads)
 
     def rates(self, states: ArrayLike, controls: ArrayLike) -> Array:
         """F(x) + Bu for each row of states and controls."""
@@ -80,13 +83,15 @@ class System:
     def jacobians(self, states: Array, controls: Array) -> Array:
         """∂(F + Bu)/∂x for each row of states and controls."""
         own = differences(self._drift, states) if self._jacobian is None else self._jacobian(states)
-        return own + differences(lambda x: apply(self._stack_B(x), controls), states) if callable(self._B) else own
+        if not callable(self._B):
+            return own
+        return own + differences(lambda x: apply(self._stack_B(x), controls), states)
 
     def linearise(self, states: Array, rates: Array) -> LinearModel:
         """The model about each state and the control that best explains its rate. B is frozen there."""
         drift, B = self._affine(states)
         inputs = B @ self._units
-        local = LinearModel(drift, drift, self._whiten(inputs), inputs)
+        local = LinearModel(drift, np.empty(0), self._whiten(inputs), inputs)  # the controls need no Jacobian
         return local._replace(jacobian=self.jacobians(states, self.controls(local, rates)))
 
     def controls(self, local: LinearModel, rates: Array) -> Array:
@@ -129,7 +134,8 @@ class _Linear(System):
         self, A: ArrayLike, B: ArrayLike, noise: ArrayLike, control_cost: ArrayLike, a: ArrayLike | None
     ) -> None:
         size = len(finite("A", A, -1, -1))
-        self._A, self._a = finite("A", A, size, size), np.zeros(size) if a is None else finite("a", a, size)
+        self._A = finite("A", A, size, size)
+        self._a = np.zeros(size) if a is None else finite("a", a, size)
         super().__init__(lambda x: self._a + self._A @ x, finite("B", B, size, -1), noise, control_cost)
 
     def jacobians(self, states: Array, controls: Array) -> Array:
@@ -151,7 +157,8 @@ class _Arm(System):
         compensate_gravity: bool,
         loads: Iterable[Load],
     ) -> None:
-        names, passive = robot.joint_names, set(passive)
+        names = robot.joint_names
+        passive = set(passive)
         for name in passive - set(names):
             raise unknown("joint", name, names)
         if not robot.has_inertia:
@@ -161,7 +168,8 @@ class _Arm(System):
         if len(passive) == len(names):
             raise refusal("every joint is passive; leave at least one to be driven")
         self._dynamics = Dynamics(robot, loads, gravity=not compensate_gravity)
-        self._joints, self._driven = joints, driven = len(names), np.array([name not in passive for name in names])
+        self._joints = joints = len(names)
+        self._driven = driven = np.array([name not in passive for name in names])
         if control_cost is None:
             control_cost = np.where(np.isinf(robot.limits.torque), 1.0, robot.limits.torque)[driven] ** -2.0
         if noise is None:
@@ -192,14 +200,17 @@ class _Arm(System):
         return LinearModel(drift, jacobian, self._whiten(inputs), inputs)
 
     def _affine(self, states: Array) -> tuple[Array, Array]:
-        (q, v), idle = np.hsplit(states, 2), np.zeros((len(states), self._joints))
+        q, v = np.hsplit(states, 2)
+        idle = np.zeros((len(states), self._joints))
         falls = [self._dynamics.acceleration(*row) for row in zip(q, v, idle, strict=True)]
         return np.hstack([v, falls]), self._expand(states, idle)[1]
 
     def _expand(self, states: Array, torques: Array) -> tuple[Array, Array]:
         """∂(F + Bu)/∂x and B."""
-        joints, size = self._joints, 2 * self._joints
+        joints = self._joints
+        size = 2 * self._joints
         models = self._dynamics.linear_model(states[:, :joints], states[:, joints:], torques)
         out = np.zeros((len(states), size, 3, joints))
-        out[:, :joints, 1], out[:, joints:] = np.eye(joints), models.swapaxes(1, 2)
+        out[:, :joints, 1] = np.eye(joints)
+        out[:, joints:] = models.swapaxes(1, 2)
         return out[:, :, :2].reshape(-1, size, size), out[:, :, 2, self._driven]

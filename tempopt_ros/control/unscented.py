@@ -14,10 +14,12 @@ import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.control.system import System
-from tempopt_ros.em.stochastic.transition import LinearModel, Model, apply, whiteners
+from tempopt_ros.em.stochastic.transition import LinearModel, Model, apply
 from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.linear_systems import whiteners
 
-NEWTON_STEPS = 50
+NEWTON_STEPS = 50  # an inverse that takes more does not exist nearby
+INVERTED = 1e-12  # relative error at which it is found
 
 Flow = Callable[[Array], tuple[Array, Array]]  # φ and its Jacobian at (steps, points, D) states
 
@@ -32,7 +34,8 @@ def message(flow: Flow, mean: Array, root: Array, noise: Array, near: Array) -> 
     units = np.sqrt(reach) * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
     weights = np.r_[1 - size / reach, np.full(2 * size, 0.5 / reach)]
     earlier, jacobians = _invert(flow, mean[:, None] + units @ root.swapaxes(1, 2), (near - mean)[:, None])
-    centre, inverses = weights @ earlier, np.linalg.inv(jacobians)
+    centre = weights @ earlier
+    inverses = np.linalg.inv(jacobians)
     offsets = (earlier - centre[:, None]).swapaxes(1, 2)
     carried = np.einsum("p,kpij->kij", weights, inverses @ noise[:, None] @ inverses.swapaxes(2, 3))
     regression = (offsets * weights) @ units @ np.linalg.inv(root)
@@ -46,7 +49,7 @@ def _invert(flow: Flow, later: Array, offset: Array) -> tuple[Array, Array]:
         reached, jacobians = flow(earlier)
         if not (np.linalg.det(jacobians) > 0).all():
             break
-        if (np.abs(reached - later) <= 1e-12 * (1 + np.abs(later))).all():
+        if (np.abs(reached - later) <= INVERTED * (1 + np.abs(later))).all():
             return earlier, jacobians
         earlier = earlier - np.linalg.solve(jacobians, (reached - later)[..., None])[..., 0]
     raise PlanningError(
@@ -58,14 +61,18 @@ def _invert(flow: Flow, later: Array, offset: Array) -> tuple[Array, Array]:
 
 def fit(system: System, states: Array, covariances: Array, steps: Array) -> Model:
     """The linear transitions for the sigma points of these beliefs, over steps of these durations."""
-    durations, means = steps[:, None], states[1:]
-    rates, roots = np.diff(states, axis=0) / durations, np.linalg.inv(whiteners(covariances[1:].copy())).astype(float)
+    durations = steps[:, None]
+    means = states[1:]
+    rates = np.diff(states, axis=0) / durations
+    roots = np.linalg.inv(whiteners(covariances[1:].copy())).astype(float)
     local = system.linearise(states[:-1], rates)
     controls = system.controls(local, rates)
-    unit, pushes = np.eye(system.size), system.rates(states[:-1], controls) - local.drift
+    unit = np.eye(system.size)
+    pushes = system.rates(states[:-1], controls) - local.drift
 
     def flow(points: Array) -> tuple[Array, Array]:
-        flat, held = points.reshape(-1, system.size), np.repeat(controls, points.shape[1], axis=0)
+        flat = points.reshape(-1, system.size)
+        held = np.repeat(controls, points.shape[1], axis=0)
         drifts = system.rates(flat, held).reshape(points.shape) - pushes[:, None]
         jacobians = system.jacobians(flat, held).reshape(*points.shape, -1)
         return points + durations[:, None] * drifts, unit + durations[:, None, None] * jacobians
@@ -74,6 +81,7 @@ def fit(system: System, states: Array, covariances: Array, steps: Array) -> Mode
     centres, spreads, regression = message(flow, means, roots, noise, means - durations * local.drift)
     forward = np.linalg.inv(regression)
     unexplained = forward @ spreads @ forward.swapaxes(1, 2) - roots @ roots.swapaxes(1, 2)
-    jacobian, whitener = (forward - unit) / durations[:, None], whiteners(unexplained / durations[:, None])
+    jacobian = (forward - unit) / durations[:, None]
+    whitener = whiteners(unexplained / durations[:, None])
     drift = (means - centres) / durations
     return lambda at, _: LinearModel(drift + apply(jacobian, at - centres), jacobian, whitener, local.inputs)

@@ -14,7 +14,10 @@ REACH = 0.7  # largest change of a log θ in one step
 SECANT_REACH = 0.25  # over longer steps the curvature changes too much for a secant to help
 OVERSHOT = 0.7  # a step overshot if the slope along it has turned round to this share of what it was
 LEAST_CURVATURE = 0.2  # share of the foreseen curvature that a secant keeps, as in Powell's damping
-LEAST_TRUST = 1e-3
+REACH_GROWTH = 3  # times the last step that the next may be, unless it overshot
+TRUST_KEPT, TRUST_GROWTH = 0.1, 1.5  # a short step that overshoots shows that the E-step stopped too early
+LEAST_TRUST = 1e-3  # so that the E-step is never asked for more than rounding allows
+AT_A_LIMIT = 1e-9  # in log θ
 CORRECTIONS = 8  # of a step, until the total duration is what was aimed at
 
 Mask = NDArray[np.bool_]
@@ -31,7 +34,7 @@ class TimingPoint(NamedTuple):
     time_cost: TimeCost
 
     def has_room(self, direction: Array) -> Mask:
-        return np.where(direction < 0, self.lower < -1e-9, self.upper > 1e-9)
+        return np.where(direction < 0, self.lower < -AT_A_LIMIT, self.upper > AT_A_LIMIT)
 
     def stretch(self, step: Array) -> float:
         """The change in the log of the whole duration, to first order."""
@@ -46,9 +49,8 @@ class Newton:
 
     def __init__(self) -> None:
         self._secants: list[tuple[Array, Array]] = []  # each a step, and the slope that was lost over it
-        self._last: tuple[TimingPoint, Array, Array] | None = (
-            None  # a point, its step, and the slope that it should lose
-        )
+        # A point, the step from it, and the slope that this should lose.
+        self._last: tuple[TimingPoint, Array, Array] | None = None
         self._reach = REACH
         self.trust = 1.0  # in the slopes; it falls with each step that they misled
 
@@ -58,11 +60,13 @@ class Newton:
             self._learn(*self._last, at)
         self._free = at.has_room(at.slope)
         while True:
-            direction = self._corrected(solve := invert(self._free), at.slope)
+            solve = invert(self._free)
+            direction = self._corrected(solve, at.slope)
             if at.time_cost.coupling:
                 pull = self._corrected(solve, at.spans)
                 direction -= pull * (pull @ at.slope) / (1 / at.time_cost.coupling + pull @ at.spans)
-            if not (pressed := self._free & ~at.has_room(direction)).any():
+            pressed = self._free & ~at.has_room(direction)
+            if not pressed.any():
                 plain = self._free.all() and not self._secants and not at.time_cost.coupling
                 return direction + _extra_from_too_short(at, direction) if plain else direction
             self._free &= ~pressed
@@ -79,6 +83,7 @@ class Newton:
         return step
 
     def _corrected(self, solve: Solve, slope: Array) -> Array:
+        """The two-loop recursion of L-BFGS, with the secants that lie mostly in the free θ."""
         free = self._free
         shares = []
         slope = slope * self._free
@@ -95,10 +100,11 @@ class Newton:
         size = np.abs(step).max()
         fall = before.slope - at.slope - (at.time_cost.rate - before.time_cost.rate) * at.spans
         overshot = step @ at.slope < -OVERSHOT * step @ before.slope
-        self._reach = size / 2 if overshot else min(max(3 * size, self._reach / 2), REACH)
-        self.trust = (
-            max(self.trust / 10, LEAST_TRUST) if overshot and size < SECANT_REACH else min(1.5 * self.trust, 1.0)
-        )
+        self._reach = size / 2 if overshot else min(max(REACH_GROWTH * size, self._reach / 2), REACH)
+        if overshot and size < SECANT_REACH:
+            self.trust = max(TRUST_KEPT * self.trust, LEAST_TRUST)
+        else:
+            self.trust = min(TRUST_GROWTH * self.trust, 1.0)
         if size > SECANT_REACH:
             self._secants.clear()
         elif (foreseen := step @ expected) > 0:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import kernel
-from tempopt_ros.em.chain import FREE, PINNED, TIED, Chain, Roles
+from tempopt_ros.em.chain import FREE, LOG_DURATION, PINNED, TIED, Chain, Roles
 from tempopt_ros.em.products import dot, sum_rows
 
 
@@ -36,7 +36,7 @@ def send_backward(chain: Chain) -> Array:
     dynamics are inverted. It turns each potential into knot k + 1's conditional given knot k.
     """
     reverse = Chain(chain.knots[::-1], chain.roles[::-1].copy())
-    reverse.roles[:, -1] = PINNED
+    reverse.roles[:, LOG_DURATION] = PINNED
     _reverse(chain.potentials, chain.size, reverse.potentials)
     reverse.send_forward()
     responses = np.zeros((len(chain.knots), chain.width, chain.width))

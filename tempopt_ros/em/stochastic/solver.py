@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.em.chain import FREE, PINNED, TIED, Chain
+from tempopt_ros.em.chain import FREE, LOG_DURATION, PINNED, TIED, Chain
 from tempopt_ros.em.factor import Factor
 from tempopt_ros.em.loop import EM
 from tempopt_ros.em.sites import CHANGE, FORCE, PRECISION
@@ -52,12 +52,14 @@ class StochasticEM(EM):
         self.tolerance = tolerance
         self.history: list[Iterate] = []
         self._given = Chain(chain.knots, chain.roles.copy())  # the same knots, with every θ held
-        self._given.roles[:, -1] = PINNED
+        self._given.roles[:, LOG_DURATION] = PINNED
         self._given.damping = chain.damping
         self._merit = Merit(self.sites, [transition, *squares])
         self._damping = Damping(self._given)
-        self._counts = np.diff([*timing.firsts, len(chain.knots) - 1])
-        self._at_stake, self._caution = np.inf, 1.0
+        self._counts = np.diff([*timing.firsts, len(chain.knots) - 1])  # of the steps that share each θ
+        self._chooses_durations = len(self._counts) > 0
+        self._at_stake = np.inf  # what the last M-step had to gain
+        self._caution = 1.0  # the factor on a gain that damping has understated
 
     def run(self, iterations: int) -> None:
         """Iterate to convergence, or until `history` is that long. The posterior is then that of the knots."""
@@ -75,35 +77,22 @@ class StochasticEM(EM):
 
     def e_step(self) -> None:
         """Follow the mean until the linearisation holds, then read off the covariances and the evidence."""
-        sites, posterior = self.sites, self._given
-        for passes in range(PASSES + 1):
-            sites.fill_potentials(posterior)
-            posterior.send_forward()
-            self._gain = self._gain_of(shift := self._damping.mean(sites.information()))
-            enough = SETTLED * min(self._at_stake, abs(self.cost - self._gain)) if len(self._counts) else 0.0
-            if (
-                self._gain <= enough
-                or self._settled(self._newton.trust)
-                or passes == PASSES
-                or not self._descend(shift)
-            ):
-                break
-        if posterior.damping.any():  # damping steadies the mean, but is no part of the posterior
-            sites.fill_potentials(posterior := Chain(posterior.knots, posterior.roles))
-            posterior.send_forward()
-            self._caution = max(self._gain_of(posterior.mean(sites.information())) / HIDDEN / (self._gain + 1e-300), 1)
+        shift = self._follow_mean()
+        posterior = self._undamped_posterior()
         durations = self.chain.durations
         self.covariances = covariances(posterior)
         self.time_cost = self.timing.price.at(durations)
         self.expectation = self._expect(self.chain.by_knot(shift))
         spread = self.transition.log_normaliser(durations) - log_determinant(posterior) / 2
-        self.history.append(Iterate(spread - (self.cost - self._gain) - self.time_cost.total, float(durations.sum())))
+        log_evidence = spread - (self.cost - self._gain) - self.time_cost.total
+        self.history.append(Iterate(log_evidence, float(durations.sum())))
 
     def m_step(self) -> None:
         """Move θ by Newton's step on the log evidence, or in plain EM to the maximum of Q. The states follow."""
-        timing, durations = self.timing, self.chain.durations
+        timing = self.timing
+        durations = self.chain.durations
         self.converged = self._settled()
-        if len(self._counts):
+        if self._chooses_durations:
             lower, upper = np.log(np.array([[timing.shortest], [timing.longest]]) / durations[timing.firsts])
             slope = np.add.reduceat(self.expectation.slope(durations, self.time_cost), timing.firsts)
             point = TimingPoint(slope, np.add.reduceat(durations, timing.firsts), lower, upper, self.time_cost)
@@ -114,12 +103,36 @@ class StochasticEM(EM):
             self.converged &= bool(gain <= self._negligible() and abs(stretch) <= self.tolerance)
             self._at_stake = gain * self._newton.trust
         self._finished = self.converged or self.stuck or len(self.history) >= self._budget
-        if self._finished or not len(self._counts):
+        if self._finished or not self._chooses_durations:
             return
         if timing.accelerate:
             self._retime(self._newton.step(point, newton))
         else:
             self._retime(self.expectation.maximum(durations, timing, lower, upper))
+
+    def _follow_mean(self) -> Array:
+        """Relinearise until little is left to gain, and return the shift that remains to the mean."""
+        for passes in range(PASSES + 1):
+            self.sites.fill_potentials(self._given)
+            self._given.send_forward()
+            shift = self._damping.mean(self.sites.information())
+            self._gain = self._gain_of(shift)
+            enough = SETTLED * min(self._at_stake, abs(self.cost - self._gain)) if self._chooses_durations else 0.0
+            is_done = self._gain <= enough or self._settled(self._newton.trust) or passes == PASSES
+            if is_done or not self._descend(shift):
+                break
+        return shift
+
+    def _undamped_posterior(self) -> Chain:
+        """Damping steadies the mean, but is no part of the posterior."""
+        if not self._given.damping.any():
+            return self._given
+        posterior = Chain(self._given.knots, self._given.roles)
+        self.sites.fill_potentials(posterior)
+        posterior.send_forward()
+        true_gain = self._gain_of(posterior.mean(self.sites.information()))
+        self._caution = max(true_gain / HIDDEN / (self._gain + 1e-300), 1)
+        return posterior
 
     def _gain_of(self, shift: Array) -> float:
         """The cost that moving to this mean would save."""
@@ -148,7 +161,8 @@ class StochasticEM(EM):
             if before - after > SUFFICIENT * (before - promised):
                 self.transition.carry(merit.forces[: local.drift.size].reshape(local.drift.shape), local)
                 fall = pull - self.sites.information(merit.forces)
-                self._damping.learn(length * shift, fall, after - promised if length < 1 else merit.bend(), length < 1)
+                bend = after - promised if length < 1 else merit.bend()
+                self._damping.learn(length * shift, fall, bend, cut_short=length < 1)
                 return True
         if failure:
             raise failure
@@ -177,10 +191,12 @@ class StochasticEM(EM):
         return Expectation(self.transition.count, c1, c2 + 2 * self._running)
 
     def _invert_curvature(self, free: Mask) -> Solve:
-        """Let log θ ride in the messages, which leaves on it the Schur complement of the states."""
-        chain, time_cost, lasts = self.chain, self.time_cost, self.timing.firsts + self._counts - 1
-        chain.roles[:-1, -1] = TIED
-        chain.roles[lasts, -1] = np.where(free, FREE, PINNED)
+        """Make each log θ a variable of the chain. Eliminating the states leaves their Schur complement on it."""
+        chain = self.chain
+        time_cost = self.time_cost
+        lasts = self.timing.firsts + self._counts - 1
+        chain.roles[:-1, LOG_DURATION] = TIED
+        chain.roles[lasts, LOG_DURATION] = np.where(free, FREE, PINNED)
         self.sites.fill_potentials()
         rewards = chain.durations * np.maximum(-self._running, 0.0)  # a cost below zero would bend the wrong way
         chain.potentials[:-1, chain.size - 1, chain.size - 1] += time_cost.curvature + rewards + FLATTEST / len(rewards)
@@ -188,8 +204,8 @@ class StochasticEM(EM):
 
         def solve(slope: Array) -> Array:
             information = chain.no_shift()
-            chain.by_knot(information)[lasts, -1] = slope
-            return chain.by_knot(chain.mean(information))[lasts, -1]
+            chain.by_knot(information)[lasts, LOG_DURATION] = slope
+            return chain.by_knot(chain.mean(information))[lasts, LOG_DURATION]
 
         return solve
 
@@ -199,7 +215,7 @@ class StochasticEM(EM):
         table = self.sites.table
         shift = self.chain.no_shift()
         start = self.chain.knots.copy()
-        chain.by_knot(shift)[:-1, -1] = step.repeat(self._counts)
+        chain.by_knot(shift)[:-1, LOG_DURATION] = step.repeat(self._counts)
         self.sites.predict(shift)
         shift += self._damping.mean(self.sites.information(table[FORCE] - table[PRECISION] * table[CHANGE]))
         for length in (*LENGTHS, 0.0):

@@ -8,7 +8,7 @@ import numpy as np
 from tempopt_ros.arrays import Array, Indices
 
 NUDGE = 1e-4  # share of a duration over which a price is differenced
-PLAIN_REACH = 3.0  # Q has no maximum if the running cost is far enough below zero
+PLAIN_REACH = 3.0  # largest change of a log θ, as Q has no maximum if the running cost is far enough below zero
 
 
 class TimeCost(NamedTuple):
@@ -31,7 +31,8 @@ class Price(NamedTuple):
         if callable(self.of_step):
             distinct, which = np.unique(durations, return_inverse=True)
             prices, slope, bend = np.array([_differences(self.of_step, each) for each in distinct])[which].T
-            total, curvature = prices.sum(), slope + bend
+            total = prices.sum()
+            curvature = slope + bend
         else:
             slope = curvature = self.of_step * durations
             total = slope.sum()
@@ -94,7 +95,8 @@ class Expectation(NamedTuple):
         def loss(change: Array) -> tuple[float, Array]:
             each = np.repeat(change, counts)
             terms = self.c1 / durations * np.expm1(-each) + self.c2 * durations * np.expm1(each) + self.dimension * each
-            time_cost = price.at(moved := durations * np.exp(each))
+            moved = durations * np.exp(each)
+            time_cost = price.at(moved)
             return terms.sum() / 2 + time_cost.total, -np.add.reduceat(self.slope(moved, time_cost), firsts)
 
         options = {"ftol": 1e-15, "gtol": 1e-9}

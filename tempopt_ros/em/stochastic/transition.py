@@ -6,13 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.compiled import kernel
 from tempopt_ros.em.chain import LOG_DURATION
 from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.em.stochastic.posterior import Covariances
-from tempopt_ros.linear_systems import eliminate
-
-MAX_CANCELLATION = 1e14  # a pivot that is this much smaller than its variance is only rounding
 
 
 class LinearModel(NamedTuple):
@@ -84,24 +80,3 @@ def mean_squares(values: Array, jacobians: Array, means: Array, covariances: Arr
     """⟨r²⟩ of each row r = value + jacobian · δ, for a Gaussian δ. The Jacobians may be padded."""
     jacobians = jacobians[..., : means.shape[1]]
     return (values + apply(jacobians, means)) ** 2 + np.einsum("kij,kij->ki", jacobians @ covariances, jacobians)
-
-
-@kernel
-def whiteners(covariances: Array) -> Array:
-    """The inverse of each one's Cholesky factor. It holds NaN from the first row that is singular to rounding."""
-    count, size, _ = covariances.shape
-    out = np.zeros(covariances.shape)
-    system = np.empty((size, 2 * size))
-    for k in range(count):
-        for i in range(size):
-            for j in range(size):
-                system[i, j] = covariances[k, i, j]
-                system[i, size + j] = i == j
-        eliminate(system, size, 2 * size)
-        is_regular = True
-        for i in range(size):
-            is_regular &= 0 < system[i, i] * covariances[k, i, i] < MAX_CANCELLATION
-            scale = np.sqrt(system[i, i]) if is_regular else np.nan
-            for j in range(i + 1):
-                out[k, i, j] = scale * system[i, size + j]
-    return out
