@@ -267,3 +267,45 @@ def test_a_constraint_that_cannot_hold_is_refused_with_its_cause(planner, make, 
     with pytest.raises(PlanningError, match=cause) as refusal:
         planner.plan(HOME, JointGoal(FAR), constraints=[make()])
     assert refusal.value.code == code
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("share", np.linspace(0.3, 0.7, 6))
+@pytest.mark.parametrize("width", [0.005, 0.002])
+def test_a_narrow_peak_of_a_users_function_is_not_stepped_over(planner, share, width):
+    goal = JointGoal(HOME + 2 * SWING)
+    free = planner.plan(HOME, goal)
+    spot = ARM.pose(free.at(share * free.duration).position)[:3, 3]
+
+    def nearness(positions, rotations):
+        return 0.5 ** (((positions - spot) ** 2).sum(axis=1) / width**2)
+
+    try:
+        trajectory = planner.plan(HOME, goal, constraints=[Constraint(nearness, upper=0.5, link=ARM.tip)])
+    except PlanningError as error:
+        assert "nearness" in str(error)
+    else:
+        postures = oracle.sampled(trajectory, 0.0, trajectory.duration, 2e-4).q
+        assert nearness(link_poses(postures, ARM.tip)[:, :3, 3], None).max() <= 0.5
+
+
+def test_a_masked_value_is_no_value(planner):
+    with pytest.raises(PlanningError, match="returned NaN"):
+        planner.plan(HOME, JointGoal(FAR), constraints=[Constraint(lambda q: np.ma.sqrt(0.5 - q[:, 0]), lower=-1)])
+
+
+def test_arguments_may_be_numpys_own(planner):
+    constraints = [
+        Hold(np.array(ARM.joint_names[1:3])),
+        Constraint(lambda q: q[:, 0], np.float32(-np.inf), np.array(4.0)),
+        Constraint(lambda q: q[:, :2], np.array([-np.inf, -9], np.float32)),
+    ]
+    plain = planner.plan(HOME, JointGoal(HOME + SWING, constraints=None))
+    trajectory = planner.plan(HOME, JointGoal(HOME + SWING), constraints=constraints)
+    assert not np.ptp(trajectory.positions[:, 1:3], axis=0).any()
+    assert trajectory.duration == pytest.approx(plain.duration, rel=0.05)
+
+
+def test_a_line_that_held_joints_rule_out_names_them(planner):
+    with pytest.raises(PlanningError, match="leaves the workspace with joint2, joint4 kept still"):
+        planner.plan(HOME, moved(0.2, 0, 0, line=True), constraints=[Hold(["joint2", "joint4"])])

@@ -1,5 +1,6 @@
 """The arm's knots and the quintic curve between them, as the factors see it."""
 
+from collections.abc import Callable
 from math import comb
 from typing import NamedTuple, Self
 
@@ -9,6 +10,7 @@ from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.constraints.knots import column, state_of
 from tempopt_ros.em.chain import LOG_DURATION
+from tempopt_ros.em.factor import Rows
 
 # Bézier control points of a step from (q₀, θv₀, θ²a₀, q₁, θv₁, θ²a₁).
 CONTROL_POINTS = np.array(
@@ -83,6 +85,15 @@ def evaluate(knots: Array, samples: Samples, orders: int, joints: int) -> tuple[
 def chain_rule(knots: Array, samples: Samples, slopes: Array, values: Array, partials: Array, jacobian: Array) -> None:
     """Turn rows' partials in q, v and a, (samples, rows, orders, joints), into their Jacobians on the steps."""
     _chain_rule(knots, *samples, slopes, values, partials, jacobian)
+
+
+def linearise_on_postures(
+    function: Callable[[Array], tuple[Array, Array]], knots: Array, samples: Samples, joints: int, rows: Rows
+) -> None:
+    """Fill the rows of a function of the posture, which gives values, (n, m), and derivatives, (n, m, joints)."""
+    (postures,), slopes = evaluate(knots, samples, 1, joints)
+    rows.value[:], partials = function(postures)
+    chain_rule(knots, samples, slopes, rows.value, np.ascontiguousarray(partials)[:, :, None], rows.jacobian)
 
 
 @kernel

@@ -13,8 +13,8 @@ from tempopt_ros.model.trajectory import State
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.robot import Robot
 
-STILL = 1e-6  # rad or m, and the same for each second, that is put down to rounding
-CALM = 1e-3  # and the acceleration, which rounding disturbs more
+MOTION_ROUNDING = 1e-6  # rad or m, and the same for each second, that is put down to rounding
+ACCELERATION_ROUNDING = 1e-3  # and the acceleration, which rounding disturbs more
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Hold(PathConstraint):
     relative: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        names = tuple(self.joints) if isinstance(self.joints, list | tuple | set) else (self.joints,)
+        names = (self.joints,) if isinstance(self.joints, str) or not np.iterable(self.joints) else tuple(self.joints)
         if not names or not all(isinstance(name, str) for name in names):
             raise PlanningError(Code.INVALID_REQUEST, f"Hold takes the names of joints, not {self.joints!r:.80}")
         vars(self).update(joints=names)
@@ -54,9 +54,9 @@ class _Hold(Rule):
 
     def usage(self, states: State) -> Array:
         moved = np.abs(states.position[:, self._columns] - self._positions)
-        return (moved + np.abs(states.velocity[:, self._columns])) / STILL + np.abs(
-            states.acceleration[:, self._columns]
-        ) / CALM
+        speeds = np.abs(states.velocity[:, self._columns])
+        accelerations = np.abs(states.acceleration[:, self._columns])
+        return (moved + speeds) / MOTION_ROUNDING + accelerations / ACCELERATION_ROUNDING
 
     def describe(self, subject: str, state: State) -> str:
         return f"{subject} moves {self._names[int(self.usage(state).argmax())]}, which Hold keeps still"

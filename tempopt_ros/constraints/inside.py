@@ -6,7 +6,7 @@ import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.shapes import Box, Plane, Shape, Sphere
-from tempopt_ros.constraints.links import called, check_link, frame_of
+from tempopt_ros.constraints.links import check_link, frame_of, link_name
 from tempopt_ros.constraints.rule import PathConstraint, PostureRule
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.trajectory import State
@@ -64,7 +64,7 @@ class _Inside(PostureRule):
     def describe(self, subject: str, state: State) -> str:
         distances, _ = self._outside(tip_motion(self._frame, state.position)[0])
         shape = type(self._asked.shape).__name__
-        return f"{subject} has {called(self._asked.link)} {distances.max():.4g} m outside Inside's {shape}"
+        return f"{subject} has {link_name(self._asked.link)} {distances.max():.4g} m outside Inside's {shape}"
 
     def _outside(self, frames: Array) -> tuple[Array, Array]:
         """How far each origin is beyond each face, and the faces' normals."""

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.constraints.curve import Samples, chain_rule, evaluate
+from tempopt_ros.constraints.curve import Samples, linearise_on_postures
 from tempopt_ros.constraints.pose import PoseErrors, error_from, shifted
 from tempopt_ros.constraints.rule import PathConstraint, Rule, Span
 from tempopt_ros.em.factor import Factor, Rows
@@ -15,8 +15,8 @@ from tempopt_ros.robot.kinematics import Kinematics, tip_motion
 from tempopt_ros.robot.pose_error import PoseTarget, angles_from
 from tempopt_ros.robot.robot import Robot
 
-ALLOWED = 1e-3, 0.03  # m from the line, and rad of turning beyond the least, that the verifier lets pass
-WIDTH, TWIST = 4e-4, 5e-3  # m and rad to either side, along each axis, that the optimiser keeps within
+LINE_ERRORS = 1e-3, 0.03  # m from the line, and rad of turning beyond the least, that the verifier lets pass
+TUBE_RADIUS, TUBE_ANGLE = 4e-4, 5e-3  # m and rad to either side, along each axis, that the optimiser keeps within
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,23 +38,23 @@ class _StraightLine(Rule):
         self._kinematics = kinematics
         self._origin = origin
         self._target = target
-        (self._first,), _ = tip_motion(kinematics, origin[None])
+        (self._start_frame,), _ = tip_motion(kinematics, origin[None])
 
     def usage(self, states: State) -> Array:
-        target, start = self._target, self._first[:, 3]
+        target, start = self._target, self._start_frame[:, 3]
         tips, _ = tip_motion(self._kinematics, states.position)
         way = target.position - start
         offsets = tips[:, :, 3] - start
         offsets -= np.clip(offsets @ way / (way @ way + 1e-18), 0, 1)[:, None] * way
-        turned = angles_from(self._first[:, :3], tips[:, :, :3], target.mode)
+        turned = angles_from(self._start_frame[:, :3], tips[:, :, :3], target.mode)
         to_turn = angles_from(target.rotation, tips[:, :, :3], target.mode)
-        least = angles_from(target.rotation, self._first[:, :3], target.mode)
-        return np.column_stack([np.linalg.norm(offsets, axis=1), turned + to_turn - least]) / ALLOWED
+        least = angles_from(target.rotation, self._start_frame[:, :3], target.mode)
+        return np.column_stack([np.linalg.norm(offsets, axis=1), turned + to_turn - least]) / LINE_ERRORS
 
     def describe(self, subject: str, state: State) -> str:
         (usage,) = self.usage(state)
         part = usage.argmax()
-        return f"{subject} takes the tool {usage[part] * ALLOWED[part]:.3g} {('m', 'rad')[part]} from its line"
+        return f"{subject} takes the tool {usage[part] * LINE_ERRORS[part]:.3g} {('m', 'rad')[part]} from its line"
 
     def factor(self, span: Span) -> Factor:
         (middle,) = shifted(self._target, error_from(self._target, self._kinematics, self._origin)[None] / 2)
@@ -70,7 +70,7 @@ class Line(Factor):
     tolerance = 0.2
 
     def __init__(self, kinematics: Kinematics, samples: Samples, middle: PoseTarget, half: Array) -> None:
-        units = np.repeat([WIDTH, TWIST], 3)
+        units = np.repeat([TUBE_RADIUS, TUBE_ANGLE], 3)
         # The first axis runs along the line and the rest across it.
         axes = np.linalg.qr(np.c_[half / units, np.eye(6)])[0].T
         axes[0] /= np.linalg.norm(half / units) + 1
@@ -80,6 +80,4 @@ class Line(Factor):
         self._errors = PoseErrors(kinematics, [middle], axes / units)
 
     def linearise(self, knots: Array, rows: Rows) -> None:
-        (postures,), slopes = evaluate(knots, self._samples, 1, self._joints)
-        rows.value[:], partials = self._errors.at(postures)
-        chain_rule(knots, self._samples, slopes, rows.value, partials[:, :, None], rows.jacobian)
+        linearise_on_postures(self._errors.at, knots, self._samples, self._joints, rows)

@@ -10,7 +10,7 @@ from tempopt_ros.robot.kinematics import Kinematics
 from tempopt_ros.robot.robot import Robot
 
 Z_AXIS = (0.0, 0.0, 1.0)
-ANGLES = 1e-3, 3.0  # rad: the narrowest and the widest cone
+MIN_ANGLE, MAX_ANGLE = 1e-3, 3.0  # rad: the narrowest and the widest cone
 
 
 def frame_of(robot: Robot, link: str | None, axis: ArrayLike = Z_AXIS) -> Kinematics:
@@ -28,7 +28,7 @@ def angles_between(directions: Array, others: Array) -> Array:
     return 2 * np.arcsin(np.minimum(np.linalg.norm(directions - others, axis=-1) / 2, 1.0))
 
 
-def called(link: str | None) -> str:
+def link_name(link: str | None) -> str:
     return "the tool" if link is None else link
 
 
@@ -40,8 +40,8 @@ def check_link(owner: str, link: object) -> None:
 def checked_cone(owner: str, angle: float, axis: ArrayLike) -> dict[str, float | Array]:
     """The fields `angle` and `axis` of a constraint, as a number and a unit vector."""
     angle = float(finite(f"{owner}'s angle", angle))
-    if not ANGLES[0] <= angle <= ANGLES[1]:
-        wanted = f"{owner}'s angle must be from {ANGLES[0]:g} to {ANGLES[1]:g} rad"
+    if not MIN_ANGLE <= angle <= MAX_ANGLE:
+        wanted = f"{owner}'s angle must be from {MIN_ANGLE:g} to {MAX_ANGLE:g} rad"
         raise PlanningError(Code.INVALID_REQUEST, f"{wanted}, not {angle:g}")
     direction = finite(f"{owner}'s axis", axis, 3)
     if not 1e-9 < (length := np.hypot.reduce(direction)) < np.inf:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.vectors import along, cross, minus, norm, point_at, pose_at, times, turn_back
 from tempopt_ros.compiled import kernel
-from tempopt_ros.constraints.links import Z_AXIS, angles_between, called, check_link, checked_cone, frame_of
+from tempopt_ros.constraints.links import Z_AXIS, angles_between, check_link, checked_cone, frame_of, link_name
 from tempopt_ros.constraints.rule import PathConstraint, PostureRule
 from tempopt_ros.errors import finite
 from tempopt_ros.model.trajectory import State
@@ -56,7 +56,7 @@ class _LookAt(PostureRule):
     def describe(self, subject: str, state: State) -> str:
         asked = self._asked
         miss = self.usage(state).item() * asked.angle
-        return f"{subject} aims {called(asked.link)} {miss:.4g} rad off its point, past LookAt's {asked.angle:g}"
+        return f"{subject} aims {link_name(asked.link)} {miss:.4g} rad off its point, past LookAt's {asked.angle:g}"
 
 
 @kernel
@@ -75,7 +75,6 @@ def _chords(frames: Array, jacobians: Array, points: Array, scale: float) -> tup
             linear = jacobians[i, 0, j], jacobians[i, 1, j], jacobians[i, 2, j]
             angular = jacobians[i, 3, j], jacobians[i, 4, j], jacobians[i, 5, j]
             turning = along(angular, cross(sight, linear), 1 / distance)  # of the link, against the line of sight
-            partials[i, 0, j], partials[i, 1, j], partials[i, 2, j] = times(
-                turn_back(frame, cross(sight, turning)), scale
-            )
+            change = turn_back(frame, cross(sight, turning))
+            partials[i, 0, j], partials[i, 1, j], partials[i, 2, j] = times(change, scale)
     return chords, partials

@@ -12,7 +12,7 @@ from tempopt_ros.robot.travel_time import braking_times
 
 SLACK = 1.3  # over the least braking time, which a few quintic steps cannot quite achieve
 SHORTEST = 0.01  # s, for the whole of the braking
-FIRST_STEP = 1 / 50, 1 / 6  # the least and the most of that time that the first step takes
+LEAST_FIRST_STEP, MOST_FIRST_STEP = 1 / 50, 1 / 6  # shares of that time that the first step takes
 LATER_STEPS = np.array([0.15, 0.35, 0.35, 0.15])  # shares of what the first step leaves: short where jerk acts
 ARRIVAL = 0.9  # share of the scaled velocity limit at which the first guess ends
 HEADROOM = 1.02  # over the speed that a joint must reach, as its control points stand a little above its curve
@@ -44,7 +44,7 @@ def overspeed_of(start: State, full: Limits, scaled: Limits, to_rest: bool) -> O
 
     total = allowed_times.max()
     easing = easing_time(start, np.where(is_beyond, full.rates, scaled.rates))
-    first = min(max(easing, FIRST_STEP[0] * total), FIRST_STEP[1] * total)
+    first = min(max(easing, LEAST_FIRST_STEP * total), MOST_FIRST_STEP * total)
     durations = np.append(first, LATER_STEPS * (total - first))
     times = np.append(0.0, durations.cumsum())
     states = _first_guess(start, np.clip(coasting_velocity(start, full), -end_speed, end_speed), times)
@@ -52,9 +52,8 @@ def overspeed_of(start: State, full: Limits, scaled: Limits, to_rest: bool) -> O
         return overspeed_of(start, full, scaled, to_rest=True)
     is_braking = (times[:-1, None] < allowed_times)[:, None]
     usual = np.array([-scaled.rates, scaled.rates])
-    return Overspeed(
-        durations, states, np.where(is_braking, _braking_bounds(start, full, scaled)[:, None], usual[:, None])
-    )
+    bounds = np.where(is_braking, _braking_bounds(start, full, scaled)[:, None], usual[:, None])
+    return Overspeed(durations, states, bounds)
 
 
 def coasting_velocity(state: State, limits: Limits) -> Array:

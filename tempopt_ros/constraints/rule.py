@@ -1,4 +1,7 @@
-"""What every constraint provides: to the optimiser, to the searches, to the verifier and to a refusal."""
+"""What every constraint provides: to the optimiser, to the searches, to the verifier and to a refusal.
+
+A user gives a `PathConstraint`. Bound to a robot it is a `Rule`, and on a chain of knots the rule gives a `Factor`.
+"""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
@@ -7,7 +10,7 @@ import numpy as np
 
 from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.constraints.ball import face_outward
-from tempopt_ros.constraints.curve import Samples, chain_rule, evaluate
+from tempopt_ros.constraints.curve import Samples, evaluate, linearise_on_postures
 from tempopt_ros.constraints.knots import KnotLayout
 from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.model.trajectory import State
@@ -44,6 +47,7 @@ class Rule:
     """A constraint bound to a robot and a beginning. Each method's default is to have no say in that matter."""
 
     is_checked = True  # whether it has a `usage`; a cost has none
+    resolution = np.inf  # rad or m of any joint between samples of `usage`, if it needs finer ones than usual
     on_posture = False  # whether `usage` can judge a posture alone, so that the searches test it
     needs_short_steps = True  # whether the curve must be able to bend between the goals
     pace = 0.0  # a speed that it limits, if any; the motion needs knots where that changes
@@ -126,8 +130,6 @@ class _PostureRows(Factor):
         return np.maximum((used[tight] - MARGIN_RECOVERY * distances).max(axis=1), usable)[:, None]
 
     def linearise(self, knots: Array, rows: Rows) -> None:
-        (postures,), slopes = evaluate(knots, self._samples, 1, self._joints)
-        rows.value[:], partials = self._rule.rows(postures)
-        chain_rule(knots, self._samples, slopes, rows.value, partials[:, :, None], rows.jacobian)
+        linearise_on_postures(self._rule.rows, knots, self._samples, self._joints, rows)
         if self._rule.is_ball:
             face_outward(rows)

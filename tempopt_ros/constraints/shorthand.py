@@ -15,6 +15,7 @@ def constraints_of(
     listed: object, options: PathOptions, line_to: PoseTarget | None = None
 ) -> tuple[PathConstraint, ...]:
     """A user's list of constraints, checked, with those that the keywords of a request or a goal ask for."""
+    listed = () if listed is None else listed
     if not isinstance(listed, list | tuple) or not all(isinstance(each, PathConstraint) for each in listed):
         raise PlanningError(Code.INVALID_REQUEST, f"constraints must be a list of constraints, not {listed!r:.80}")
     if len(listed) > MAX_CONSTRAINTS:

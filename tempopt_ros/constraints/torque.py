@@ -32,7 +32,8 @@ class _Torque(Factor):
         self.count = len(limits.torque)
         self._dynamics = dynamics
         self._samples = samples
-        self._units = np.array(
+        self._limits = limits.torque
+        self._units = np.array(  # of q, v, a and torque
             [np.ones(self.count), limits.velocity, ACCELERATION_UNIT * limits.acceleration, limits.torque]
         )
         self._anchors = np.full((4, len(self.steps), self.count), 1e9)  # q, v, a and torque of each model
@@ -42,7 +43,7 @@ class _Torque(Factor):
         self._anchors[:3, stale] = states
         self._anchors[3, stale] = torques
         models = self._dynamics.linear_model(states[0], states[1], torques)
-        self._partials[stale] = _solve_for_torque(models, self._units[3])
+        self._partials[stale] = _solve_for_torque(models, self._limits)
 
 
 class Effort(_Torque):
@@ -83,7 +84,7 @@ class Effort(_Torque):
             states = states[:, stale]
             torques = self._dynamics.torques(*states)
             self._renew(states, torques, stale)
-            rows.value[stale] = torques / self._units[3]
+            rows.value[stale] = torques / self._limits
         chain_rule(knots, self._samples, slopes, rows.value, self._partials, rows.jacobian)
 
 
@@ -103,7 +104,7 @@ class TorqueLimits(_Torque):
         states, slopes = evaluate(knots, self._samples, 3, self.count)
         drifts = _predict(states, self._anchors, self._partials, self._units, rows.value)
         torques = self._dynamics.torques(*states)
-        ratios = torques / self._units[3]
+        ratios = torques / self._limits
         near = np.abs(ratios) > NEAR
         rows.value[:] = np.where(near, ratios, np.inf)
         (stale,) = (near.any(axis=1) & (drifts > LIMIT_DRIFT)).nonzero()

@@ -43,9 +43,8 @@ class Tube(Factor):
         self._knots = self.steps + ends
         self._weights = np.array([CONTROL_POINTS[:3, :3], CONTROL_POINTS[3:, 3:]])[ends]
         state = np.arange(layout.state.stop)
-        self.columns = np.array([np.r_[state, layout.log_duration], np.r_[layout.log_duration, layout.size + state]])[
-            ends
-        ]
+        columns_by_end = np.array([np.r_[state, layout.log_duration], np.r_[layout.log_duration, layout.size + state]])
+        self.columns = columns_by_end[ends]
 
         # Each half of a line has axes along it, towards the neighbouring line, and across both.
         lines = np.arange(len(spans)).repeat(2 * np.diff(vertex_knots))

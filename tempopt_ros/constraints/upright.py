@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.constraints.links import Z_AXIS, angles_between, called, check_link, checked_cone, frame_of
+from tempopt_ros.constraints.links import Z_AXIS, angles_between, check_link, checked_cone, frame_of, link_name
 from tempopt_ros.constraints.pose import ROTATION, PoseErrors
 from tempopt_ros.constraints.rule import PathConstraint, PostureRule
 from tempopt_ros.model.trajectory import State
@@ -63,7 +63,7 @@ class _Upright(PostureRule):
     def describe(self, subject: str, state: State) -> str:
         asked = self._asked
         tilt = self.usage(state).item() * asked.angle
-        return f"{subject} tilts {called(asked.link)} by {tilt:.4g} rad, past {asked.label} {asked.angle:g}"
+        return f"{subject} tilts {link_name(asked.link)} by {tilt:.4g} rad, past {asked.label} {asked.angle:g}"
 
     def aimed(self, target: PoseTarget) -> PoseTarget:
         if target.mode != POSITION or not self._is_tool_axis:

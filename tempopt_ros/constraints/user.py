@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.constraints.curve import chain_rule, evaluate
+from tempopt_ros.constraints.curve import linearise_on_postures
 from tempopt_ros.constraints.links import check_link, frame_of
 from tempopt_ros.constraints.rule import PathConstraint, PostureRule, Rule, Span
 from tempopt_ros.em.factor import Factor, Rows
@@ -23,7 +23,7 @@ PROBES, PROBE_SIZE = 16, 0.15  # postures round the origin, and their spread in 
 LEAST_UNIT = 1e-3  # share of that scale, so that a bound with no room at all still has rows of a usable size
 ON_THE_BOUND = 1e-9  # share of a unit past a bound that still counts as within it
 
-# The identity, thrice for the shifts along each axis, and then the turn by a nudge about each.
+# Seven nudges of a pose: none, a shift along each axis, and a turn about each.
 _TURNS = np.eye(3) + NUDGE * np.concatenate([np.zeros((4, 3, 3)), np.cross(np.eye(3), np.eye(3)[:, None])])
 _SHIFTS = NUDGE * np.eye(7, 3, k=-1)
 
@@ -87,7 +87,7 @@ class _Function:
         self.name = f"{owner}'s function {getattr(function, '__name__', type(function).__name__):.80}"
         self._function = function
         self._frame = None if link is None else frame_of(robot, link)
-        self.columns = 0  # until it has been called
+        self.columns: int = 0  # which stands for any number, in the call that finds it out
         self.columns = self.values(np.array([origin, origin])).shape[1]
 
     def values(self, postures: Array, must_be_finite: bool = True) -> Array:
@@ -115,7 +115,7 @@ class _Function:
         count = len(arguments[0])
         try:
             with np.errstate(all="ignore"):
-                values = np.asarray(self._function(*arguments))
+                values = np.asanyarray(self._function(*arguments))
         except Exception as error:
             raise _refusal(f"{self.name} raised {type(error).__name__}: {error!s:.300}") from error
         if values.dtype.kind not in "fiu":
@@ -124,13 +124,16 @@ class _Function:
         if not is_table or (self.columns and values.size != count * self.columns):
             wanted = f"({count},) or ({count}, m), with the same m of at most {MAX_COLUMNS} each time"
             raise _refusal(f"{self.name} returned the shape {values.shape} for {count} rows; it must be {wanted}")
+        values = np.asarray(np.ma.filled(values.astype(float, copy=False), np.nan))  # a masked value is none
         if must_be_finite and not np.isfinite(values).all():
             raise _refusal(f"{self.name} returned {'NaN' if np.isnan(values).any() else 'infinity'}")
-        return values.reshape(count, -1).astype(float, copy=False)
+        return values.reshape(count, -1)
 
 
 class _Bounded(PostureRule):
     """There is a row for each finite bound: 1, plus how far the value is past it in that row's unit."""
+
+    resolution = 0.002  # nothing is known of how sharply the function bends: it may be flat up to a narrow peak
 
     def __init__(self, function: _Function, asked: Constraint, origin: Array) -> None:
         self._function = function
@@ -141,7 +144,7 @@ class _Bounded(PostureRule):
         sides, self._columns = np.isfinite(bounds).nonzero()
         self._bounds = bounds[sides, self._columns]
         self._signs = 2.0 * sides - 1
-        half_widths = (bounds[1] - bounds[0])[self._columns] / 2
+        half_widths = (bounds[1] / 2 - bounds[0] / 2)[self._columns]  # halved first, so that no bound overflows
         self._scales = self._signs / np.minimum(self._units(origin), half_widths)
 
     def _units(self, origin: Array) -> Array:
@@ -152,11 +155,12 @@ class _Bounded(PostureRule):
         variation = np.abs(values - values[0]).mean(axis=0)
         variation[variation == 0] = 1.0
         room = (self._signs * (self._bounds - values)).max(axis=0)
+        variation = np.maximum(variation, LEAST_UNIT * room)  # the function may be flat here, and steep elsewhere
         return np.where(room > 0, np.clip(room, LEAST_UNIT * variation, variation), variation)
 
     def rows(self, postures: Array) -> tuple[Array, Array]:
         values, partials = self._function.linearised(postures)
-        return self._measured(values), np.ascontiguousarray(partials[:, self._columns] * self._scales[:, None])
+        return self._measured(values), partials[:, self._columns] * self._scales[:, None]
 
     def usage(self, states: State) -> Array:
         return np.maximum(self._measured(self._function.values(states.position)) - ON_THE_BOUND, 0.0)
@@ -195,9 +199,7 @@ class _CostRows(Factor):
         self.weight = (2 * weight * span.unit_cost / samples_in_step)[:, None]  # a row costs half its weight
 
     def linearise(self, knots: Array, rows: Rows) -> None:
-        (postures,), slopes = evaluate(knots, self._samples, 1, self._joints)
-        rows.value[:], partials = self._function.linearised(postures)
-        chain_rule(knots, self._samples, slopes, rows.value, np.ascontiguousarray(partials)[:, :, None], rows.jacobian)
+        linearise_on_postures(self._function.linearised, knots, self._samples, self._joints, rows)
 
 
 def _check_function(owner: str, function: object, link: object) -> None:
@@ -208,10 +210,10 @@ def _check_function(owner: str, function: object, link: object) -> None:
 
 def _bound(side: str, value: ArrayLike | None, absent: float) -> Array:
     """One number or a row of them, in which None or an infinity stands for no bound."""
-    items = list(value) if isinstance(value, list | tuple) or np.ndim(value) else [value]  # type: ignore[arg-type]
-    is_absent = [item is None or (isinstance(item, float) and item == absent) for item in items]
+    items = np.atleast_1d(np.array(value, object)).tolist()
+    is_absent = [item is None or (isinstance(item, float | np.floating) and item == absent) for item in items]
     given = [0.0 if missing else item for item, missing in zip(items, is_absent, strict=True)]
-    return np.where(is_absent, absent, finite(f"Constraint's {side} bound", given, -1))  # type: ignore[arg-type]
+    return np.where(is_absent, absent, finite(f"Constraint's {side} bound", given, -1))
 
 
 def _refusal(message: str) -> PlanningError:

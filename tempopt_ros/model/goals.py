@@ -14,7 +14,8 @@ from tempopt_ros.model.options import PathOptions, option
 
 MAX_ALTERNATIVES = 1000
 LATEST = 3600.0  # s
-HEAVIEST = 1e5  # kg
+MAX_MASS = 1e5  # kg
+MAX_OFFSET = 100.0  # m from the tip to a payload
 
 _goal_numbers = partial(finite, code=Code.INVALID_GOAL)
 
@@ -37,7 +38,7 @@ class Arrival(PathOptions):
             if not isinstance(value := getattr(self, name, False), bool | np.bool_):
                 raise PlanningError(Code.INVALID_GOAL, f"{name} must be True or False, not {value!r:.80}")
         if isinstance(self.constraints, list):
-            self._keep("constraints", tuple(self.constraints))
+            vars(self).update(constraints=tuple(self.constraints))
         earliest, latest = self.window
         if not 0 <= earliest <= min(latest, LATEST) or latest == 0:
             wanted = f"time must be above 0 and up to {LATEST:g} s, with the earliest first"
@@ -54,9 +55,6 @@ class Arrival(PathOptions):
         earliest, latest = _goal_numbers("time", [given[0], 0.0] if open_ended else given, 2)
         return float(earliest), np.inf if open_ended else float(latest)
 
-    def _keep(self, name: str, value: Any) -> None:
-        object.__setattr__(self, name, value)
-
 
 @dataclass(frozen=True, eq=False)
 class JointGoal(Arrival):
@@ -68,9 +66,9 @@ class JointGoal(Arrival):
         super().__post_init__()
         if isinstance(self.positions, Mapping):
             named = self.positions.items()
-            self._keep("positions", {name: float(_goal_numbers(f"joint {name}", value)) for name, value in named})
+            vars(self).update(positions={name: float(_goal_numbers(f"joint {name}", value)) for name, value in named})
         else:
-            self._keep("positions", _goal_numbers("the goal's positions", self.positions, -1))
+            vars(self).update(positions=_goal_numbers("the goal's positions", self.positions, -1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,9 +89,10 @@ class PoseGoal(Arrival):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._keep("position", _goal_numbers("the goal's position", self.position, 3))
+        vars(self).update(position=_goal_numbers("the goal's position", self.position, 3))
         if self.orientation is not None:
-            self._keep("orientation", unit_quaternion("the goal's orientation", self.orientation, Code.INVALID_GOAL))
+            orientation = unit_quaternion("the goal's orientation", self.orientation, Code.INVALID_GOAL)
+            vars(self).update(orientation=orientation)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +105,7 @@ class AnyOf:
         goals = tuple(self.goals) if np.iterable(self.goals) else ()
         if not 0 < len(goals) <= MAX_ALTERNATIVES or not all(isinstance(goal, Arrival) for goal in goals):
             raise PlanningError(Code.INVALID_GOAL, f"AnyOf takes 1 to {MAX_ALTERNATIVES} joint or pose goals")
-        object.__setattr__(self, "goals", goals)
+        vars(self).update(goals=goals)
 
 
 Goal = JointGoal | PoseGoal | AnyOf
@@ -120,7 +119,8 @@ class Payload:
     center: ArrayLike = (0.0, 0.0, 0.0)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "mass", float(finite("the payload's mass", self.mass)))
-        object.__setattr__(self, "center", finite("the payload's center", self.center, 3))
-        if not 0 <= self.mass <= HEAVIEST or np.abs(self.center).max() > 100:
-            raise PlanningError(Code.INVALID_REQUEST, f"a payload has 0 to {HEAVIEST:g} kg within 100 m, not {self}")
+        vars(self).update(mass=float(finite("the payload's mass", self.mass)))
+        vars(self).update(center=finite("the payload's center", self.center, 3))
+        if not 0 <= self.mass <= MAX_MASS or np.abs(self.center).max() > MAX_OFFSET:
+            wanted = f"a payload has 0 to {MAX_MASS:g} kg within {MAX_OFFSET:g} m"
+            raise PlanningError(Code.INVALID_REQUEST, f"{wanted}, not {self}")

@@ -59,7 +59,7 @@ class Checked:
                 continue
             whole = isinstance(default, int)
             if not (_is_number(value) and lowest <= value <= highest) or (whole and value % 1):
-                span = f"{'whole ' * whole}number from {lowest:g} to {highest:g} {unit}".strip()
+                span = f"{'whole number' if whole else 'number'} from {lowest:g} to {highest:g} {unit}".strip()
                 raise PlanningError(Code.INVALID_REQUEST, f"{name} must be a {span}, not {value!r:.80}")
             object.__setattr__(self, name, int(float(value)) if whole else float(value))
 
@@ -90,10 +90,7 @@ class PathOptions(Checked):
     max_tilt: float | None = option(None, "rad", 1e-3, 3.0, "Largest angle of the tool axis from its start.")
 
 
-@dataclass(
-    frozen=True,
-    kw_only=True,
-)
+@dataclass(frozen=True, kw_only=True)
 class MoveOptions(PathOptions):
     """The numeric keywords of `Planner.plan`."""
 

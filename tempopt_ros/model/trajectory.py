@@ -61,7 +61,10 @@ class Trajectory:
 
     def at(self, time: ArrayLike) -> State:
         """The state at a time, or at each of an array of times. The first and last knots hold outside the motion."""
-        times = np.asarray(time)
+        try:
+            times = np.asarray(time)
+        except ValueError:  # rows of different lengths
+            times = np.empty(0, object)
         if times.dtype.kind not in "fiu":
             raise PlanningError(Code.INVALID_REQUEST, f"the time must be a number or an array, not {time!r:.80}")
         times = times.astype(float, order="C")

@@ -34,6 +34,12 @@ class Leg(NamedTuple):
         return any(rule.fixes_path for rule in self.rules)
 
     @property
+    def kept_still(self) -> str:
+        """For a refusal: the joints that its rules hold, as " with ... kept still", or else nothing."""
+        names = np.array(self.segment.world.robot.joint_names)[self.limits.lower == self.limits.upper]
+        return f" with {', '.join(names)} kept still" if len(names) else ""
+
+    @property
     def paces(self) -> list[float]:
         return [rule.pace for rule in self.rules if rule.pace]
 
@@ -61,20 +67,22 @@ def motion_of(problem: Problem, route: Sequence[Leg]) -> list[Leg]:
         is_final = leg is route[-1]
         if leg.is_local:
             legs[-1] = legs[-1]._replace(is_local=True)
-        last, origin, was_merged = legs[-1], leg.posture, legs[-1].posture is not origin
-        leg = leg._replace(
-            rest=is_final or goal.stop or goal.dwell > 0, dwell=goal.dwell, earliest=earliest, latest=latest
-        )
-        if _can_merge(last, leg) and (len(legs) > 1 or not (is_final or leg.rest > last.rest)):
+        last = legs[-1]
+        origin_has_moved = last.posture is not origin  # because the goal before was merged into an earlier one
+        origin = leg.posture
+        rests = is_final or goal.stop or goal.dwell > 0
+        leg = leg._replace(rest=rests, dwell=goal.dwell, earliest=earliest, latest=latest)
+        # The start cannot stand for the final goal, nor for a rest if it moves.
+        needs_own_leg = len(legs) == 1 and (is_final or (rests and not last.rest))
+        if not needs_own_leg and _can_merge(last, leg):
             legs[-1] = _merged(last, leg, is_final)
             continue
         if leg.segment.depends_on_origin:
             legs[-1] = last._replace(target=None)
-            if was_merged:
+            if origin_has_moved:
                 rebound = leg_from(last.posture, leg.segment)
-                leg = leg._replace(
-                    rules=rebound.rules, limits=rebound.limits, posture=_within(leg.posture, rebound.limits)
-                )
+                posture = _within(leg.posture, rebound.limits)
+                leg = leg._replace(rules=rebound.rules, limits=rebound.limits, posture=posture)
         legs.append(leg)
     return legs
 

@@ -24,7 +24,7 @@ from tempopt_ros.planning.waypoints import with_waypoints
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.verify.limits import check_clear, check_limits, well_formed
 
-DEVIATIONS = 1e-4, 10.0
+MIN_DEVIATION, MAX_DEVIATION = 1e-4, 10.0
 MAX_PATH_POINTS = 100_000
 
 
@@ -98,10 +98,9 @@ class Planner:
         points = finite("the path", path, -1, len(self.robot.joint_names))
         if not 0 < len(points) <= MAX_PATH_POINTS:
             raise PlanningError(Code.INVALID_REQUEST, f"a path has 1 to {MAX_PATH_POINTS} points, not {len(points)}")
-        if not DEVIATIONS[0] <= finite("deviation", deviation) <= DEVIATIONS[1]:
-            raise PlanningError(
-                Code.INVALID_REQUEST, "deviation must be from {:g} to {:g}, not ".format(*DEVIATIONS) + str(deviation)
-            )
+        if not MIN_DEVIATION <= finite("deviation", deviation) <= MAX_DEVIATION:
+            wanted = f"deviation must be from {MIN_DEVIATION:g} to {MAX_DEVIATION:g}"
+            raise PlanningError(Code.INVALID_REQUEST, f"{wanted}, not {deviation}")
         conditions, budget = self._begin(constraints, payload, cancel, options)
         return self._with_waypoints(strategy.solve(problem_along_path(conditions, points, float(deviation)), budget))
 
@@ -154,5 +153,4 @@ class Planner:
         move = MoveOptions.of(**options)
         budget = Budget.from_now(move.timeout or settings.timeout, cancel)
         world = self.scene.world(settings.floor, deadline=budget.deadline, cancel=cancel)
-        constraints = () if constraints is None else constraints
         return Conditions(world, loaded_arm(world, payload), settings, move, constraints), budget

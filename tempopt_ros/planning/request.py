@@ -107,9 +107,9 @@ def start_state(robot: Robot, position: ArrayLike, velocity: ArrayLike | None, a
     limits, names, code = robot.limits, robot.joint_names, Code.INVALID_START
     posture = finite("the start", position, len(names), code=code)
     check_range(names, limits, posture, "the start", code, START_RANGE_TOLERANCE)
-    at_rest = State(posture, np.zeros(len(names)), np.zeros(len(names)))
+    resting = State(posture, np.zeros(len(names)), np.zeros(len(names)))
     if velocity is None and acceleration is None:
-        return at_rest
+        return resting
     start = State(posture, _rate(robot, "velocity", velocity), _rate(robot, "acceleration", acceleration))
     peaks = np.abs(coasting_velocity(start, limits))
     j = np.argmax(peaks / limits.velocity)
@@ -118,7 +118,7 @@ def start_state(robot: Robot, position: ArrayLike, velocity: ArrayLike | None, a
         raise PlanningError(code, f"{cause}, past its velocity limit of {limits.velocity[j]:g}")
     halt = posture + start.velocity * np.abs(start.velocity) / (2 * limits.acceleration)
     check_range(names, limits, halt, "braking at once from the start", code, START_RANGE_TOLERANCE)
-    return start if np.abs(start[1:]).max() > AT_REST else at_rest
+    return start if np.abs(start[1:]).max() > AT_REST else resting
 
 
 def _rate(robot: Robot, kind: str, given: ArrayLike | None) -> Array:

@@ -37,19 +37,20 @@ from tempopt_ros.problem import Problem
 from tempopt_ros.verify.request import TIME_ERROR, check_request
 from tempopt_ros.verify.violation import Check, Violation
 
-GOOD_ENOUGH = 0.8  # over the number of seeds: the share by which obstacles may lengthen a motion without a retry
-RIVAL = 0.9  # another alternative is optimised too if this share of its estimate would beat the best motion
-PROMISE = 0.3  # over the number of seeds: by how much another way round must look quicker to be optimised
+ACCEPTED_DETOUR = 0.8  # over the number of seeds: the share by which obstacles may lengthen a motion without a retry
+ESTIMATE_SHARE = 0.9  # another alternative is optimised too if this share of its estimate would beat the best motion
+LEAST_GAIN = 0.3  # over the number of seeds: by how much another way round must look quicker to be optimised
 LEEWAY = 0.3  # rad by which a straight way may break a constraint, and still be left for the optimiser to bend
 FIRST_SAMPLES = 2000  # of the first search for a way round; they double with every second failure
 MAX_SAMPLES = 64_000
-RIVAL_SAMPLES = 666  # of a search for a better way
+RETRY_SAMPLES = 666  # of a search for a better way
 SPARE_SEEDS = 4  # tried before the slow fallback, if the optimiser has failed on all the others
 FRESH_POSTURES = 4  # after this many searches that find no way, the goals get other postures, in any configuration
 KEPT_ROUTES = 8  # of the earlier ones, when that happens
-TIGHTER = 4  # the factor by which the deviation from a given path shrinks if the motion touches something
-LEAST_DEVIATION = 1e-3
-SAME_TIME = 2  # decimals of a second to which motions count as ending together
+DEVIATION_DIVISOR = 4  # the factor by which the deviation from a given path shrinks if the motion touches something
+LEAST_DEVIATION = 1e-3  # below which it shrinks no further
+DURATION_DECIMALS = 2  # decimals of a second to which motions count as ending together
+SUGGESTED_MILLISECONDS = 1001  # for each second of the shortest motion, so that asking for that time succeeds
 
 
 def solve(problem: Problem, budget: Budget | None = None) -> Trajectory:
@@ -65,10 +66,10 @@ def solve(problem: Problem, budget: Budget | None = None) -> Trajectory:
             flips = tuple(_flips(problem, outcome))
             return replace(outcome, notes=outcome.notes + flips) if flips else outcome
         violations.append(outcome)
-    none = f"no valid motion was found{' from this moving start' * problem.starts_moving}"
+    whence = " from this moving start" if problem.starts_moving else ""
     # A missed time is not the cause if the motion also fails without its deadlines.
     cause = next((violation for violation in violations if violation.check is not Check.REQUEST), violations[0])
-    raise PlanningError(cause.code, f"{none}; in the nearest, {cause}")
+    raise PlanningError(cause.code, f"no valid motion was found{whence}; in the nearest, {cause}")
 
 
 def _first_routes(problem: Problem, budget: Budget) -> list[Route]:
@@ -129,11 +130,11 @@ class _Search:
             self.failures.append(_Failure(legs, route.choices, found))
             return False
         waits = any(leg.earliest for leg in legs)
-        unhurried = TimedPolyline(legs).arrivals[-1] + route.dwells if waits else found.duration
+        busy_time = TimedPolyline(legs).arrivals[-1] + route.dwells if waits else found.duration
         # Of motions that end together, the one with the least to do is the gentlest.
-        rank = round(found.duration, SAME_TIME), unhurried
-        if self.best is None or rank < (round(self.best.duration, SAME_TIME), self.to_beat):
-            self.best, self.to_beat = found, unhurried
+        rank = round(found.duration, DURATION_DECIMALS), busy_time
+        if self.best is None or rank < (round(self.best.duration, DURATION_DECIMALS), self.to_beat):
+            self.best, self.to_beat = found, busy_time
         return True
 
 
@@ -149,14 +150,14 @@ def _along_given_path(search: _Search) -> None:
         if search.failures[-1].violation.check is not Check.CONTACT or deviation <= LEAST_DEVIATION:
             return
         search.failures.clear()
-        deviation /= TIGHTER
+        deviation /= DEVIATION_DIVISOR
 
 
 def _straight(search: _Search) -> None:
     """Optimise the routes that can go straight, and leave those that need a way round."""
     left, solved = [], set()
     for route in search.routes:
-        if route.choices in solved or (route.estimate + route.dwells) * RIVAL >= search.to_beat:
+        if route.choices in solved or (route.estimate + route.dwells) * ESTIMATE_SHARE >= search.to_beat:
             continue
         legs = motion_of(search.problem, route.legs)
         if not all(can_go_straight(*pair, LEEWAY) for pair in pairwise(legs)):
@@ -171,24 +172,25 @@ def _straight(search: _Search) -> None:
 def _round_obstacles(search: _Search) -> None:
     """Search for ways round for as long as one may beat the best motion so far."""
     problem, routes, seeds = search.problem, search.routes, search.problem.settings.seeds
+    detour_factor = 1 + ACCEPTED_DETOUR / seeds
     tried = 0
-    to_be_worth_it = np.inf
+    estimate_to_beat = np.inf
     for attempt in count():
-        routes = [each for each in routes if (each.estimate + each.dwells) * (1 + GOOD_ENOUGH / seeds) < search.to_beat]
+        routes = [each for each in routes if (each.estimate + each.dwells) * detour_factor < search.to_beat]
         if not routes or tried >= seeds + (0 if search.best else SPARE_SEEDS):
             return
         search.budget.check("searching for a way round the obstacles; the goal may be walled off")
         route = routes[attempt % len(routes)]
         # Until there is some way, any posture that meets a goal will do, and each attempt searches for longer.
         has_a_way = bool(search.best or search.failures)
-        samples = RIVAL_SAMPLES if search.best else min(FIRST_SAMPLES * 2 ** (attempt // 2), MAX_SAMPLES)
+        samples = RETRY_SAMPLES if search.best else min(FIRST_SAMPLES * 2 ** (attempt // 2), MAX_SAMPLES)
         legs = with_detours(
             motion_of(problem, route.legs), [] if has_a_way else routes, attempt, samples, search.budget
         )
         tried += bool(legs) or has_a_way
-        if legs and (estimate := TimedPolyline(legs).arrivals[-1]) < to_be_worth_it:
+        if legs and (estimate := TimedPolyline(legs).arrivals[-1]) < estimate_to_beat:
             if search.offer(route, legs):
-                to_be_worth_it = (1 - PROMISE / seeds) * estimate
+                estimate_to_beat = (1 - LEAST_GAIN / seeds) * estimate
         elif not has_a_way and (attempt + 1) % FRESH_POSTURES == 0:
             with suppress(PlanningError):
                 routes = [*find_routes(problem, search.budget, attempt, may_flip=True), *routes[:KEPT_ROUTES]]
@@ -225,7 +227,7 @@ def _meet_deadlines(quickest: Trajectory, problem: Problem) -> Trajectory | Viol
             else:
                 late = f"{segment.name} cannot be reached by {latest:g} s"
                 shortest = arrival
-            enough = math.ceil(shortest * 1001) / 1000  # rounded up, so that asking for it succeeds
+            enough = math.ceil(shortest * SUGGESTED_MILLISECONDS) / 1000
             raise PlanningError(Code.TOO_LITTLE_TIME, f"{late}: the shortest found is {enough:g} s")
     return check_request(quickest, problem) or quickest
 

@@ -10,7 +10,7 @@ from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.problem import Corridor
 from tempopt_ros.verify.violation import Check, Violation
 
-FINEST = 1e-3  # share of the deviation: a piece this small that is not proved near counts as too far
+SMALLEST_PIECE = 1e-3  # share of the deviation: a piece this small that is not proved near counts as too far
 # Shares of the deviation to which pieces are cut while they may pass the path's next point. The quick
 # proof is tried first; on a noisy path it can overlook a point that the motion only grazes.
 RESOLUTIONS = np.inf, 0.5, 0.02
@@ -47,7 +47,7 @@ def _follows(curves: Array, path: Array, deviation: float, resolution: float) ->
             may_skip = last + 2 < len(path) and to_next < deviation + size and size > resolution * deviation
             if line <= last and not may_skip:
                 first, done, length = line, end, 2 * length
-            elif size > FINEST * deviation:
+            elif size > SMALLEST_PIECE * deviation:
                 length = (end - done) / 2
             else:
                 return False

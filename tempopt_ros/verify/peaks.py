@@ -10,8 +10,9 @@ from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.model.bezier import halve
 from tempopt_ros.model.trajectory import State, Trajectory
 
-SWEEP = 0.5  # rad: no joint moves further within one span of five samples
-FINEST = 2e-4  # s: a span this short is not split again
+RESOLUTION = 0.125  # rad or m that a joint may move from one sample to the next, unless the caller allows less
+MAX_SPANS = 10_000  # that a step starts as, and that are sampled at once, so that memory stays bounded
+SHORTEST_SPAN = 2e-4  # s: a span this short is not split again
 NEAR_ENOUGH = 1.002  # once a limit is known to be broken, the peak is wanted only to within this factor
 SHORTEST_PIECE = 1e-7  # share of a step; a piece this short that is not proved in bounds counts as out of them
 _LEVELS = 32  # of halving, which is more than that takes
@@ -25,34 +26,46 @@ class Peak(NamedTuple):
 
 
 def highest(
-    trajectory: Trajectory, ratios: Callable[[State], Array], least: int, begin: float = 0, end: float = np.inf
+    trajectory: Trajectory,
+    ratios: Callable[[State], Array],
+    least_spans: int,
+    begin: float = 0,
+    end: float = np.inf,
+    resolution: float = np.inf,
 ) -> Peak:
     """The largest magnitude of a smooth function of the state, (samples, columns). Below 1 it is only a sample's.
 
-    Each step starts as `least` spans or more. They are split until eight times the overshoot that their curvature
-    implies could no longer matter.
+    Each step starts as `least_spans` spans of five samples, or as many as keep the samples within `resolution` of one
+    another in every joint. They are split until eight times the overshoot that their curvature implies could
+    no longer matter.
     """
-    spans = _spans(trajectory.times, trajectory.control_offsets, least, float(begin), float(end))
+    travel = min(resolution, RESOLUTION) * (len(_SHARES) - 1)
+    spans = _spans(trajectory.times, trajectory.control_offsets, least_spans, travel, float(begin), float(end))
     peak = Peak(0.0, begin, 0)
     while len(spans):
-        times = spans[:, :1] + spans[:, 1:] * _SHARES
+        batch = spans[:MAX_SPANS]
+        times = batch[:, :1] + batch[:, 1:] * _SHARES
         values = np.ascontiguousarray(ratios(trajectory.at(times.ravel()))).reshape(*times.shape, -1)
-        spans, ratio, time, column = _split(spans, values, peak.ratio)
+        halves, ratio, time, column = _split(batch, values, peak.ratio)
+        spans = np.concatenate([halves, spans[MAX_SPANS:]])
         peak = Peak(ratio, time, column) if ratio > peak.ratio else peak
     return peak
 
 
 @kernel
-def _spans(times: Array, points: Array, least: int, begin: float, end: float) -> Array:
-    """The start and length of spans that cover the steps between two times."""
+def _spans(times: Array, points: Array, least_spans: int, travel: float, begin: float, end: float) -> Array:
+    """The start and length of spans that cover the steps between two times. No joint moves over `travel` in one."""
     counts = np.zeros(len(points), np.int64)
     for k in range(len(points)):
-        for j in range(points.shape[2] * (times[k + 1] > begin and times[k] < end)):
-            travel = 0.0
+        if times[k + 1] <= begin or times[k] >= end:
+            continue
+        top_speed = 0.0  # of any joint, with the step's duration as the unit of time
+        for j in range(points.shape[2]):
             for i in range(5):
-                travel += abs(points[k, i + 1, j] - points[k, i, j])
-            counts[k] = max(counts[k], least, 1 + int(min(travel / SWEEP, 1e4)))
-    spans, at = np.empty((counts.sum(), 2)), 0
+                top_speed = max(top_speed, 5 * abs(points[k, i + 1, j] - points[k, i, j]))
+        counts[k] = max(least_spans, 1 + int(min(top_speed / travel, MAX_SPANS)))
+    spans = np.empty((counts.sum(), 2))
+    at = 0
     for k, count in enumerate(counts):
         for i in range(count):
             spans[at, 1] = (times[k + 1] - times[k]) / count
@@ -72,7 +85,7 @@ def _split(spans: Array, values: Array, known: float) -> tuple[Array, float, flo
         for c in range(values.shape[2]):
             size = bend = 0.0
             for i in range(5):
-                value = abs(values[span, i, c]) if values[span, i, c] == values[span, i, c] else np.inf
+                value = np.inf if np.isnan(values[span, i, c]) else abs(values[span, i, c])
                 size = max(size, value)
                 if value > top:
                     top = value
@@ -85,7 +98,7 @@ def _split(spans: Array, values: Array, known: float) -> tuple[Array, float, flo
     count = 0
     worst = max(top, known)
     for span in range(len(spans)):
-        if bounds[span] > (NEAR_ENOUGH * worst if worst > 1 else 1.0) and spans[span, 1] > FINEST:
+        if bounds[span] > (NEAR_ENOUGH * worst if worst > 1 else 1.0) and spans[span, 1] > SHORTEST_SPAN:
             halves[count, 1] = halves[count + 1, 1] = spans[span, 1] / 2
             halves[count, 0] = spans[span, 0]
             halves[count + 1, 0] = spans[span, 0] + spans[span, 1] / 2
@@ -128,9 +141,7 @@ def _first_excess(
 
 
 @inner
-def _escape(
-    curve: Array, degree: int, lowest: float, highest: float, stack: tuple[Array, Array]
-) -> tuple[float, float]:
+def _escape(curve: Array, degree: int, lower: float, upper: float, stack: tuple[Array, Array]) -> tuple[float, float]:
     """A share of the step at which the curve is out of bounds, or -1, and its value there."""
     pieces, ends = stack  # each piece waits its turn, and is half as long as the one before it
     for i in range(degree + 1):
@@ -141,7 +152,7 @@ def _escape(
         length = ends[level] - done
         is_inside = True
         for i in range(degree + 1):
-            if not lowest <= pieces[level, i, 0] <= highest:
+            if not lower <= pieces[level, i, 0] <= upper:
                 is_inside = False
                 if i in (0, degree) or length < SHORTEST_PIECE:
                     return done + length * i / degree, pieces[level, i, 0]

@@ -33,7 +33,7 @@ TIME_ERROR = 1e-6
 RESTING = 1e-6  # rad/s
 TRAVEL_ERROR = 0.05  # rad past a small step's allowance, which itself depends on how exactly the goal before was met
 CONSTRAINT_SPANS = 4  # a length or an angle has kinks where it passes zero, so it needs more samples than a torque
-_IN_A_DWELL = np.array([0, 0.3, 1])
+_IN_A_DWELL = np.array([0, 0.3, 1])  # shares of it at which the arm must be at rest
 
 
 def check_request(trajectory: Trajectory, problem: Problem) -> Violation | None:
@@ -51,9 +51,8 @@ def _checks(trajectory: Trajectory, problem: Problem) -> Iterator[Violation | No
 
     for limits, first, end in runs_of([segment.limits] for segment in segments):
         begin = times[first]
-        if begin == 0 and (
-            overspeed := overspeed_of(problem.start, problem.robot.limits, limits, problem.brakes_to_rest)
-        ):
+        overspeed = None if begin else overspeed_of(problem.start, problem.robot.limits, limits, problem.brakes_to_rest)
+        if overspeed:  # the full limits hold until the knot at which the braking ends
             begin = trajectory.times[np.abs(trajectory.times - overspeed.durations.sum()).argmin()]
             yield check_rates(trajectory, problem.robot.limits, 0.0, begin)
         yield check_rates(trajectory, limits, begin, times[end])
@@ -84,9 +83,8 @@ def _check_ends(trajectory: Trajectory, problem: Problem) -> Violation | None:
     times = trajectory.times
     if times[0] != 0 or not (times[1:] > times[:-1]).all() or not np.isfinite(times[-1]):
         return _missed("the times do not rise")
-    if not np.array_equal(
-        [trajectory.positions[0], trajectory.velocities[0], trajectory.accelerations[0]], problem.start
-    ):
+    first_knot = trajectory.positions[0], trajectory.velocities[0], trajectory.accelerations[0]
+    if not np.array_equal(first_knot, problem.start):
         return _missed("the trajectory does not begin at the start")
     if len(trajectory.via_times) > 1 and (np.diff(trajectory.via_times) < 0).any():
         return _missed("the via points are not met in their order")
@@ -149,7 +147,7 @@ def _meets_pose(tip: Array, target: PoseTarget) -> bool:
 def _check_rule(trajectory: Trajectory, rule: Rule, begin: float, end: float) -> Violation | None:
     if not rule.is_checked:
         return None
-    ratio, time, _ = highest(trajectory, rule.usage, CONSTRAINT_SPANS, begin, end)
+    ratio, time, _ = highest(trajectory, rule.usage, CONSTRAINT_SPANS, begin, end, rule.resolution)
     if ratio <= 1:
         return None
     message = rule.describe(f"at {time:.3f} s the motion", trajectory.at([time]))

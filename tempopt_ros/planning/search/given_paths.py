@@ -11,10 +11,11 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.planning.legs import Leg
 
 MAX_LINES = 2000
-SIMPLIFIED, NOISY = 0.5, 0.85  # share of the deviation that dropping points may use, and that smoothing them may
+DROPPING_SHARE = 0.5  # of the deviation, that dropping points may use
+SMOOTHING_SHARE = 0.85  # and that smoothing them may
 MOST_ERROR = 0.95  # share of the deviation past which smoothing leaves the motion too little room
-SMOOTHING = 5  # points on either side
-CLEAN = 50  # a path that needs a line for fewer points than this may be noisy, unless it needs only FEW_LINES
+SMOOTHED_POINTS = 5  # points on either side
+POINTS_PER_LINE = 50  # a path that needs a line for fewer points than this may be noisy, unless it needs only FEW_LINES
 FEW_LINES = 10
 WORTH_SMOOTHING = 3  # times fewer lines
 
@@ -24,10 +25,8 @@ def legs_along(legs: Sequence[Leg], path: Array, deviation: float) -> list[Leg]:
     start, whole = legs
     vertices, errors = _fewest_lines(path, deviation)
     if len(errors) > MAX_LINES:
-        many = (
-            f"{len(errors)} straight segments to stay within a deviation of {deviation:g}, and the most is {MAX_LINES}"
-        )
-        raise PlanningError(Code.INVALID_REQUEST, f"the path needs {many}; allow more, or smooth it")
+        needs = f"the path needs {len(errors)} straight segments to stay within a deviation of {deviation:g}"
+        raise PlanningError(Code.INVALID_REQUEST, f"{needs}, and the most is {MAX_LINES}; allow more, or smooth it")
     # The motion is within a line's radius of it, and the line within its error of the path.
     rules = (*whole.rules, NearPolyline(vertices, deviation - errors))
     inner = [Leg(whole.segment, vertex, rules, whole.limits, is_loose=True, goals=0) for vertex in vertices[1:-1]]
@@ -36,14 +35,14 @@ def legs_along(legs: Sequence[Leg], path: Array, deviation: float) -> list[Leg]:
 
 def _fewest_lines(path: Array, deviation: float) -> tuple[Array, Array]:
     """Vertices of a simpler path, and each line's error. A noisy path is better served by its local means."""
-    kept, errors = _simplify(path, path, SIMPLIFIED * deviation)
+    kept, errors = _simplify(path, path, DROPPING_SHARE * deviation)
     best = path[kept], errors
-    if len(kept) > max(len(path) / CLEAN, FEW_LINES):
+    if len(kept) > max(len(path) / POINTS_PER_LINE, FEW_LINES):
         index = np.arange(len(path))
-        sums = np.cumsum(np.vstack([0 * path[0], path - path[0]]), axis=0)
-        half = np.minimum(np.minimum(index, index[::-1]), SMOOTHING)
+        sums = np.cumsum(np.vstack([np.zeros_like(path[0]), path - path[0]]), axis=0)
+        half = np.minimum(np.minimum(index, index[::-1]), SMOOTHED_POINTS)
         means = path[0] + (sums[index + half + 1] - sums[index - half]) / (2 * half[:, None] + 1)
-        kept, errors = _simplify(path, means, NOISY * deviation)
+        kept, errors = _simplify(path, means, SMOOTHING_SHARE * deviation)
         if len(kept) < len(best[0]) / WORTH_SMOOTHING and errors.max() < MOST_ERROR * deviation:
             best = means[kept], errors
     return best

@@ -8,12 +8,10 @@ import numpy as np
 from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import inner, kernel, nested
 from tempopt_ros.robot.limits import Limits
-from tempopt_ros.robot.pose_error import AXIS, POSE, POSITION, PoseTarget
+from tempopt_ros.robot.pose_error import PoseTarget
 from tempopt_ros.robot.reaching import IkSolver, advance, measure, reach, solver_for
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.robot.travel_time import peak_speed, trapezoid_time
-
-__all__ = ["AXIS", "POSE", "POSITION", "PoseTarget", "follow", "nearest_miss", "postures"]
 
 TURN = 2 * np.pi
 DISTINCT = 0.02  # rad or m, in some joint
@@ -27,7 +25,7 @@ QUICKENING_STEPS = 10
 NEGLIGIBLE_TIME, NEGLIGIBLE_STEP = 1e-3, 2e-3  # s and rad, at which quickening ends
 # Steps without progress before a start is given up: at first, more with each attempt, at most, and along a path.
 PATIENCE, MORE_PATIENCE, MOST_PATIENCE, FOLLOWING_PATIENCE = 3, 6, 27, 20
-THOROUGH = 64, 3  # the tries and the attempt of a search for the nearest miss
+MISS_TRIES, MISS_ATTEMPT = 64, 3  # a search for the nearest miss is a thorough one
 
 
 def postures(
@@ -43,7 +41,7 @@ def postures(
 
 def nearest_miss(robot: Robot, target: PoseTarget, near: Array, limits: Limits | None = None) -> tuple[float, float]:
     """The distance and angle by which the best posture found misses the target."""
-    distance, angle = _search(robot, target, near, limits or robot.limits, *THOROUGH)[1]
+    distance, angle = _search(robot, target, near, limits or robot.limits, MISS_TRIES, MISS_ATTEMPT)[1]
     return float(distance), float(angle)
 
 
@@ -94,9 +92,10 @@ def _postures(
     lower = solver.lower.copy()
     upper = solver.upper.copy()
     trial = np.empty(joints)
-    sliding, least, count = solver.kinematics.sliding, np.inf, 0
+    least_miss = np.inf
+    count = 0
     for j in range(joints):  # a joint with a whole turn of range is let run free, and wrapped afterwards
-        if not sliding[j] and upper[j] - lower[j] >= TURN:
+        if not solver.kinematics.sliding[j] and upper[j] - lower[j] >= TURN:
             solver.lower[j] = -np.inf
             solver.upper[j] = np.inf
     for i in range(tries):
@@ -107,8 +106,8 @@ def _postures(
             posture[j] = near[j] + spread * (low + draws[i, j] * (high - low) - near[j])
         reached = reach(solver, target, posture, np.int64(min(PATIENCE + MORE_PATIENCE * attempt, MOST_PATIENCE)))
         miss = np.hypot(solver.miss[0] / solver.lever, solver.miss[1])
-        if not miss >= least:
-            least = miss
+        if not miss >= least_miss:
+            least_miss = miss
             nearest[0] = solver.miss[0]
             nearest[1] = solver.miss[1]
         if reached:

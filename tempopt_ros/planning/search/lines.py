@@ -14,7 +14,7 @@ from tempopt_ros.planning.search import inverse_kinematics
 from tempopt_ros.planning.search.postures import LATER_TRIES, search_target
 from tempopt_ros.robot.pose_error import POSE, PoseTarget
 
-SPACING, TURN = 0.01, 0.04  # m and rad between the postures that follow a line
+SPACING, ANGLE_SPACING = 0.01, 0.04  # m and rad between the postures that follow a line
 MAX_POSTURES = 2000
 FINER = 10  # times as many postures are tried next, as joints swing round quickly near a singularity
 AT_A_LIMIT = 0.02  # rad or m from it, for a refusal to blame that joint
@@ -27,7 +27,7 @@ def trace_line(leg: Leg) -> Array:
     target = search_target(cast(PoseTarget, leg.target), leg.rules)
     away = error_from(target, robot.kinematics, origin)
     length, angle = np.linalg.norm(away.reshape(2, 3), axis=1)
-    usual = int(np.ceil(min(max(length / SPACING, angle / TURN, 2), MAX_POSTURES)))
+    usual = int(np.ceil(min(max(length / SPACING, angle / ANGLE_SPACING, 2), MAX_POSTURES)))
     for count in usual, FINER * usual:
         targets = shifted(target, (1 - np.arange(1, count + 1) / count)[:, None] * away)
         postures = inverse_kinematics.follow(robot, origin, targets, leg.limits)
@@ -60,4 +60,4 @@ def _why_not(leg: Leg, posture: Array, target: PoseTarget) -> str:
         return f"leaves the workspace, as {robot.joint_names[room.argmin()]} reaches its limit,"
     if len(inverse_kinematics.postures(robot, target, posture, limits, LATER_TRIES, 1)):
         return "meets a singularity, where the joints would have to jump,"
-    return "leaves the workspace"
+    return f"leaves the workspace{leg.kept_still}"

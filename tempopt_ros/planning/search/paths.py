@@ -29,6 +29,7 @@ _SHORTCUTS = 10
 _LEAST_GAIN = 0.05  # rad by which a shortcut must shorten the path
 _BACK_OFF = 0.7  # share of the free part of a blocked line at which its node is put, to leave room to go on
 _STAGE, _STAGES = 500, 5  # samples after which the sampled region has grown by a stage, and stages before it restarts
+_PROBES = 0.5, 0.75, 0.25  # shares of a line at which single postures are tested before the whole is swept
 _MOST_SPARE = 3.0  # rad that a joint with time to spare may stray at first
 
 
@@ -107,9 +108,8 @@ def free_path(
             break
         if _connect(space.surroundings, trees, space.samples(random, min(_CHUNK, samples - used), used), _margin(used)):
             path, trial = np.empty((2, sum(trees.counts.tolist()) + 2 * _SHORTCUTS, joints))
-            return path[
-                : _shorten(space.surroundings, trees, random.random((_SHORTCUTS, 3)), _margin(used), path, trial)
-            ]
+            count = _shorten(space.surroundings, trees, random.random((_SHORTCUTS, 3)), _margin(used), path, trial)
+            return path[:count]
     return None
 
 
@@ -147,11 +147,12 @@ def _blend(a: Array, b: Array, share: float, out: Array) -> None:
 def _free_share(surroundings: _Surroundings, a: Array, b: Array, margin: float, probes: int) -> float:
     """The share of the line from `a` to `b` that is free; or 0 if one of a few `probes` on it finds it blocked."""
     slope, weights = margin / _TAPER, surroundings.weights
-    at_a, at_b = slope * _nearest(surroundings.ends, a, weights)[1], slope * _nearest(surroundings.ends, b, weights)[1]
+    at_a = slope * _nearest(surroundings.ends, a, weights)[1]
+    at_b = slope * _nearest(surroundings.ends, b, weights)[1]
     growth = slope * _length(a, b, weights)
     share = 0.0
     for probe in range(probes + 1):
-        first, last = (0.0, 1.0) if probe == probes else ((0.5, 0.75, 0.25)[probe], (0.5, 0.75, 0.25)[probe])
+        first, last = (0.0, 1.0) if probe == probes else (_PROBES[probe], _PROBES[probe])
         for i in range(6):
             _blend(a, b, first + (last - first) * i / 5, surroundings.line[0, i])
         margins = margin, at_a + growth * first, at_b + growth * (1 - last), growth * (last - first)
@@ -273,7 +274,8 @@ def _straighten(path: Array, draw: Array, weights: Array, trial: Array) -> tuple
 @kernel
 def _shorten(surroundings: _Surroundings, trees: _Trees, draws: Array, margin: float, path: Array, trial: Array) -> int:
     """Fill `path` from the trees and try a shortcut for each draw. Returns the number of waypoints."""
-    count, probes = _trace(trees, path), int(np.int64(3))  # not a literal, which would compile twice
+    count = _trace(trees, path)
+    probes = int(np.int64(len(_PROBES)))  # not a literal, which would compile twice
     for turn in range(-1, len(draws) + 1):
         if turn < 0 or turn == len(draws):  # first and last, drop the corners that are not needed
             kept = 1

@@ -9,7 +9,7 @@ import numpy as np
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.world import World
 from tempopt_ros.constraints.pose import error_from
-from tempopt_ros.constraints.projection import broken, first_broken, projected_on_targets, smooth_rules
+from tempopt_ros.constraints.projection import broken, projected_on_targets, smooth_rules
 from tempopt_ros.constraints.rule import Rule, at_rest
 from tempopt_ros.errors import Code, PlanningError, finite, unknown
 from tempopt_ros.model.goals import JointGoal
@@ -25,8 +25,9 @@ from tempopt_ros.robot.robot import Robot
 
 FEW_BATCHES, MANY_BATCHES = 4, 40  # before a pose counts as out of reach, and before one in reach counts as blocked
 FIRST_TRIES, LATER_TRIES = 16, 32  # starts of inverse kinematics in a batch
-ROUNDING = 1e-4, 4e-4  # m and rad by which a pose may be missed if no posture meets it exactly
-USABLE = 0.98  # share of a goal's tolerance, so that the optimiser starts inside it
+LEAST_DISTANCE, LEAST_ANGLE = 1e-4, 4e-4  # m and rad by which a pose may be missed if no posture meets it exactly
+SAME_ORIENTATION = 1e-6  # rad
+TOLERANCE_SHARE = 0.98  # share of a goal's tolerance, so that the optimiser starts inside it
 
 
 def check_start(rules: Sequence[Rule], start: State) -> None:
@@ -52,10 +53,12 @@ def obstruction(world: World, arm: LoadedArm, posture: Array, name: str, contact
     return None
 
 
-def breach(rules: Sequence[Rule], posture: Array, name: str) -> PlanningError | None:
+def constraint_refusal(rules: Sequence[Rule], posture: Array, name: str) -> PlanningError | None:
     """The refusal of a posture that breaks a rule."""
-    rule = first_broken(rules, posture)
-    return PlanningError(Code.INVALID_GOAL, rule.describe(name, at_rest(posture[None]))) if rule else None
+    for rule in rules:
+        if broken([rule], posture[None])[0]:
+            return PlanningError(Code.INVALID_GOAL, rule.describe(name, at_rest(posture[None])))
+    return None
 
 
 def joint_posture(leg: Leg) -> Array:
@@ -85,7 +88,7 @@ def pose_postures(leg: Leg, rules: Sequence[Rule], travel: float, effort: int, b
     target = cast(PoseTarget, leg.target)
     if target.position_tolerance:
         distance, angle = np.linalg.norm(error_from(target, robot.kinematics, origin).reshape(2, 3), axis=1)
-        if distance <= target.position_tolerance and angle <= max(target.orientation_tolerance, 1e-6):
+        if distance <= target.position_tolerance and angle <= max(target.orientation_tolerance, SAME_ORIENTATION):
             yield origin[None].copy()
     attempts = range(effort, effort + MANY_BATCHES)
     first_tries = FIRST_TRIES
@@ -113,8 +116,8 @@ def pose_postures(leg: Leg, rules: Sequence[Rule], travel: float, effort: int, b
 
 def search_target(target: PoseTarget, rules: Sequence[Rule]) -> PoseTarget:
     """The target as inverse kinematics gets it."""
-    distance = max(USABLE * target.position_tolerance, ROUNDING[0])
-    angle = max(USABLE * target.orientation_tolerance, ROUNDING[1])
+    distance = max(TOLERANCE_SHARE * target.position_tolerance, LEAST_DISTANCE)
+    angle = max(TOLERANCE_SHARE * target.orientation_tolerance, LEAST_ANGLE)
     target = PoseTarget(target.position, target.rotation, target.mode, distance, angle)
     for rule in rules:
         target = rule.aimed(target)
@@ -128,15 +131,14 @@ def out_of_reach(leg: Leg, travel: float) -> PlanningError:
     if travel < np.inf and (refusal := _joint_in_the_way(leg, search_target(target, leg.rules), travel)):
         return refusal
     distance, _ = nearest_miss(robot, target._replace(mode=POSITION), leg.posture, leg.limits)
-    if distance > max(target.position_tolerance, ROUNDING[0]):
+    if distance > max(target.position_tolerance, LEAST_DISTANCE):
         cause = f"the tip comes no nearer than {distance:.4g} m"
     else:
         distance, angle = nearest_miss(robot, search_target(target, leg.rules), leg.posture, leg.limits)
         wanted = "within its constraints" if target.mode == POSITION else "in that orientation"
         cause = f"the tip gets there, but not {wanted} (the nearest is {angle:.3g} rad and {distance:.3g} m off)"
     position = ", ".join(f"{value:.4g}" for value in target.position)
-    still = ", ".join(np.array(robot.joint_names)[leg.limits.lower == leg.limits.upper])
-    where = f"{leg.segment.name} at ({position}) is out of reach{f' with {still} kept still' if still else ''}"
+    where = f"{leg.segment.name} at ({position}) is out of reach{leg.kept_still}"
     return PlanningError(Code.UNREACHABLE, f"{where}: {cause}")
 
 
@@ -151,10 +153,10 @@ def _joint_in_the_way(leg: Leg, target: PoseTarget, travel: float) -> PlanningEr
             limit = np.clip(nearby[0, j], limits.lower[j], limits.upper[j])
             return _small_step_refusal(leg.segment.name, f"{robot.joint_names[j]} would pass its limit of {limit:g}")
     distant = postures(robot, target, origin, limits, LATER_TRIES, 1)
-    return large_motion(robot, np.abs(distant[0] - origin), leg.segment.name) if len(distant) else None
+    return large_motion_refusal(robot, np.abs(distant[0] - origin), leg.segment.name) if len(distant) else None
 
 
-def large_motion(robot: Robot, travels: Array, name: str) -> PlanningError:
+def large_motion_refusal(robot: Robot, travels: Array, name: str) -> PlanningError:
     j = int(travels.argmax())
     far = f"{travels[j]:.3g} {unit('position', robot.kinematics.sliding[j])}"
     return _small_step_refusal(name, f"{robot.joint_names[j]} would have to move by {far}, as near a singularity")

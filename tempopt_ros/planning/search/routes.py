@@ -1,5 +1,6 @@
 """From segments to routes: a posture for each goal, chosen by a beam search so that the whole motion is quick."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,10 +18,10 @@ from tempopt_ros.planning.legs import Leg, leg_from
 from tempopt_ros.planning.search.inverse_kinematics import DISTINCT
 from tempopt_ros.planning.search.lines import trace_line
 from tempopt_ros.planning.search.postures import (
-    breach,
     check_start,
+    constraint_refusal,
     joint_posture,
-    large_motion,
+    large_motion_refusal,
     obstruction,
     out_of_reach,
     pose_postures,
@@ -76,6 +77,14 @@ def _quickest(routes: list[Route], count: int) -> list[Route]:
     return sorted(routes, key=lambda route: route.cost)[:count]
 
 
+def _refusal_of_step(refusals: Sequence[PlanningError]) -> PlanningError:
+    """From that of each of its alternatives."""
+    first = refusals[0]
+    if len(refusals) == 1:
+        return first
+    return PlanningError(first.code, f"none of {len(refusals)} alternatives is possible; for the first, {first}")
+
+
 def _is_line(segment: Segment) -> bool:
     return getattr(segment.goal, "line", False)
 
@@ -109,8 +118,7 @@ class _BeamSearch:
                 else:
                     refusals.append(self._refusals[0])
             if not found:
-                none = f"none of {len(refusals)} alternatives is possible; for the first, " * (len(refusals) > 1)
-                return PlanningError(refusals[0].code, f"{none}{refusals[0]}")
+                return _refusal_of_step(refusals)
             bests = _quickest([extended[0] for extended in found], BEAM)
             routes = bests + _quickest([route for extended in found for route in extended[1:]], width - 1)
         return routes
@@ -134,7 +142,7 @@ class _BeamSearch:
                 if _is_line(segment):
                     extended += self._along_line(group[0], leg, next_rules, travel)
                 else:
-                    extended += self._to_postures(group, leg, next_rules, travel, -(-width // len(groups)))
+                    extended += self._to_postures(group, leg, next_rules, travel, math.ceil(width / len(groups)))
             except PlanningError as refusal:
                 if refusal.code in _ENDS_THE_SEARCH:
                     raise
@@ -169,7 +177,7 @@ class _BeamSearch:
         if not routes[0].legs:
             check_start(own_rules, self._problem.start)
             return routes
-        refusals = [breach(own_rules, route.end, route.legs[-1].segment.name) for route in routes]
+        refusals = [constraint_refusal(own_rules, route.end, route.legs[-1].segment.name) for route in routes]
         self._refusals += filter(None, refusals)
         return [route for route, refusal in zip(routes, refusals, strict=True) if refusal is None]
 
@@ -202,28 +210,29 @@ class _BeamSearch:
 
     def _quickest_links(self, routes: list[Route], leg: Leg, candidates: Array) -> Iterator[tuple[Route, Array, float]]:
         """For each candidate, best first: the route to come from, the posture on its nearest turn, and the time."""
-        handicaps = np.array([[route.cost] * len(candidates) for route in routes])
+        costs_so_far = np.array([[route.cost] * len(candidates) for route in routes])
         if leg.target is not None and routes[0].sides is not None:
             flipped = np.array([route.sides for route in routes])[:, None] * sides_of(self._kinematics, candidates) < 0
-            handicaps += FLIP_COST * flipped.sum(axis=2)
+            costs_so_far += FLIP_COST * flipped.sum(axis=2)
         ends = np.array([route.end for route in routes])
-        origins, totals, placed = _link(ends, handicaps, candidates, leg.limits.rates, leg.segment.limits.continuous)
+        origins, totals, placed = _link(ends, costs_so_far, candidates, leg.limits.rates, leg.segment.limits.continuous)
         for i in totals.argsort(kind="stable").tolist():
-            yield routes[origins[i]], placed[i], totals[i] - handicaps[origins[i], i]
+            yield routes[origins[i]], placed[i], totals[i] - costs_so_far[origins[i], i]
 
     def _along_line(self, route: Route, leg: Leg, next_rules: Sequence[Rule], travel: float) -> list[Route]:
         postures = trace_line(leg)
         travels = np.abs(postures - route.end).max(axis=0)
         if travels.max() > travel:
-            raise large_motion(self._problem.robot, travels, leg.segment.name)
+            raise large_motion_refusal(self._problem.robot, travels, leg.segment.name)
         time = rest_to_rest(np.abs(np.diff(postures, axis=0)).sum(axis=0), leg.limits.rates)
         leg = leg._replace(posture=postures[-1], corners=postures[:-1])
         return self._arrive(route, leg, (*leg.rules, *next_rules), time)
 
     def _arrive(self, route: Route, leg: Leg, rules: Sequence[Rule], time: float) -> list[Route]:
         """The route with one more leg, or nothing if the arm may not be at its end."""
-        segment, sides, flips = leg.segment, None, 0
-        refusal = breach(rules, leg.posture, segment.name) if rules else None
+        segment = leg.segment
+        sides, flips = None, 0
+        refusal = constraint_refusal(rules, leg.posture, segment.name)
         if route.sides is not None:
             sides = sides_after(route.sides, sides_of(self._kinematics, leg.posture[None])[0])
             flipped = (route.sides * sides < 0) & (leg.target is not None)
@@ -240,21 +249,21 @@ class _BeamSearch:
 
 @kernel
 def _link(
-    lasts: Array, handicaps: Array, candidates: Array, rates: Array, continuous: NDArray[np.bool_]
+    ends: Array, costs_so_far: Array, candidates: Array, rates: Array, continuous: NDArray[np.bool_]
 ) -> tuple[Indices, Array, Array]:
-    """For each candidate: the best route to come from, its handicap plus the time, and the nearest turn."""
+    """For each candidate: the best route to come from, its cost so far plus the time, and the nearest turn."""
     count, joints = candidates.shape
     origins = np.zeros(count, np.int64)
     totals = np.full(count, np.inf)
     placed = np.empty((count, joints))
     turned, distances = np.empty(joints), np.empty(joints)
     for i in range(count):
-        for origin in range(len(lasts)):
+        for origin in range(len(ends)):
             for j in range(joints):
-                turns = np.rint((lasts[origin, j] - candidates[i, j]) / (2 * np.pi)) if continuous[j] else 0.0
+                turns = np.rint((ends[origin, j] - candidates[i, j]) / (2 * np.pi)) if continuous[j] else 0.0
                 turned[j] = candidates[i, j] + 2 * np.pi * turns
-                distances[j] = abs(turned[j] - lasts[origin, j])
-            total = handicaps[origin, i] + rest_to_rest(distances, rates)
+                distances[j] = abs(turned[j] - ends[origin, j])
+            total = costs_so_far[origin, i] + rest_to_rest(distances, rates)
             if total < totals[i]:
                 origins[i], totals[i] = origin, total
                 for j in range(joints):
