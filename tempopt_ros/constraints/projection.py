@@ -14,7 +14,7 @@ from tempopt_ros.robot.kinematics import Kinematics
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.pose_error import PoseTarget
 
-AIMED, ACCEPTED = 0.7, 0.9  # shares of a bound: a step aims well inside, so that a few are enough
+AIMED_USAGE, ACCEPTED_USAGE = 0.7, 0.9  # shares of a bound: a step aims well inside, so that a few are enough
 MAX_ITERATIONS = 15
 LONGEST_STEP = 0.5  # rad or m of any joint in one iteration, beyond which a linear model means little
 DAMPING = 1e-4  # against rows of unit length; it keeps steps short where rows conflict
@@ -29,10 +29,6 @@ def broken(rules: Sequence[Rule], postures: Array) -> NDArray[np.bool_]:
         if rule.on_posture and len(postures):
             is_broken |= rule.usage(at_rest(postures)).max(axis=1) > 1
     return is_broken
-
-
-def first_broken(rules: Sequence[Rule], posture: Array) -> Rule | None:
-    return next((rule for rule in rules if rule.on_posture and broken([rule], posture[None])[0]), None)
 
 
 def smooth_rules(rules: Sequence[Rule]) -> list[PostureRule]:
@@ -80,10 +76,9 @@ def _project(
     is_free = np.full(postures.shape, limits.lower < limits.upper)
     misses_target = np.zeros(len(postures), bool)
     for iteration in range(MAX_ITERATIONS + 1):
-        errors, jacobians, sizes = zip(
-            *(_excess(*rule.rows(postures), rule.is_ball, AIMED) for rule in rules), strict=True
-        )
-        is_moving = np.concatenate(sizes, axis=1).max(axis=1) > ACCEPTED
+        excesses = [_excess(*rule.rows(postures), rule.is_ball, AIMED_USAGE) for rule in rules]
+        errors, jacobians, sizes = zip(*excesses, strict=True)
+        is_moving = np.concatenate(sizes, axis=1).max(axis=1) > ACCEPTED_USAGE
         if targets is not None:
             misses, partials = map(np.hstack, zip(*targets.at(postures), strict=True))
             misses_target = np.abs(misses).max(axis=1) > POSE_MET
@@ -92,9 +87,8 @@ def _project(
             jacobians += (POSE_WEIGHT * partials,)
         if iteration == MAX_ITERATIONS or not is_moving.any():
             break
-        wanted = postures + _steps(
-            np.concatenate(errors, axis=1), np.concatenate(jacobians, axis=1), is_moving, is_free
-        )
+        steps = _steps(np.concatenate(errors, axis=1), np.concatenate(jacobians, axis=1), is_moving, is_free)
+        wanted = postures + steps
         postures = np.minimum(np.maximum(wanted, limits.lower), limits.upper)
         is_free &= postures == wanted  # a joint that meets its limit stays there
     return postures, misses_target
