@@ -137,3 +137,11 @@ def test_the_controllers_state_is_preferred_while_it_is_fresh_and_whole():
     clock.now = 1.0
     readings.add_state(NAMES, POSTURE, [], 1, 1.0)
     assert readings.fresh_controller_state() is None and readings.posture().tolist() == POSTURE.tolist()
+
+
+@pytest.mark.parametrize(("step", "kept"), [(0.01, 5), (1.0, 1)])
+def test_nothing_is_fitted_across_a_jump_that_no_arm_could_make(step, kept):
+    readings = Readings(Robot.from_xml(one_joint_urdf()), Clock())
+    for index, position in enumerate([0.0, 0.0, 0.0, 0.0, step]):
+        readings.add_state(readings.names, [position], [], (index + 1) * 10**7, index * 0.01)
+    assert len(readings.history) == kept

@@ -9,6 +9,11 @@ from tempopt_ros.execution.scene_watch import SceneWatch
 from tempopt_ros.execution.sender import Sender
 
 
+@pytest.mark.parametrize("seed", [2086, 3431, 5560, 6746, 8841, 9535])
+def test_a_gap_or_a_jump_in_the_joint_states_misleads_no_stop_and_locks_out_no_goal(seed):
+    assert Sequence(seed).play()["ok"]
+
+
 @pytest.mark.parametrize("first", range(0, 200, 20))
 def test_no_sequence_breaks_an_invariant(first):
     counts = [Sequence(seed).play() for seed in range(first, first + 20)]

@@ -121,7 +121,7 @@ class PaceFit:
         times, positions, _ = self._window
         first, last = message.at(pace.time + pace.rate * (times[[0, -1]] - pace.lag)).position
         same_way = (positions[-1] - positions[0]) * (last - first) > 0
-        return bool(self._moving().any() and same_way[self._moving()].all())
+        return self._window.telling and bool(self._moving().any() and same_way[self._moving()].all())
 
     def is_slower(self, message: Message, pace: Pace) -> bool | None:
         """Whether the arm is much slower than it should be; None where it should be at rest."""

@@ -65,7 +65,7 @@ class Playback:
     def ended(self) -> bool:
         """Whether the command has come to rest for good."""
         current = self.current
-        if self.certainty is Certainty.RECKONED or self.silence > SILENCE:
+        if self.certainty is Certainty.RECKONED or self.silence > SILENCE or self.frozen:
             return self._has_ended_unseen()
         if self.playing is not current or (self.certainty is Certainty.DOUBTED and self.pace.paused):
             return False

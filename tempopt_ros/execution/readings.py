@@ -111,9 +111,10 @@ class Readings:
         self.options = ExecutionOptions()
         self.clock, self.poll = clock, poll
         self.names, self.continuous = robot.joint_names, robot.limits.continuous
-        self.history: deque[Reading] = deque(maxlen=HISTORY)  # with rising stamps
+        self.history: deque[Reading] = deque(maxlen=HISTORY)  # with rising stamps and no jump
         self.stopped_dead = False  # whether the positions froze at speed, with no velocity to bear out a halt
         self.controller: ControllerState | None = None  # the newest, however old
+        self._top_speeds = robot.limits.velocity
         self._turning = ~np.asarray(robot.kinematics.sliding, dtype=bool)
         self._chain = [_Joint(*kind) for kind in zip(self._turning.tolist(), self.continuous.tolist(), strict=True)]
         self._others = {name: _Joint() for name in robot.other_joints}
@@ -226,18 +227,30 @@ class Readings:
     def _record(self, stamp: int, arrived: float) -> None:
         self._awaited.update(self.names)
         positions = [joint.position for joint in self._chain]
-        if self.history and stamp <= self.history[-1].stamp:
+        if self.history and not self._carries_on(positions, stamp):
             self.history.clear()
         if not math.isnan(sum(positions)):
             reading = Reading(stamp, arrived, positions, [joint.velocity for joint in self._chain])
             self.stopped_dead = self._stops_dead(reading)
             self.history.append(reading)
 
+    def _carries_on(self, positions: list[float], stamp: int) -> bool:
+        """Whether a reading can follow the last. A jump that no arm could make would spoil every fit across it."""
+        last = self.history[-1]
+        reach = self._top_speeds * (stamp - last.stamp) * 1e-9 + self.options.path_tolerance
+        return stamp > last.stamp and not (np.abs(np.subtract(positions, last.positions)) > reach).any()
+
     def _stops_dead(self, reading: Reading) -> bool:
-        if len(self.history) < 2 or reading.positions != self.history[-1].positions:
+        """The arm must have been under way: one jump, as after a gap or a bad reading, may well end at rest."""
+        if len(self.history) < 3 or reading.positions != self.history[-1].positions:
             return False
-        before, last = self.history[-2], self.history[-1]
+        earlier, before, last = self.history[-3], self.history[-2], self.history[-1]
         if before.positions == last.positions:
             return self.stopped_dead
-        speed = np.abs(np.subtract(last.positions, before.positions)).max() / ((last.stamp - before.stamp) * 1e-9)
-        return speed > self.options.rest_speed and np.array_equal(reading.velocities, before.velocities, equal_nan=True)
+        under_way = self._shows_motion(earlier, before) and self._shows_motion(before, last)
+        return under_way and np.array_equal(reading.velocities, before.velocities, equal_nan=True)
+
+    def _shows_motion(self, before: Reading, after: Reading) -> bool:
+        interval = (after.stamp - before.stamp) * 1e-9
+        travel = np.abs(np.subtract(after.positions, before.positions)).max()
+        return interval <= self.longest_interval() and bool(travel > self.options.rest_speed * interval)
