@@ -19,6 +19,7 @@ from trajectory_msgs.msg import JointTrajectory
 
 PATIENCE = 60.0  # s; generous, as the machine may be busy
 FIRST_COMPILE = 600.0
+FULL = {"velocity_scale": 1.0, "acceleration_scale": 1.0}
 UNHURRIED = {"latency": 0.3, "state_timeout": 5.0, "timeout": 30.0}
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from nodes import UNHURRIED, Client, joints
+from nodes import FULL, UNHURRIED, Client, joints
 from rig import assert_within_limits
 
 pytest.importorskip("control_msgs", reason="needs control_msgs from a ROS install")
@@ -20,7 +20,6 @@ from tempopt_ros.ros.processes import Processes
 
 DEMO = Robot.demo()
 PAN = np.eye(7)[0]
-FULL = {"velocity_scale": 1.0, "acceleration_scale": 1.0}
 
 
 @pytest.fixture(scope="module")

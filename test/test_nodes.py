@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from nodes import PATIENCE, UNHURRIED, Client, joints, seconds
+from nodes import FULL, PATIENCE, UNHURRIED, Client, joints, seconds
 from rig import assert_within_limits
 
 # isort: split
@@ -27,7 +27,6 @@ from tempopt_ros.ros.processes import Processes
 DEMO = Robot.demo()
 PAN = np.eye(7)[0]
 DOWN = Quaternion(y=1.0, w=0.0)
-FULL = {"velocity_scale": 1.0, "acceleration_scale": 1.0}
 FROM_HOME = {"start": JointState(position=DEMO.home.tolist())}
 
 

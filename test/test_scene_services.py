@@ -4,7 +4,7 @@ from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
-from nodes import UNHURRIED, Client, joints
+from nodes import FULL, UNHURRIED, Client, joints
 
 # isort: split
 from tempopt_interfaces import srv
@@ -20,7 +20,6 @@ from tempopt_ros.ros.scene_services import SceneServices
 
 DEMO = Robot.demo()
 PAN = np.eye(7)[0]
-FULL = {"velocity_scale": 1.0, "acceleration_scale": 1.0}
 TRIANGLE = {"vertices": [0.0, 0, 0, 1, 0, 0, 0, 1, 0], "triangles": [0, 1, 2]}
 NAMES = {
     srv.AddObjects: "add_objects",

@@ -13,6 +13,7 @@ from tempopt_ros.model.splicing import cut_after, join, remainder, section
 from tempopt_ros.model.trajectory import State, Trajectory
 
 AT_REST = 1e-6  # rad/s; the controller takes a last velocity of up to 1.2e-7, and goes on reporting it
+SAME_POSTURE = 1e-9  # rad by which two postures differ only in rounding
 OVERLAP = 0.3  # s of the past that a replacement repeats, for the sake of readings that are still to come
 
 

@@ -18,7 +18,7 @@ from typing import Any
 
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution import supervision
-from tempopt_ros.execution.departures import Departure, Fork, NotYet, Parking, Rest, resting_command
+from tempopt_ros.execution.departures import SAME_POSTURE, Departure, Fork, NotYet, Parking, Rest, resting_command
 from tempopt_ros.execution.messages import Certainty, Controller, Message, Verdict
 from tempopt_ros.execution.playback import Playback
 from tempopt_ros.execution.readings import Readings
@@ -29,7 +29,6 @@ from tempopt_ros.planning.stopping import Brakes
 SETTLING_TIME = 2.0  # s that the arm has to reach the goal once its command has
 EXPLANATION_TIME = 0.3  # s that a controller which has left our trajectory has to halt the arm, and to say why
 LONGEST_DOUBT = 0.6  # s after which a controller whose command cannot be told is left to stop in its own way
-SAME_POSTURE = 1e-9  # rad
 MAX_DEFECTS = 3  # in one motion, after which it cannot be watched any more
 MISJUDGED = 3  # times the usual lead from which a stop that was sent without readings is sent again, sooner
 SEARCH_MARGIN = 0.1  # s round a stop in which the place where it ended is looked for

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from tempopt_ros import clock
 from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError, unknown
-from tempopt_ros.execution.departures import Departure, Fork
+from tempopt_ros.execution.departures import SAME_POSTURE, Departure, Fork
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.readings import wrapped
 from tempopt_ros.execution.requests import Job, Request
@@ -23,7 +23,6 @@ from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
 
 AT_REST = 1e-6  # the velocity and acceleration with which a given trajectory may start
-SAME_POSTURE = 1e-9  # rad
 
 # Refusals that may be due to the speed at the start rather than to the goal.
 _MAY_SUCCEED_FROM_REST = {Code.INVALID_START, Code.NO_SOLUTION, Code.LIMIT_EXCEEDED, Code.COLLISION}
