@@ -6,6 +6,8 @@ import numpy as np
 
 from tempopt_ros.robot.robot import Robot
 
+PAN = np.eye(7)[0]  # a radian of the demo arm's first joint
+
 _GEN3 = "kinova_gen3_7dof_robotiq_2f_85_moveit_config/config"
 _OMX = "open_manipulator_moveit_config/config/open_manipulator_x"
 _UR = ("tool0", "ur_moveit_config/srdf/ur5e.srdf")

@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from arms import one_joint, one_joint_urdf
+from arms import PAN, one_joint, one_joint_urdf
 from rig import Rig
 
 from tempopt_ros import JointGoal, Robot
 from tempopt_ros.simulation.controller import Message, Point
 
 DEMO = Robot.demo()
-PAN, ROLL = np.eye(7)[[0, 2]]
+ROLL = np.eye(7)[2]
 LINKS = {"joints": {}, "topic": {"controller_state": True}, "action": {"controller_state": True, "action": True}}
 every_link = pytest.mark.parametrize("link", LINKS)
 with_state = pytest.mark.parametrize("link", ["topic", "action"])

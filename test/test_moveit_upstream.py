@@ -4,6 +4,7 @@ from importlib.resources import files
 
 import numpy as np
 import pytest
+from arms import PAN
 from nodes import PATIENCE, UNHURRIED, Client, joints
 
 pytest.importorskip("pymoveit2", reason="needs pymoveit2 and moveit_msgs")
@@ -32,7 +33,6 @@ from tempopt_ros.ros.processes import Processes
 from tempopt_ros.ros.running import LATCHED
 
 DEMO = Robot.demo()
-PAN = np.eye(7)[0]
 DOWN, LEVEL = [0.0, 1.0, 0.0, 0.0], [0.0, 0.0, 0.0, 1.0]
 
 

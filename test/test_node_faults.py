@@ -4,6 +4,7 @@ from array import array
 
 import numpy as np
 import pytest
+from arms import PAN
 from nodes import FULL, UNHURRIED, Client, joints
 from rig import assert_within_limits
 
@@ -19,7 +20,6 @@ from tempopt_ros import Robot
 from tempopt_ros.ros.processes import Processes
 
 DEMO = Robot.demo()
-PAN = np.eye(7)[0]
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from arms import PAN
 from nodes import FULL, PATIENCE, UNHURRIED, Client, joints, seconds
 from rig import assert_within_limits
 
@@ -25,7 +26,6 @@ from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros.processes import Processes
 
 DEMO = Robot.demo()
-PAN = np.eye(7)[0]
 DOWN = Quaternion(y=1.0, w=0.0)
 FROM_HOME = {"start": JointState(position=DEMO.home.tolist())}
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from arms import PAN
 from nodes import UNHURRIED, Client, joints
 
 # isort: split
@@ -23,7 +24,6 @@ from tempopt_ros.ros.demo import SCENE
 from tempopt_ros.ros.processes import Processes
 
 DEMO = Robot.demo()
-PAN = np.eye(7)[0]
 CONFIG = yaml.safe_load((Path(__file__).parents[1] / "config/tempopt.rviz").read_text())["Visualization Manager"]
 DISPLAYS = {display["Name"]: display for display in CONFIG["Displays"]}
 

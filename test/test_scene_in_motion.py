@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from arms import PAN
 from rig import Rig
 from scipy.spatial import KDTree
 
@@ -10,7 +11,6 @@ from tempopt_ros.execution.driver import Phase
 from tempopt_ros.execution.requests import Request
 
 DEMO = Robot.demo()
-PAN = np.eye(7)[0]
 both_sources = pytest.mark.parametrize("controller_state", [False, True])
 
 

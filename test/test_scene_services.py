@@ -4,6 +4,7 @@ from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
+from arms import PAN
 from nodes import FULL, UNHURRIED, Client, joints
 
 # isort: split
@@ -19,7 +20,6 @@ from tempopt_ros.ros.scene_messages import Omission, Part
 from tempopt_ros.ros.scene_services import SceneServices
 
 DEMO = Robot.demo()
-PAN = np.eye(7)[0]
 TRIANGLE = {"vertices": [0.0, 0, 0, 1, 0, 0, 0, 1, 0], "triangles": [0, 1, 2]}
 NAMES = {
     srv.AddObjects: "add_objects",

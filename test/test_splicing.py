@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from arms import one_joint, vendor_arm
+from arms import PAN, one_joint, vendor_arm
 from rig import Rig
 
 from tempopt_ros import Upright
@@ -12,7 +12,6 @@ from tempopt_ros.model.goals import JointGoal
 from tempopt_ros.robot.robot import Robot
 
 DEMO = Robot.demo()
-PAN = np.eye(7)[0]
 both_sources = pytest.mark.parametrize("controller_state", [False, True])
 
 
