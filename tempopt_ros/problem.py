@@ -1,7 +1,7 @@
 """A checked request: a start, and the segments that follow it. The planner solves it, and the verifier judges by it."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -54,13 +54,17 @@ class Segment:
         """Whether what it asks for changes with the posture at which it begins."""
         return self.unnamed is not None or any(constraint.relative for constraint in self.constraints)
 
+    @property
+    def has_fixed_path(self) -> bool:
+        return any(constraint.fixes_path for constraint in self.constraints)
+
     def own_rules(self, origin: Array) -> tuple[Rule, ...]:
         return tuple(constraint.bind(self.world.robot, origin) for constraint in self.constraints)
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Each step is one segment, or several alternatives. The motion ends at rest."""
+    """Each step is one segment, or several alternatives of which the search takes one. The motion ends at rest."""
 
     start: State
     steps: tuple[tuple[Segment, ...], ...]
@@ -77,11 +81,19 @@ class Problem:
     def starts_moving(self) -> bool:
         return bool(self.start.velocity.any() or self.start.acceleration.any())
 
-    def segments(self, choices: Sequence[int]) -> list[Segment]:
-        return [step[choice] for step, choice in zip(self.steps, choices, strict=True)]
+    @cached_property
+    def segments(self) -> tuple[Segment, ...]:
+        """Of a problem that has no alternatives left."""
+        return tuple(segment for (segment,) in self.steps)
 
-    def windows(self, segments: Sequence[Segment]) -> list[Window]:
-        """When each of the segments may end, refused if the times contradict one another."""
+    def along(self, segments: Iterable[Segment]) -> "Problem":
+        """The same with these segments for its steps."""
+        return replace(self, steps=tuple((segment,) for segment in segments))
+
+    @cached_property
+    def windows(self) -> list[Window]:
+        """When each segment may end, refused if the times contradict one another."""
+        segments = self.segments
         windows = [segment.goal.window for segment in segments]
         if self.duration is not None:
             arrival = self.duration - segments[-1].goal.dwell
@@ -97,13 +109,15 @@ class Problem:
             soonest = max(soonest, earliest) + segment.goal.dwell
         if not self.ignores_deadlines:
             return windows
-        waits = not self.can_slow_down(segments)
+        waits = not self.can_slow_down
         return [(earliest if waits else 0.0, np.inf) for earliest, _ in windows]
 
-    def can_slow_down(self, segments: Sequence[Segment]) -> bool:
+    @property
+    def can_slow_down(self) -> bool:
         """Whether a motion that ends too early can simply be played more slowly."""
-        has_timed_via = any(segment.goal.time is not None for segment in segments[:-1])
-        return not (self.starts_moving or has_timed_via or any(segment.goal.dwell for segment in segments))
+        goals = [segment.goal for segment in self.segments]
+        has_timed_via = any(goal.time is not None for goal in goals[:-1])
+        return not (self.starts_moving or has_timed_via or any(goal.dwell for goal in goals))
 
 
 def runs_of(groups: Iterable[Iterable[Item]]) -> list[tuple[Item, int, int]]:

@@ -155,6 +155,15 @@ def test_held_joints_keep_still_on_their_segment_only(planner):
     assert planner.plan(HOME, nearly, constraints=[Hold("joint2")]).positions[-1, 1] == HOME[1]
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_pose_before_a_held_joint_is_met_where_the_goal_has_that_joint(planner, seed):
+    random = np.random.default_rng(seed)
+    via, goal = HOME + random.uniform(-0.6, 0.6, (2, 7))
+    goal[2] = via[2]
+    _, held = parts(planner.plan(HOME, JointGoal(goal, constraints=[Hold("joint3")]), [oracle.pose_goal(ARM, via)]))
+    assert np.abs(held.q[:, 2] - goal[2]).max() < 1e-9
+
+
 def test_a_line_is_followed_by_the_joints_that_are_not_held(planner):
     goal = moved(0.05, 0, -0.1, line=True, constraints=[Hold(["joint3"])])
     (motion,) = parts(planner.plan(HOME, goal))

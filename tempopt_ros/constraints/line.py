@@ -26,6 +26,7 @@ class StraightLine(PathConstraint):
     target: PoseTarget
 
     relative: ClassVar[bool] = True
+    fixes_path: ClassVar[bool] = True
 
     def bind(self, robot: Robot, origin: Array) -> Rule:
         return _StraightLine(robot.kinematics, origin, self.target)

@@ -4,6 +4,7 @@ A user gives a `PathConstraint`. Bound to a robot it is a `Rule`, and on a chain
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ class PathConstraint(ABC):
     """Something that a user asks of a stretch of motion. It is plain data, and knows no robot."""
 
     relative: ClassVar[bool] = False  # whether it is measured from the posture at which it begins
+    fixes_path: ClassVar[bool] = False  # whether it says where the tool goes, so that postures are traced along it
+    survives_braking: ClassVar[bool] = False  # whether a moving arm may brake first, and have it begin at rest
 
     @abstractmethod
     def bind(self, robot: Robot, origin: Array) -> "Rule":
@@ -96,6 +99,12 @@ class PostureRule(Rule, ABC):
 
     def factor(self, span: Span) -> Factor:
         return _PostureRows(self, span)
+
+
+def narrowed(limits: Limits, rules: Iterable[Rule]) -> Limits:
+    for rule in rules:
+        limits = rule.narrowed(limits)
+    return limits
 
 
 def at_rest(postures: Array) -> State:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -23,6 +24,8 @@ class MaxToolSpeed(PathConstraint):
     """What the keyword `max_tool_speed` is short for."""
 
     speed: float
+
+    survives_braking: ClassVar[bool] = True
 
     def bind(self, robot: Robot, origin: Array) -> Rule:
         return _MaxToolSpeed(robot.kinematics, self.speed)

@@ -12,12 +12,14 @@ from numpy.typing import ArrayLike
 
 from tempopt_ros import clock
 from tempopt_ros.arrays import Array
+from tempopt_ros.constraints.shorthand import constraints_of
 from tempopt_ros.errors import Code, PlanningError, unknown
 from tempopt_ros.execution.departures import SAME_POSTURE, Departure, Fork
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.readings import wrapped
 from tempopt_ros.execution.requests import Job, Request
 from tempopt_ros.model.goals import AnyOf, JointGoal
+from tempopt_ros.model.options import MoveOptions
 from tempopt_ros.model.splicing import join
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
@@ -97,12 +99,13 @@ def _bound(request: Request) -> bool:
     """Whether the request has a constraint that counts from its start, and that braking first would break."""
     entries = [*request.via, request.goal]
     goals = [goal for entry in entries if entry for goal in (entry.goals if isinstance(entry, AnyOf) else [entry])]
-    if request.constraints or any(map(request.options.get, ("duration", "max_tilt"))):
+    if request.options.get("duration") or any(goal.time is not None for goal in goals):
         return True
     first = entries[0]
     first_goals = first.goals if isinstance(first, AnyOf) else [first]
-    has_constraint = any(goal and (goal.constraints or goal.max_tilt) for goal in first_goals)
-    return has_constraint or any(goal.time is not None for goal in goals)
+    constraints = [each for goal in first_goals if goal for each in constraints_of(goal.constraints, goal)]
+    constraints += constraints_of(request.constraints, MoveOptions.of(**request.options))
+    return not all(constraint.survives_braking for constraint in constraints)
 
 
 def columns(names: list[str] | tuple[str, ...], chain: tuple[str, ...]) -> list[int]:
@@ -138,7 +141,14 @@ def _led_in(planner: Planner, given: Trajectory, command: Array, request: Reques
     turns = (command + gaps - given.positions[0]).round(9)
     given = replace(given, positions=given.positions + turns)
     if np.abs(gaps).max() > SAME_POSTURE:
-        scales: dict[str, Any] = {name: request.options[name] for name in ("velocity_scale", "acceleration_scale")}
-        given = join(planner.plan(command, JointGoal(given.positions[0]), payload=request.payload, **scales), given)
+        options = MoveOptions.of(**request.options)
+        # A constraint that counts from its beginning does so from that of the path.
+        constraints = [each for each in constraints_of(request.constraints, options) if not each.relative]
+        limits: dict[str, Any] = {
+            "velocity_scale": options.velocity_scale,
+            "acceleration_scale": options.acceleration_scale,
+        }
+        goal = JointGoal(given.positions[0], constraints=constraints, **limits)
+        given = join(planner.plan(command, goal, payload=request.payload), given)
         planner.verify(given, request.payload)
     return given

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.constraints.rule import Rule
+from tempopt_ros.constraints.rule import Rule, narrowed
 from tempopt_ros.problem import COINCIDE, Problem, Segment
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.pose_error import PoseTarget
@@ -47,10 +47,7 @@ class Leg(NamedTuple):
 def leg_from(origin: Array, segment: Segment) -> Leg:
     """A leg of the segment that begins at a posture, and as yet goes nowhere."""
     rules = (*segment.rules, *segment.own_rules(origin))
-    limits = segment.limits
-    for rule in rules:
-        limits = rule.narrowed(limits)
-    return Leg(segment, origin, rules, limits, segment.target)
+    return Leg(segment, origin, rules, narrowed(segment.limits, rules), segment.target)
 
 
 def start_leg(problem: Problem, first: Leg) -> Leg:
@@ -62,7 +59,7 @@ def motion_of(problem: Problem, route: Sequence[Leg]) -> list[Leg]:
     """The start, and then a route's legs with their times. Those that go nowhere are merged into the one before."""
     legs = [start_leg(problem, route[0])]
     origin = problem.start.position
-    for leg, (earliest, latest) in zip(route, problem.windows([leg.segment for leg in route]), strict=True):
+    for leg, (earliest, latest) in zip(route, problem.windows, strict=True):
         goal = leg.segment.goal
         is_final = leg is route[-1]
         if leg.is_local:

@@ -59,11 +59,12 @@ def solve(problem: Problem, budget: Budget | None = None) -> Trajectory:
     routes = _first_routes(problem, budget)
     violations = []
     for relaxed in _relaxations(problem, routes[0]):
-        outcome = _Search(relaxed, routes, budget).run()
+        search = _Search(relaxed, routes, budget)
+        outcome = search.run()
         if relaxed.ignores_deadlines and isinstance(outcome, Trajectory):
-            outcome = _meet_deadlines(outcome, replace(relaxed, ignores_deadlines=False))
+            outcome = _meet_deadlines(outcome, replace(search.solved, ignores_deadlines=False))
         if isinstance(outcome, Trajectory):
-            flips = tuple(_flips(problem, outcome))
+            flips = tuple(_flips(search.solved, outcome))
             return replace(outcome, notes=outcome.notes + flips) if flips else outcome
         violations.append(outcome)
     whence = " from this moving start" if problem.starts_moving else ""
@@ -86,13 +87,13 @@ def _relaxations(problem: Problem, route: Route) -> Iterator[Problem]:
     if overspeed_of(problem.start, problem.robot.limits, route.legs[0].limits, to_rest=False):
         relaxed.append(replace(problem, brakes_to_rest=True))
         yield relaxed[-1]
-    if any(latest < np.inf for _, latest in problem.windows(problem.segments(route.choices))):
+    if any(latest < np.inf for _, latest in problem.along(route.segments).windows):
         yield from (replace(each, ignores_deadlines=True) for each in relaxed)
 
 
 class _Failure(NamedTuple):
+    problem: Problem
     legs: Sequence[Leg]
-    choices: tuple[int, ...]
     violation: Violation
 
 
@@ -104,6 +105,7 @@ class _Search:
         self.routes = routes  # that no attempt has dealt with yet
         self.budget = budget
         self.best: Trajectory | None = None
+        self.solved = problem  # with the alternatives that the best motion takes
         self.to_beat = np.inf  # the best motion's duration, or what that would be without waiting for goals' times
         self.failures: list[_Failure] = []
 
@@ -119,22 +121,24 @@ class _Search:
                 self.routes = []
         return self.best or self.failures[0].violation
 
+    def legs_of(self, route: Route) -> list[Leg]:
+        return motion_of(self.problem.along(route.segments), route.legs)
+
     def offer(self, route: Route, legs: Sequence[Leg]) -> bool:
         """Optimise one way, keep it if it is the best, and say whether it verified."""
-        found = None
-        if suits_windows(legs):
-            found = optimise_in_windows(self.problem, legs, route.choices, self.budget)
+        problem = self.problem.along(route.segments)
+        found = optimise_in_windows(problem, legs, self.budget) if suits_windows(legs) else None
         if not isinstance(found, Trajectory):
-            found = optimise(self.problem, legs, route.choices, self.budget)
+            found = optimise(problem, legs, self.budget)
         if isinstance(found, Violation):
-            self.failures.append(_Failure(legs, route.choices, found))
+            self.failures.append(_Failure(problem, legs, found))
             return False
         waits = any(leg.earliest for leg in legs)
         busy_time = TimedPolyline(legs).arrivals[-1] + route.dwells if waits else found.duration
         # Of motions that end together, the one with the least to do is the gentlest.
         rank = round(found.duration, DURATION_DECIMALS), busy_time
         if self.best is None or rank < (round(self.best.duration, DURATION_DECIMALS), self.to_beat):
-            self.best, self.to_beat = found, busy_time
+            self.best, self.solved, self.to_beat = found, problem, busy_time
         return True
 
 
@@ -144,7 +148,7 @@ def _along_given_path(search: _Search) -> None:
     if (corridor := route.legs[0].segment.corridor) is None:
         return
     search.routes = []
-    legs = motion_of(search.problem, route.legs)
+    legs = search.legs_of(route)
     deviation = corridor.deviation
     while not search.offer(route, legs_along(legs, corridor.path, deviation)):
         if search.failures[-1].violation.check is not Check.CONTACT or deviation <= LEAST_DEVIATION:
@@ -159,7 +163,7 @@ def _straight(search: _Search) -> None:
     for route in search.routes:
         if route.choices in solved or (route.estimate + route.dwells) * ESTIMATE_SHARE >= search.to_beat:
             continue
-        legs = motion_of(search.problem, route.legs)
+        legs = search.legs_of(route)
         if not all(can_go_straight(*pair, LEEWAY) for pair in pairwise(legs)):
             left.append(route)
         elif search.offer(route, legs):
@@ -184,9 +188,7 @@ def _round_obstacles(search: _Search) -> None:
         # Until there is some way, any posture that meets a goal will do, and each attempt searches for longer.
         has_a_way = bool(search.best or search.failures)
         samples = RETRY_SAMPLES if search.best else min(FIRST_SAMPLES * 2 ** (attempt // 2), MAX_SAMPLES)
-        legs = with_detours(
-            motion_of(problem, route.legs), [] if has_a_way else routes, attempt, samples, search.budget
-        )
+        legs = with_detours(search.legs_of(route), [] if has_a_way else routes, attempt, samples, search.budget)
         tried += bool(legs) or has_a_way
         if legs and (estimate := TimedPolyline(legs).arrivals[-1]) < estimate_to_beat:
             if search.offer(route, legs):
@@ -201,10 +203,10 @@ def _stopping_at_corners(search: _Search) -> None:
     if search.best or search.problem.starts_moving:
         return
     for index, failure in enumerate(search.failures):
-        found = stop_and_go(search.problem, failure.legs, failure.choices)
+        found = stop_and_go(failure.problem, failure.legs)
         if isinstance(found, Trajectory):
             note = f"the optimiser failed ({failure.violation}), so this slower motion stops at each corner"
-            search.best = replace(found, notes=(note,))
+            search.best, search.solved = replace(found, notes=(note,)), failure.problem
             return
         search.failures[index] = failure._replace(violation=found)
 
@@ -214,9 +216,8 @@ ATTEMPTS: tuple[Callable[[_Search], None], ...] = _along_given_path, _straight, 
 
 def _meet_deadlines(quickest: Trajectory, problem: Problem) -> Trajectory | Violation:
     """Make a motion that was planned without its deadlines meet them, or refuse it and say how late it is."""
-    segments = problem.segments(quickest.choices)
-    windows = problem.windows(segments)
-    if (earliest := windows[-1][0]) > quickest.duration and problem.can_slow_down(segments):
+    segments, windows = problem.segments, problem.windows
+    if (earliest := windows[-1][0]) > quickest.duration and problem.can_slow_down:
         quickest = slowed_down(quickest, earliest)
     arrivals = [*quickest.via_times, quickest.duration - segments[-1].goal.dwell]
     for segment, arrival, (_, latest) in zip(segments, arrivals, windows, strict=True):
@@ -237,8 +238,6 @@ def _flips(problem: Problem, trajectory: Trajectory) -> Iterator[str]:
     kinematics = problem.robot.kinematics
     if problem.settings.configuration == "prefer" and has_sides(kinematics):
         postures = trajectory.at([0.0, *trajectory.via_times, trajectory.duration]).position
-        for segment, flipped in zip(
-            problem.segments(trajectory.choices), flips_along(kinematics, postures), strict=True
-        ):
+        for segment, flipped in zip(problem.segments, flips_along(kinematics, postures), strict=True):
             if segment.target is not None and flipped.any():
                 yield f"the arm flips its {named(flipped)}, as {segment.name} is out of reach in the same configuration"

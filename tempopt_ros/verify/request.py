@@ -43,7 +43,7 @@ def check_request(trajectory: Trajectory, problem: Problem) -> Violation | None:
 
 def _checks(trajectory: Trajectory, problem: Problem) -> Iterator[Violation | None]:
     yield _check_ends(trajectory, problem)
-    segments = problem.segments(trajectory.choices)
+    segments = problem.segments
     # Segment i runs from times[i] to times[i + 1]. A dwell counts with what follows it, and the last with the last.
     times = [0.0, *trajectory.via_times, trajectory.duration]
     arrivals = [*times[:-1], trajectory.duration - segments[-1].goal.dwell]
@@ -94,7 +94,7 @@ def _check_ends(trajectory: Trajectory, problem: Problem) -> Violation | None:
 def _check_times(
     trajectory: Trajectory, segments: Sequence[Segment], problem: Problem, arrivals: Sequence[float]
 ) -> Iterator[Violation]:
-    for segment, arrival, (earliest, latest) in zip(segments, arrivals, problem.windows(segments), strict=True):
+    for segment, arrival, (earliest, latest) in zip(segments, arrivals, problem.windows, strict=True):
         if not earliest - TIME_ERROR <= arrival <= latest + TIME_ERROR:
             due = f"{earliest:g} s" if earliest == latest else f"{earliest:g} to {latest:g} s"
             yield _missed(f"{segment.name} is reached at {arrival:.4f} s, not at {due}")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.compiled import kernel
 from tempopt_ros.constraints.configuration import has_sides, named, sides_after, sides_of
-from tempopt_ros.constraints.rule import Rule
+from tempopt_ros.constraints.rule import Rule, narrowed
 from tempopt_ros.constraints.small_steps import allowed_travel
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.planning.budget import Budget
@@ -44,6 +44,10 @@ class Route(NamedTuple):
     estimate: float = 0.0  # seconds, resting at each goal and ignoring obstacles
     sides: Array | None = None  # the configuration at its end, if that matters
     flips: int = 0  # changes of side that pose goals forced
+
+    @property
+    def segments(self) -> list[Segment]:
+        return [leg.segment for leg in self.legs]
 
     @property
     def choices(self) -> tuple[int, ...]:
@@ -85,10 +89,6 @@ def _refusal_of_step(refusals: Sequence[PlanningError]) -> PlanningError:
     return PlanningError(first.code, f"none of {len(refusals)} alternatives is possible; for the first, {first}")
 
 
-def _is_line(segment: Segment) -> bool:
-    return getattr(segment.goal, "line", False)
-
-
 class _BeamSearch:
     def __init__(self, problem: Problem, budget: Budget, beam: int, effort: int, may_flip: bool) -> None:
         self._problem = problem
@@ -107,8 +107,9 @@ class _BeamSearch:
         routes = [Route((), start, sides=sides_of(self._kinematics, start[None])[0] if keeps_sides else None)]
         for index, alternatives in enumerate(steps):
             ahead = steps[index + 1 : index + 3]
-            width = WIDE_BEAM if any(_is_line(segment) for step in ahead for segment in step) else self._beam
-            next_rules = self._rules_on_arrival(ahead[0], routes[0].end) if ahead else ()
+            width = WIDE_BEAM if any(segment.has_fixed_path for step in ahead for segment in step) else self._beam
+            arrives_freely = ahead and all(segment.target is not None for segment in alternatives)
+            next_rules = self._rules_on_arrival(ahead[0], routes[0].end) if arrives_freely else ()
             found, refusals = [], []
             for segment in alternatives:
                 self._budget.check("searching for postures")
@@ -124,9 +125,19 @@ class _BeamSearch:
         return routes
 
     def _rules_on_arrival(self, next_step: Sequence[Segment], near: Array) -> tuple[Rule, ...]:
-        """Those of the next segment that the posture before it must keep too, whichever that is."""
-        constraints = next_step[0].constraints if len(next_step) == 1 else ()
-        return tuple(each.bind(self._problem.robot, near) for each in constraints if not each.relative)
+        """Those of the next segment that the posture before it must keep too, whichever that is.
+
+        One that counts from there holds backwards as well, from the segment's goal if that is one given posture.
+        """
+        if len(next_step) > 1:
+            return ()
+        (segment,) = next_step
+        robot = self._problem.robot
+        rules = [each.bind(robot, near) for each in segment.constraints if not each.relative]
+        if segment.depends_on_origin and segment.target is None and segment.unnamed is None:
+            goal = joint_posture(Leg(segment, near, (), segment.limits))
+            rules += [each.bind(robot, goal) for each in segment.constraints if each.relative]
+        return tuple(rules)
 
     def _extend(self, routes: list[Route], segment: Segment, next_rules: Sequence[Rule], width: int) -> list[Route]:
         """The quickest routes that go on along a segment, each to another posture."""
@@ -139,7 +150,7 @@ class _BeamSearch:
             try:
                 if not (group := self._able_to_begin(group, leg)):
                     continue
-                if _is_line(segment):
+                if segment.has_fixed_path:
                     extended += self._along_line(group[0], leg, next_rules, travel)
                 else:
                     extended += self._to_postures(group, leg, next_rules, travel, math.ceil(width / len(groups)))
@@ -147,7 +158,7 @@ class _BeamSearch:
                 if refusal.code in _ENDS_THE_SEARCH:
                     raise
                 self._refusals.append(refusal)
-            if _is_line(segment) and len(extended) == self._beam:
+            if segment.has_fixed_path and len(extended) == self._beam:
                 break
         had_choice = any(leg.target is not None for leg in routes[0].legs[:1] + routes[0].legs[-1:])
         if not extended and had_choice and (groups[0][1] < np.inf or segment.depends_on_origin):
@@ -186,11 +197,12 @@ class _BeamSearch:
     ) -> list[Route]:
         """Up to `width` of the goal's postures, each reached from the route that is quickest for it."""
         rules = (*leg.rules, *next_rules)
+        sought = leg._replace(limits=narrowed(leg.limits, next_rules)) if next_rules else leg
         batches: Iterable[Array]
         if leg.target is None:
             batches = [joint_posture(leg)[None]]
         else:
-            batches = pose_postures(leg, rules, travel, self._effort, self._budget)
+            batches = pose_postures(sought, rules, travel, self._effort, self._budget)
         extended: list[Route] = []
         refused_before = len(self._refusals)
         for number, candidates in enumerate(batches, 1):
@@ -205,7 +217,7 @@ class _BeamSearch:
             if extended and (extended[0].flips == routes[0].flips or number >= SAME_SIDE_BATCHES):
                 break
         if not extended and len(self._refusals) == refused_before:
-            self._refusals.append(out_of_reach(leg, travel))
+            self._refusals.append(out_of_reach(sought, travel))
         return extended
 
     def _quickest_links(self, routes: list[Route], leg: Leg, candidates: Array) -> Iterator[tuple[Route, Array, float]]:

@@ -21,7 +21,7 @@ SLOWDOWNS = 4  # tries; what is still too much after them does not come from spe
 SLOWDOWN_MARGIN = 1.2  # beyond the excess, as not all of a torque falls with the speed
 
 
-def stop_and_go(problem: Problem, legs: Sequence[Leg], choices: tuple[int, ...]) -> Trajectory | Violation:
+def stop_and_go(problem: Problem, legs: Sequence[Leg]) -> Trajectory | Violation:
     """A slow motion that keeps exactly to the straight lines of the first guess. It starts from rest."""
     polyline = TimedPolyline(legs)
     peaks = QUINTIC_PEAKS * np.abs(polyline.spans)[:, None] / polyline.rates  # in the limits, if a line took 1 s
@@ -33,7 +33,7 @@ def stop_and_go(problem: Problem, legs: Sequence[Leg], choices: tuple[int, ...])
     for _ in range(SLOWDOWNS):
         quickest = np.add.reduceat(steps, polyline.ends[:-1])
         on_time = steps * np.repeat(schedule(legs, quickest) / quickest, np.diff(polyline.ends))
-        trajectory = trajectory_of(problem, legs, choices, on_time, states, polyline.ends)
+        trajectory = trajectory_of(problem, legs, on_time, states, polyline.ends)
         violation = check_request(trajectory, problem)
         if violation is None or violation.check not in curable_by_slowing:
             break

@@ -36,10 +36,10 @@ NEAR_OBSTACLES_SHIFT = 0.2  # rad that a joint may move in an iteration, as only
 NOWHERE = 5e-5  # a motion that goes no further than this is not worth optimising
 
 
-def optimise(problem: Problem, legs: Sequence[Leg], choices: tuple[int, ...], budget: Budget) -> Trajectory | Violation:
+def optimise(problem: Problem, legs: Sequence[Leg], budget: Budget) -> Trajectory | Violation:
     """The optimum near the legs' first guess, or what is wrong with the nearest that can be had."""
     if not problem.starts_moving and _goes_nowhere(legs):
-        return stop_and_go(problem, legs, choices)
+        return stop_and_go(problem, legs)
     legs = slowing_down_first(problem, legs)
     refinement = Refinement.first(legs)
     guess = refinement.initial_guess(problem, legs)
@@ -50,7 +50,7 @@ def optimise(problem: Problem, legs: Sequence[Leg], choices: tuple[int, ...], bu
             refinement = refinement.with_clearance()
             guess = refinement.initial_guess(problem, legs)
             solver = _converge(problem, guess, refinement, budget)
-        trajectory = trajectory_of(problem, legs, choices, guess.chain.durations, guess.states, guess.ends)
+        trajectory = trajectory_of(problem, legs, guess.chain.durations, guess.states, guess.ends)
         violation = check_request(trajectory, problem) or _check_configuration(problem, guess)
         if violation is None:
             return replace(trajectory, explanation=explain(problem, guess, solver.sites))

@@ -14,9 +14,7 @@ SHORTEST_DWELL = 1e-6  # s; a shorter one is only a stop
 TIME_DRIFT = 1e-4  # share of the duration up to which a miss of a goal's time is the optimiser's rounding
 
 
-def trajectory_of(
-    problem: Problem, legs: Sequence[Leg], choices: tuple[int, ...], steps: Array, states: Array, ends: Indices
-) -> Trajectory:
+def trajectory_of(problem: Problem, legs: Sequence[Leg], steps: Array, states: Array, ends: Indices) -> Trajectory:
     """`states` are (knots, 3, joints), and leg i ends at knot `ends[i]`. Each dwell repeats a knot."""
     times = np.zeros(len(steps) + 1)
     steps.cumsum(out=times[1:])
@@ -33,6 +31,7 @@ def trajectory_of(
     goal_times = [
         arrival for arrival, leg in zip(arrivals.round(9).tolist(), legs, strict=True) for _ in range(leg.goals)
     ]
+    choices = tuple(segment.choice for segment in problem.segments)
     return Trajectory(problem.robot.joint_names, *_rounded(times, states), tuple(goal_times[:-1]), choices)
 
 

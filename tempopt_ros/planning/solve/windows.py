@@ -33,9 +33,7 @@ def suits_windows(legs: Sequence[Leg]) -> bool:
     return len(legs) > FEWEST_LEGS and all(leg.goals for leg in legs[1:]) and not is_timed(legs)
 
 
-def optimise_in_windows(
-    problem: Problem, legs: Sequence[Leg], choices: tuple[int, ...], budget: Budget
-) -> Trajectory | Violation:
+def optimise_in_windows(problem: Problem, legs: Sequence[Leg], budget: Budget) -> Trajectory | Violation:
     velocity, acceleration, jerk = legs[1].limits.rates
     lookahead = LOOKAHEAD * (velocity / acceleration + acceleration / jerk).max()
     rough_times = TimedPolyline(legs).arrivals
@@ -48,8 +46,8 @@ def optimise_in_windows(
     while first < len(legs) - 1:
         settled, seen = _window(rough_times, first, lookahead)
         window = [start, *legs[first + 1 : seen], legs[seen]._replace(rest=True)]
-        steps = slice(len(arrivals), len(arrivals) + sum(leg.goals for leg in window))
-        piece = optimise(replace(rest_of_problem, steps=problem.steps[steps]), window, choices[steps], budget)
+        segments = problem.segments[len(arrivals) : len(arrivals) + sum(leg.goals for leg in window)]
+        piece = optimise(rest_of_problem.along(segments), window, budget)
         if isinstance(piece, Violation):
             return piece
 
@@ -68,6 +66,7 @@ def optimise_in_windows(
         start = start_leg(rest_of_problem, legs[settled])
     assert whole is not None
     explanation = tuple(BindingLimit(*limit, saving) for limit, saving in savings.most_common())
+    choices = tuple(segment.choice for segment in problem.segments)
     whole = replace(whole, via_times=tuple(arrivals[:-1]), choices=choices, explanation=explanation)
     return check_request(whole, problem) or whole
 
