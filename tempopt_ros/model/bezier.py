@@ -5,24 +5,29 @@ from tempopt_ros.compiled import inner
 
 
 @inner
+def _de_casteljau_round(points: Array, count: int, share: float) -> None:
+    """Move the first `count` control points towards their successors. All rounds leave the curve after `share`."""
+    for i in range(count):
+        for j in range(points.shape[1]):
+            points[i, j] += share * (points[i + 1, j] - points[i, j])
+
+
+@inner
 def cut(curve: Array, first: float, last: float, piece: Array) -> None:
-    """Fill `piece` with the control points of a curve between two shares of it, by de Casteljau's rule."""
-    for j in range(curve.shape[1]):
-        for i in range(6):
+    """Fill `piece` with the control points of a quintic between two shares of it."""
+    for i in range(6):
+        for j in range(curve.shape[1]):
             piece[i, j] = curve[i, j]
-        for level in range(5):
-            for i in range(5, level, -1):
-                piece[i, j] = piece[i - 1, j] + last * (piece[i, j] - piece[i - 1, j])
-        for level in range(5):
-            for i in range(5 - level):
-                piece[i, j] += first / last * (piece[i + 1, j] - piece[i, j])
+    for count in range(5, 0, -1):
+        _de_casteljau_round(piece[::-1], count, 1 - last)
+    for count in range(5, 0, -1):
+        _de_casteljau_round(piece, count, first / last)
 
 
 @inner
 def halve(curves: Array, level: int, degree: int) -> None:
     """Leave the second half of a curve, (points, columns), where it is, and put the first in the next level."""
-    for j in range(curves.shape[2]):
-        for i in range(degree + 1):
+    for i in range(degree + 1):
+        for j in range(curves.shape[2]):
             curves[level + 1, i, j] = curves[level, 0, j]
-            for k in range(degree - i):
-                curves[level, k, j] = (curves[level, k, j] + curves[level, k + 1, j]) / 2
+        _de_casteljau_round(curves[level], degree - i, 0.5)
