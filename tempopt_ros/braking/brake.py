@@ -6,7 +6,7 @@ from math import comb
 import numpy as np
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.braking.slowing import MIN_STEP, SHORT, SLIVER, Course, slow_down
+from tempopt_ros.braking.slowing import MIN_STEP, PASSED_OVER, SHORT, Course, slow_down
 from tempopt_ros.model.splicing import HOLD, hold
 from tempopt_ros.model.trajectory import State, Trajectory
 from tempopt_ros.robot.dynamics import Dynamics
@@ -48,8 +48,8 @@ def brake(
         if is_valid(stop := _to_rest(warped(trajectory, clocks))):
             return stop
         refused.append(stop)
-    remainder = _remainder(trajectory, time)
-    return refused[0] if refused and not is_valid(remainder) else remainder
+    unbraked = _to_rest(warped(trajectory, _steady_clock(trajectory, time)))
+    return refused[0] if refused and not is_valid(unbraked) else unbraked
 
 
 def _course(
@@ -109,8 +109,8 @@ def _short_step(start: State, acceleration: Array, h: float) -> State:
     return State(end, v + h * (a + h * jerk / 2), a + h * jerk)
 
 
-def _remainder(trajectory: Trajectory, time: float) -> Trajectory:
-    later = np.round(trajectory.times[trajectory.times > time + SLIVER] - time, 9)
+def _steady_clock(trajectory: Trajectory, time: float) -> Array:
+    """The clock that never slows. Unlike `splicing.remainder`, a stop must begin at `time` itself, sliver or not."""
+    later = np.round(trajectory.times[trajectory.times > time + PASSED_OVER] - time, 9)
     times = np.concatenate([[0.0], later if trajectory.duration - time > SHORT else [HOLD]])
-    clocks = np.column_stack([times, time + times, np.ones_like(times), np.zeros_like(times)])
-    return _to_rest(warped(trajectory, clocks))
+    return np.column_stack([times, time + times, np.ones_like(times), np.zeros_like(times)])

@@ -16,7 +16,7 @@ from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import inner, kernel, nested
 
 SHORT = 1e-4  # s; in a shorter step, the rounding of positions shows up as jerk
-SLIVER = 3e-6  # s; a knot this close ahead is passed over
+PASSED_OVER = 3e-6  # s; a knot this close ahead is taken for passed
 MIN_STEP = 1e-3  # s
 STEPS = 24  # over the expected stop; steps lengthen if it takes longer
 MAX_STEPS = 2000
@@ -71,7 +71,7 @@ def _ease(course: Course, clock: Clock) -> Clock:
     later = _step(course, clock, 0.0)
     if later.t >= 0:
         return later
-    knot, rate = _knot_before(course.knots, s + SLIVER), np.inf
+    knot, rate = _knot_before(course.knots, s + PASSED_OVER), np.inf
     for j in range(course.powers.shape[2]):
         _, v, a, jerk = _derivatives(course, knot, j, s)
         rate = min(rate, (course.limits[1, j] - np.sign(v) * (jerk * r**3 + 3 * a * r * u)) / (abs(v) + 1e-12))
@@ -125,7 +125,7 @@ def _span(course: Course, clock: Clock) -> float:
 @inner
 def _duration(course: Course, clock: Clock, u: float) -> float:
     """A step's length. It ends on the trajectory's next knot if that is near, as jerk may jump there."""
-    span, knot = _span(course, clock), _knot_before(course.knots, clock.s + SLIVER * clock.r) + 1
+    span, knot = _span(course, clock), _knot_before(course.knots, clock.s + PASSED_OVER * clock.r) + 1
     if knot == len(course.knots):
         return span
     gap = course.knots[knot] - clock.s
@@ -136,11 +136,7 @@ def _duration(course: Course, clock: Clock, u: float) -> float:
 
 @inner
 def _knot_before(knots: Array, s: float) -> int:
-    low, high = 0, len(knots)
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if knots[middle] <= s else (low, middle)
-    return low
+    return max(int(np.searchsorted(knots, s, side="right")) - 1, 0)
 
 
 @inner
