@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError, finite, unit_quaternion
+from tempopt_ros.model.goals import MAX_MASS
 from tempopt_ros.robot.mesh_files import MAX_TRIANGLES, read_mesh
 from tempopt_ros.yaml_files import FilePath
 
 MAX_LENGTH = 1000.0  # m, of any size or coordinate
-MAX_MASS = 1e5  # kg
 MAX_POINTS = 2_000_000
 MAX_MEMBERS = 10_000
 

@@ -33,7 +33,8 @@ def draw_space(axes: Axes3D, scene: Scene, motions: Sequence[SampledMotion], flo
     links = surfaces.of_links(robot)
     held = [(link, surfaces.of_shape(each)) for shape, link, _ in scene.attached.values() for each in shape.pieces()]
     ghost, arm = _posed(robot, links + held, first), _posed(robot, links, last)
-    spine = np.array([robot.pose(last, link)[:3, 3] for link in _chain(robot)])
+    chain = [robot.root, *(joint.child for joint in robot.description.path_to(robot.tip))]
+    spine = np.array([robot.pose(last, link)[:3, 3] for link in chain])
     pieces = [piece for shape in scene.objects.values() for piece in shape.pieces()]
     pieces.sort(key=lambda piece: np.linalg.norm(path[::10] - piece.pose[:3, 3], axis=1).min())
     del pieces[MOST_PIECES:]
@@ -66,13 +67,6 @@ def draw_space(axes: Axes3D, scene: Scene, motions: Sequence[SampledMotion], flo
     axes.add_collection(line, autolim=False)
     _mark_goals(axes, robot, motions, low[2], float(np.linalg.norm(high - low)))
     return line
-
-
-def _chain(robot: Robot) -> list[str]:
-    links = [robot.tip]
-    while links[-1] != robot.root:
-        links.append(robot.parents[links[-1]])
-    return links
 
 
 def _posed(robot: Robot, parts: Sequence[tuple[str, Array]], posture: Array) -> Array:

@@ -15,19 +15,11 @@ def geometry_notes(description: Description, mounts: Mapping[str, Mount]) -> Ite
     checked = {solid.link for solid in description.solids}
     if not any(mounts[link].body for link in checked):
         yield "the URDF gives the moving links no collision geometry, so they are not checked for contact"
-    seen_only = description.visible - checked
-    if unchecked := [link for link in _moving_links(description) if link in seen_only]:
+    seen_only = [link for link in description.joints if link in description.visible and link not in checked]
+    if unchecked := [link for link in seen_only if any(joint.kind in MOVING for joint in description.path_to(link))]:
         yield f"these moving links have a visual but no collision geometry, and are not checked: {', '.join(unchecked)}"
     for solid in (each for each in description.solids if each.mesh_uri):
         size = np.ptp(solid.geometry.vertices(), axis=0).max()
         if not SMALLEST_MESH <= size <= LARGEST_MESH:
             remedy = f"check the unit and scale of {solid.mesh_uri}"
             yield f"the collision mesh of {solid.link} has an implausible size, {size:.3g} m; {remedy}"
-
-
-def _moving_links(description: Description) -> list[str]:
-    """Those that any joint moves, in the chain or outside it."""
-    moves = {description.root: False}
-    for link, joint in description.joints.items():
-        moves[link] = moves[joint.parent] or joint.kind in MOVING
-    return [link for link in moves if moves[link]]

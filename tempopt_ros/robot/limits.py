@@ -48,6 +48,7 @@ class Limits:
     continuous: NDArray[np.bool_]
     velocity_scale: float = 1.0  # the limit files' default scaling factors
     acceleration_scale: float = 1.0
+    cartesian: CartesianLimits | None = None
 
     @cached_property
     def rates(self) -> Array:
@@ -66,8 +67,6 @@ class Limits:
         if ((self.lower <= posture) & (posture <= self.upper)).all():
             return self
         return replace(self, lower=np.minimum(self.lower, posture), upper=np.maximum(self.upper, posture))
-
-    cartesian: CartesianLimits | None = None
 
 
 class Bound(NamedTuple):
