@@ -6,6 +6,7 @@ import coal
 import numpy as np
 import pinocchio as pin
 from arms import vendor_arm
+from branched import TREE
 from scipy.spatial import Delaunay
 
 from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, Plane, PointCloud, Sphere
@@ -27,7 +28,7 @@ CRANE = f"""<robot name="crane"><link name="base"/>
   {_limb("ram", "boom", "prismatic", "1 0.2 0", "1.3 0 0", '<sphere radius="0.05"/>')}
   {_limb("palm", "ram", "revolute", "0 1 0", "0.2 0 0", '<box size="0.02 0.1 0.3"/>')}
   {_limb("jaw", "palm", "prismatic", "0 1 0", "0.2 0 0", '<box size="0.02 0.02 0.1"/>')}</robot>"""
-OWN = {"demo": Robot.demo(), "crane": Robot.from_xml(CRANE, tip="palm")}
+OWN = {"demo": Robot.demo(), "crane": Robot.from_xml(CRANE, tip="palm"), "tree": TREE}
 
 
 def arm(request, name):

@@ -10,16 +10,20 @@ from arms import random_postures
 from contacts import OWN, Judge, arm, box_mesh, clutter
 
 from tempopt_ros import compiled
+from tempopt_ros.collision.arm import link_model
 from tempopt_ros.collision.cache import cached
+from tempopt_ros.collision.clearance import SOFTNESS
 from tempopt_ros.collision.cover import cover
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Box
+from tempopt_ros.collision.solids import held_tree
+from tempopt_ros.collision.space import OBSTACLES
 from tempopt_ros.robot.assimp_files import mesh_arrays
 
 REACH = 0.06
 
 
-@pytest.mark.parametrize("name", ["demo", "crane", "ur5e"])
+@pytest.mark.parametrize("name", ["demo", "crane", "tree", "ur5e"])
 def test_gradients_match_finite_differences(request, name):
     scene, step, errors, signs = Scene(arm(request, name)), 1e-7, [], set()
     for seed in range(7):
@@ -47,12 +51,22 @@ def test_clearances_are_continuous_and_do_not_depend_on_the_reach():
     assert np.abs(np.diff(np.minimum(far, 0.1), axis=0)).max() < np.abs(postures[1] - postures[0]).sum()
 
 
-@pytest.mark.parametrize("name", ["demo", "panda", "fr3"])
+def under_read(scene):
+    """About the most by which each row can fall short of the true distance, as its spheres stand proud."""
+    trees = [*link_model(scene.robot)[0], *(held_tree(held.shape) for held in scene.attached.values())]
+    most = np.zeros(2 * len(scene.robot.home))
+    for part, other, row in scene.world().between([]).checks[["part", "other", "row"]]:
+        if row >= 0:
+            most[row] = max(most[row], trees[part].proud + (0 if other == OBSTACLES else trees[other].proud))
+    return most + SOFTNESS
+
+
+@pytest.mark.parametrize("name", ["demo", "tree", "panda", "fr3"])
 def test_clearances_lie_just_under_the_true_distances(request, name):
     scene, compared = Scene(arm(request, name)), 0
     for seed in range(5):
         clutter(scene, seed)
-        world, judge = scene.world(), Judge(scene)
+        world, judge, allowed = scene.world(), Judge(scene), under_read(scene)
         objects, joints = judge.shapes.geometryObjects, len(scene.robot.home)
         pairs = [(objects[pair.first], objects[pair.second]) for pair in judge.shapes.collisionPairs]
         rows = [max(a.parentJoint, b.parentJoint) - 1 + joints * (b.name not in scene.objects) for a, b in pairs]
@@ -62,12 +76,12 @@ def test_clearances_lie_just_under_the_true_distances(request, name):
                 true = np.full(2 * joints, np.inf)
                 np.minimum.at(true, rows, [result.min_distance for result in judge.placed.distanceResults])
                 read = world.clearances(posture[None], 0.2)[0][0]
-                assert (np.minimum(read, 0.2) >= np.minimum(true - world.under_read - 1e-3, 0.2)).all()
+                assert (np.minimum(read, 0.2) >= np.minimum(true - allowed - 1e-3, 0.2)).all()
                 listed = (true < 0.2) & (np.arange(2 * joints) < joints)
                 assert (read[listed] <= true[listed] + 1e-6).all()
                 compared += listed.sum()
     assert compared > 30
-    assert world.under_read[:joints].max() < 0.012
+    assert allowed[:joints].max() < 0.012
 
 
 def test_a_link_that_is_always_near_another_does_not_swamp_its_row(request):

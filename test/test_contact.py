@@ -14,7 +14,7 @@ from tempopt_ros.collision.shapes import Box, Compound, Mesh, Plane, PointCloud,
 from tempopt_ros.errors import PlanningError
 from tempopt_ros.robot.robot import Robot
 
-ARMS = ["demo", "crane", "panda", "ur5e", "gen3"]
+ARMS = ["demo", "crane", "tree", "panda", "ur5e", "gen3"]
 DEMO = OWN["demo"]
 
 

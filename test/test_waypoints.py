@@ -8,10 +8,13 @@ import oracle
 import pinocchio as pin
 import pytest
 from arms import random_postures, vendor_arm
+from branched import TREE
+from contacts import wiggle
 
 from tempopt_ros import Box, JointGoal, Planner, Robot, Trajectory
 from tempopt_ros.files.trajectories import read_trajectory, write_trajectory
 from tempopt_ros.planning import planner as planner_module
+from tempopt_ros.planning.waypoints import with_waypoints
 from tempopt_ros.robot.assimp_files import mesh_arrays
 
 ARM = Robot.demo()
@@ -70,6 +73,14 @@ def test_lines_keep_within_half_a_millimetre_and_half_the_points_would_not(name,
     trajectory = bent_motion(Planner(robot, timeout=600), 1)
     assert 3e-4 < deviations(robot, surface(robot), trajectory).max() <= 5e-4
     assert np.median(deviations(robot, surface(robot), trajectory, every=2)) > 5e-4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_lines_keep_as_near_on_every_branch_of_a_tree(seed):
+    curve = wiggle(np.random.default_rng(seed), 0.1 * random_postures(TREE, 2, seed), 0.5)
+    trajectory = with_waypoints(replace(curve, joint_names=TREE.joint_names), TREE)
+    assert 3e-4 < deviations(TREE, surface(TREE), trajectory).max() <= 5e-4
+    assert np.median(deviations(TREE, surface(TREE), trajectory, every=2)) > 5e-4
 
 
 def test_what_the_arm_holds_counts():

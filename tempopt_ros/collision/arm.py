@@ -8,7 +8,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from tempopt_ros import clock
-from tempopt_ros.collision.clearance import SOFTNESS
 from tempopt_ros.collision.pairs import self_checks
 from tempopt_ros.collision.shapes import Shape
 from tempopt_ros.collision.solids import core_tree, held_tree, link_tree, obstacle_tree
@@ -71,12 +70,6 @@ class Arm:
         own, listed = table["other"] != OBSTACLES, table["row"] >= 0
         table["row"][listed] = (bodies[table["part"]] - 1 + joints * own)[listed]
         self._checks = table[np.lexsort((bodies[table["other"]] * own, -table["row"]))]
-
-        proud, self.under_read = np.array([tree.proud for tree in trees]), np.zeros(2 * joints)
-        np.maximum.at(
-            self.under_read, table["row"][listed], (proud[table["part"]] + own * proud[table["other"]])[listed]
-        )
-        self.under_read += SOFTNESS
 
     def space(self, robot: Robot) -> Space:
         """The arm alone, with the joints outside its chain where `robot` has them."""

@@ -30,7 +30,7 @@ from tempopt_ros.collision.vectors import (
     turn_back,
 )
 from tempopt_ros.compiled import inner, kernel
-from tempopt_ros.robot.kinematics import place_bodies
+from tempopt_ros.robot.kinematics import Kinematics, place_bodies
 
 SOFTNESS = 0.002  # m
 _TERMS = 4096  # in one row, at most
@@ -133,11 +133,23 @@ def _gather(
     return count, level
 
 
+@inner
+def _add_gradient(kinematics: Kinematics, frames: Array, body: int, term: Array, share: float, gradient: Array) -> None:
+    """Add a share of one distance's gradient. Only the joints between its two bodies change it."""
+    way, moment, other = (term[1], term[2], term[3]), (term[4], term[5], term[6]), int(term[7])
+    while body != other:
+        if body < other:  # a joint that carries the other body has the opposite effect
+            body, other, share = other, body, -share
+        j, joint = body - 1, pose_at(frames, body)
+        gradient[j] += share * dot(joint[2], way if kinematics.sliding[j] else minus(moment, cross(joint[3], way)))
+        body = kinematics.parents[j]
+
+
 @kernel
 def fill_clearances(space: Space, postures: Array, reach: float, distances: Array, gradients: Array) -> None:
     """Set the rows that are within `reach`, and add to their gradients."""
-    checks, sliding = space.checks, space.kinematics.sliding
-    frames, terms = np.empty((len(sliding) + 2, 3, 4)), np.empty((_TERMS, 8))
+    checks = space.checks
+    frames, terms = np.empty((postures.shape[1] + 2, 3, 4)), np.empty((_TERMS, 8))
     memory = np.empty(2 * DEPTH, np.int64), np.empty(DEPTH), np.empty(len(space.obstacles.parts) + 1, np.int64)
     for at in range(len(postures)):
         place_bodies(space.kinematics, postures[at], frames)
@@ -154,9 +166,6 @@ def fill_clearances(space: Space, postures: Array, reach: float, distances: Arra
                 for i in range(count):
                     total += level - terms[i, 0]
                 for term in terms[:count]:
-                    way, moment = (term[1], term[2], term[3]), (term[4], term[5], term[6])
-                    for j in range(int(term[7]), checks[index].body):
-                        joint = pose_at(frames, j + 1)
-                        rate = dot(joint[2], way if sliding[j] else minus(moment, cross(joint[3], way)))
-                        gradients[at, row, j] += rate * (level - term[0]) / total
+                    share = (level - term[0]) / total
+                    _add_gradient(space.kinematics, frames, checks[index].body, term, share, gradients[at, row])
             count, level = 0, reach + SOFTNESS

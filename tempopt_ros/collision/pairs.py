@@ -42,10 +42,11 @@ def self_checks(robot: Robot, forest: Forest) -> Records:
         asked_for = pair <= named or pair in robot.enabled_pairs
         kept[indices] = asked_for or touching[:, indices].any(axis=1).mean() < _ALWAYS
 
+    moved_by = [set(robot.kinematics.joints_to(body)) for body in bodies]
     for check, touches, readings in zip(checks, touching.T, distances.T, strict=True):
         free = np.sort(readings[~touches])
         close = len(free) > 0 and free[len(free) // 4] < _CLOSE
-        joints = bodies[check["part"]] - bodies[check["other"]]
+        joints = len(moved_by[check["part"]] ^ moved_by[check["other"]])  # between the two
         check["row"] = -1 if not touches.any() and (close or joints <= 2) else 0
         if close:
             check["offset"], check["roomy"] = _CLOSE - free[len(free) // 4], 0.0
@@ -56,11 +57,8 @@ def _neighbours(robot: Robot) -> set[frozenset[str]]:
     """Each link that has geometry, with the nearest one above it that has too."""
     solid, pairs = {each.link for each in robot.solids}, set()
     for link in solid:
-        parent = robot.parents.get(link)
-        while parent is not None and parent not in solid:
-            parent = robot.parents.get(parent)
-        if parent is not None:
-            pairs.add(frozenset((link, parent)))
+        if above := [joint.parent for joint in robot.description.path_to(link) if joint.parent in solid]:
+            pairs.add(frozenset((link, above[-1])))
     return pairs
 
 

@@ -43,6 +43,7 @@ _COARSE = 0.06  # m of slack above which halving is cheaper than an exact test
 
 # The most margin to keep, that at a curve's start and at its end, and how much it grows from either over the curve.
 Margins = tuple[float, float, float, float]
+Bounds = tuple[float, float]  # on how far any point of a body strays from its chord in a stretch, and on its travel
 
 
 class Scratch(NamedTuple):
@@ -53,7 +54,7 @@ class Scratch(NamedTuple):
     ends: Array  # (levels,): shares of the way
     pending: Indices  # (levels, 1 + checks): the number of checks that are not yet cleared, and which
     rates: Array  # (2, joints): bounds on the first and second derivatives over a stretch
-    slack: Array  # (2, bodies, bodies): bounds on straying from the chord and on travel, relative to an earlier body
+    slack: Array  # (2, bodies, bodies): the Bounds of each body, as seen from each earlier one
     stack: Indices
     found: Indices
     culprits: Indices  # the check that failed, and the part or obstacle that it met
@@ -77,30 +78,46 @@ def scratch_for(space: Space) -> Scratch:
 
 @inner
 def _bound_motion(space: Space, scratch: Scratch, level: int) -> None:
-    curve, rates, slack, sliding = scratch.curves[level], scratch.rates, scratch.slack, space.kinematics.sliding
-    before, after = scratch.frames[_LEVELS], scratch.frames[level]
-    for j in range(len(sliding)):
+    """Fill `scratch.slack`, joint by joint from each body to the root, and then out along the other branches."""
+    curve, rates, slack, parents = scratch.curves[level], scratch.rates, scratch.slack, space.kinematics.parents
+    joints, aside = curve.shape[1], scratch.stack
+    for j in range(joints):
         first = second = 0.0
         for i in range(5):
             first = max(first, abs(curve[i + 1, j] - curve[i, j]))
         for i in range(4):
             second = max(second, abs(curve[i + 2, j] - 2 * curve[i + 1, j] + curve[i, j]))
         rates[0, j], rates[1, j] = 5 * first, 20 * second
-    for body in range(1, len(sliding) + 1):
+    for body in range(1, joints + 1):
         ball = point_at(space.balls, body)
-        early, late = place(pose_at(before, body), ball), place(pose_at(after, body), ball)
-        speed = bend = 0.0  # of any point of the body, from the joints after j
+        ends = place(pose_at(scratch.frames[_LEVELS], body), ball), place(pose_at(scratch.frames[level], body), ball)
+        bounds, carrier, count = (0.0, 0.0), body, 0
         for j in range(body - 1, -1, -1):
-            rate, lever = rates[0, j], 1.0
-            if not sliding[j]:
-                # The distance from this axis changes only through the joints after it.
-                a, b = pose_at(before, j + 1), pose_at(after, j + 1)
-                u, v = cross(a[2], minus(early, a[3])), cross(b[2], minus(late, b[3]))
-                lever = math.sqrt((dot(u, u) + dot(v, v)) / 2) + speed / 2 + space.balls[body, 3]
-                bend += rate * (lever * rate + 2 * speed)
-            bend += lever * rates[1, j]
-            speed += lever * rate
-            slack[0, body, j], slack[1, body, j] = bend / 8, speed
+            if j + 1 == carrier:
+                carrier, bounds = parents[j], _across_joint(space, scratch, level, body, ends, j, bounds)
+                slack[0, body, np.uintp(carrier)], slack[1, body, np.uintp(carrier)] = bounds
+            else:
+                aside[count], count = j, count + 1
+        for index in range(count - 1, -1, -1):
+            j = aside[index]
+            bounds = slack[0, body, parents[j]], slack[1, body, parents[j]]
+            slack[0, body, j + 1], slack[1, body, j + 1] = _across_joint(space, scratch, level, body, ends, j, bounds)
+
+
+@inner
+def _across_joint(
+    space: Space, scratch: Scratch, level: int, body: int, ends: tuple[Vector, Vector], j: int, bounds: Bounds
+) -> Bounds:
+    """From a body's bounds as seen from one side of joint j, those from its other side. `ends` are its ball's."""
+    (straying, travel), rate, lever, bend = bounds, scratch.rates[0, j], 1.0, 0.0
+    if not space.kinematics.sliding[j]:
+        # The distance from this axis changes only through the joints between it and the body.
+        a, b = pose_at(scratch.frames[_LEVELS], j + 1), pose_at(scratch.frames[level], j + 1)
+        u, v = cross(a[2], minus(ends[0], a[3])), cross(b[2], minus(ends[1], b[3]))
+        lever = math.sqrt((dot(u, u) + dot(v, v)) / 2) + travel / 2 + space.balls[body, 3]
+        bend = rate * (lever * rate + 2 * travel)
+    bend += lever * scratch.rates[1, j]
+    return straying + bend / 8, travel + lever * rate
 
 
 @inner

@@ -51,16 +51,17 @@ class World:
     """Made by `Scene.world`. It never changes, so threads can share it.
 
     Clearances have two rows for each of the n moving bodies: first n against the obstacles and the floor, then n
-    against the rest of the arm. `under_read` is about the most by which each can fall short of the true distance.
+    against the rest of the arm.
     """
 
     def __init__(self, robot: Robot, arm: Arm, bare: Space, obstacles: Obstacles) -> None:
-        self.robot, self.loads, self.under_read = robot, arm.loads, arm.under_read
+        self.robot, self.loads = robot, arm.loads
         self._arm, self._obstacles = arm, obstacles
         ignored = np.zeros((len(arm.names), len(obstacles.names)), bool)
         self._space = self._resting = bare._replace(obstacles=obstacles.forest, boxes=obstacles.tree, ignored=ignored)
-        for obstacle in _underfoot(robot, self._space, obstacles.boxes):
-            ignored[bare.arm.parts["body"] == 1, obstacle] = True
+        for body in _first_bodies(robot):
+            for obstacle in _underfoot(robot, body, self._space, obstacles.boxes):
+                ignored[bare.arm.parts["body"] == body, obstacle] = True
         for part in arm.held:
             ignored[part] |= np.array([name in arm.attached[arm.names[part]].touch for name in obstacles.names], bool)
         if arm.held:  # at a single posture, it is their cores that must be free
@@ -93,7 +94,7 @@ class World:
     def clearances(self, postures: Array, reach: float) -> tuple[Array, Array]:
         """For m postures, smooth signed distances (m, rows) and their gradients (m, rows, joints); inf beyond reach."""
         postures = finite("postures", postures, -1, len(self.robot.joint_names))
-        return clearances(self._space, postures, float(reach), len(self.under_read))
+        return clearances(self._space, postures, float(reach), 2 * postures.shape[1])
 
     def between(self, ends: Iterable[Array]) -> Space:
         """What compiled queries need for motions between some postures, at which held objects may rest."""
@@ -115,17 +116,21 @@ class World:
         return Contact(self._arm.names[touch.part], others[touch.other], float(time))
 
 
-def _underfoot(robot: Robot, space: Space, boxes: Records) -> list[int]:
-    """The obstacles that the arm stands on, if its first link only spins above them and can never get clear."""
-    joint = robot.kinematics.offsets[0]
-    if robot.kinematics.sliding[0] or abs(joint[2, 2]) < 1 - 1e-9:
+def _first_bodies(robot: Robot) -> list[int]:
+    return [body for body, parent in enumerate(robot.kinematics.parents[:-1].tolist(), 1) if parent == 0]
+
+
+def _underfoot(robot: Robot, body: int, space: Space, boxes: Records) -> list[int]:
+    """The obstacles that an arm stands on, if its first body only spins above them and can never get clear."""
+    joint = robot.kinematics.offsets[body - 1]
+    if robot.kinematics.sliding[body - 1] or abs(joint[2, 2]) < 1 - 1e-9:
         return []
-    base = next(robot.parents[link] for link, mount in robot.links.items() if mount.body == 1)
+    base = next(robot.parents[link] for link, mount in robot.links.items() if mount.body == body)
     under = (np.abs(boxes["x"] - joint[0, 3]) < boxes["half_x"]) & (np.abs(boxes["y"] - joint[1, 3]) < boxes["half_y"])
     under &= boxes["z"] + boxes["half_z"] < robot.links[base].offset[2, 3] + _STAND
 
     def always_near(obstacle: int) -> bool:
-        checks = space.checks[(space.checks["body"] == 1) & (space.checks["other"] == OBSTACLES)]
+        checks = space.checks[(space.checks["body"] == body) & (space.checks["other"] == OBSTACLES)]
         pair = space._replace(checks=checks, boxes=boxes[obstacle : obstacle + 1])
         return all(touch_at(pair, np.full(len(robot.joint_names), angle), _STAND) for angle in np.arange(8) * 0.8)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tempopt_ros.arrays import Array
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.world import World
 from tempopt_ros.compiled import kernel
 from tempopt_ros.constraints.curve import Samples, chain_rule, evaluate
@@ -25,25 +25,33 @@ def wanted_clearances(world: World, clearance: float, postures: Array, goals: Ar
     wanted[:, :joints] = clearance
     wanted[:, joints:] = min(clearance, SELF_CLEARANCE)
     at_goals, _ = world.clearances(goals, clearance + ROW_RANGE)
-    _adjust(wanted, postures, goals, at_goals, SWING * caution, RECOVERY * max(caution, 1.0) ** 2)
+    swing, recovery = SWING * caution, RECOVERY * max(caution, 1.0) ** 2
+    _adjust(wanted, world.robot.kinematics.parents, postures, goals, at_goals, swing, recovery)
     return wanted
 
 
 @kernel
-def _adjust(wanted: Array, postures: Array, goals: Array, at_goals: Array, swing: float, recovery: float) -> None:
-    """A link is moved only by the joints before it, so distances between postures add up along the chain."""
+def _adjust(
+    wanted: Array, parents: Indices, postures: Array, goals: Array, at_goals: Array, swing: float, recovery: float
+) -> None:
+    """A body nears an obstacle only by the joints that carry it. It may near another body by any earlier joint."""
     count, joints = postures.shape
+    carried = np.zeros(joints + 1)  # for each body, a distance between two postures over the joints that carry it
     for i in range(count):
-        stride = 0.0
+        earlier = 0.0  # the same over every joint so far
         for j in range(joints):
-            stride += (postures[i, j] - postures[max(i - 1, 0), j]) ** 2
-            wanted[i, j] += swing * np.sqrt(stride)
-            wanted[i, joints + j] += swing * np.sqrt(stride)
+            stride = (postures[i, j] - postures[max(i - 1, 0), j]) ** 2
+            carried[j + 1] = carried[np.uintp(parents[j])] + stride
+            earlier += stride
+            wanted[i, j] += swing * np.sqrt(carried[j + 1])
+            wanted[i, joints + j] += swing * np.sqrt(earlier)
         for goal in range(len(goals)):
-            away = 0.0
+            earlier = 0.0
             for j in range(joints):
-                away = max(away, abs(postures[i, j] - goals[goal, j]))
-                for row in (j, joints + j):
+                gap = abs(postures[i, j] - goals[goal, j])
+                carried[j + 1] = max(carried[np.uintp(parents[j])], gap)
+                earlier = max(earlier, gap)
+                for row, away in ((j, carried[j + 1]), (joints + j, earlier)):
                     wanted[i, row] = min(wanted[i, row], at_goals[goal, row] - ENDS_SLACK + recovery * away)
 
 

@@ -38,7 +38,7 @@ class _Boxes(NamedTuple):
 
     centers: Array  # (bodies, 3)
     halves: Array
-    levers: Array  # about how far the arm reaches beyond each joint
+    levers: Array  # about how much of the arm lies beyond each joint
 
 
 _BOXES: WeakKeyDictionary[Robot, tuple[tuple[Attachment, ...], _Boxes]] = WeakKeyDictionary()  # with what it last held
@@ -69,8 +69,10 @@ def _boxes(robot: Robot, held: Iterable[Attachment]) -> _Boxes:
         for piece in attachment.shape.pieces():
             _enclose(bounds, robot, attachment.link, piece.pose, _corners(piece))
     lowest, highest = bounds
-    lengths = np.linalg.norm(highest - lowest, axis=1)[1:]
-    levers = np.where(robot.kinematics.sliding, 1.0, np.cumsum(lengths[::-1])[::-1] / 2)
+    beyond = np.zeros(len(robot.joint_names))
+    for body, length in enumerate(np.linalg.norm(highest - lowest, axis=1)):
+        beyond[robot.kinematics.joints_to(body)] += length
+    levers = np.where(robot.kinematics.sliding, 1.0, beyond / 2)
     return _Boxes((lowest + highest) / 2, (highest - lowest) / 2, levers)
 
 
@@ -107,7 +109,7 @@ def _point_times(kinematics: Kinematics, boxes: _Boxes, knot_times: Array, curve
     """Cut each step into pieces that are about as long as the tolerance allows."""
     joints = curves.shape[2]
     piece = np.empty((6, joints))
-    scratch = np.empty((2, joints)), np.empty(4), np.empty((joints + 2, 3, 4))
+    scratch = np.empty((2, joints)), np.empty(4), np.empty((joints + 2, 3, 4)), np.zeros((joints + 1, 2, 3))
     found = [knot_times[0]]
     for k, curve in enumerate(curves):
         begin, end = knot_times[k], knot_times[k + 1]
@@ -130,13 +132,13 @@ def _point_times(kinematics: Kinematics, boxes: _Boxes, knot_times: Array, curve
 
 
 @nested
-def _deviation(kinematics: Kinematics, boxes: _Boxes, piece: Array, scratch: tuple[Array, Array, Array]) -> float:
+def _deviation(kinematics: Kinematics, boxes: _Boxes, piece: Array, scratch: tuple[Array, ...]) -> float:
     """How far the arm gets from the straight line between a piece's ends.
 
     Each inner control point is measured from its nearest posture on that line. The curve is a blend of the control
     points, so it is no further from the line than the same blend of their distances.
     """
-    postures, distances, frames = scratch
+    postures, distances, frames, twists = scratch
     on_line, offset = postures[0], postures[1]
     for i in range(1, 5):
         progress, length = 0.0, 1e-30
@@ -147,7 +149,7 @@ def _deviation(kinematics: Kinematics, boxes: _Boxes, piece: Array, scratch: tup
         for j in range(len(offset)):
             on_line[j] = piece[0, j] + share * (piece[5, j] - piece[0, j])
             offset[j] = piece[i, j] - on_line[j]
-        distances[i - 1] = _displacement(kinematics, boxes, on_line, offset, frames)
+        distances[i - 1] = _displacement(kinematics, boxes, on_line, offset, frames, twists)
     worst = 0.0
     for weights in _BERNSTEIN:
         blend = 0.0
@@ -158,18 +160,27 @@ def _deviation(kinematics: Kinematics, boxes: _Boxes, piece: Array, scratch: tup
 
 
 @nested
-def _displacement(kinematics: Kinematics, boxes: _Boxes, posture: Array, offset: Array, frames: Array) -> float:
-    """The furthest that a corner of any body's box moves under a small offset from a posture."""
+def _displacement(
+    kinematics: Kinematics, boxes: _Boxes, posture: Array, offset: Array, frames: Array, twists: Array
+) -> float:
+    """The furthest that a corner of any body's box moves under a small offset from a posture.
+
+    `twists` is room for how far each body's point at the root's origin moves, and its rotation. The root's are zero.
+    """
     place_bodies(kinematics, posture, frames)
-    shift = turning = (0.0, 0.0, 0.0)  # of the body: how far its point at the root's origin moves, and its rotation
+    shift = turning = (0.0, 0.0, 0.0)
     worst = 0.0
     for j, sliding in enumerate(kinematics.sliding):
-        frame = pose_at(frames, j + 1)
+        frame, parent = pose_at(frames, j + 1), kinematics.parents[j]
+        if parent != j:  # another branch begins
+            shift, turning = point_at(twists[parent], 0), point_at(twists[parent], 1)
         if sliding:
             shift = along(shift, frame[2], offset[j])
         else:
             shift = along(shift, cross(frame[3], frame[2]), offset[j])
             turning = along(turning, frame[2], offset[j])
+        for axis in range(3):
+            twists[j + 1, 0, axis], twists[j + 1, 1, axis] = shift[axis], turning[axis]
         center = place(frame, point_at(boxes.centers, j + 1))
         at_center = turn_back(frame, minus(shift, cross(center, turning)))
         spin = turn_back(frame, turning)

@@ -63,22 +63,25 @@ def chain_to(description: Description, tip: str) -> tuple[Joint, ...]:
 def mount_links(
     description: Description, chain: Sequence[Joint], tip: str, others: Mapping[str, float]
 ) -> tuple[dict[str, Mount], Kinematics]:
-    """Fold every other joint, at its value, into the chain's bodies, each framed so that its joint's axis is z."""
+    """Fold every other joint, at its value, into the chain's bodies, each framed so that its joint's axis is z.
+
+    The chain may branch, as long as each joint comes after those that move it.
+    """
     numbers = {joint.name: number for number, joint in enumerate(chain, 1)}
-    mounts, offsets, parents = {description.root: Mount(0, np.eye(4))}, [], []
+    mounts = {description.root: Mount(0, np.eye(4))}
+    placements = {}  # of each body at zero, on the one that carries it
     for link, joint in description.joints.items():
         body, offset = mounts[joint.parent]
         if joint.name in numbers:
             turn = _z_onto(joint.axis)
-            offsets.append(offset @ joint.origin @ turn)
-            parents.append(body)
+            placements[joint.name] = Mount(body, offset @ joint.origin @ turn)
             mounts[link] = Mount(numbers[joint.name], turn.T.copy())
         else:
             leader, multiplier, shift = joint.mimic or (joint.name, 1.0, 0.0)
             mounts[link] = Mount(body, offset @ joint.placement(multiplier * others.get(leader, 0.0) + shift))
-    frames = np.array([*offsets, mounts[tip].offset])[:, :3].copy()
+    parents, offsets = zip(*(placements[name] for name in numbers), mounts[tip], strict=True)
     sliding = np.array([joint.kind == "prismatic" for joint in chain])
-    return mounts, Kinematics(frames, sliding, np.array([*parents, mounts[tip].body]))
+    return mounts, Kinematics(np.array(offsets)[:, :3].copy(), sliding, np.array(parents))
 
 
 def _z_onto(axis: Array) -> Array:

@@ -18,6 +18,14 @@ class Kinematics(NamedTuple):
     sliding: NDArray[np.bool_]  # which joints are prismatic
     parents: Indices  # (joints + 1,): the earlier body that carries each body, and then the tip
 
+    def joints_to(self, body: int) -> list[int]:
+        """The joints that move a body, from the body to the root."""
+        parents, joints = self.parents.tolist(), []
+        while body:
+            joints.append(body - 1)
+            body = parents[body - 1]
+        return joints
+
 
 @kernel
 def place_bodies(kinematics: Kinematics, posture: Array, frames: Array) -> None:

@@ -1,5 +1,6 @@
 """Damped least squares within joint limits: the one local solver behind all inverse kinematics."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,9 @@ class IkSolver(NamedTuple):
 
 def solver_for(kinematics: Kinematics, lower: Array, upper: Array) -> IkSolver:
     joints = len(lower)
-    lever = max(0.25 * float(np.sqrt(np.square(kinematics.offsets[1:, :, 3]).sum(axis=1)).sum()), 0.05)
+    shifts = kinematics.offsets[:, :, 3].tolist()
+    links = [*kinematics.joints_to(kinematics.parents.item(-1))[:-1], joints]  # from the first joint to the tip
+    lever = max(0.25 * sum(math.hypot(*shifts[link]) for link in links), 0.05)
     shapes: tuple[Any, ...] = (joints, joints, 2, (joints + 2, 3, 4), 6, (6, joints), joints, (6, 7))
     return IkSolver(kinematics, lower, upper, lever, np.ones(joints), *map(np.zeros, shapes))
 

@@ -49,7 +49,8 @@ class Robot:
     kinematics: Kinematics = field(init=False)
 
     def __post_init__(self) -> None:
-        chain = chain_to(self.description, self.tip)
+        joints = {joint.name: joint for joint in self.description.joints.values()}
+        chain = [joints[name] for name in self.joint_names]
         links, kinematics = mount_links(self.description, chain, self.tip, self.other_joints)
         vars(self).update(links=links, kinematics=kinematics)
 
