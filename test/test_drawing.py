@@ -54,6 +54,7 @@ def test_a_plan_shows_its_path_by_speed_its_times_and_ghosts():
     np.testing.assert_allclose([xyz(goal.pose.position) for goal in shown["goals"]], [middle, end], atol=1e-9)
     balls = [ghost for ghost in shown["ghosts"] if 0.022 < ghost.scale.x < 0.0246]
     assert len(balls) == drawing.GHOSTS and all(ghost.color.a < 0.5 for ghost in shown["ghosts"])
+    assert [ball.scale.x / 0.0246 for ball in balls] == pytest.approx([0.925, 0.94, 0.955, 0.97])
     np.testing.assert_allclose(xyz(balls[-1].pose.position), end, atol=1e-9)
 
 
