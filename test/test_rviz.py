@@ -1,6 +1,7 @@
 """The node as RViz sees it through the bundled configuration."""
 
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -16,12 +17,15 @@ from tempopt_interfaces.msg import SceneObject
 from tempopt_interfaces.srv import AddObjects, RemoveObjects
 from trajectory_msgs.msg import JointTrajectory
 from visualization_msgs.msg import InteractiveMarkerControl as Control
+from visualization_msgs.msg import InteractiveMarkerFeedback as Feedback
 from visualization_msgs.msg import MarkerArray
 
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros.conversions import xyz, xyzw
 from tempopt_ros.ros.demo import SCENE
+from tempopt_ros.ros.lanes import Lane
 from tempopt_ros.ros.processes import Processes
+from tempopt_ros.ros.rviz.goal_marker import GoalMarker
 
 DEMO = Robot.demo()
 CONFIG = yaml.safe_load((Path(__file__).parents[1] / "config/tempopt.rviz").read_text())["Visualization Manager"]
@@ -179,3 +183,20 @@ def test_stop_brakes_whatever_the_pose(client, handle):
     handle.markers["goal"].pose.position.x = np.nan
     handle.choose("Stop")
     assert client.result(motion.ended).result.code == "stopped"
+
+
+def test_stop_is_served_while_the_main_lane_is_held_up():
+    with Processes() as ros:
+        node, gateway = ros.client(), MagicMock()
+        ros.executor.remove_node(node)  # so nothing serves what is on no lane
+        gateway.urgent = Lane(node)
+        GoalMarker(node, DEMO, gateway, MagicMock(), MagicMock(), MagicMock())
+        rviz = node.create_publisher(Feedback, "~/goal_marker/feedback", 10)
+        execute, stop = 2, 6
+        for event, entry in (Feedback.MENU_SELECT, execute), (Feedback.MOUSE_UP, stop), (Feedback.MENU_SELECT, stop):
+            rviz.publish(Feedback(marker_name="goal", event_type=event, menu_entry_id=entry))
+        assert rviz.wait_for_all_acked()
+        gateway.urgent.after_backlog(served := MagicMock())
+        while not served.called:
+            gateway.urgent.serve_next()
+        assert gateway.stop.call_count == 1 and not gateway.move.called

@@ -30,6 +30,7 @@ _DEPTH = 100
 _SIZE = 0.2  # m
 _SAME_POSE = 1e-5  # RViz keeps a pose in single precision
 _HINT = "drag me, or right-click"
+_STOP = "Stop"
 _HALF = 0.5**0.5
 _AXES = {"x": Quaternion(), "y": Quaternion(z=_HALF, w=_HALF), "z": Quaternion(y=-_HALF, w=_HALF)}  # turn x onto each
 
@@ -62,10 +63,13 @@ class GoalMarker:
             "Add via point": self._add_via,
             "Clear via points": self._clear_via,
             "Return to the tool": self._return,
-            "Stop": self._stop,
+            _STOP: lambda: None,  # `_on_stop` has done it
         }
         self._updates = node.create_publisher(InteractiveMarkerUpdate, f"{NAMESPACE}/update", _DEPTH)
         node.create_subscription(Feedback, f"{NAMESPACE}/feedback", self._on_feedback, _DEPTH)
+        node.create_subscription(
+            Feedback, f"{NAMESPACE}/feedback", self._on_stop, _DEPTH, callback_group=gateway.urgent
+        )
         node.create_service(GetInteractiveMarkers, f"{NAMESPACE}/get_interactive_markers", self._on_get)
         self._commander.plan_listeners.append(self._on_lane(self._on_preview))
 
@@ -77,6 +81,17 @@ class GoalMarker:
         response.sequence_number, response.markers = self._sequence, self._markers()
         return response
 
+    def _chosen(self, feedback: Feedback) -> str | None:
+        """The title of the entry in the menu, if the feedback is a choice of one."""
+        from_menu = feedback.marker_name == GOAL and feedback.event_type == Feedback.MENU_SELECT
+        return dict(enumerate(self._menu, 1)).get(feedback.menu_entry_id) if from_menu else None
+
+    def _on_stop(self, feedback: Feedback) -> None:
+        """On the urgent lane, which reads the feedback too, so that Stop waits behind no goal."""
+        if self._chosen(feedback) == _STOP and not (outcome := self._gateway.stop()).success:
+            self._node.main_lane.post(partial(self._report, outcome))
+            self._node.main_lane.post(self._publish)
+
     def _on_feedback(self, feedback: Feedback) -> None:
         event = feedback.event_type
         if feedback.marker_name != GOAL or event not in (Feedback.MOUSE_DOWN, Feedback.MOUSE_UP, Feedback.MENU_SELECT):
@@ -84,12 +99,11 @@ class GoalMarker:
         self._dragged = event == Feedback.MOUSE_DOWN
         if self._dragged:
             return
-        chosen = dict(enumerate(self._menu.values(), 1)).get(feedback.menu_entry_id)
-        action = chosen if event == Feedback.MENU_SELECT else None
+        chosen = self._chosen(feedback)
         try:
-            moved = action != self._stop and self._place(feedback)  # nothing about the pose can keep a stop back
-            if action:
-                action()
+            moved = chosen != _STOP and self._place(feedback)  # a stop is not refused for its pose
+            if chosen:
+                self._menu[chosen]()
             elif moved and not self._commander.moving:
                 self._plan()
         except PlanningError as error:
@@ -164,10 +178,6 @@ class GoalMarker:
     def _return(self) -> None:
         self._forget_plan()
         self._pose = None
-
-    def _stop(self) -> None:
-        if not (outcome := self._gateway.stop()).success:
-            self._report(outcome)
 
     def _report(self, refusal: Outcome) -> None:
         self._gateway.report(refusal)
