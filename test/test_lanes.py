@@ -1,21 +1,26 @@
 """Callback groups with threads of their own, and the link to the controller."""
 
 import threading
-from unittest.mock import MagicMock
+import time
+from unittest.mock import MagicMock, PropertyMock
 
 import numpy as np
 import pytest
 
 pytest.importorskip("tempopt_interfaces", reason="needs ROS 2 and tempopt_interfaces")
 
-from std_msgs.msg import Int32
+from std_msgs.msg import Int32, String
+from std_srvs.srv import SetBool
 
+from tempopt_ros.execution.driver import Phase
 from tempopt_ros.execution.messages import Verdict
 from tempopt_ros.model.splicing import hold
-from tempopt_ros.ros import controller
+from tempopt_ros.ros import controller, intake
+from tempopt_ros.ros.gateway import pause_arm
 from tempopt_ros.ros.goal_servers import overtaken
 from tempopt_ros.ros.lanes import QUEUE, Lane
 from tempopt_ros.ros.processes import Processes
+from tempopt_ros.ros.running import waiting_messages
 
 PATIENCE = 60.0  # s
 
@@ -50,6 +55,53 @@ def test_a_lane_that_is_held_up_holds_up_no_other_and_serves_its_backlog_first(n
     assert done.wait(PATIENCE) and heard[-1] == "backlog served" and sorted(heard[:-1]) == list(range(100))
     for lane in (slow, other):
         lane.close()
+
+
+@pytest.mark.parametrize(("large", "warning"), [(-1.0, ["large"]), (np.inf, [])])
+def test_an_intake_takes_messages_and_requests_and_first_warns_of_large_ones(monkeypatch, node, large, warning):
+    monkeypatch.setattr(intake, "LARGE", large)
+    heard, stamps, began = [], [], time.time_ns()
+    lane = Lane(node, main=True, intake=intake.Intake(lambda: heard.append("large")))
+
+    def receive(message, info):
+        heard.append(message.data)
+        stamps.extend([info["source_timestamp"], info["received_timestamp"]])
+
+    def negate(request, response):
+        heard.append(request.data)
+        response.success, response.message = not request.data, "negated"
+        return response
+
+    subscription = node.create_subscription(String, "words", receive, QUEUE, callback_group=lane)
+    node.create_service(SetBool, "negate", negate, callback_group=lane)
+    publisher, client = node.create_publisher(String, "words", QUEUE), node.create_client(SetBool, "negate")
+    assert client.wait_for_service(PATIENCE)
+    for word in ("größer", "first", "second"):
+        publisher.publish(String(data=word))
+    assert publisher.wait_for_all_acked()
+    while not stamps:
+        lane.serve_next()
+    assert heard == [*warning, "größer"] and began <= stamps[0] <= stamps[1] <= time.time_ns()
+    assert [message.data for message, _ in waiting_messages(subscription)] == ["first", "second"]
+    assert heard[len(warning) + 1 :] == 2 * warning
+
+    heard.clear()
+    replies = [client.call_async(SetBool.Request(data=value)) for value in (True, False)]
+    while not all(reply.done() for reply in replies):
+        lane.serve_next()
+    assert [reply.result() for reply in replies] == [
+        SetBool.Response(success=value, message="negated") for value in (False, True)
+    ]
+    assert heard == [*warning, True, *warning, False]
+
+
+def test_a_pause_returns_only_when_the_arm_has_braked_and_lasts_until_the_lane_is_idle():
+    commander, lane = MagicMock(), MagicMock()
+    type(commander).phase = phase = PropertyMock(side_effect=[Phase.STOPPING, Phase.BRAKING, Phase.SETTLING])
+    pause_arm(commander, lane)
+    release = commander.hold_arm.return_value
+    lane.after_backlog.assert_called_once_with(release)
+    assert phase.call_count == 3 and not release.called
 
 
 def test_posted_functions_keep_their_order(node):

@@ -1,5 +1,6 @@
 """The scene services of a running node."""
 
+from array import array
 from unittest.mock import MagicMock
 
 import numpy as np
@@ -10,6 +11,7 @@ from nodes import FULL, UNHURRIED, Client, joints
 # isort: split
 from tempopt_interfaces import srv
 from tempopt_interfaces.msg import SceneObject
+from trajectory_msgs.msg import JointTrajectory
 
 from tempopt_ros.collision.shapes import Sphere
 from tempopt_ros.errors import PlanningError
@@ -56,7 +58,7 @@ class Services(Client):
 @pytest.fixture(scope="module")
 def running():
     with Processes() as ros:
-        ros.start("planner_node", urdf="demo", **UNHURRIED)
+        ros.start("planner_node", urdf="demo", use_action=False, **UNHURRIED)
         ros.start("simulator_node", urdf="demo")
         client = Services(ros)
         client.wait_until_ready()
@@ -152,6 +154,29 @@ def test_an_obstacle_across_the_path_brakes_the_arm(client):
     motion = client.begin(until=0.2, goal=joints(DEMO.home + 2.8 * PAN), velocity_scale=0.05)
     assert client.add(thing(radius=0.05, position=DEMO.pose(DEMO.home + 2.4 * PAN)[:3, 3])).success
     assert client.result(motion.ended).result.code == "collision" and client.posture()[0] < 2
+
+
+@pytest.mark.parametrize(("megabytes", "pauses"), [(0, 0), (2, 1)])
+def test_the_arm_pauses_before_a_large_file_is_read(monkeypatch, tmp_path, megabytes, pauses):
+    monkeypatch.setattr("tempopt_ros.ros.scene_services.pause_arm", pause := MagicMock())
+    (file := tmp_path / "damaged.stl").write_bytes(bytes(100 + (megabytes << 20)))
+    services = SceneServices(MagicMock(), Planner(DEMO).scene, MagicMock(), None, None, None)
+    objects = [thing(kind="mesh", file=name) for name in (str(file), "~nobody here/a.stl", "missing.stl")]
+    with pytest.raises(PlanningError, match="cannot read the mesh"):
+        services._add_objects(srv.AddObjects.Request(objects=objects), None)
+    assert pause.call_count == pauses
+
+
+def test_a_move_pauses_for_a_large_request_and_then_arrives(client):
+    """The request is refused as soon as it is read, so nothing but its size is a reason to brake."""
+    sent = client.record(JointTrajectory, "joint_trajectory_controller/joint_trajectory")
+    large = thing(kind="no such type")
+    large.points = array("d", bytes(64 << 20))
+    motion = client.begin(until=0.2, goal=joints(DEMO.home + 2.8 * PAN), velocity_scale=0.2)
+    assert "no such type" in client.add(large).message
+    assert client.result(motion.ended).result.success
+    *_, braked, resumed = (message.points[-1].positions[0] for message in sent)
+    assert braked < 2.7 and resumed == pytest.approx(DEMO.home[0] + 2.8)
 
 
 def test_an_object_that_was_refused_on_a_topic_is_named_until_it_is_added_or_removed():

@@ -7,11 +7,22 @@ from contextlib import AbstractContextManager, nullcontext
 from builtin_interfaces.msg import Time
 
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.execution.commander import Commander
+from tempopt_ros.execution.commander import URGENT_TICK, Commander
+from tempopt_ros.execution.driver import Phase
 from tempopt_ros.execution.requests import Done, Feedback, Job, Outcome, Progress, Request
 from tempopt_ros.ros.lanes import Lane, result_of
 from tempopt_ros.ros.running import RunningNode
 from tempopt_ros.ros.status import Reporter
+
+_LONGEST_BRAKING = 2.0  # s for which a pause is waited for; a controller that runs slow or stands needs longer
+
+
+def pause_arm(commander: Commander, lane: Lane) -> None:
+    """Brake, before work on a lane that would hold up a stop. The arm goes on once the lane has nothing left to do."""
+    lane.after_backlog(commander.hold_arm())
+    deadline = time.monotonic() + _LONGEST_BRAKING
+    while commander.phase in (Phase.STOPPING, Phase.BRAKING) and time.monotonic() < deadline:
+        time.sleep(URGENT_TICK)
 
 
 class Gateway:

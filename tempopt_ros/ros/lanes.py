@@ -6,15 +6,20 @@ rclpy builds a Python object for every element of a message as it takes it, whic
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 from rclpy.callback_groups import ReentrantCallbackGroup
+from rclpy.exceptions import InvalidHandle
 from rclpy.executors import SingleThreadedExecutor, TimeoutException
 from rclpy.node import Node
 from rclpy.qos import QoSProfile
+from rclpy.service import Service
+from rclpy.subscription import Subscription
 from rclpy.task import Future, Task
+
+from tempopt_ros.ros.intake import Intake
 
 QUEUE = QoSProfile(depth=500)  # a request that falls out of the middleware's queue is never answered
 _CLOSING_TIME = 0.5  # s for which a thread that is still at work is waited for
@@ -22,11 +27,21 @@ _serving = threading.local()
 
 
 class Lane(ReentrantCallbackGroup):
-    """The main lane also serves every entity that is in no lane. `around` is entered before a message is taken."""
+    """The main lane also serves every entity that is in no lane. `around` is entered before a message is taken.
 
-    def __init__(self, node: Node, around: Callable[[], AbstractContextManager] = nullcontext, main: bool = False):
+    With an `intake`, that takes the messages in rclpy's place, and a subscription's callback also gets their stamps.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        around: Callable[[], AbstractContextManager] = nullcontext,
+        main: bool = False,
+        intake: Intake | None = None,
+    ) -> None:
         super().__init__()
-        self.executor = _LaneExecutor(node, self, main)
+        self.intake = intake
+        self.executor = (_IntakeExecutor if intake else _LaneExecutor)(node, self, main)
         self._node, self._around = node, around
         self._posted: deque[Callable[[], None]] = deque()
         self._after_backlog: deque[Callable[[], None]] = deque()
@@ -110,3 +125,24 @@ class _LaneExecutor(SingleThreadedExecutor):
         group = entity.callback_group
         ours = group is self._lane or (self._main and not isinstance(group, Lane))
         return ours and super().can_execute(entity)
+
+
+class _IntakeExecutor(_LaneExecutor):
+    """rclpy calls these two for an entity that is ready, and awaits the result. The entity may be gone by then."""
+
+    def _take_subscription(self, subscription: Subscription) -> Callable[[], Awaitable[None]]:
+        async def receive() -> None:
+            assert self._lane.intake
+            with suppress(InvalidHandle), subscription.handle:
+                if taken := self._lane.intake.take_message(subscription):
+                    subscription.callback(*taken)
+
+        return receive
+
+    def _take_service(self, service: Service) -> Callable[[], Awaitable[None]]:
+        async def serve() -> None:
+            assert self._lane.intake
+            with suppress(InvalidHandle), service.handle:
+                self._lane.intake.serve_request(service)
+
+        return serve

@@ -5,8 +5,8 @@ Four lanes share its callbacks, so that nothing large or slow stands in the way 
 | Lane | Serves |
 | --- | --- |
 | urgent | Stops, cancels, and the controller's answers |
-| main | Goals, parameters, TF and the RViz marker |
-| scene | Changes of the scene. The arm brakes if one takes long. |
+| main | Goals, parameters, TF, and the RViz marker but for its Stop |
+| scene | Changes of the scene. The arm brakes if one is large or takes long. |
 | queries | Requests that only plan or read, and drawing |
 """
 
@@ -36,8 +36,9 @@ from tempopt_ros.ros import parameters
 from tempopt_ros.ros.controller import ControllerLink
 from tempopt_ros.ros.description import Description
 from tempopt_ros.ros.frames import Frames
-from tempopt_ros.ros.gateway import Gateway
+from tempopt_ros.ros.gateway import Gateway, pause_arm
 from tempopt_ros.ros.goal_servers import GoalServers, GoalTopics
+from tempopt_ros.ros.intake import Intake
 from tempopt_ros.ros.lanes import QUEUE, Lane
 from tempopt_ros.ros.running import RunningNode, new_worker, release_memory, run
 from tempopt_ros.ros.rviz.goal_marker import GoalMarker
@@ -64,7 +65,8 @@ class PlannerNode(RunningNode):
         self._reporter, self._description = Reporter(self), Description(self, settings)
         self._gateway = Gateway(self, self._reporter)
         self._urgent = self._gateway.urgent
-        self._scene_lane, self._queries = Lane(self, around=self._updating_scene), Lane(self)
+        self._scene_lane = Lane(self, around=self._updating_scene, intake=Intake(self._pause_for_scene))
+        self._queries = Lane(self)
         self._feed = StateFeed(self, settings["joint_states_topic"], settings["controller"])
         link = settings["controller"], settings["use_action"], self._urgent, self._feed.has_controller
         self._controller = ControllerLink(self, *link)
@@ -104,6 +106,10 @@ class PlannerNode(RunningNode):
             yield
         finally:
             end()
+
+    def _pause_for_scene(self) -> None:
+        assert self._gateway.commander, "the lane starts once the node is ready"
+        pause_arm(self._gateway.commander, self._scene_lane)
 
     def _look_round(self) -> None:
         if commander := self._gateway.commander:

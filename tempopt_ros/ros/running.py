@@ -126,9 +126,12 @@ class Inbox:
 
 def waiting_messages(subscription: Subscription) -> Iterator[tuple[Any, dict]]:
     """Take what is in a subscription's queue, each message with the middleware's information on it."""
-    with subscription.handle:
+    handle, group = subscription.handle, subscription.callback_group
+    intake = group.intake if isinstance(group, Lane) else None
+    with handle:
         for _ in range(subscription.qos_profile.depth):
-            if (taken := subscription.handle.take_message(subscription.msg_type, False)) is None:
+            taken = intake.take_message(subscription) if intake else handle.take_message(subscription.msg_type, False)
+            if taken is None:
                 return
             yield taken
 

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from rclpy.node import Node
@@ -15,6 +17,7 @@ from tempopt_ros.execution.commander import Commander
 from tempopt_ros.execution.requests import OK, Outcome
 from tempopt_ros.ros.conversions import check_count, pose_matrix, position_and_quaternion
 from tempopt_ros.ros.frames import Frames
+from tempopt_ros.ros.gateway import pause_arm
 from tempopt_ros.ros.lanes import QUEUE, Lane
 from tempopt_ros.ros.scene_messages import (
     Part,
@@ -29,6 +32,7 @@ from tempopt_ros.ros.scene_messages import (
 )
 
 _LARGE_SCENE = 1_000_000  # numbers in a reply; rclpy copies these in about 20 ms, in which no other thread runs
+_LARGE_FILES = 1 << 20  # bytes of meshes in a request; some formats' parsers let no other thread run either
 
 Parts = dict[str, list[tuple[SceneObject, Shape]]]
 
@@ -40,7 +44,7 @@ class SceneServices:
         self, node: Node, scene: Scene, frames: Frames, commander: Commander, changes: Lane, queries: Lane
     ) -> None:
         self._node, self._scene, self._frames = node, scene, frames
-        self._commander, self._queries = commander, queries
+        self._commander, self._changes, self._queries = commander, changes, queries
         self._offer(srv.AddObjects, "~/add_objects", self._add_objects, changes)
         self._offer(srv.MoveObject, "~/move_object", self._move, changes)
         self._offer(srv.RemoveObjects, "~/remove_objects", self._remove, changes)
@@ -67,6 +71,8 @@ class SceneServices:
         return f"{counts}; refused, so that nothing is planned: {refused:.1000}" if refused else counts
 
     def _add_objects(self, request: srv.AddObjects.Request, _: object) -> None:
+        if sum(_file_size(entry.file) for entry in request.objects if entry.file) > _LARGE_FILES:
+            pause_arm(self._commander, self._changes)
         objects = _parts(request)  # outside the scene's lock, as large shapes take long
         with self._scene.change():
             self._add(request, objects)
@@ -129,11 +135,18 @@ class SceneServices:
             objects, attached = self._scene.objects, self._scene.attached
         shapes = *objects.values(), *(held.shape for held in attached.values())
         if sum(map(number_count, shapes)) > _LARGE_SCENE:  # copying it would hold up a stop
-            self._queries.after_backlog(self._commander.hold_arm())
+            pause_arm(self._commander, self._queries)
         for name, shape in objects.items():
             response.objects.extend(entries_of(name, shape, self._scene.robot.root))
         for name, (shape, link, touch) in attached.items():
             response.objects.extend(entries_of(name, shape, link, link=link, touch=sorted(touch)))
+
+
+def _file_size(name: str) -> int:
+    """0 for one that cannot be read, which the reader then refuses with the reason."""
+    with suppress(OSError, RuntimeError):
+        return Path(name).expanduser().stat().st_size
+    return 0
 
 
 def _parts(request: srv.AddObjects.Request) -> Parts:

@@ -20,6 +20,7 @@ from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.ros.conversions import trajectory_message
 from tempopt_ros.ros.frames import Frames
+from tempopt_ros.ros.gateway import pause_arm
 from tempopt_ros.ros.lanes import QUEUE, Lane, result_of
 from tempopt_ros.ros.move_action import MoveAction
 from tempopt_ros.ros.moveit import lines, names
@@ -127,7 +128,7 @@ class MoveItBridge:
 
     def _get_planning_scene(self, _: Any, response: Any) -> Any:
         if self._editor.message_count() > _LARGE_SCENE:  # a stop would have to wait, so the arm does
-            self._queries.after_backlog(self._commander.hold_arm())  # by then the response is sent and freed
+            pause_arm(self._commander, self._queries)
         try:
             response.scene.robot_state = self._state(self._commander.posture())
         except PlanningError as error:
