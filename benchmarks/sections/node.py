@@ -3,9 +3,9 @@
 import os
 import subprocess
 import time
-from array import array
 from collections.abc import Callable, Iterator
 from functools import partial
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +14,19 @@ from geometry_msgs.msg import Point, Pose, PoseStamped, Quaternion
 from rclpy.action import ActionClient
 from std_srvs.srv import Trigger
 from tempopt_interfaces.action import Move
-from tempopt_interfaces.msg import Goal, SceneObject, Status
-from tempopt_interfaces.srv import AddObjects, Plan, RemoveObjects
+from tempopt_interfaces.msg import Goal, Status
+from tempopt_interfaces.srv import Plan, RemoveObjects
 from trajectory_msgs.msg import JointTrajectory
 
+from benchmarks import large_obstacles
 from benchmarks.measure import Row
 from benchmarks.reference import Reference
 from tempopt_ros import JointGoal, Planner, PoseGoal, Robot
-from tempopt_ros.collision.shapes import MAX_POINTS, MAX_TRIANGLES
 from tempopt_ros.ros.processes import Processes
 
 FULL_SPEED = {"velocity_scale": 1.0, "acceleration_scale": 1.0}
 IDLE, PATIENCE = 4.0, 60.0  # s
+LONGEST_WINDOW = 1.0  # s after an obstacle in which stops are tried, if it is too small to brake the arm
 
 
 class Client:
@@ -33,13 +34,17 @@ class Client:
         self.processes, node = processes, processes.client()
         self.plan, self.stop = node.create_client(Plan, "tempopt/plan"), node.create_client(Trigger, "tempopt/stop")
         self.mover = ActionClient(node, Move, "tempopt/move")
-        self.add = node.create_client(AddObjects, "tempopt/add_objects")
         self.remove = node.create_client(RemoveObjects, "tempopt/remove_objects")
         self._goals = node.create_publisher(PoseStamped, "tempopt/goal_pose", 10)
         self._sent: list[JointTrajectory] = []
+        self.sent_at: list[float] = []  # s of system time at which the node published each
         self._statuses: list[Status] = []
-        node.create_subscription(JointTrajectory, "joint_trajectory_controller/joint_trajectory", self._sent.append, 10)
+        node.create_subscription(JointTrajectory, "joint_trajectory_controller/joint_trajectory", self._note, 10)
         node.create_subscription(Status, "tempopt/status", self._statuses.append, 10)
+
+    def _note(self, trajectory: JointTrajectory, info: dict) -> None:
+        self._sent.append(trajectory)
+        self.sent_at.append(info["source_timestamp"] * 1e-9)
 
     def wait(self, condition: Callable[[], Any]) -> None:
         if not self.processes.wait(condition, PATIENCE):
@@ -88,9 +93,9 @@ def ros(reference: Reference) -> Iterator[Row]:
         yield _spread("Stop to braking trajectory, during a long plan, ms", _stops(client, planner, reference))
         pages = int(Path(f"/proc/{node.pid}/statm").read_text().split()[1])
         yield {"Measure": "Resident memory after all this, MB", "Median": pages * os.sysconf("SC_PAGE_SIZE") / 1e6}
-        for name, obstacle in _large_obstacles(reference):
-            seconds = _stops_behind(client, obstacle, reference)
-            yield _spread(f"Stop to braking trajectory, behind {name}, ms", seconds)
+        for name, route in large_obstacles.routes(reference):
+            with large_obstacles.sender(route) as sender:
+                yield _spread(f"Stop to brake sent, behind {name}, ms", _stops_behind(client, sender, reference))
 
 
 def _starts(reference: Reference) -> Iterator[float]:
@@ -131,32 +136,30 @@ def _stops(client: Client, planner: Planner, reference: Reference) -> Iterator[f
         client.wait(planning.done)
 
 
-def _large_obstacles(reference: Reference) -> Iterator[tuple[str, SceneObject]]:
-    """The largest that the node takes, out of the arm's reach."""
-    random, triangles, points = reference.random(), reference.count(MAX_TRIANGLES), reference.count(MAX_POINTS)
-    side = int(np.sqrt(triangles / 2)) + 1
-    sheet = np.c_[2 + np.indices((side, side)).reshape(2, -1).T / side, random.uniform(0, 1e-3, side * side)]
-    corners = np.arange(side * side).reshape(side, side)[:-1, :-1].ravel()
-    faces = corners[:, None] + [0, 1, side, 1, side + 1, side]
-    mesh = SceneObject(name="large", type="mesh", vertices=array("d", sheet.tobytes()))
-    mesh.triangles = array(mesh.triangles.typecode, faces.ravel().tolist())
-    yield f"{faces.size // 3:,} triangles", mesh
-    cloud = array("d", random.uniform(2, 3, 3 * points).tobytes())
-    yield f"{points:,} points", SceneObject(name="large", type="point_cloud", points=cloud)
+def _stops_behind(client: Client, sender: Connection, reference: Reference) -> Iterator[float]:
+    """Stops are spread over the time from the sending of a large obstacle until the arm would brake for it unasked.
 
-
-def _stops_behind(client: Client, obstacle: SceneObject, reference: Reference) -> Iterator[float]:
-    """The stop follows the obstacle by up to 0.15 s, over which that is received and read."""
-    tries = reference.count(30)
-    for number in range(tries):
+    Each is timed from its sending to that of the brake, and so with its own way to the node.
+    """
+    tries, window = reference.count(30), LONGEST_WINDOW
+    for number in range(tries + 1):
         swing = Move.Goal(goal=Goal(joint_names=["joint1"], joints=[2.8 * (-1) ** number]), velocity_scale=0.05)
         client.trajectory_after(partial(client.mover.send_goal_async, swing))
         client.pause(0.15)
-        adding = client.add.call_async(AddObjects.Request(objects=[obstacle]))
-        time.sleep(0.15 * number / tries)
-        yield _clocked(client.trajectory_after, lambda: client.stop.call_async(Trigger.Request()))[1]
+        client.sent_at.clear()
+        sender.send("add")
+        began = time.time()
+        if number:
+            time.sleep(window * (number - 1) / tries)
+        else:
+            client.processes.wait(lambda: client.sent_at, window)
+            window = time.time() - began
+        asked = time.time()
+        client.stop.call_async(Trigger.Request())
         client.await_rest()
-        client.wait(adding.done)
+        if number:
+            yield max(client.sent_at[0] - asked, 0.0)
+        sender.recv()
         client.call(Plan.Request(goal=Goal(joint_names=["joint1"], joints=[0.0]), timeout=PATIENCE))
         client.wait(client.remove.call_async(RemoveObjects.Request(all=True)).done)
 
