@@ -1,6 +1,5 @@
 """What MoveIt's requests ask of a straight motion beyond the planner's options: Pilz's limits and jump thresholds."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.trajectory import Trajectory
+from tempopt_ros.planning.solve.timeline import slowed_down
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.limits import CartesianLimits
 from tempopt_ros.robot.robot import Robot
@@ -32,12 +32,7 @@ def slowed(
         top_acceleration = (np.linalg.norm(np.diff(velocity, axis=0), axis=1) / np.diff(times)).max()
         excess = max(top_speed / (limits.max_trans_vel * velocity_scale), np.sqrt(top_acceleration / acceleration))
         factor = max(factor, float(excess) * _MARGIN)
-    return replace(
-        trajectory,
-        times=trajectory.times * factor,
-        velocities=trajectory.velocities / factor,
-        accelerations=trajectory.accelerations / factor**2,
-    )
+    return slowed_down(trajectory, factor * trajectory.duration)
 
 
 def check_jumps(robot: Robot, trajectory: Trajectory, message: Any) -> None:
