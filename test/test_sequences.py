@@ -4,7 +4,7 @@ import pytest
 from sequences import Sequence
 
 from tempopt_ros.execution.driver import Driver
-from tempopt_ros.execution.playback import Playback
+from tempopt_ros.execution.messages import Takeover
 from tempopt_ros.execution.scene_watch import SceneWatch
 from tempopt_ros.execution.sender import Sender
 
@@ -23,7 +23,7 @@ def test_no_sequence_breaks_an_invariant(first):
 @pytest.mark.parametrize(
     ("owner", "name", "fault", "complaint"),
     [
-        (Playback, "stamp", lambda self, message, real=Playback.stamp: (real(self, message)[0] + 10**6, 0.0), "steps"),
+        (Takeover, "stamp_for", lambda self, message, real=Takeover.stamp_for: real(self, message) + 10**6, "steps"),
         (Sender, "send_braking", lambda *_: (), "after a stop"),
         (SceneWatch, "step", lambda _: None, "after a stop|hit the ball"),
         (Driver, "_braking", lambda self, job: self._finish(job), "answered while|nobody watches"),

@@ -30,7 +30,7 @@ class ControllerObserver:
         if not matches:
             return Sighting(Certainty.FOREIGN, before)
         time, playing = matches[-1]
-        moving_as_told = state.progress > 0 and time == playing.origin + state.progress and state.velocity.any()
+        moving_as_told = state.progress > 0 and time == playing.time_at(state.progress) and state.velocity.any()
         self._tells_progress |= bool(moving_as_told and least < EXACT)
         rate, steady = self._rate(state, playing, before, time, step)
         pace = Pace(time, 1.0 if abs(rate - 1) < JITTER else rate)
@@ -62,7 +62,7 @@ class ControllerObserver:
 
     def _places(self, message: Message, state: ControllerState, before: Pace, step: float) -> Iterator[float]:
         """The times at which the controller could be on a message, the likeliest first."""
-        told = min(message.origin + state.progress, message.end)
+        told = min(message.time_at(state.progress), message.end)
         since_sent = max(state.arrived - message.sent, (state.stamp - message.sent_stamp) * 1e-9)
         began_after_sending = (
             message.spliced or before.time > message.origin + BEGUN or state.progress <= since_sent + EARLY_END

@@ -20,6 +20,7 @@ INSTANT = 1e-8  # s within which two times are the same, as stamps are whole nan
 BEGUN = 1e-4  # s into a trajectory from which its progress cannot be an error of the search
 PAUSED = 0.01  # a rate up to which the controller counts as paused
 ROUNDING = 1e-11  # rad or s
+POINT_TIME = 5e-6  # s that each point adds to sending a message
 CANDIDATES = 64  # times at which the nearest point of a path is first looked for
 NEWTON_STEPS = 20  # it converges slowly only where the arm is slow too
 LONGEST_NEWTON_STEP = 0.02  # s
@@ -54,7 +55,7 @@ class Controller(Protocol):
         """The slow part of sending, which any thread may do beforehand."""
 
     def send(self, encoded: Any, stamp: int, delay: float, report: Report) -> None:
-        """Replace the controller's trajectory, after a delay of less than its cycle.
+        """Replace the controller's trajectory, after a delay of a few milliseconds.
 
         A stamp of 0 starts it on arrival. A topic never reports.
         """
@@ -71,6 +72,7 @@ class Message:
     origin: float  # the time of its first point
     fork: float  # the time up to which it repeats the message that it replaces
     stops: "Message | None" = None  # the message on whose path it brings the arm to rest
+    cut: float | None = None  # the time before which it was left out, to be sent without a stamp
     sent: float = -np.inf  # on our clock,
     sent_stamp: int = 0  # and on the controller's
     verdict: Verdict | None = None  # None on a topic
@@ -90,8 +92,12 @@ class Message:
         return self.origin + self.trajectory.duration
 
     @property
+    def copying_time(self) -> float:
+        return POINT_TIME * len(self.trajectory.times)
+
+    @property
     def spliced(self) -> bool:
-        """Whether it takes over in motion, and so needs a stamp."""
+        """Whether it takes over in motion."""
         return self.origin < self.fork and not self.holds
 
     @property
@@ -104,6 +110,10 @@ class Message:
 
     def at(self, time: ArrayLike) -> State:
         return self.trajectory.at(np.subtract(time, self.origin))
+
+    def time_at(self, progress: float) -> float:
+        """The time at which a controller is that reports this progress along it."""
+        return (self.origin if self.cut is None else self.cut) + progress
 
     def nearest(self, posture: Array, continuous: NDArray[np.bool_], guess: float, span: tuple[float, float]) -> float:
         """The time in a span at which it is nearest to a posture. Where paths cross or rest, the guess decides."""
@@ -137,6 +147,18 @@ class Message:
             if abs(time - before) < ROUNDING:
                 break
         return time, float(np.linalg.norm(offset))
+
+
+class Takeover(NamedTuple):
+    """The control cycle in which a message is expected to replace the one before."""
+
+    send_at: float  # s on our clock at which it has to leave
+    stamp: int  # of the cycle
+    time: float  # that the command has reached in it
+
+    def stamp_for(self, message: Message) -> int:
+        """The stamp with which the controller finds itself at the same time on the new message."""
+        return self.stamp - round((self.time - message.origin) * 1e9)
 
 
 class Pace(NamedTuple):

@@ -5,7 +5,7 @@ import numpy as np
 from tempopt_ros.arrays import Array
 from tempopt_ros.execution.from_controller import ControllerObserver
 from tempopt_ros.execution.from_joints import JointObserver
-from tempopt_ros.execution.messages import BEGUN, INSTANT, Certainty, Message, Pace, Sighting, Verdict
+from tempopt_ros.execution.messages import BEGUN, INSTANT, Certainty, Message, Pace, Sighting, Takeover, Verdict
 from tempopt_ros.execution.readings import ControllerState, Reading, Readings, wrapped
 from tempopt_ros.execution.starts import START_UP, Start, Transit
 
@@ -111,17 +111,13 @@ class Playback:
         """The time at which a message from rest begins."""
         return self.pace.time if self.messages else 0.0
 
-    def stamp(self, message: Message) -> tuple[int, float]:
-        """The stamp with which a message carries on from the present command, and the seconds to hold it back.
-
-        The controller reckons from the stamp at full speed up to the cycle in which it takes the message. So where it
-        runs slow, that cycle has to be foreseen.
-        """
-        slowness = 1 - self.pace.rate
-        period = self._period() if slowness else 0.0
-        delay, until_taken = self._transit.aim(self.silence, period)
-        ahead = slowness * until_taken - (self.pace.time - message.origin)
-        return self._reading.stamp + round(ahead * 1e9), delay
+    def foresee(self, message: Message, wait: float = 0.0) -> Takeover:
+        """When to send a message, in `wait` seconds or a little more, and the control cycle that will take it."""
+        period = self._period() if self.pace.rate != 1 else 0.0  # at full speed, any cycle is as good as another
+        ready = self.silence + wait
+        delay, until_taken = self._transit.aim(message, ready, period)
+        stamp = self._reading.stamp + round(until_taken * 1e9)
+        return Takeover(self._reading.arrived + ready + delay, stamp, self.pace.after(until_taken).time)
 
     def add(self, message: Message) -> None:
         """Take note of a message as it is sent."""

@@ -1,5 +1,17 @@
-"""Sends messages so that each takes up the controller's command where that is."""
+"""Sends messages so that each takes up the controller's command where that is.
 
+A message that takes over in motion repeats the old one up to a fork. The controller enters it at the time since its
+stamp, whatever the speed scaling, or at its first point if it has no stamp. So if it is taken d seconds later than
+foreseen, at a scaling r, the command steps
+
+    ahead by (1 - r) d with a stamp,        back by r d without one.
+
+At full speed a stamp is exact. At any other, neither way is, so the sending is timed to hit a chosen control cycle, in
+the way with the smaller step. A stamp in the future is no cure: the controller then leads in from the measured state.
+"""
+
+from functools import partial
+from math import inf
 from typing import Any
 
 from tempopt_ros.errors import Code
@@ -7,16 +19,22 @@ from tempopt_ros.execution.departures import Departure, Fork, NotYet
 from tempopt_ros.execution.messages import Certainty, Controller, Message, Verdict
 from tempopt_ros.execution.playback import Playback
 from tempopt_ros.execution.readings import Readings
+from tempopt_ros.model.splicing import section
 from tempopt_ros.planning.stopping import Brakes
 
 BRAKING_TIME = 0.03  # s allowed at first for working out how to brake
 BACKOFF = 3  # the factor by which that grows when it was too short
-POINT_TIME = 5e-6  # s that each point adds to sending a message
+HALF_SPEED = 0.5  # the scaling below which the step is smaller without a stamp
+CUTTING_TIME = 2e-3  # s allowed for cutting a message and encoding it again,
+CUTTING_TIME_PER_POINT = 1e-5  # and for each of its points
+MOST_POINTS = 500  # of a message that is cut, as a stop could not be sent meanwhile
 
 
 class Sender:
+    """The driver decides what is to be sent. This tells whether it can be, and sends it at the right moment."""
+
     def __init__(self, readings: Readings, controller: Controller, playback: Playback) -> None:
-        self.rejected_stops = 0
+        self.rejected_stops = 0  # in the present motion
         self._readings, self._controller, self._playback = readings, controller, playback
 
     def check_controller(self) -> None:
@@ -31,45 +49,50 @@ class Sender:
             raise NotYet(Code.STALE_STATE, "the arm's state has stopped coming, or comes in bursts")
 
     def can_take_over(self, departure: Departure) -> bool:
-        """Whether a new motion may replace ours. Unlike a stop, it is never sent by reckoning."""
+        """Whether a new motion may replace ours. Unlike a stop, it is sent only while readings confirm the command."""
         playback = self._playback
         if playback.certainty is not Certainty.SEEN or not playback.replaceable:
             return False
-        return (
-            isinstance(departure, Fork) or playback.ended or (playback.standing and not self._readings.moving_joint())
-        )
+        if isinstance(departure, Fork) or playback.ended:
+            return True
+        return playback.standing and not self._readings.moving_joint()  # paused, and the arm has caught up
 
     def is_in_time(self, fork: Fork, message: Message) -> bool:
         """Whether a message that is sent now arrives before the command has passed its fork."""
         playback = self._playback
-        delay = self._readings.options.latency + POINT_TIME * len(message.trajectory.times)
-        reachable = playback.time + playback.pace.rate * delay <= fork.time
-        stamp, _ = playback.stamp(message)  # just after a simulator's reset, it would lie before time began
-        return fork.parent is playback.current and reachable and stamp > 0
+        if fork.parent is not playback.current:
+            return False
+        if playback.foresee(message).stamp_for(message) <= 0:  # a simulator's clock has only just been reset
+            return False
+        longest_transit = self._readings.options.latency + message.copying_time
+        return playback.time + playback.pace.rate * longest_transit <= fork.time
 
     def send(self, message: Message, encoded: Any) -> None:
-        def report(verdict: Verdict, reason: str) -> None:
-            message.verdict, message.reason = verdict, reason
-            if verdict is Verdict.REJECTED and message.stops:
-                self.rejected_stops += 1
-
-        stamp, delay = self._playback.stamp(message) if message.spliced else (0, 0.0)
-        self._playback.add(message)
-        self._controller.send(encoded, stamp, delay, report)
+        """`encoded` is the message's trajectory, as the controller's link has prepared it."""
+        if not message.spliced:
+            self._transmit(message, encoded)
+        elif not (self._is_better_unstamped(message) and self._try_unstamped(message)):
+            takeover = self._playback.foresee(message)
+            self._transmit(message, encoded, takeover.stamp_for(message), takeover.send_at)
 
     def send_hold(self) -> None:
+        """Keep a controller that is standing where it is, also when its pause ends."""
         playback = self._playback
         posture, _ = playback.standing_command()
         message = Message.holding(self._readings.names, posture, playback.resting_time(), playback.current.path)
         self.send(message, self._controller.encode(message.trajectory))
 
     def send_braking(self, brakes: Brakes) -> tuple[str, ...]:
-        """Send a stop from the first fork that it can be ready for, unless the arm stops no later. Return its notes."""
+        """Send a stop along the path, and return its notes. Nothing is sent if the arm would stop no sooner for it.
+
+        The command moves on while the stop is worked out. If it gets too near the fork, a later one is tried.
+        """
         allowance = BRAKING_TIME
         while True:
             fork = Fork.ahead(self._playback, self._readings.options.latency + allowance)
             parent = fork.parent
-            if fork.time >= (parent.fork if parent.stops else parent.end):
+            stopping_anyway = parent.fork if parent.stops else parent.end
+            if fork.time >= stopping_anyway:
                 return ()
             braking = brakes.stop(parent.trajectory, fork.own_time)
             message = fork.message(braking)
@@ -79,3 +102,31 @@ class Sender:
                 self.send(message, encoded)
                 return braking.notes
             allowance *= BACKOFF
+
+    def _is_better_unstamped(self, message: Message) -> bool:
+        playback = self._playback
+        return playback.has_state and playback.pace.rate < HALF_SPEED and len(message.trajectory.times) <= MOST_POINTS
+
+    def _try_unstamped(self, message: Message) -> bool:
+        """Send the message from the time at which it will be taken. False if cutting it there took too long."""
+        allowance = CUTTING_TIME + CUTTING_TIME_PER_POINT * len(message.trajectory.times)
+        takeover = self._playback.foresee(message, wait=allowance)
+        if not message.origin <= takeover.time < message.fork:
+            return False
+        cut = round(takeover.time - message.origin, 9)
+        encoded = self._controller.encode(section(message.trajectory, cut, message.trajectory.duration))
+        if self._readings.clock() > takeover.send_at:
+            return False
+        message.cut = message.origin + cut
+        self._transmit(message, encoded, send_at=takeover.send_at)
+        return True
+
+    def _transmit(self, message: Message, encoded: Any, stamp: int = 0, send_at: float = -inf) -> None:
+        self._playback.add(message)
+        delay = max(send_at - self._readings.clock(), 0.0)
+        self._controller.send(encoded, stamp, delay, partial(self._note_verdict, message))
+
+    def _note_verdict(self, message: Message, verdict: Verdict, reason: str) -> None:
+        message.verdict, message.reason = verdict, reason
+        if verdict is Verdict.REJECTED and message.stops:
+            self.rejected_stops += 1

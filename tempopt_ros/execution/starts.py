@@ -8,9 +8,10 @@ from statistics import median
 from tempopt_ros.execution.messages import Message, Pace
 
 USUAL_TRANSIT = 5e-4  # s that a message is taken to need until some have been timed
-NEARBY = 3e-3  # s within which a message reaches a controller on the same machine
+NEARBY = 2e-3  # s within which a message reaches a controller on the same machine
 AIM = 0.4  # of a cycle: a little early, as a message is more often late
 TIMED_MESSAGES = 5  # whose median gives the transit
+BOUNDING_MESSAGES = 20  # whose timings narrow it down to a part of a cycle
 START_UP = 0.3  # s of a motion in which its start is timed and the arm's lag is fitted
 TIMING_ERROR = 0.02  # s by which a start may seem to come before its message
 
@@ -38,6 +39,7 @@ class Transit:
 
     def __init__(self) -> None:
         self._timings: deque[float] = deque(maxlen=TIMED_MESSAGES)
+        self._net_timings: deque[float] = deque(maxlen=BOUNDING_MESSAGES)  # less what their lengths added
 
     @property
     def usual(self) -> float:
@@ -49,13 +51,24 @@ class Transit:
         timing = start.elapsed - start.played(pace) / pace.rate
         if -TIMING_ERROR < timing < longest:
             self._timings.append(max(timing, 0.0))
+            self._net_timings.append(max(timing - start.message.copying_time, 0.0))
 
-    def aim(self, since_cycle: float, period: float) -> tuple[float, float]:
+    def aim(self, message: Message, since_cycle: float, period: float) -> tuple[float, float]:
         """How long to hold a message back so that it arrives between two control cycles, where jitter matters least,
         and the seconds from a past cycle to the one that then takes it. `period` is 0 if it is not known."""
         if not period:
             return 0.0, since_cycle + self.usual
-        shortest = self.usual - period  # since a timing includes the wait for the next cycle
-        travel = shortest + period / 2 if shortest > NEARBY else min(max(USUAL_TRANSIT, shortest), self.usual)
-        cycles = ceil((since_cycle + travel) / period - AIM)
-        return (cycles + AIM) * period - (since_cycle + travel), (cycles + 1) * period
+        arrival = since_cycle + message.copying_time + self._travel(period)
+        cycles = ceil(arrival / period - AIM)
+        return (cycles + AIM) * period - arrival, (cycles + 1) * period
+
+    def _travel(self, period: float) -> float:
+        """The time on the way. A timing adds up to a period's wait for the next cycle, and so bounds it on both sides.
+
+        One that is over a period longer than the shortest was held up, and says nothing.
+        """
+        longest = min(self._net_timings, default=NEARBY)
+        shortest = max((timing - period for timing in self._net_timings if timing - period < longest), default=0.0)
+        if shortest < NEARBY:
+            longest = min(longest, NEARBY)
+        return (max(shortest, 0.0) + longest) / 2
