@@ -18,7 +18,7 @@ class PlanQueue:
     def __init__(self, planner: Planner, scene: SceneWatch, worker: Worker, steady: Callable[[], float]) -> None:
         self.on_planned: Callable[[Job], None] = lambda _: None  # also after a refusal
         self._planner, self._scene, self._worker, self._steady = planner, scene, worker, steady
-        self._held: list[Job] = []
+        self._held: list[Job] = []  # until the scene has changed
         self._submitted: set[Job] = set()
 
     @property
@@ -35,19 +35,22 @@ class PlanQueue:
             job.fail(reason)
 
     def step(self) -> None:
-        self._held = [job for job in self._held if not self._release(job)]
+        for job in self._held:
+            if self._scene.updating(job.began):
+                self._refuse_if_late(job)
+            else:
+                self._submit(job)
+        self._held = [job for job in self._held if not (job in self._submitted or job.answered.is_set())]
 
-    def _release(self, job: Job) -> bool:
-        """Submit a job or refuse it, unless it has to wait."""
-        if not self._scene.updating(job.began):
-            self._submitted.add(job)
-            self._worker(partial(self._plan, job, self._scene.moved_joints()), partial(self._answer, job))
-            return True
+    def _refuse_if_late(self, job: Job) -> None:
         try:
             job.time_left(self._steady(), "the scene was being changed")
         except PlanningError as error:
             job.fail(error)
-        return job.answered.is_set()
+
+    def _submit(self, job: Job) -> None:
+        self._submitted.add(job)
+        self._worker(partial(self._plan, job, self._scene.moved_joints()), partial(self._answer, job))
 
     def _plan(self, job: Job, joints: dict[str, float]) -> Trajectory:
         """On the worker."""
