@@ -111,6 +111,45 @@ def test_noisy_slow_lagging_states_that_settle_short_still_confirm_arrival(contr
     assert 0 < (rig.cycle - began) / 1000 - outcome.trajectory.duration < 0.6
 
 
+def noisy(lag):
+    """Without controller_state."""
+    rig, random = Rig(one_joint(2, 10), [0.0], period=0.002), np.random.default_rng(0)
+    rig.arm.lag = lag
+    rig.sense = lambda q, v: (q + random.normal(0, 1e-4, 1), v + random.normal(0, 2e-3, 1))
+    return rig
+
+
+@pytest.mark.parametrize("lag", [0.0, 0.03, 0.06])
+@pytest.mark.parametrize("scaling", [0.4, 0.6, 0.8])
+def test_a_noisy_arms_lag_is_told_from_a_controller_that_is_slow_from_the_start(lag, scaling):
+    rig = noisy(lag)
+    rig.controller.speed_scaling = scaling
+    outcomes = rig.move([5.0])
+    rig.run(0.6)
+    rig.commander.stop()
+    assert rig.outcome(outcomes).code == "stopped"
+    assert rig.largest_step() < 2 * (0.002 + 0.01)  # the travel in a cycle, and in 10 ms more
+
+
+def test_a_stop_does_not_wait_for_a_fit_where_the_arm_sets_off_as_it_did_before():
+    rig = noisy(0.0)
+    rig.arrive([0.3])
+    outcomes = rig.move([5.0])
+    rig.run(until=lambda: len(rig.sent) == 2)
+    rig.commander.stop()
+    assert rig.outcome(outcomes).code == "stopped" and rig.arm.position[0] < 0.3 + 0.2
+    assert np.abs(np.diff(rig.commands, 2, axis=0)).max() < 5e-4
+
+
+def test_a_short_move_that_is_lost_is_not_taken_for_the_command():
+    rig = simple()
+    rig.deaf = True
+    rig.outcome(rig.move([0.006]))
+    rig.deaf = False
+    rig.arrive([0.5])
+    rig.assert_smooth()
+
+
 @both_sources
 def test_a_controller_that_ignores_the_trajectory_is_named(controller_state):
     rig = simple(controller_state=controller_state, pause_timeout=1.0)

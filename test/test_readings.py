@@ -139,6 +139,23 @@ def test_the_controllers_state_is_preferred_while_it_is_fresh_and_whole():
     assert readings.fresh_controller_state() is None and readings.posture().tolist() == POSTURE.tolist()
 
 
+@pytest.mark.parametrize(
+    ("positions", "last_velocity", "since"),
+    [
+        ([0.0, 0.01, 0.02, 0.02, 0.02], np.nan, 0.03),
+        ([0.0, 0.01, 0.02, 0.02], 0.0, None),  # the velocity bears out a halt
+        ([0.0, 0.0, 0.02, 0.02], np.nan, None),  # one step is no speed
+        ([0.0, 0.01, 0.02, 0.02, 0.03], np.nan, None),
+    ],
+)
+def test_positions_that_stop_dead_are_noted_until_they_change(positions, last_velocity, since):
+    readings = Readings(Robot.from_xml(one_joint_urdf()), Clock())
+    for index, position in enumerate(positions):
+        velocity = last_velocity + (index < 3)
+        readings.add_state(readings.names, [position], [velocity], index * 10**7, index / 100)
+    assert readings.stopped_dead == since
+
+
 @pytest.mark.parametrize(("step", "kept"), [(0.01, 5), (1.0, 1)])
 def test_nothing_is_fitted_across_a_jump_that_no_arm_could_make(step, kept):
     readings = Readings(Robot.from_xml(one_joint_urdf()), Clock())

@@ -5,10 +5,12 @@ The model is an arm with a first-order lag behind a controller at a steady pace:
     position + lag × velocity = message(time + rate × t)
 
 The pace that was believed so far stands unless another fits much better, so a bad reading does not move it. The
-lag is fitted only while the arm speeds up from rest: at a steady speed, it could explain any offset.
+lag could explain any offset at a steady speed. So it is fitted only while the arm sets off, when it is known how long
+the controller has run, or to a long window in which the speed changes.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -31,10 +33,11 @@ LAG_SPREAD = 0.015  # s by which one joint's lag may differ from the fitted one
 SHORTEST_LAG = 0.01  # s; an arm that is later than this is taken to lag, and else its message to have been late
 SLOWER = 0.7  # of its planned speed, below which an arm may be halting
 USUAL_LAG = 0.03  # s, to start a fit from: at 0, a lag and a delay cannot be told apart
+LONG_LAG = 0.09  # s, to start another from, as a fit does not find its way from one to the other
 ITERATIONS = 12
 BOLD_ITERATIONS = 3  # in which the error need not fall
 LONGEST_STEP = 0.05  # s that one iteration may move the time or the lag
-TIME, RATE, LAG = range(3)  # the fields of a Pace
+TIME, RATE, LAG = np.eye(3)  # directions in which a fit may change a Pace
 
 
 class Window(NamedTuple):
@@ -47,18 +50,38 @@ class Window(NamedTuple):
         return np.ptp(self.positions, axis=0)
 
     @property
+    def span(self) -> float:
+        return float(-self.times[0])
+
+    @property
     def telling(self) -> bool:
         """Whether it is long enough to show a steady pace."""
-        return len(self.times) >= FEWEST_SAMPLES and -self.times[0] >= WINDOW / 2
+        return len(self.times) >= FEWEST_SAMPLES and self.span >= WINDOW / 2
+
+
+class Schedule(NamedTuple):
+    """When a motion from rest is expected to have begun."""
+
+    origin: float  # its first time on the timeline
+    running: float  # s since then
+
+    def pace(self, rate: float, lag: float) -> Pace:
+        """That of a controller which began on time and has kept one rate."""
+        return Pace(self.origin, rate, lag).after(self.running)
+
+    @property
+    def faster(self) -> Array:
+        """The direction in which that pace changes with the rate."""
+        return RATE + self.running * TIME
 
 
 class Bounds(NamedTuple):
     """What is known of the pace before the fit."""
 
-    earliest: float  # the time that had been reached,
-    reached: float  # this many seconds (0 or less) from the newest reading
     latest: float  # the time now if the controller had never run slow
-    nominal: float | None  # early in a motion, the time now if it began when expected
+    earliest: float = -np.inf  # the time that had been reached,
+    reached: float = 0.0  # this many seconds (0 or less) from the newest reading
+    schedule: Schedule | None = None  # while the lag is to be fitted too
 
 
 class Fit(NamedTuple):
@@ -70,12 +93,12 @@ class Fit(NamedTuple):
         return self.error < NOISELESS
 
 
-def recent(readings: Readings) -> Window:
-    """A few readings, spread over the shortest time that has enough of them."""
+def recent(readings: Readings, span: float = WINDOW) -> Window:
+    """A few readings, spread over `span` seconds, or over the shortest time that has enough of them."""
     history = list(readings.history)
     times = (np.array([reading.stamp for reading in history]) - history[-1].stamp) * 1e-9
     gaps = np.flatnonzero(np.diff(times) > readings.longest_interval())  # nothing is fitted across one
-    first = min(int(np.searchsorted(times, -WINDOW + 1e-4)), max(len(history) - SAMPLES, 0))
+    first = min(int(np.searchsorted(times, -span + 1e-4)), max(len(history) - SAMPLES, 0))
     first = max(first, min(int(np.searchsorted(times, -LONGEST_WINDOW)), len(history) - FEWEST_SAMPLES))
     first = max([first, 0, *(gaps + 1).tolist()])
     chosen = np.unique(np.linspace(first, len(history) - 1, SAMPLES + 1).round().astype(int))
@@ -104,8 +127,25 @@ class PaceFit:
             if self._rules_out(other := self._explain(message, believed), fit):
                 playing, fit = message, other
         older = messages[: messages.index(playing)]
-        alike = [message for message in older if not self._rules_out(fit, self._fit(message, fit.pace))]
+        alike = [message for message in older if not self._rules_out(fit, self._fit_older(message, fit.pace))]
         return fit, [*alike, playing]
+
+    def with_best_lag(self, message: Message, fit: Fit) -> Fit:
+        """A shorter window's fit, unless its lag cannot explain this window and another can."""
+        if not self.is_close(fit) or self.is_close(self._fit(message, fit.pace)):
+            return fit
+        same_lag = self._refine(message, fit.pace, [TIME, RATE])
+        others = [self._refine(message, _with_lag(fit.pace, lag), [TIME, RATE]) for lag in (USUAL_LAG, LONG_LAG)]
+        nearest = _closest([same_lag, *others]).pace
+        any_rate = self._refine(message, nearest, [TIME, RATE, LAG])
+        full_rate = self._refine(message, _with_lag(nearest._replace(rate=1.0), LONG_LAG), [TIME, LAG])
+        best = any_rate if self._beats(any_rate.error, full_rate.error) else full_rate
+        return best if self.is_close(best) and self._beats(best.error, same_lag.error) else fit
+
+    def is_close(self, fit: Fit) -> bool:
+        """Whether noise could account for its error. The lag brings in that of the velocities."""
+        options = self._options
+        return fit.error <= NOISE_SHARE * math.hypot(options.rest_noise, fit.pace.lag * options.rest_speed)
 
     def is_steady(self, message: Message, pace: Pace) -> bool:
         return self._window.telling and bool(self._agreeing(message, pace).all())
@@ -130,6 +170,10 @@ class PaceFit:
             return None
         return bool(self._window.velocities[-1] @ planned < SLOWER * (planned @ planned))
 
+    def _fit_older(self, message: Message, pace: Pace) -> Fit:
+        """At a newer message's pace. Where that is paused at its very start, readings leave the time open."""
+        return self._refine(message, pace, [TIME]) if pace.paused else self._fit(message, pace)
+
     def _rules_out(self, fit: Fit, other: Fit) -> bool:
         """Whether one message's fit shows that another is not playing. The noise of a resting arm shows nothing."""
         return self._beats(fit.error, other.error) and (fit.noiseless or bool(self._moving().any()))
@@ -152,25 +196,31 @@ class PaceFit:
         if unchanged.error < EXACT:
             return unchanged
         projected = self._projected(message, believed)
-        lag = max(believed.lag, USUAL_LAG)
-        lagging = Pace(projected.time + lag - believed.lag, 1.0, lag)
+        lagging = _with_lag(projected._replace(rate=1.0), max(believed.lag, USUAL_LAG))
         starts = [(believed, [TIME, RATE]), (projected, [TIME, RATE])]
-        if self._bounds.nominal is not None:
-            starts = [(believed, [TIME, RATE, LAG]), (projected, [TIME, RATE, LAG]), (lagging, [TIME, LAG])]
-        best = min((self._refine(message, *start) for start in starts), key=lambda fit: fit.error)
+        if schedule := self._bounds.schedule:
+            starts = [
+                (believed, [TIME, RATE, LAG]),
+                (projected, [TIME, RATE, LAG]),
+                (lagging, [TIME, LAG]),
+                (schedule.pace(1.0, believed.lag), [schedule.faster, LAG]),
+            ]
+        best = _closest(self._refine(message, *start) for start in starts)
         if best.error > self._options.path_tolerance or not self._beats(best.error, unchanged.error):
             return unchanged
         simpler = (self._refine(message, *change) for change in self._changes(believed, best.pace, lagging))
         return next((fit for fit in simpler if not self._beats(best.error, fit.error)), best)
 
-    def _changes(self, believed: Pace, best: Pace, lagging: Pace) -> Iterator[tuple[Pace, list[int]]]:
-        """Paces to start from and the fields to fit, the most usual first."""
-        if (nominal := self._bounds.nominal) is not None:
-            if nominal - best.time + best.lag < SHORTEST_LAG:
-                yield Pace(nominal, 1.0), [TIME]
-            yield Pace(nominal, 1.0, believed.lag), [LAG]
-            yield Pace(best.time, 0.0, believed.lag), [TIME]
-            yield lagging, [TIME, LAG]
+    def _changes(self, believed: Pace, best: Pace, lagging: Pace) -> Iterator[tuple[Pace, list[Array]]]:
+        """Paces to start from and the directions to fit them in, the most usual first."""
+        if schedule := self._bounds.schedule:
+            on_time = schedule.pace(1.0, 0.0)
+            if on_time.time - best.time + best.lag < SHORTEST_LAG:
+                yield on_time, [TIME]  # the message was a little late
+            yield schedule.pace(1.0, believed.lag), [LAG]  # the arm lags
+            yield Pace(best.time, 0.0, believed.lag), [TIME]  # the controller has paused
+            yield schedule.pace(1.0, believed.lag), [schedule.faster, LAG]  # it is slow
+            yield lagging, [TIME, LAG]  # it began late, and the arm lags
         for rate in dict.fromkeys((0.0, believed.rate, 1.0)):
             yield Pace(best.time, rate, believed.lag), [TIME]
         yield best._replace(lag=believed.lag), [TIME, RATE]
@@ -183,8 +233,8 @@ class PaceFit:
         planned = message.at(time).velocity
         return Pace(time, float(velocity @ planned / (planned @ planned + 1e-18)), believed.lag)
 
-    def _refine(self, message: Message, start: Pace, free: list[int]) -> Fit:
-        """Gauss-Newton on some fields of the pace."""
+    def _refine(self, message: Message, start: Pace, directions: list[Array]) -> Fit:
+        """Gauss-Newton on the pace, along some directions."""
         pace, best = self._bounded(start), Fit(start, np.inf)
         for iteration in range(ITERATIONS):
             residuals, planned = self._residuals(message, pace)
@@ -196,9 +246,9 @@ class PaceFit:
             if converged:
                 break
             slopes = np.array([planned, planned * self._window.times[:, None], -self._window.velocities])
-            step = np.zeros(3)
-            step[free] = np.linalg.lstsq(slopes[free].reshape(len(free), -1).T, -residuals.ravel(), rcond=1e-6)[0]
-            step /= max(1.0, abs(step[TIME]) / LONGEST_STEP, abs(step[LAG]) / LONGEST_STEP)
+            jacobian = (directions @ slopes.reshape(3, -1)).T
+            step = np.linalg.lstsq(jacobian, -residuals.ravel(), rcond=1e-6)[0] @ directions
+            step /= max(1.0, abs(step @ TIME) / LONGEST_STEP, abs(step @ LAG) / LONGEST_STEP)
             pace = self._bounded(Pace(*(pace + step).tolist()))
         return best
 
@@ -216,6 +266,15 @@ class PaceFit:
         times, positions, velocities = self._window
         planned = message.at(pace.time + pace.rate * times)
         return wrapped(planned.position - positions - pace.lag * velocities, self._continuous), planned.velocity
+
+
+def _closest(fits: Iterable[Fit]) -> Fit:
+    return min(fits, key=lambda fit: fit.error)
+
+
+def _with_lag(pace: Pace, lag: float) -> Pace:
+    """The pace that puts an arm with another lag in the same place."""
+    return pace.after(lag - pace.lag)._replace(lag=lag)
 
 
 def _size(residuals: Array) -> float:

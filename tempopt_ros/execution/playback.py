@@ -7,7 +7,7 @@ from tempopt_ros.execution.from_controller import ControllerObserver
 from tempopt_ros.execution.from_joints import JointObserver
 from tempopt_ros.execution.messages import BEGUN, INSTANT, Certainty, Message, Pace, Sighting, Takeover, Verdict
 from tempopt_ros.execution.readings import ControllerState, Reading, Readings, wrapped
-from tempopt_ros.execution.starts import START_UP, Start, Transit
+from tempopt_ros.execution.starts import FITTING_TIME, START_UP, Start, Transit
 
 OVERDUE = 0.2  # s beyond the latency after which a message that has not been seen is not expected any more
 SILENCE = 0.25  # s without a reading from which the command is reckoned by the clock
@@ -16,7 +16,6 @@ PERIODS = 2.5e-4, 0.02  # s; the shortest and the longest control cycle
 SAME = 1e-7  # rad within which two messages agree, where readings can tell them apart as finely
 FASTEST_CLOCK = 100  # times as fast as ours that the controller's clock can run; any more is a jump
 ENVELOPE_SAMPLES = 16
-FITTING_TIME = 0.1  # s of motion before noisy joint states can tell a lag from a late start
 SLOWEST_TIMED = 0.4  # joint states are a cycle ahead of the reference, which spoils the timing of a slower start
 
 
@@ -90,7 +89,8 @@ class Playback:
         """The command of a controller that is standing, and how far off that may be."""
         if isinstance(self._reading, ControllerState):
             return self._reading.output, 0.0
-        on_path = self.current.at(self.current.end if self.ended else self.pace.time).position
+        arrived = self.ended and self._start.shown  # a short motion that never showed may have been lost
+        on_path = self.current.at(self.current.end if arrived else self.pace.time).position
         return self._from_joints.standing_command(self._reading, self.pace.lag, on_path, self.ended)
 
     def stray(self) -> tuple[float, str]:
@@ -212,7 +212,8 @@ class Playback:
         else:
             travel, _ = self._readings.gap(*start.message.at([start.message.origin, self.pace.time]).position)
             fitted = played > FITTING_TIME
-            start.shown |= travel > options.rest_noise and (fitted or self._from_joints.noiseless)
+            beyond_doubt = self._from_joints.noiseless or self._from_joints.began_as_foreseen
+            start.shown |= travel > options.rest_noise and (fitted or beyond_doubt)
             can_be_timed = start.shown and fitted and self.pace.rate > SLOWEST_TIMED
         if not (start.shown or self._is_overdue(start.message)):
             self.certainty = Certainty.DOUBTED

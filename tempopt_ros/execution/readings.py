@@ -112,7 +112,7 @@ class Readings:
         self.clock, self.poll = clock, poll
         self.names, self.continuous = robot.joint_names, robot.limits.continuous
         self.history: deque[Reading] = deque(maxlen=HISTORY)  # with rising stamps and no jump
-        self.stopped_dead = False  # whether the positions froze at speed, with no velocity to bear out a halt
+        self.stopped_dead: float | None = None  # since when the positions stand still, if they froze at speed
         self.controller: ControllerState | None = None  # the newest, however old
         self._top_speeds = robot.limits.velocity
         self._turning = ~np.asarray(robot.kinematics.sliding, dtype=bool)
@@ -135,7 +135,7 @@ class Readings:
             if not math.isfinite(position):
                 if names == joint.names:  # its own source has lost it, rather than another listing it
                     joint.position = math.nan
-            elif joint.stamps.is_news(stamp) and not self._is_frozen(joint, position, velocity):
+            elif joint.stamps.is_news(stamp) and not self._is_restamped(joint, position, velocity):
                 self._update(joint, position, velocity, arrived)
                 joint.names = names
                 self._awaited.discard(name)
@@ -173,15 +173,16 @@ class Readings:
 
     def longest_interval(self) -> float:
         """The seconds between two readings beyond which there is a gap."""
-        stamps = [self.history[-index].stamp for index in range(min(len(self.history), RECENT), 0, -1)]
-        intervals = [(later - earlier) * 1e-9 for earlier, later in pairwise(stamps)]
+        intervals = [(later.stamp - earlier.stamp) * 1e-9 for earlier, later in pairwise(self._newest(RECENT))]
         return max(SHORTEST_GAP, GAP * median_low(intervals or [0.0]))
 
     def flowing(self) -> bool:
         """Whether the next reading is not yet overdue. A motion that begins in a silence could never be followed."""
-        arrivals = [self.history[-index].arrived for index in range(min(len(self.history), RECENT), 0, -1)]
-        slowed = GAP * (arrivals[-1] - arrivals[0]) / RECENT if arrivals else 0.0  # as by slow simulated time
-        return bool(arrivals) and self.clock() - self.measurement()[1] <= max(self.longest_interval(), slowed)
+        if not (newest := self._newest(RECENT)):
+            return False
+        between_arrivals = (newest[-1].arrived - newest[0].arrived) / RECENT  # longer where simulated time is slow
+        _, measured = self.measurement()
+        return self.clock() - measured <= max(self.longest_interval(), GAP * between_arrivals)
 
     def measurement(self) -> tuple[Array, float]:
         """Where the arm was last measured to be, and when. It is refused unless the joint states are fresh."""
@@ -211,7 +212,7 @@ class Readings:
         distances = np.abs(wrapped(first - second, self.continuous))
         return float(distances.max()), self.names[distances.argmax()]
 
-    def _is_frozen(self, joint: _Joint, position: float, velocity: float) -> bool:
+    def _is_restamped(self, joint: _Joint, position: float, velocity: float) -> bool:
         """A joint cannot keep both its speed and its place: a relay has put a new stamp on old values."""
         return position == joint.reported and velocity == joint.velocity and abs(velocity) > self.options.rest_speed
 
@@ -225,32 +226,42 @@ class Readings:
         joint.reported, joint.position, joint.velocity, joint.arrived = reported, position, velocity, arrived
 
     def _record(self, stamp: int, arrived: float) -> None:
+        """Add a reading to the history, now that every joint of the chain has been heard of."""
         self._awaited.update(self.names)
-        positions = [joint.position for joint in self._chain]
-        if self.history and not self._carries_on(positions, stamp):
+        positions, velocities = [joint.position for joint in self._chain], [joint.velocity for joint in self._chain]
+        reading = Reading(stamp, arrived, positions, velocities)
+        if self.history and self._jumps(self.history[-1], reading):
             self.history.clear()
-        if not math.isnan(sum(positions)):
-            reading = Reading(stamp, arrived, positions, [joint.velocity for joint in self._chain])
-            self.stopped_dead = self._stops_dead(reading)
-            self.history.append(reading)
+        if math.isnan(sum(positions)):
+            return
+        if not self.history or positions != self.history[-1].positions:
+            self.stopped_dead = None
+        elif self._stops_dead(reading):
+            self.stopped_dead = arrived
+        self.history.append(reading)
 
-    def _carries_on(self, positions: list[float], stamp: int) -> bool:
-        """Whether a reading can follow the last. A jump that no arm could make would spoil every fit across it."""
-        last = self.history[-1]
-        reach = self._top_speeds * (stamp - last.stamp) * 1e-9 + self.options.path_tolerance
-        return stamp > last.stamp and not (np.abs(np.subtract(positions, last.positions)) > reach).any()
+    def _jumps(self, last: Reading, reading: Reading) -> bool:
+        """Whether the clock went back, or a joint further than it can. No fit across such a jump would hold."""
+        seconds = (reading.stamp - last.stamp) * 1e-9
+        reach = self._top_speeds * seconds + self.options.path_tolerance
+        return seconds <= 0 or bool((np.abs(np.subtract(reading.positions, last.positions)) > reach).any())
 
     def _stops_dead(self, reading: Reading) -> bool:
-        """The arm must have been under way: one jump, as after a gap or a bad reading, may well end at rest."""
-        if len(self.history) < 3 or reading.positions != self.history[-1].positions:
+        """Whether a reading that repeats the last positions comes at speed, and its velocities do not show a halt.
+
+        Speed takes two steps to show, since a single one, as after a gap or a bad reading, may well end at rest.
+        """
+        if len(self.history) < 3:
             return False
-        earlier, before, last = self.history[-3], self.history[-2], self.history[-1]
-        if before.positions == last.positions:
-            return self.stopped_dead
-        under_way = self._shows_motion(earlier, before) and self._shows_motion(before, last)
-        return under_way and np.array_equal(reading.velocities, before.velocities, equal_nan=True)
+        earlier, before, last = self._newest(3)
+        at_speed = self._shows_motion(before, last) and self._shows_motion(earlier, before)
+        return at_speed and np.array_equal(reading.velocities, before.velocities, equal_nan=True)
 
     def _shows_motion(self, before: Reading, after: Reading) -> bool:
-        interval = (after.stamp - before.stamp) * 1e-9
-        travel = np.abs(np.subtract(after.positions, before.positions)).max()
-        return interval <= self.longest_interval() and bool(travel > self.options.rest_speed * interval)
+        seconds = (after.stamp - before.stamp) * 1e-9
+        travel = max(abs(second - first) for first, second in zip(before.positions, after.positions, strict=True))
+        return travel > self.options.rest_speed * seconds and seconds <= self.longest_interval()
+
+    def _newest(self, count: int) -> list[Reading]:
+        """Up to that many readings, oldest first."""
+        return [self.history[index] for index in range(-min(len(self.history), count), 0)]

@@ -13,6 +13,7 @@ AIM = 0.4  # of a cycle: a little early, as a message is more often late
 TIMED_MESSAGES = 5  # whose median gives the transit
 BOUNDING_MESSAGES = 20  # whose timings narrow it down to a part of a cycle
 START_UP = 0.3  # s of a motion in which its start is timed and the arm's lag is fitted
+FITTING_TIME = 0.1  # s of motion before noisy joint states can tell a lag from a late start
 TIMING_ERROR = 0.02  # s by which a start may seem to come before its message
 
 
