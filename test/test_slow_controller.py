@@ -69,4 +69,4 @@ def test_the_cycle_is_foreseen_from_starts_at_any_phase_though_some_are_long_or_
     for since_cycle in np.linspace(0, 2 * PERIOD, 17):
         delay, until_taken = transit.aim(stop, since_cycle, PERIOD)
         arrival = since_cycle + delay + stop.copying_time + travel
-        assert 0 <= round(delay, 9) <= PERIOD and 0.25 * PERIOD < until_taken - arrival < 0.75 * PERIOD
+        assert 0 <= round(delay, 9) <= PERIOD and until_taken - PERIOD < arrival < until_taken

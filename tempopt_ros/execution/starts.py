@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass
 from math import ceil
-from statistics import median
+from statistics import median, median_low
 
 from tempopt_ros.execution.messages import Message, Pace
 
@@ -66,10 +66,11 @@ class Transit:
     def _travel(self, period: float) -> float:
         """The time on the way. A timing adds up to a period's wait for the next cycle, and so bounds it on both sides.
 
-        One that is over a period longer than the shortest was held up, and says nothing.
+        Delays only ever lengthen a timing. So the bound from below goes by a usual one, and not by those held up.
         """
         longest = min(self._net_timings, default=NEARBY)
-        shortest = max((timing - period for timing in self._net_timings if timing - period < longest), default=0.0)
+        undelayed = [timing for timing in self._net_timings if timing < longest + period]
+        shortest = median_low(undelayed or [0.0]) - period
         if shortest < NEARBY:
             longest = min(longest, NEARBY)
         return (max(shortest, 0.0) + longest) / 2
