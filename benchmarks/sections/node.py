@@ -5,6 +5,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import cycle
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -137,28 +138,29 @@ def _stops(client: Client, planner: Planner, reference: Reference) -> Iterator[f
 
 
 def _stops_behind(client: Client, sender: Connection, reference: Reference) -> Iterator[float]:
-    """Stops are spread over the time from the sending of a large obstacle until the arm would brake for it unasked.
+    """Stops are spread over the time from the sending of a large obstacle until the arm brakes for it unasked.
 
-    Each is timed from its sending to that of the brake, and so with its own way to the node.
+    Each is timed from its sending to that of the brake. One that comes after the brake does not count.
     """
-    tries, window = reference.count(30), LONGEST_WINDOW
-    for number in range(tries + 1):
-        swing = Move.Goal(goal=Goal(joint_names=["joint1"], joints=[2.8 * (-1) ** number]), velocity_scale=0.05)
+    shares, window = list(np.linspace(0, 1, reference.count(30), endpoint=False)), LONGEST_WINDOW
+    for direction in cycle((1, -1)):
+        if not shares:
+            return
+        swing = Move.Goal(goal=Goal(joint_names=["joint1"], joints=[2.8 * direction]), velocity_scale=0.05)
         client.trajectory_after(partial(client.mover.send_goal_async, swing))
         client.pause(0.15)
         client.sent_at.clear()
         sender.send("add")
         began = time.time()
-        if number:
-            time.sleep(window * (number - 1) / tries)
-        else:
-            client.processes.wait(lambda: client.sent_at, window)
-            window = time.time() - began
+        time.sleep(window * shares[-1])
         asked = time.time()
         client.stop.call_async(Trigger.Request())
         client.await_rest()
-        if number:
-            yield max(client.sent_at[0] - asked, 0.0)
+        if (braked := client.sent_at[0]) < asked:
+            window = braked - began
+        else:
+            shares.pop()
+            yield braked - asked
         sender.recv()
         client.call(Plan.Request(goal=Goal(joint_names=["joint1"], joints=[0.0]), timeout=PATIENCE))
         client.wait(client.remove.call_async(RemoveObjects.Request(all=True)).done)
