@@ -15,7 +15,7 @@ from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.service import Service
 from rclpy.subscription import Subscription
 
-LARGE = 0.01  # s of processor time in rcl; the conversion then keeps the GIL for up to twice as long at a stretch
+LARGE = 0.01  # s of processor time in rcl; converting the message keeps the GIL for about as long
 
 _rcl = ctypes.CDLL(rclpy_implementation.__file__)  # which links to rcl. A call through CDLL releases the GIL.
 _NOTHING_WAITING = 401, 601  # RCL_RET_SUBSCRIPTION_TAKE_FAILED and RCL_RET_SERVICE_TAKE_FAILED
