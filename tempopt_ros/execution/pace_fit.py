@@ -219,8 +219,8 @@ class PaceFit:
                 yield on_time, [TIME]  # the message was a little late
             yield schedule.pace(1.0, believed.lag), [LAG]  # the arm lags
             yield Pace(best.time, 0.0, believed.lag), [TIME]  # the controller has paused
-            yield schedule.pace(1.0, believed.lag), [schedule.faster, LAG]  # it is slow
             yield lagging, [TIME, LAG]  # it began late, and the arm lags
+            yield schedule.pace(1.0, believed.lag), [schedule.faster, LAG]  # it is slow
         for rate in dict.fromkeys((0.0, believed.rate, 1.0)):
             yield Pace(best.time, rate, believed.lag), [TIME]
         yield best._replace(lag=believed.lag), [TIME, RATE]

@@ -214,7 +214,8 @@ class Playback:
             fitted = played > FITTING_TIME
             beyond_doubt = self._from_joints.noiseless or self._from_joints.began_as_foreseen
             start.shown |= travel > options.rest_noise and (fitted or beyond_doubt)
-            can_be_timed = start.shown and fitted and self.pace.rate > SLOWEST_TIMED
+            confirmed = fitted and self.certainty is Certainty.SEEN
+            can_be_timed = start.shown and confirmed and self.pace.rate > SLOWEST_TIMED
         if not (start.shown or self._is_overdue(start.message)):
             self.certainty = Certainty.DOUBTED
         if can_be_timed and not self._is_over(start.message):
