@@ -133,6 +133,7 @@ class JointObserver:
         elif changed:
             self._probation_end = now + PROBATION
         self._contradicted = self.halting = now < self._probation_end
+        self._knows_lag &= fit.pace.lag == believed.lag  # a new one has to prove itself
         if self._moves(window):
             self._learn_from_motion(fit, window, start)
         return Certainty.DOUBTED if self._contradicted else Certainty.SEEN

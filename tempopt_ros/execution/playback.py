@@ -34,6 +34,7 @@ class Playback:
         self._from_controller, self._from_joints = ControllerObserver(readings), JointObserver(readings)
         self._reading: Reading | ControllerState = Reading(0, 0.0, [], [])
         self._confirmed = self._furthest = 0.0  # the last time that readings confirmed, and the highest
+        self._seen_rate = 1.0  # the last that they confirmed of a running controller
 
     @property
     def current(self) -> Message:
@@ -199,6 +200,8 @@ class Playback:
         if self.pace.time > self._furthest + BEGUN:
             self._furthest, self.advanced = self.pace.time, self._reading.arrived
         self._follow_start(self._start)
+        if self.certainty is Certainty.SEEN and not self.pace.paused:
+            self._seen_rate = self.pace.rate
 
     def _follow_start(self, start: Start) -> None:
         """Doubt a start until it shows, and then time it."""
@@ -248,7 +251,8 @@ class Playback:
             return current.holds or self._from_joints.halting
         taken = current.verdict in (Verdict.ACCEPTED, Verdict.DONE)
         last = current.end if taken else max(message.end for message in self.messages)  # any may have been lost
-        return self.time >= last + self._readings.options.latency
+        rate = min(self.pace.rate, self._seen_rate)  # a faster one that was never confirmed would answer early
+        return self.pace.time + rate * self.silence >= last + self._readings.options.latency
 
     def _all_agree(self) -> bool:
         """Whether it makes no difference, when a message sent now arrives, which of the earlier ones is playing."""
