@@ -141,6 +141,28 @@ def test_a_stop_does_not_wait_for_a_fit_where_the_arm_sets_off_as_it_did_before(
     assert np.abs(np.diff(rig.commands, 2, axis=0)).max() < 5e-4
 
 
+@pytest.mark.parametrize("velocity", [0.0, np.nan])
+@pytest.mark.parametrize("action", [False, True])
+@pytest.mark.parametrize("cause", ["relay", "pause"])
+def test_a_stop_stops_without_a_jump_whatever_made_the_positions_freeze(cause, action, velocity):
+    rig = simple(action=action)
+    rig.sense = lambda q, v: (q, [velocity])
+    outcomes = rig.move([5.0])
+    rig.run(1.0)
+    if cause == "relay":
+        rig.relay = lambda q, v, stamp, frozen=rig.arm.position: (frozen, v, stamp)
+    else:
+        rig.controller.speed_scaling = 0.0
+    rig.run(0.5)
+    stopped = rig.arm.position
+    rig.commander.stop()
+    assert rig.outcome(outcomes, seconds=0.5).code == "stopped"
+    rig.controller.speed_scaling = 1.0
+    rig.run(2.0)
+    assert rig.arm.position == pytest.approx(stopped, abs=0.005)
+    assert rig.largest_step() < 1.01e-3  # the travel in one cycle
+
+
 def test_a_short_move_that_is_lost_is_not_taken_for_the_command():
     rig = simple()
     rig.deaf = True

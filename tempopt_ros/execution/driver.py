@@ -7,7 +7,8 @@
 Any phase with a motion gives way to ABANDONED when the controller leaves our messages, and to MOVING when a new job is
 sent. These hold throughout:
 
-- A message begins at the controller's present command, and none is sent while that is in doubt.
+- A message begins at the controller's present command, and none is sent while that is in doubt. Only where the joint
+  states have frozen, so that the doubt may never end, is the controller told to halt wherever it is.
 - A motion is either watched for its job (MOVING) or being brought to rest.
 - A job is answered only once the command has come to rest or has left its trajectory.
 """
@@ -15,6 +16,8 @@ sent. These hold throughout:
 from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any
+
+import numpy as np
 
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution import supervision
@@ -24,6 +27,7 @@ from tempopt_ros.execution.playback import Playback
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.execution.requests import Job, Progress, as_refusal, notify
 from tempopt_ros.execution.sender import BRAKING_TIME, Sender
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.stopping import Brakes
 
 SETTLING_TIME = 2.0  # s that the arm has to reach the goal once its command has
@@ -33,6 +37,9 @@ MAX_DEFECTS = 3  # in one motion, after which it cannot be watched any more
 MISJUDGED = 3  # times the usual lead from which a stop that was sent without readings is sent again, sooner
 SEARCH_MARGIN = 0.1  # s round a stop in which the place where it ended is looked for
 MAX_REJECTIONS = 3  # of a stop, after which the controller is left to stop in its own way
+HALTING_TIME = 0.3  # s after which a halt that cannot be seen is sent once more, in case it was lost
+YEARS_AWAY = 1e8  # s; a point that is due then draws the command towards it by no measurable amount
+FROZEN = "the joint states froze while the arm moved, and have not changed since"
 
 
 class Phase(Enum):
@@ -57,6 +64,7 @@ class Driver:
         self._motions: dict[Job, Message] = {}  # the owner's, and those of the jobs that it is taking over from
         self._parking: Parking | None = None
         self._defects = 0
+        self._halted: float | None = None  # when the controller was told to halt, in this phase
         self._steps: dict[Phase, Callable[[Job], Phase]] = {
             Phase.IDLE: self._idle,
             Phase.MOVING: self._moving,
@@ -102,7 +110,7 @@ class Driver:
         """Where a motion has to begin if it is sent within `lead` seconds."""
         playback = self.playback
         if playback.frozen:
-            raise NotYet(Code.STALE_STATE, "the joint states froze while the arm moved, and have not changed since")
+            raise NotYet(Code.STALE_STATE, FROZEN)
         if self.phase is Phase.IDLE:
             return resting_command(self.readings, self._parking, self.controller.name)
         if self.phase is Phase.ABANDONED:
@@ -183,6 +191,7 @@ class Driver:
     def _enter(self, phase: Phase) -> None:
         if phase is not self.phase:
             self.phase, self.entered = phase, self.readings.clock()
+            self._halted = None
 
     def _idle(self, _: Job) -> Phase:
         """A message that was given up for lost can still turn up, and a stop that could not be seen can be missing."""
@@ -210,6 +219,8 @@ class Driver:
 
     def _stopping(self, job: Job) -> Phase:
         playback = self.playback
+        if playback.frozen:
+            return self._stopping_blind(job)
         if playback.ended:
             return Phase.SETTLING
         if not playback.replaceable:
@@ -222,6 +233,30 @@ class Driver:
         elif playback.pace.paused or playback.playing is not playback.current:  # it could still be set going
             self.sender.send_hold()
         return Phase.BRAKING
+
+    def _stopping_blind(self, job: Job) -> Phase:
+        """The arm may stand or run on. Braking would make the one jump ahead, and a hold the other back."""
+        job.end(PlanningError(Code.STALE_STATE, FROZEN))
+        if self._halted is None:
+            self._halted = self.readings.clock()
+            self._halt()
+        elif self.readings.clock() - self._halted > HALTING_TIME:
+            self._halt()
+            return self._finish(job)
+        return Phase.STOPPING
+
+    def _halt(self) -> None:
+        """Have the controller stop dead at the posture that it measures itself.
+
+        A topic has no cancel. But the controller leads from that posture to a point without velocities in a straight
+        line, so it stays there if the point is due years away.
+        """
+        if self.playback.current.verdict is not None:  # on the action
+            self.controller.abort()
+            return
+        posture, unset = np.array([self.readings.history[-1].positions]), np.empty((1, 0))
+        point = Trajectory(self.readings.names, np.array([YEARS_AWAY]), posture, unset, unset)
+        self.controller.send(self.controller.encode(point), 0, 0.0, lambda *_: None)
 
     def _braking(self, _: Job) -> Phase:
         playback = self.playback
@@ -253,6 +288,8 @@ class Driver:
             return Phase.SETTLING
         if problem:
             job.end(problem)
+        if playback.frozen and job.ending:  # nothing has shown that the controller is done
+            return Phase.STOPPING
         return Phase.WAITING if playback.current.stops and not job.ending else self._finish(job)
 
     def _waiting(self, job: Job) -> Phase:
