@@ -286,8 +286,10 @@ def test_positions_that_freeze_without_velocities_are_not_taken_for_a_pause(velo
     assert rig.outcome(rig.move([0.0])).code == "stale_state"
     rig.relay = lambda *state: state
     rig.run(0.5)
+    resumed = len(rig.commands)
     rig.arrive([2.5])
-    rig.assert_smooth()
+    assert rig.largest_step() < 1.01e-3  # the halt is abrupt, but no jump
+    rig.assert_smooth(since=resumed)
 
 
 @with_state

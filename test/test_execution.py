@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from arms import one_joint, vendor_arm
+from arms import PAN, one_joint, vendor_arm
 from rig import Rig
 
 from tempopt_ros.collision.shapes import Sphere
@@ -17,7 +17,6 @@ from tempopt_ros.robot.robot import Robot
 from tempopt_ros.simulation.controller import Message, Point
 
 DEMO = Robot.demo()
-PAN = np.eye(7)[0]
 both_sources = pytest.mark.parametrize("controller_state", [False, True])
 
 

@@ -14,7 +14,7 @@ def test_a_gap_or_a_jump_in_the_joint_states_misleads_no_stop_and_locks_out_no_g
     assert Sequence(seed).play()["ok"]
 
 
-@pytest.mark.parametrize("seed", [70, 1153, 1310, 4144, 5330, 5338, 5691, 7215, 8459, 8982, 9680, 31232, 32369])
+@pytest.mark.parametrize("seed", [70, 1153, 1310, 4144, 5330, 5338, 5691, 7215, 8459, 8982, 9336, 9680, 31232, 32369])
 def test_a_lag_is_told_from_a_slow_late_or_paused_controller(seed):
     assert Sequence(seed).play()["ok"]
 

@@ -105,6 +105,8 @@ class Sender:
 
     def _is_better_unstamped(self, message: Message) -> bool:
         playback = self._playback
+        if playback.certainty is not Certainty.SEEN:  # a message that is cut has to be entered at a known time
+            return False
         return playback.has_state and playback.pace.rate < HALF_SPEED and len(message.trajectory.times) <= MOST_POINTS
 
     def _try_unstamped(self, message: Message) -> bool:
