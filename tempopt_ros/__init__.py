@@ -11,32 +11,41 @@ from tempopt_ros.control.costs import Target
 from tempopt_ros.control.optimise import optimise
 from tempopt_ros.control.system import System
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.model.goals import AnyOf, JointGoal, Payload, PoseGoal
+from tempopt_ros.model.goals import JointGoal, Payload, PoseGoal
+from tempopt_ros.model.steps import AnyOf, AnyOrder, Event, Follow, Grip, Pick, Place, Release, Shift
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
 
 __all__ = [
     "AnyOf",
+    "AnyOrder",
     "Box",
     "Code",
     "Compound",
     "Constraint",
     "Cost",
     "Cylinder",
+    "Event",
+    "Follow",
+    "Grip",
     "Hold",
     "Inside",
     "JointGoal",
     "LookAt",
     "Mesh",
     "Payload",
+    "Pick",
+    "Place",
     "Plane",
     "Planner",
     "PlanningError",
     "PointCloud",
     "PoseGoal",
+    "Release",
     "Robot",
     "Scene",
+    "Shift",
     "Sphere",
     "System",
     "Target",

@@ -13,11 +13,12 @@ from tempopt_ros.collision.shapes import Plane, Shape
 from tempopt_ros.collision.world import World
 from tempopt_ros.collision.worlds import PendingWorld, Worlds
 from tempopt_ros.errors import Code, PlanningError, finite, unknown
+from tempopt_ros.model.goals import MAX_NAME
+from tempopt_ros.model.trajectory import Action, Trajectory
 from tempopt_ros.robot.robot import Robot
 
 MAX_OBJECTS = 100_000
 MAX_ATTACHED = 100
-MAX_NAME = 1000  # characters
 
 
 class Scene:
@@ -165,6 +166,24 @@ class Scene:
             self._objects[name] = self._in_root_frame(name, posture)
             del self._attached[name]
             self._version += 1
+
+    def perform(self, action: Action, posture: ArrayLike) -> None:
+        """Make one grip or release real, with the arm at `posture`. An event changes nothing."""
+        with self.change():
+            if action.kind == "grip":
+                self._check_loose(action.name)
+                self.attach(action.name, posture=posture)
+            elif action.kind == "release":
+                self.detach(action.name, posture)
+            self.robot = self._robot.with_joints(action.joints)
+
+    def apply(self, trajectory: Trajectory) -> None:
+        """Make the grips and releases of a motion real, as planning never changes the scene."""
+        if not isinstance(trajectory, Trajectory) or tuple(trajectory.joint_names) != self._robot.joint_names:
+            raise PlanningError(Code.INVALID_REQUEST, f"apply takes a Trajectory of this robot, not {trajectory!r:.80}")
+        with self.change():
+            for action in trajectory.actions:
+                self.perform(action, trajectory.at(action.time).position)
 
     @contextmanager
     def change(self) -> Iterator[None]:

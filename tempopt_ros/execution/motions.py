@@ -18,9 +18,10 @@ from tempopt_ros.execution.departures import SAME_POSTURE, Departure, Fork
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.readings import wrapped
 from tempopt_ros.execution.requests import Job, Request
-from tempopt_ros.model.goals import AnyOf, JointGoal
+from tempopt_ros.model.goals import Arrival, JointGoal
 from tempopt_ros.model.options import MoveOptions
 from tempopt_ros.model.splicing import join
+from tempopt_ros.model.steps import leaves
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
 
@@ -97,13 +98,12 @@ def plan_move(
 
 def _bound(request: Request) -> bool:
     """Whether the request has a constraint that counts from its start, and that braking first would break."""
-    entries = [*request.via, request.goal]
-    goals = [goal for entry in entries if entry for goal in (entry.goals if isinstance(entry, AnyOf) else [entry])]
+    entries = [entry for entry in (*request.via, request.goal) if entry]
+    goals = [step for step in leaves(entries) if isinstance(step, Arrival)]
     if request.options.get("duration") or any(goal.time is not None for goal in goals):
         return True
-    first = entries[0]
-    first_goals = first.goals if isinstance(first, AnyOf) else [first]
-    constraints = [each for goal in first_goals if goal for each in constraints_of(goal.constraints, goal)]
+    first_goals = [step for step in leaves(entries[0]) if isinstance(step, Arrival)]
+    constraints = [each for goal in first_goals for each in constraints_of(goal.constraints, goal)]
     constraints += constraints_of(request.constraints, MoveOptions.of(**request.options))
     return not all(constraint.survives_braking for constraint in constraints)
 

@@ -18,8 +18,9 @@ from tempopt_ros.constraints.shorthand import MAX_CONSTRAINTS
 from tempopt_ros.constraints.upright import Upright
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.files.entries import Entry, keywords
-from tempopt_ros.model.goals import MAX_ALTERNATIVES, AnyOf, Goal, JointGoal, Payload, PoseGoal
+from tempopt_ros.model.goals import JointGoal, Payload, PoseGoal
 from tempopt_ros.model.options import MoveOptions
+from tempopt_ros.model.steps import MAX_ALTERNATIVES, AnyOf, Goal
 from tempopt_ros.robot.robot import Robot
 
 CONSTRAINTS: dict[str, Callable[..., PathConstraint]] = {

@@ -84,7 +84,7 @@ def _is_csv(path: FilePath) -> bool:
 
 def _json(trajectory: Trajectory) -> str:
     values: dict[str, Any] = {"version": VERSION} | {
-        each.name: getattr(trajectory, each.name) for each in fields(trajectory)
+        each.name: getattr(trajectory, each.name) for each in fields(trajectory)[:9]
     }
     values["explanation"] = [binding._asdict() for binding in trajectory.explanation]
     return _json_text(values)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from tempopt_ros.errors import Code, PlanningError, finite, unit_quaternion
 from tempopt_ros.model.options import PathOptions, option
 
-MAX_ALTERNATIVES = 1000
+MAX_NAME = 1000  # characters
 LATEST = 3600.0  # s
 MAX_MASS = 1e5  # kg
 MAX_OFFSET = 100.0  # m from the tip to a payload
@@ -20,23 +20,34 @@ MAX_OFFSET = 100.0  # m from the tip to a payload
 _goal_numbers = partial(finite, code=Code.INVALID_GOAL)
 
 
+def line_tolerance() -> Any:
+    return option(1e-3, "m", 5e-5, 1.0, "Distance by which the tool may leave a line or an arc.")
+
+
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise PlanningError(Code.INVALID_GOAL, f"{name} must be True or False, not {value!r:.80}")
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Arrival(PathOptions):
     """When a goal is reached, in seconds from the start or as (earliest, latest), and whether the arm rests there.
 
     `constraints` and the keywords of `PathOptions` hold on the way to the goal, besides those of the whole request.
+    On that way, the tool and what it holds may `touch` some objects of the scene, which they may then leave.
     """
 
     time: float | tuple[float, float] | None = None
     stop: bool = False
     dwell: float = option(0.0, "s", 0.0, LATEST, "Time to rest at the goal. It implies `stop`.")
     constraints: Sequence[Any] = ()
+    touch: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("stop", "free_spin", "line"):
-            if not isinstance(value := getattr(self, name, False), bool | np.bool_):
-                raise PlanningError(Code.INVALID_GOAL, f"{name} must be True or False, not {value!r:.80}")
+        check_flag("stop", self.stop)
+        if not (isinstance(self.touch, tuple) and not self.touch):
+            vars(self).update(touch=_names("touch", self.touch))
         if isinstance(self.constraints, list):
             vars(self).update(constraints=tuple(self.constraints))
         earliest, latest = self.window
@@ -77,6 +88,8 @@ class PoseGoal(Arrival):
 
     `frame` names a fixed frame of the robot; the default is the root. `free_spin` leaves rotation about the tool
     axis free. With `line`, the tool comes from the previous goal in a straight line and turns evenly along it.
+    With `arc`, it comes along the circle through that point. `link` names another link, or a held object, to be
+    placed instead of the tip.
     """
 
     position: ArrayLike
@@ -86,29 +99,24 @@ class PoseGoal(Arrival):
     free_spin: bool = False
     line: bool = False
     frame: str | None = None
+    link: str | None = None
+    arc: ArrayLike | None = None
+    line_tolerance: float = line_tolerance()
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_flag("free_spin", self.free_spin)
+        check_flag("line", self.line)
+        if not isinstance(self.link, str | None):
+            raise PlanningError(Code.INVALID_GOAL, f"the goal's link must be a name, not {self.link!r:.80}")
+        if self.arc is not None:
+            vars(self).update(arc=_goal_numbers("the goal's arc", self.arc, 3))
+            if self.line:
+                raise PlanningError(Code.INVALID_GOAL, "a goal is reached along a line or an arc, not both")
         vars(self).update(position=_goal_numbers("the goal's position", self.position, 3))
         if self.orientation is not None:
             orientation = unit_quaternion("the goal's orientation", self.orientation, Code.INVALID_GOAL)
             vars(self).update(orientation=orientation)
-
-
-@dataclass(frozen=True, eq=False)
-class AnyOf:
-    """Alternative goals, of which the quickest is taken."""
-
-    goals: Sequence[JointGoal | PoseGoal]
-
-    def __post_init__(self) -> None:
-        goals = tuple(self.goals) if np.iterable(self.goals) else ()
-        if not 0 < len(goals) <= MAX_ALTERNATIVES or not all(isinstance(goal, Arrival) for goal in goals):
-            raise PlanningError(Code.INVALID_GOAL, f"AnyOf takes 1 to {MAX_ALTERNATIVES} joint or pose goals")
-        vars(self).update(goals=goals)
-
-
-Goal = JointGoal | PoseGoal | AnyOf
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,3 +132,11 @@ class Payload:
         if not 0 <= self.mass <= MAX_MASS or np.abs(self.center).max() > MAX_OFFSET:
             wanted = f"a payload has 0 to {MAX_MASS:g} kg within {MAX_OFFSET:g} m"
             raise PlanningError(Code.INVALID_REQUEST, f"{wanted}, not {self}")
+
+
+def _names(keyword: str, given: Any) -> tuple[str, ...]:
+    """One name, or any collection of them."""
+    names = tuple(given) if np.iterable(given) and not isinstance(given, str) else () if given is None else (given,)
+    if not all(isinstance(name, str) for name in names):
+        raise PlanningError(Code.INVALID_GOAL, f"{keyword} takes the names of objects, not {given!r:.80}")
+    return names

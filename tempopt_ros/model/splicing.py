@@ -1,11 +1,12 @@
 """Cutting, joining and holding trajectories without changing their curves."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.model.trajectory import Trajectory
+from tempopt_ros.model.trajectory import Action, Touch, Trajectory
 
 SLIVER = 0.005  # s; in a much shorter step, rounding errors show as jerk
 HOLD = 0.01  # s; the length of a trajectory that stays where it is
@@ -21,10 +22,21 @@ def cut_after(trajectory: Trajectory, time: float) -> float:
 
 
 def section(trajectory: Trajectory, start: float, end: float) -> Trajectory:
-    """The motion between two times, counted from `start`. Past its end, the arm holds still."""
+    """The motion between two times, counted from `start`. Past its end, the arm holds still.
+
+    An action at `end` belongs to what follows, if anything does.
+    """
     knots = trajectory.times
     times = np.concatenate([[start], knots[(start < knots) & (knots < end)], [end]])
-    return Trajectory(trajectory.joint_names, (times - start).round(9), *trajectory.at(times))
+    last = end if end < trajectory.duration else np.inf
+    actions = _actions_later([action for action in trajectory.actions if start <= action.time < last], -start)
+    touches = [touch for touch in trajectory.touches if touch.begin < end and touch.end > start]
+    touches = [touch._replace(begin=max(touch.begin, start), end=min(touch.end, end)) for touch in touches]
+    knot_times = (times - start).round(9)
+    q, v, a = trajectory.at(times)
+    return Trajectory(
+        trajectory.joint_names, knot_times, q, v, a, actions=actions, touches=_touches_later(touches, -start)
+    )
 
 
 def remainder(trajectory: Trajectory, time: float) -> Trajectory:
@@ -44,9 +56,24 @@ def join(first: Trajectory, second: Trajectory) -> Trajectory:
         velocities=np.vstack([first.velocities[:-1], second.velocities]),
         accelerations=np.vstack([first.accelerations[:-1], second.accelerations]),
         via_times=tuple(first.duration + time for time in second.via_times),
+        actions=first.actions + _actions_later(second.actions, first.duration),
+        touches=first.touches + _touches_later(second.touches, first.duration),
     )
 
 
 def hold(joint_names: tuple[str, ...], posture: Array) -> Trajectory:
     still = np.zeros((2, len(posture)))
     return Trajectory(joint_names, np.array([0.0, HOLD]), still + posture, still, still.copy())
+
+
+def _actions_later(actions: Iterable[Action], delay: float) -> tuple[Action, ...]:
+    return tuple(action._replace(time=_later(action.time, delay)) for action in actions)
+
+
+def _touches_later(touches: Iterable[Touch], delay: float) -> tuple[Touch, ...]:
+    return tuple(touch._replace(begin=_later(touch.begin, delay), end=_later(touch.end, delay)) for touch in touches)
+
+
+def _later(time: float, delay: float) -> float:
+    """Rounded as the knots are, so that it stays one of them."""
+    return float(np.round(time + delay, 9))

@@ -1,5 +1,6 @@
 """A timed motion: knots, and the quintic curve that joint_trajectory_controller rebuilds from them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -26,6 +27,32 @@ class BindingLimit(NamedTuple):
     saving: float
 
 
+class Action(NamedTuple):
+    """A grip, a release or an event. The arm rests for it and its dwell, unless it is an event that does not wait."""
+
+    time: float
+    kind: str  # "grip", "release" or "event"
+    name: str
+    joints: Mapping[str, float] = {}  # the values that the gripper's joints take
+    dwell: float = 0.0
+    wait: bool = False
+
+
+class Touch(NamedTuple):
+    """Between two times, the tool and its load may touch some objects; or, if `leaving`, only get clear of them."""
+
+    begin: float
+    end: float
+    names: tuple[str, ...]
+    leaving: bool = False
+
+
+class TimedEvent(NamedTuple):
+    time: float
+    kind: str
+    name: str
+
+
 @dataclass(frozen=True, eq=False)
 class Trajectory:
     """Times start at 0. Positions, velocities and accelerations have a row for each time, a column for each joint."""
@@ -36,9 +63,16 @@ class Trajectory:
     velocities: Array
     accelerations: Array
     via_times: tuple[float, ...] = ()
-    choices: tuple[int, ...] = ()  # for each via point and the goal, the alternative taken (0 unless it is an AnyOf)
+    choices: tuple[int, ...] = ()  # for each step, the alternative, grasp or place taken; else 0
     explanation: tuple[BindingLimit, ...] = ()  # largest saving first
     notes: tuple[str, ...] = ()  # what the user should know, such as that this is a slow fallback
+    actions: tuple[Action, ...] = ()  # in their order
+    touches: tuple[Touch, ...] = ()
+    orders: tuple[tuple[int, ...], ...] = ()  # for each AnyOrder that is passed, the order of its steps
+
+    @property
+    def events(self) -> tuple[TimedEvent, ...]:
+        return tuple(TimedEvent(*action[:3]) for action in self.actions)
 
     @property
     def duration(self) -> float:

@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.constraints.rule import PathConstraint
 from tempopt_ros.errors import Code, PlanningError, finite
-from tempopt_ros.model.goals import Goal, Payload
+from tempopt_ros.model.goals import Payload
 from tempopt_ros.model.options import MoveOptions, PlannerOptions
+from tempopt_ros.model.steps import Goal
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning import strategy
 from tempopt_ros.planning.budget import Budget

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import coal
 import numpy as np
@@ -13,8 +13,9 @@ from tempopt_ros.collision.world import World
 from tempopt_ros.constraints.overspeed import coasting_velocity
 from tempopt_ros.constraints.shorthand import constraints_of
 from tempopt_ros.errors import Code, PlanningError, finite
-from tempopt_ros.model.goals import AnyOf, Goal, JointGoal, Payload, PoseGoal
+from tempopt_ros.model.goals import JointGoal, Payload, PoseGoal
 from tempopt_ros.model.options import MoveOptions, PlannerOptions
+from tempopt_ros.model.steps import AnyOf, Goal
 from tempopt_ros.model.trajectory import State, polyline
 from tempopt_ros.planning.search.postures import check_start, obstruction
 from tempopt_ros.problem import Corridor, Problem, Segment
@@ -76,7 +77,7 @@ def problem_to_goals(conditions: Conditions, start: State, goals: Sequence[Goal]
         name = "the goal" if index == len(goals) else f"via point {index}"
         if not isinstance(step, Goal):
             raise PlanningError(Code.INVALID_GOAL, f"{name} must be a JointGoal, PoseGoal or AnyOf, not {step!r:.80}")
-        alternatives = step.goals if isinstance(step, AnyOf) else [step]
+        alternatives: Any = step.goals if isinstance(step, AnyOf) else [step]
         steps.append(tuple(segment(name, goal, choice) for choice, goal in enumerate(alternatives)))
     return Problem(start, tuple(steps), settings, options.duration)
 

@@ -17,8 +17,9 @@ from tempopt_ros.errors import Code, PlanningError, finite, unit_quaternion
 from tempopt_ros.execution.motions import columns
 from tempopt_ros.execution.requests import Outcome, Request
 from tempopt_ros.files.tasks import read_task
-from tempopt_ros.model.goals import LATEST, AnyOf, Goal, JointGoal, Payload, PoseGoal
+from tempopt_ros.model.goals import LATEST, JointGoal, Payload, PoseGoal
 from tempopt_ros.model.options import MoveOptions
+from tempopt_ros.model.steps import AnyOf, Goal
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.simulation import controller as simulated_controller

@@ -13,7 +13,8 @@ from tempopt_ros.arrays import Array
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.errors import Code, PlanningError, finite, unknown
 from tempopt_ros.execution.requests import Request
-from tempopt_ros.model.goals import AnyOf, JointGoal, PoseGoal
+from tempopt_ros.model.goals import JointGoal, PoseGoal
+from tempopt_ros.model.steps import AnyOf
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.limits import CartesianLimits
 from tempopt_ros.robot.robot import Robot
