@@ -2,6 +2,7 @@
 
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Box, Compound, Cylinder, Mesh, Plane, PointCloud, Sphere
+from tempopt_ros.collision.tool import Tool
 from tempopt_ros.constraints.hold import Hold
 from tempopt_ros.constraints.inside import Inside
 from tempopt_ros.constraints.look_at import LookAt
@@ -49,6 +50,7 @@ __all__ = [
     "Sphere",
     "System",
     "Target",
+    "Tool",
     "Trajectory",
     "Upright",
     "optimise",

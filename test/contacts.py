@@ -9,7 +9,7 @@ from arms import vendor_arm
 from branched import TREE
 from scipy.spatial import Delaunay
 
-from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, Plane, PointCloud, Sphere
+from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, Plane, PointCloud, Shape, Sphere
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.robot import Robot
 
@@ -94,13 +94,19 @@ def _coal_shapes(shape):
     return [(make[type(shape)](), pose)]
 
 
+def _coal_solids(solid):
+    if isinstance(solid.geometry, Shape):
+        return _coal_shapes(solid.geometry.transformed(solid.placement))
+    return [(solid.geometry, pin.SE3(solid.placement))]
+
+
 class Judge:
     """Surfaces only: to coal a mesh is hollow. Without an SRDF, the arm is not checked against itself."""
 
     def __init__(self, scene):
         robot, self.shapes = scene.robot, pin.GeometryModel()
         self.model, self.data, self.names = robot.model, robot.model.createData(), []
-        items = [(solid.link, solid.link, solid.geometry, pin.SE3(solid.placement)) for solid in robot.solids]
+        items = [(solid.link, solid.link, *each) for solid in robot.solids for each in _coal_solids(solid)]
         items += [
             (name, held.link, *each) for name, held in scene.attached.items() for each in _coal_shapes(held.shape)
         ]

@@ -8,12 +8,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from tempopt_ros import clock
+from tempopt_ros.collision.inertia import load_of
 from tempopt_ros.collision.pairs import self_checks
 from tempopt_ros.collision.shapes import Shape
-from tempopt_ros.collision.solids import core_tree, held_tree, link_tree, obstacle_tree
+from tempopt_ros.collision.solids import core_tree, held_tree, link_tree
 from tempopt_ros.collision.space import CHECK, OBSTACLES, Space, alone
 from tempopt_ros.collision.trees import Records, Tree, plant
-from tempopt_ros.robot.dynamics import Load
 from tempopt_ros.robot.robot import Robot
 
 SKIN = 0.00025  # m by which a held object may press into what it rests on
@@ -56,7 +56,7 @@ class Arm:
         self._mounts += 2 * [(link, piece.pose) for _, link, piece in pieces]
         trees = [*trees, *(held_tree(piece) for *_, piece in pieces), *(core_tree(piece, SKIN) for *_, piece in pieces)]
         self._forest = plant(trees)
-        self.loads = tuple(load for held in attached.values() for load in _loads(held))
+        self.loads = tuple(load for held in attached.values() if (load := load_of(held.shape, held.link)).mass)
 
         joints, bodies = len(robot.joint_names), np.array([robot.links[link].body for link, _ in self._mounts], int)
         checks: list[tuple] = [
@@ -77,12 +77,3 @@ class Arm:
 
     def _allows(self, part: int, other: int) -> bool:
         return part in self.held and self.names[other] in self.attached[self.names[part]].touch
-
-
-def _loads(held: Attachment) -> list[Load]:
-    """Each mass sits in the middle of its shape's box. A compound's own is shared among its pieces."""
-    pieces = list(held.shape.pieces())
-    shared = 0.0 if pieces[0] is held.shape else held.shape.mass / len(pieces)
-    middles = [piece.pose[:3] @ (*obstacle_tree(piece)[0].nodes[0].item()[:3], 1.0) for piece in pieces]
-    loads = [Load(held.link, piece.mass + shared, middle) for piece, middle in zip(pieces, middles, strict=True)]
-    return [load for load in loads if load.mass]

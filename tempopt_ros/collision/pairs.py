@@ -34,11 +34,13 @@ def self_checks(robot: Robot, forest: Forest) -> Records:
     sources = [*robot.kinematics, *space.arm, checks, lower, upper]
     touching, distances = cached(lambda: _sample(space, lower, upper), sources)
 
+    # One piece of a tool may always touch a link, and another only when the wrist folds.
+    pieces = [part if link in robot.description.tools else None for part, link in enumerate(links)]
     by_links = defaultdict(list)
     for index, (part, other) in enumerate(pairs):
-        by_links[frozenset((links[part], links[other]))].append(index)
+        by_links[frozenset((links[part], links[other])), pieces[part], pieces[other]].append(index)
     kept = np.ones(len(checks), bool)
-    for pair, indices in by_links.items():
+    for (pair, *_), indices in by_links.items():
         asked_for = pair <= named or pair in robot.enabled_pairs
         kept[indices] = asked_for or touching[:, indices].any(axis=1).mean() < _ALWAYS
 
@@ -54,9 +56,9 @@ def self_checks(robot: Robot, forest: Forest) -> Records:
 
 
 def _neighbours(robot: Robot) -> set[frozenset[str]]:
-    """Each link that has geometry, with the nearest one above it that has too."""
+    """Each link of the URDF that has geometry, with the nearest one above it that has too."""
     solid, pairs = {each.link for each in robot.solids}, set()
-    for link in solid:
+    for link in solid - set(robot.description.tools):
         if above := [joint.parent for joint in robot.description.path_to(link) if joint.parent in solid]:
             pairs.add(frozenset((link, above[-1])))
     return pairs

@@ -47,7 +47,9 @@ def core_tree(shape: Shape, skin: float) -> Tree:
 
 
 def link_tree(geometry: Any) -> Tree:
-    """As `held_tree`, for one of the robot's coal geometries."""
+    """As `held_tree`, for the geometry of one of the robot's solids."""
+    if isinstance(geometry, Shape):
+        return held_tree(geometry)
     if isinstance(geometry, coal.Sphere):
         tree = _primitive(BOX, 0.0, 0.0, 0.0, geometry.radius)
         return tree._replace(cover=tree.nodes)

@@ -19,7 +19,7 @@ from tempopt_ros.compiled import kernel, nested
 from tempopt_ros.model.bezier import cut
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.kinematics import Kinematics, place_bodies
-from tempopt_ros.robot.robot import Robot
+from tempopt_ros.robot.robot import Robot, Solid
 
 TOLERANCE = 5e-4  # m by which any point of the arm, on a straight line in joint space, may leave its path on the curve
 ACCEPTED = 0.98 * TOLERANCE  # the rest is for what the estimate of a deviation misses
@@ -62,9 +62,7 @@ def _boxes(robot: Robot, held: Iterable[Attachment]) -> _Boxes:
     for link in robot.links:
         _enclose(bounds, robot, link, np.eye(4), np.zeros((1, 3)))
     for solid in robot.solids:
-        solid.geometry.computeLocalAABB()
-        box = solid.geometry.aabb_local
-        _enclose(bounds, robot, solid.link, solid.placement, np.where(_CORNERS < 0, box.min_, box.max_))
+        _enclose(bounds, robot, solid.link, solid.placement, _solid_corners(solid))
     for attachment in held:
         for piece in attachment.shape.pieces():
             _enclose(bounds, robot, attachment.link, piece.pose, _corners(piece))
@@ -83,6 +81,14 @@ def _enclose(bounds: Array, robot: Robot, link: str, placement: Array, points: A
     placed = points @ pose[:3, :3].T + pose[:3, 3]
     bounds[0, body] = np.minimum(bounds[0, body], placed.min(axis=0))
     bounds[1, body] = np.maximum(bounds[1, body], placed.max(axis=0))
+
+
+def _solid_corners(solid: Solid) -> Array:
+    if isinstance(solid.geometry, Shape):
+        return _corners(solid.geometry)
+    solid.geometry.computeLocalAABB()
+    box = solid.geometry.aabb_local
+    return np.where(_CORNERS < 0, box.min_, box.max_)
 
 
 def _corners(shape: Shape) -> Array:

@@ -35,7 +35,9 @@ def of_links(robot: Robot) -> list[tuple[str, Array]]:
     found = []
     for solid in robot.solids:
         geometry = solid.geometry
-        if isinstance(geometry, coal.Box):
+        if isinstance(geometry, Shape):
+            triangles = of_shape(geometry)
+        elif isinstance(geometry, coal.Box):
             triangles = _box(geometry.halfSide)
         elif isinstance(geometry, coal.Cylinder):
             triangles = _cylinder(geometry.radius, geometry.halfLength)

@@ -7,18 +7,12 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pinocchio as pin
-from numpy.typing import ArrayLike
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.robot.loads import Load
 from tempopt_ros.robot.robot import Robot
 
-
-class Load(NamedTuple):
-    """A point mass in kg, with its centre in a link's frame."""
-
-    link: str
-    mass: float
-    center: ArrayLike
+__all__ = ["Dynamics", "Load", "LoadedArm"]
 
 
 class Dynamics:
@@ -26,10 +20,9 @@ class Dynamics:
 
     def __init__(self, robot: Robot, loads: Iterable[Load] = (), gravity: bool = True) -> None:
         self._model = model = pin.Model(robot.model)
-        for link, mass, center in loads:
-            frame = model.frames[model.getFrameId(link, pin.FrameType.BODY)]
-            point_mass = pin.Inertia(mass, np.array(center, dtype=float), np.zeros((3, 3)))
-            model.appendBodyToJoint(frame.parentJoint, point_mass, frame.placement)
+        for load in loads:
+            frame = model.frames[model.getFrameId(load.link, pin.FrameType.BODY)]
+            model.appendBodyToJoint(frame.parentJoint, load.rigid_body(), frame.placement)
         model.armature = model.armature + 1e-9  # keeps M invertible where a link has no mass
         if not gravity:
             model.gravity = pin.Motion.Zero()

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError, finite, unknown
 from tempopt_ros.robot.chain import Mount, build_model, chain_to, infer_tip, mount_links
+from tempopt_ros.robot.fixtures import Fixture, with_fixture
 from tempopt_ros.robot.geometry_notes import geometry_notes
 from tempopt_ros.robot.kinematics import Kinematics, place_bodies
 from tempopt_ros.robot.limit_files import read_limits
@@ -194,6 +195,18 @@ class Robot:
         known = {name: float(finite(name, values[name])) for name in self.other_joints if name in values}
         others = {**self.other_joints, **known}
         return self if others == self.other_joints else replace(self, other_joints=others)
+
+    def with_tool(self, tool: Fixture, link: str | None = None) -> Self:
+        """This robot with a `Tool` fixed to a link, by default the tip. The tool centre point is its new tip."""
+        if not isinstance(tool, Fixture):
+            raise PlanningError(Code.INVALID_REQUEST, f"the tool must be a Tool, not {tool!r:.80}")
+        link = self.tip if link is None else link
+        if not self._mount(link).body:
+            raise PlanningError(Code.INVALID_REQUEST, f"the arm does not move '{link}', so it cannot carry the tool")
+        if tool.name in self.links:
+            message = f"the robot already has a link '{tool.name}': give the tool another name"
+            raise PlanningError(Code.INVALID_REQUEST, f"{message} or, to change tools, start from the bare robot")
+        return replace(self, description=with_fixture(self.description, tool, link), tip=tool.name)
 
     def _mount(self, link: str) -> Mount:
         if not isinstance(link, str) or link not in self.links:

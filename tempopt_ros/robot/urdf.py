@@ -30,7 +30,7 @@ class Solid(NamedTuple):
     """One collision element."""
 
     link: str
-    geometry: Any  # a coal geometry, with any scale applied
+    geometry: Any  # a coal geometry, with any scale applied; or, on a tool, a simple Shape at the origin
     placement: Array  # 4 x 4, in the link's frame
     mesh_uri: str = ""  # as RViz can load it; empty for a primitive
     mesh_scale: tuple[float, ...] = (1.0, 1.0, 1.0)
@@ -70,6 +70,7 @@ class Description:
     inertias: dict[str, pin.Inertia]  # of the links that have mass
     solids: tuple[Solid, ...]
     visible: frozenset[str] = frozenset()  # the links that have a <visual>
+    tools: tuple[str, ...] = ()  # the links that `with_tool` has added, which the URDF lacks
 
     @property
     def links(self) -> list[str]:

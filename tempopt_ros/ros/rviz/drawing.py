@@ -35,6 +35,7 @@ MAX_LABELS = 50
 MAX_PATH_POINTS = 2000
 MAX_SCENE_POINTS = 30_000  # shared by the meshes and clouds: nothing else runs while a message is being published
 MAX_HELD_POINTS = 300  # of each mesh or cloud that a ghost or the preview holds
+MAX_TOOL_POINTS = 3000  # of each mesh or cloud of a tool
 _PLANE_SIZE, _PLANE_DEPTH = 4.0, 0.002  # m, of the slab that stands for a plane
 LABEL_HEIGHT, REFUSAL_HEIGHT = 0.045, 0.07  # m
 _NOTICE = 0.85  # m above the root, which clears most arms
@@ -173,6 +174,8 @@ def _dots(points: Array, diameter: float, pose: Array, most: int) -> Part:
 
 def _solid_part(solid: Solid) -> Part:
     geometry = solid.geometry
+    if isinstance(geometry, Shape):
+        return _shape_part(geometry.transformed(solid.placement), MAX_TOOL_POINTS)
     if solid.mesh_uri:
         return _part(Marker.MESH_RESOURCE, solid.mesh_scale, solid.placement, mesh_resource=solid.mesh_uri)
     if isinstance(geometry, coal.Box):
