@@ -10,6 +10,7 @@ from builtin_interfaces.msg import Duration, Time
 from geometry_msgs.msg import Point, Quaternion
 from numpy.typing import ArrayLike
 from tempopt_interfaces import msg
+from tempopt_interfaces.action import Execute
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from tempopt_ros.arrays import Array
@@ -20,7 +21,7 @@ from tempopt_ros.files.tasks import read_task
 from tempopt_ros.model.goals import LATEST, JointGoal, Payload, PoseGoal
 from tempopt_ros.model.options import MoveOptions
 from tempopt_ros.model.steps import AnyOf, Goal
-from tempopt_ros.model.trajectory import Trajectory
+from tempopt_ros.model.trajectory import Action, BindingLimit, Touch, Trajectory
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.simulation import controller as simulated_controller
 from tempopt_ros.verify.limits import MAX_POINTS
@@ -182,7 +183,64 @@ def fill_result(result: Any, outcome: Outcome) -> Any:
             msg.BindingLimit(limit=limit, joint=joint, saving=float(saving))
             for limit, joint, saving in trajectory.explanation
         ]
+        result.actions, result.touches = _action_messages(trajectory), _touch_messages(trajectory)
+        result.orders = [msg.Order(steps=list(map(int, order))) for order in trajectory.orders]
+        result.notes = list(trajectory.notes)
     return result
+
+
+def planned_from(result: Any) -> Trajectory:
+    """The whole trajectory in a Plan.Response or a Move.Result."""
+    return replace(
+        _with_actions(result),
+        via_times=tuple(result.via_times),
+        choices=tuple(result.choices),
+        explanation=tuple(BindingLimit(each.limit, each.joint, each.saving) for each in result.explanation),
+        orders=tuple(tuple(order.steps) for order in result.orders),
+        notes=tuple(result.notes),
+    )
+
+
+def execute_goal(trajectory: Trajectory, payload: Payload | None = None, queue: bool = False) -> Execute.Goal:
+    goal = Execute.Goal(trajectory=trajectory_message(trajectory), queue=queue)
+    goal.actions, goal.touches = _action_messages(trajectory), _touch_messages(trajectory)
+    if payload:
+        x, y, z = np.asarray(payload.center, dtype=float).tolist()
+        goal.payload_mass, goal.payload_center = float(payload.mass), Point(x=x, y=y, z=z)
+    return goal
+
+
+def action_message(action: Action) -> msg.TaskAction:
+    message = msg.TaskAction(time=float(action.time), kind=action.kind, name=action.name)
+    message.joint_names, message.joints = list(action.joints), list(map(float, action.joints.values()))
+    message.dwell, message.wait = float(action.dwell), bool(action.wait)
+    return message
+
+
+def action_from(message: msg.TaskAction) -> Action:
+    joints = _by_name(f"the {message.kind:.20} of {message.name!r:.80}", message.joint_names, message.joints)
+    if isinstance(joints, list) and joints:
+        raise PlanningError(Code.INVALID_REQUEST, f"the joints of the action {message.name!r:.80} have no names")
+    return Action(message.time, message.kind, message.name, dict(joints), message.dwell, message.wait)
+
+
+def _action_messages(trajectory: Trajectory) -> list[msg.TaskAction]:
+    return [action_message(action) for action in trajectory.actions]
+
+
+def _touch_messages(trajectory: Trajectory) -> list[msg.Touch]:
+    return [
+        msg.Touch(begin=float(begin), end=float(end), names=list(names), leaving=bool(leaving))
+        for begin, end, names, leaving in trajectory.touches
+    ]
+
+
+def _with_actions(message: Any) -> Trajectory:
+    """The trajectory of a result or an Execute.Goal, with its actions and touches."""
+    touches = tuple(Touch(each.begin, each.end, tuple(each.names), each.leaving) for each in message.touches)
+    return replace(
+        trajectory_from(message.trajectory), actions=tuple(map(action_from, message.actions)), touches=touches
+    )
 
 
 def check_count(what: str, count: int, most: int) -> None:
