@@ -292,6 +292,50 @@ def test_positions_that_freeze_without_velocities_are_not_taken_for_a_pause(velo
     rig.assert_smooth(since=resumed)
 
 
+@pytest.mark.parametrize("noise", [0.0, 1e-4])
+@pytest.mark.parametrize("stop_after", [0.1, 0.8, None])
+def test_a_relay_that_freezes_before_the_start_is_not_taken_for_a_lost_message(noise, stop_after):
+    rig, random = Rig(one_joint(1, 2), [0.0]), np.random.default_rng(0)
+    rig.sense = lambda q, v: (q + random.normal(0, noise), v)
+    rig.run(0.1)
+    frozen = rig.sense(rig.arm.position, rig.arm.velocity)
+    rig.relay = lambda q, v, stamp: (*frozen, stamp)
+    outcomes = rig.move([3.0])
+    if stop_after:
+        rig.after(stop_after, rig.commander.stop)
+    assert not rig.outcome(outcomes).success
+    assert rig.outcome(rig.move([0.0])).code == "stale_state"
+    assert 0.01 < rig.arm.position[0] < (stop_after or 3.0) + 0.2
+    rig.relay = lambda *state: state
+    rig.run(0.5)
+    rig.arrive([2.5])
+    assert rig.largest_step() < 1.01e-3 + 4 * noise
+
+
+def test_a_controller_that_ignored_a_start_takes_goals_once_it_is_active():
+    rig = Rig(one_joint(1, 2), [0.0])
+    rig.controller.set_active(False)
+    assert not rig.outcome(rig.move([1.0])).success
+    rig.controller.set_active(True)
+    rig.arrive([0.5])
+    rig.assert_smooth()
+
+
+@every_link
+@pytest.mark.parametrize("goal", [0.05, 3.0])
+@pytest.mark.parametrize("before", [0.0, 0.04])
+def test_a_motion_sent_into_an_unannounced_pause_of_simulated_time_is_braked_when_that_ends(link, goal, before):
+    rig = Rig(one_joint(1, 2), [0.0], **LINKS[link])
+    rig.clock_paused = True
+    rig.run(before)
+    assert rig.outcome(rig.move([goal])).code == "stale_state" and rig.sent
+    rig.run(2.0)
+    rig.clock_paused = False
+    rig.run(2.0)
+    assert rig.controller.finished and rig.arm.position[0] < 2 * 0.25**2  # it speeds up for 0.25 s at most
+    rig.assert_smooth()
+
+
 @with_state
 @pytest.mark.parametrize("scaling", [1.05, 1.5])
 def test_a_speed_scaling_above_one_is_braked(link, scaling):

@@ -24,6 +24,11 @@ def test_a_late_halt_or_a_lost_start_leaves_the_command_known(seed):
     assert Sequence(seed).play()["ok"]
 
 
+@pytest.mark.parametrize("seed", [20735, 21229, 21261])
+def test_a_motion_that_is_sent_as_simulated_time_pauses_is_watched_when_it_resumes(seed):
+    assert Sequence(seed).play()["ok"]
+
+
 @pytest.mark.parametrize("first", range(0, 200, 20))
 def test_no_sequence_breaks_an_invariant(first):
     counts = [Sequence(seed).play() for seed in range(first, first + 20)]

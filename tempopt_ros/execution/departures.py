@@ -9,7 +9,7 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.messages import Message
 from tempopt_ros.execution.playback import Playback
 from tempopt_ros.execution.readings import Readings, wrapped
-from tempopt_ros.model.splicing import cut_after, join, remainder, section
+from tempopt_ros.model.splicing import SLIVER, cut_after, join, remainder, section
 from tempopt_ros.model.trajectory import State, Trajectory
 
 AT_REST = 1e-6  # rad/s; the controller takes a last velocity of up to 1.2e-7, and goes on reporting it
@@ -54,7 +54,10 @@ class Fork(NamedTuple):
         knots = parent.trajectory.times
         time = cut_after(parent.trajectory, max(playback.time + playback.pace.rate * lead - parent.origin, 1e-9))
         first = int(np.searchsorted(knots, playback.pace.time - OVERLAP - parent.origin)) - 1
-        return cls(parent, parent.origin + time, parent.origin + float(knots[max(first, 0)]), playback.pace.time)
+        origin = parent.origin + float(knots[max(first, 0)])
+        if playback.pace.time < origin:  # its start was never seen, so the controller's clock may still stand before it
+            origin -= round(origin - playback.pace.time + SLIVER, 9)
+        return cls(parent, parent.origin + time, origin, playback.pace.time)
 
     @property
     def own_time(self) -> float:

@@ -17,8 +17,6 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any
 
-import numpy as np
-
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution import supervision
 from tempopt_ros.execution.departures import SAME_POSTURE, Departure, Fork, NotYet, Parking, Rest, resting_command
@@ -27,7 +25,6 @@ from tempopt_ros.execution.playback import Playback
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.execution.requests import Job, Progress, as_refusal, notify
 from tempopt_ros.execution.sender import BRAKING_TIME, Sender
-from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.stopping import Brakes
 
 SETTLING_TIME = 2.0  # s that the arm has to reach the goal once its command has
@@ -38,8 +35,7 @@ MISJUDGED = 3  # times the usual lead from which a stop that was sent without re
 SEARCH_MARGIN = 0.1  # s round a stop in which the place where it ended is looked for
 MAX_REJECTIONS = 3  # of a stop, after which the controller is left to stop in its own way
 HALTING_TIME = 0.3  # s after which a halt that cannot be seen is sent once more, in case it was lost
-YEARS_AWAY = 1e8  # s; a point that is due then draws the command towards it by no measurable amount
-FROZEN = "the joint states froze while the arm moved, and have not changed since"
+FROZEN = "the joint states froze while the arm was to move, and have not changed since"
 
 
 class Phase(Enum):
@@ -110,6 +106,8 @@ class Driver:
         """Where a motion has to begin if it is sent within `lead` seconds."""
         playback = self.playback
         if playback.frozen:
+            if self.phase is Phase.IDLE and self.readings.clock() - self.sender.halted > HALTING_TIME:
+                self.sender.send_halt()  # the controller may have been inactive when it was last told
             raise NotYet(Code.STALE_STATE, FROZEN)
         if self.phase is Phase.IDLE:
             return resting_command(self.readings, self._parking, self.controller.name)
@@ -246,17 +244,11 @@ class Driver:
         return Phase.STOPPING
 
     def _halt(self) -> None:
-        """Have the controller stop dead at the posture that it measures itself.
-
-        A topic has no cancel. But the controller leads from that posture to a point without velocities in a straight
-        line, so it stays there if the point is due years away.
-        """
+        """Have the controller stop dead at the posture that it measures itself."""
         if self.playback.current.verdict is not None:  # on the action
             self.controller.abort()
-            return
-        posture, unset = np.array([self.readings.history[-1].positions]), np.empty((1, 0))
-        point = Trajectory(self.readings.names, np.array([YEARS_AWAY]), posture, unset, unset)
-        self.controller.send(self.controller.encode(point), 0, 0.0, lambda *_: None)
+        else:
+            self.sender.send_halt()
 
     def _braking(self, _: Job) -> Phase:
         playback = self.playback

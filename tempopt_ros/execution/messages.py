@@ -75,6 +75,7 @@ class Message:
     cut: float | None = None  # the time before which it was left out, to be sent without a stamp
     sent: float = -np.inf  # on our clock,
     sent_stamp: int = 0  # and on the controller's
+    age: float = 0.0  # s that the controller may have run since, up to the last reading
     verdict: Verdict | None = None  # None on a topic
     reason: str = ""  # for the verdict
     lost: bool = False  # whether the controller has not taken it in time

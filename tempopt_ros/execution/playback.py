@@ -84,7 +84,7 @@ class Playback:
     @property
     def frozen(self) -> bool:
         """Whether the joint states froze in our motion, so that they may no longer say where the arm is."""
-        return bool(self.messages) and not self.has_state and self._from_joints.frozen
+        return bool(self.messages) and not self.has_state and (self._from_joints.frozen or self._is_start_hidden())
 
     def standing_command(self) -> tuple[Array, float]:
         """The command of a controller that is standing, and how far off that may be."""
@@ -183,6 +183,8 @@ class Playback:
         step = stamped if same_clock else max(waited, BEGUN)
         self._reading = reading
         self._start.elapsed += step
+        for message in {*self.messages, self._start.message}:
+            message.age = min(message.age + step, max(reading.arrived - message.sent, 0.0))
         return step
 
     def _believe(self, sighting: Sighting) -> None:
@@ -265,7 +267,18 @@ class Playback:
         return self.pace.time >= message.end - INSTANT
 
     def _is_overdue(self, message: Message) -> bool:
-        return self._reading.arrived - message.sent > self._readings.options.latency + OVERDUE
+        return message.age > self._readings.options.latency + OVERDUE
+
+    def _is_start_hidden(self) -> bool:
+        """Whether the joint states stand to the last digit, though the arm should have set off.
+
+        The message may have been lost, but a relay that has frozen looks the same.
+        """
+        start, readings = self._start, self._readings
+        if start.shown or not self._is_overdue(start.message) or readings.changed > start.message.sent + OVERDUE:
+            return False
+        due = start.message.at(np.linspace(start.message.origin, start.latest, ENVELOPE_SAMPLES)).position
+        return bool(np.ptp(due, axis=0).max() > readings.options.rest_noise)
 
     def _rests_just_short(self) -> bool:
         unfinished = not (self.has_state or self._is_over(self.current))

@@ -113,6 +113,7 @@ class Readings:
         self.names, self.continuous = robot.joint_names, robot.limits.continuous
         self.history: deque[Reading] = deque(maxlen=HISTORY)  # with rising stamps and no jump
         self.stopped_dead: float | None = None  # since when the positions stand still, if they froze at speed
+        self.changed = -math.inf  # when the positions last differed at all from those before
         self.controller: ControllerState | None = None  # the newest, however old
         self._top_speeds = robot.limits.velocity
         self._turning = ~np.asarray(robot.kinematics.sliding, dtype=bool)
@@ -235,7 +236,7 @@ class Readings:
         if math.isnan(sum(positions)):
             return
         if not self.history or positions != self.history[-1].positions:
-            self.stopped_dead = None
+            self.stopped_dead, self.changed = None, arrived
         elif self._stops_dead(reading):
             self.stopped_dead = arrived
         self.history.append(reading)

@@ -14,12 +14,15 @@ from functools import partial
 from math import inf
 from typing import Any
 
+import numpy as np
+
 from tempopt_ros.errors import Code
 from tempopt_ros.execution.departures import Departure, Fork, NotYet
 from tempopt_ros.execution.messages import Certainty, Controller, Message, Verdict
 from tempopt_ros.execution.playback import Playback
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.model.splicing import section
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.stopping import Brakes
 
 BRAKING_TIME = 0.03  # s allowed at first for working out how to brake
@@ -28,6 +31,7 @@ HALF_SPEED = 0.5  # the scaling below which the step is smaller without a stamp
 CUTTING_TIME = 2e-3  # s allowed for cutting a message and encoding it again,
 CUTTING_TIME_PER_POINT = 1e-5  # and for each of its points
 MOST_POINTS = 500  # of a message that is cut, as a stop could not be sent meanwhile
+YEARS_AWAY = 1e8  # s; a point that is due then draws the command towards it only in the last digits
 
 
 class Sender:
@@ -35,6 +39,7 @@ class Sender:
 
     def __init__(self, readings: Readings, controller: Controller, playback: Playback) -> None:
         self.rejected_stops = 0  # in the present motion
+        self.halted = -inf  # when a halt was last sent
         self._readings, self._controller, self._playback = readings, controller, playback
 
     def check_controller(self) -> None:
@@ -81,6 +86,18 @@ class Sender:
         posture, _ = playback.standing_command()
         message = Message.holding(self._readings.names, posture, playback.resting_time(), playback.current.path)
         self.send(message, self._controller.encode(message.trajectory))
+
+    def send_halt(self) -> None:
+        """Have the controller stop dead at the posture that it measures itself, as a topic has no cancel.
+
+        It leads from that posture to a point without velocities in a straight line, so it stays there if the point is
+        due years away. The point lies a little aside, so that even joint states without noise show if they are live.
+        """
+        readings, unset = self._readings, np.empty((1, 0))
+        aside = np.array([readings.history[-1].positions]) + readings.options.rest_noise
+        point = Trajectory(readings.names, np.array([YEARS_AWAY]), aside, unset, unset)
+        self.halted = readings.clock()
+        self._controller.send(self._controller.encode(point), 0, 0.0, lambda *_: None)
 
     def send_braking(self, brakes: Brakes) -> tuple[str, ...]:
         """Send a stop along the path, and return its notes. Nothing is sent if the arm would stop no sooner for it.
