@@ -52,6 +52,7 @@ class Arm:
         self.names = [solid.link for solid in robot.solids] + 2 * [name for name, _, _ in pieces]
         self.held = range(len(trees), len(trees) + len(pieces))
         self.cores = range(self.held.stop, len(self.names))
+        self.core_of = dict(zip(self.held, self.cores, strict=True))
         self._mounts = [(solid.link, solid.placement) for solid in robot.solids]
         self._mounts += 2 * [(link, piece.pose) for _, link, piece in pieces]
         trees = [*trees, *(held_tree(piece) for *_, piece in pieces), *(core_tree(piece, SKIN) for *_, piece in pieces)]

@@ -92,12 +92,6 @@ def holds(outer: Forest, mesh: int, forest: Forest, index: int, pose: Pose, stac
     return False
 
 
-@inner
-def _is_mesh(forest: Forest, index: int) -> bool:
-    following = forest.parts[index + 1].points if index + 1 < len(forest.parts) else len(forest.points)
-    return following > forest.parts[index].points
-
-
 @nested
 def contained(space: Space, posture: Array, frames: Array, stack: Indices, found: Indices) -> tuple[int, int]:
     """The first check in which a mesh holds the other solid, and the part or obstacle that it met; else -1."""
@@ -122,7 +116,7 @@ def contained(space: Space, posture: Array, frames: Array, stack: Indices, found
             theirs = others, other, compose(pose_at(frames, others.parts[other].body), pose_at(others.poses, other))
             for _ in range(2):
                 pose = relative(mine[2], theirs[2])
-                if _is_mesh(mine[0], mine[1]) and holds(mine[0], mine[1], theirs[0], theirs[1], pose, stack):
+                if mine[0].parts[mine[1]].is_mesh and holds(mine[0], mine[1], theirs[0], theirs[1], pose, stack):
                     return index, other
                 mine, theirs = theirs, mine
     return -1, -1

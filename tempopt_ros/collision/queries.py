@@ -21,7 +21,7 @@ class Touch(NamedTuple):
 
 def first_touch(space: Space, curves: Array, margin: float = 0.0) -> Touch | None:
     """Where a row of Bézier curves, each of which begins where the last ends, first comes within `margin`."""
-    check, other, progress = _first_touch(space, curves, margin)
+    check, other, progress = find_touch(space, curves, margin)
     if check < 0:
         return None
     part, target = space.checks[check].item()[:2]
@@ -29,7 +29,7 @@ def first_touch(space: Space, curves: Array, margin: float = 0.0) -> Touch | Non
 
 
 @kernel
-def _first_touch(space: Space, curves: Array, margin: float) -> tuple[int, int, float]:
+def find_touch(space: Space, curves: Array, margin: float) -> tuple[int, int, float]:
     """One kernel for all of it, as handing a `Space` to compiled code takes longer than most queries."""
     scratch = scratch_for(space)
     # Nothing gets inside a mesh without crossing its surface, so the start settles that for the whole way.
@@ -41,7 +41,12 @@ def _first_touch(space: Space, curves: Array, margin: float) -> tuple[int, int, 
 
 
 def touch_at(space: Space, posture: Array, margin: float = 0.0) -> Touch | None:
-    return first_touch(space, posture[None, None].repeat(6, axis=1), margin)
+    return first_touch(space, standing(posture), margin)
+
+
+def standing(posture: Array) -> Array:
+    """One Bézier curve that stays at a posture."""
+    return posture[None, None].repeat(6, axis=1)
 
 
 def clearances(space: Space, postures: Array, reach: float, rows: int) -> tuple[Array, Array]:

@@ -23,6 +23,7 @@ PART = np.dtype(
         ("body", np.int64),
         ("dent", float),
         ("hollow", np.int64),
+        ("is_mesh", np.int64),
         *(
             (name, float) for name in ("x", "y", "z", "radius")
         ),  # the ball round it and its spheres, in the body's frame
@@ -57,7 +58,8 @@ def plant(trees: Sequence[Tree]) -> Forest:
     """A forest that has yet to be placed."""
     parts, nodes, points, cells = [], 0, 0, 0
     for tree in trees:
-        parts.append((nodes, nodes + len(tree.nodes), points, cells, 0, tree.dent, tree.hollow, 0, 0, 0, tree.reach))
+        offsets = nodes, nodes + len(tree.nodes), points, cells
+        parts.append((*offsets, 0, tree.dent, tree.hollow, len(tree.points) > 0, 0, 0, 0, tree.reach))
         nodes, points, cells = (
             nodes + len(tree.nodes) + len(tree.cover),
             points + len(tree.points),

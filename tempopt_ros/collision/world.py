@@ -1,25 +1,34 @@
 """A scene at one moment, and the questions that planning asks of it."""
 
-from collections.abc import Iterable, Mapping
+import copy
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.arm import SKIN, Arm
+from tempopt_ros.collision.obstacles import Obstacles
+from tempopt_ros.collision.overlaps import (
+    PARTED,
+    Overlap,
+    ease_clearances,
+    excused,
+    first_touch_leaving,
+    is_near,
+    measure,
+    with_copies,
+)
 from tempopt_ros.collision.queries import Touch, clearances, first_touch, touch_at
-from tempopt_ros.collision.shapes import Plane, Shape
-from tempopt_ros.collision.solids import obstacle_tree
 from tempopt_ros.collision.space import OBSTACLES, Space
-from tempopt_ros.collision.trees import Forest, Records, Tree, grow, placed, plant
+from tempopt_ros.collision.trees import Records
 from tempopt_ros.errors import finite
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.robot import Robot
 
-FLOOR = "floor"
 _STAND = 0.007  # m by which what the arm stands on may be above its base's origin, or clear of its first link
-_FLOOR_PLANE = Plane()
+_NOWHERE = np.empty(0)
 _LINE = np.linspace(0.0, 1.0, 6)[:, None]
 
 
@@ -27,24 +36,6 @@ class Contact(NamedTuple):
     link: str  # or an attached object
     other: str  # a link, an object or "floor"
     time: float = 0.0
-
-
-class Obstacles:
-    """The objects of a scene and its floor, as one forest."""
-
-    def __init__(self, objects: Mapping[str, Shape], floor: float | None, earlier: "Obstacles | None") -> None:
-        pieces = [(name, piece) for name, shape in objects.items() for piece in shape.pieces()]
-        if floor is not None:
-            pieces.append((FLOOR, _FLOOR_PLANE.moved((0.0, 0.0, floor))))
-        self.names = [name for name, _ in pieces]
-        prepared = [obstacle_tree(piece) for _, piece in pieces]
-        self._trees: list[Tree] = [tree for tree, _ in prepared]
-        if earlier is not None and list(map(id, earlier._trees)) == list(map(id, self._trees)):
-            self._planted: Forest = earlier._planted  # they have only moved, so no large tree is copied
-        else:
-            self._planted = plant(self._trees)
-        self.forest, self.boxes = placed(self._planted, [pose for _, pose in prepared])
-        self.tree = grow(self.boxes.copy())
 
 
 class World:
@@ -55,19 +46,46 @@ class World:
     """
 
     def __init__(self, robot: Robot, arm: Arm, bare: Space, obstacles: Obstacles) -> None:
-        self.robot, self.loads = robot, arm.loads
+        self.robot, self.loads, self.attached = robot, arm.loads, arm.attached
+        self.objects, self.floor = obstacles.objects, obstacles.floor
         self._arm, self._obstacles = arm, obstacles
         ignored = np.zeros((len(arm.names), len(obstacles.names)), bool)
-        self._space = self._resting = bare._replace(obstacles=obstacles.forest, boxes=obstacles.tree, ignored=ignored)
+        space = bare._replace(obstacles=obstacles.forest, boxes=obstacles.tree, ignored=ignored)
         for body in _first_bodies(robot):
-            for obstacle in _underfoot(robot, body, self._space, obstacles.boxes):
+            for obstacle in _underfoot(robot, body, space, obstacles.boxes):
                 ignored[bare.arm.parts["body"] == body, obstacle] = True
         for part in arm.held:
-            ignored[part] |= np.array([name in arm.attached[arm.names[part]].touch for name in obstacles.names], bool)
-        if arm.held:  # at a single posture, it is their cores that must be free
-            resting = ignored.copy()
-            resting[arm.held], resting[arm.cores], ignored[arm.cores] = True, ignored[arm.held], True
-            self._resting = self._space._replace(ignored=resting)
+            ignored[part] |= self._named(arm.attached[arm.names[part]].touch)
+        ignored[arm.cores] = True
+        self._use(space)
+
+    def touching(self, names: Iterable[str]) -> "World":
+        """This world, in which the tool and what it holds may touch the objects of those names, at any depth."""
+        wanted = frozenset(names)
+        if not wanted:
+            return self
+        if wanted not in self._touching:
+            ignored = self._plain.ignored | np.outer(self._tool_parts(), self._named(wanted))
+            lasting = [each for each in self._overlaps.values() if not ignored[each.part, each.obstacle]]
+            self._touching[wanted] = self._changed(self._plain._replace(ignored=ignored), lasting, self._start)
+        return self._touching[wanted]
+
+    def leaving(self, posture: ArrayLike, names: Iterable[str] = ()) -> "World":
+        """This world, in which light contact with obstacles at a posture may be left, but never deepened.
+
+        Between the tool or what it holds and the objects of those `names`, the contact may have any depth.
+        """
+        posture, overlaps = self._posture(posture), []
+        space = self._at_rest(self._plain)
+        while (touch := touch_at(space, posture)) and not touch.own:
+            overlap = measure(space, self._piece(touch.part), touch.other, posture)
+            is_named = self._tool_parts()[touch.part] and self._obstacles.names[touch.other] in names
+            if not (overlap.is_light or (is_named and overlap.depth < np.inf)):
+                break
+            overlaps.append(overlap)
+            space = space._replace(ignored=space.ignored.copy())
+            space.ignored[touch.part, touch.other] = True
+        return self._changed(self._plain, overlaps, posture) if overlaps or self._overlaps else self
 
     @property
     def has_obstacles(self) -> bool:
@@ -75,7 +93,7 @@ class World:
 
     def contact(self, posture: ArrayLike) -> Contact | None:
         """What touches at a posture, on the true geometry. A held object may rest on an obstacle."""
-        touch = touch_at(self._resting, self._posture(posture))
+        touch = self._touch_at(self._posture(posture))
         return touch and self._name(touch, 0.0)
 
     def first_contact(self, trajectory: Trajectory) -> Contact | None:
@@ -83,37 +101,125 @@ class World:
         curves = finite("the trajectory", trajectory.control_points, -1, 6, len(self.robot.joint_names))
         if not len(curves):
             return self.contact(trajectory.positions[0])
-        touch = first_touch(self.between([curves[0, 0], curves[-1, -1]]), curves)
+        touch = self._first_touch(curves, 0.0)
         return touch and self._name(touch, np.interp(touch.progress, np.arange(len(curves) + 1), trajectory.times))
 
     def is_clear(self, start: ArrayLike, end: ArrayLike, margin: float = 0.0) -> bool:
         """Whether the straight line between two postures is proved free, by about `margin` if one is given."""
         a, b = self._posture(start), self._posture(end)
-        return first_touch(self.between([a, b]), (a + _LINE * (b - a))[None], float(finite("margin", margin))) is None
+        return self._first_touch((a + _LINE * (b - a))[None], float(finite("margin", margin))) is None
+
+    def remark(self, contact: Contact, posture: Array | None = None) -> str:
+        """What a refusal adds to a contact: its depth, given the `posture`, and that of the start if it was allowed."""
+        remarks = []
+        if posture is not None and (touch := self._touch_at(posture)) and not touch.own:
+            depth = measure(self._plain, self._piece(touch.part), self._original(touch.other), posture).depth
+            remarks += [f"{1000 * depth:.1f} mm deep"] if depth < np.inf else []
+        for overlap in self._overlaps.values():
+            if (self._arm.names[overlap.part], self._obstacles.names[overlap.obstacle]) == contact[:2]:
+                remarks += [f"it starts {1000 * overlap.depth:.1f} mm deep, and may leave but not go deeper or return"]
+                break
+        return f" ({'; '.join(remarks)})" if remarks else ""
 
     def clearances(self, postures: Array, reach: float) -> tuple[Array, Array]:
         """For m postures, smooth signed distances (m, rows) and their gradients (m, rows, joints); inf beyond reach."""
         postures = finite("postures", postures, -1, len(self.robot.joint_names))
-        return clearances(self._space, postures, float(reach), 2 * postures.shape[1])
+        rows = clearances(self._space, postures, float(reach), 2 * postures.shape[1])
+        if self._overlaps:
+            shifted = excused(self._space, self._overlaps, self._arm.core_of)
+            ease_clearances(shifted, self._start, postures, float(reach), *rows)
+        return rows
 
-    def between(self, ends: Iterable[Array]) -> Space:
-        """What compiled queries need for motions between some postures, at which held objects may rest."""
-        arm, space = self._arm, self._space
+    def between(self, ends: Array) -> Space:
+        """What a search needs for motions between some postures. Its paths must still be proved by `first_contact`."""
+        space = self._with_cores(self._space, ends)
+        if not self._overlaps:
+            return space
+        lasting = self._lasting(ends)
+        space = excused(space, lasting, self._arm.core_of)
+        for index, overlap in lasting.items():  # a copy may have been shifted onto an end that is free
+            space.ignored[overlap.part, index] = any(is_near(space, overlap.part, index, end, 0.0) for end in ends)
+        return space
+
+    def _use(self, plain: Space, overlaps: Sequence[Overlap] = (), start: Array = _NOWHERE) -> None:
+        """`plain` has the obstacles alone. The other spaces have a shifted copy of one for each overlap at `start`."""
+        self._plain, self._start = plain, start
+        self._overlaps = dict(enumerate(overlaps, len(self._obstacles.names)))  # by the index of the copy
+        self._space = with_copies(plain, self._obstacles.boxes, overlaps) if overlaps else plain
+        self._resting = self._at_rest(self._space)
+        self._touching: dict[frozenset[str], World] = {}
+
+    def _changed(self, plain: Space, overlaps: Sequence[Overlap], start: Array) -> "World":
+        world = copy.copy(self)
+        world._use(plain, overlaps, start)
+        return world
+
+    def _touch_at(self, posture: Array) -> Touch | None:
+        space, cores = self._resting, self._arm.core_of
+        for index, overlap in self._overlaps.items():
+            if is_near(space, cores.get(overlap.part, overlap.part), overlap.obstacle, posture, 0.0):
+                space = excused(space, {index: overlap}, cores)
+        return touch_at(space, posture)
+
+    def _first_touch(self, curves: Array, margin: float) -> Touch | None:
+        start, end, cores = curves[0, 0], curves[-1, -1], self._arm.core_of
+        if not (lasting := self._lasting([start])):
+            return first_touch(self._with_cores(self._space, [start, end]), curves, margin)
+        space = self._with_cores(self._space, [start])
+        for part, obstacle, *_ in lasting.values():
+            if part in cores:  # once it has left, it is only at the end that it may rest there again
+                space.ignored[[part, cores[part]], obstacle] = False, True
+        return first_touch_leaving(self._with_cores(space, [end]), lasting, cores, curves, margin)
+
+    def _lasting(self, postures: Iterable[Array]) -> dict[int, Overlap]:
+        """The overlaps that have not been left at one of some postures."""
+        return {
+            index: overlap
+            for index, overlap in self._overlaps.items()
+            if any(is_near(self._plain, overlap.part, overlap.obstacle, posture, PARTED) for posture in postures)
+        }
+
+    def _at_rest(self, space: Space) -> Space:
+        """At a single posture, it is the cores of held objects that must be free."""
+        arm = self._arm
+        if not arm.held:
+            return space
+        ignored = space.ignored.copy()
+        ignored[arm.held], ignored[arm.cores] = True, space.ignored[arm.held]
+        return space._replace(ignored=ignored)
+
+    def _with_cores(self, space: Space, ends: Iterable[Array]) -> Space:
+        """The space in which a held piece's core stands in for it against what it rests on at one of `ends`."""
+        arm = self._arm
         if not arm.held:
             return space
         space = space._replace(ignored=space.ignored.copy())
         held = np.isin(space.checks["part"], arm.held) & (space.checks["other"] == OBSTACLES)
         for posture in ends:
             while touch := touch_at(space._replace(checks=space.checks[held]), posture, SKIN):
-                space.ignored[[touch.part, touch.part + len(arm.held)], touch.other] = True, False
+                space.ignored[[touch.part, arm.core_of[touch.part]], touch.other] = True, False
         return space
+
+    def _tool_parts(self) -> NDArray[np.bool_]:
+        return self._plain.arm.parts["body"] == self.robot.links[self.robot.tip].body
+
+    def _named(self, names: Container[str]) -> NDArray[np.bool_]:
+        return np.array([name in names for name in self._obstacles.names], bool)
+
+    def _piece(self, part: int) -> int:
+        """The part itself, or the held piece whose core it is."""
+        return part - len(self._arm.held) if part in self._arm.cores else part
+
+    def _original(self, obstacle: int) -> int:
+        """The obstacle itself, or the one that it is a copy of."""
+        return self._overlaps[obstacle].obstacle if obstacle in self._overlaps else obstacle
 
     def _posture(self, posture: ArrayLike) -> Array:
         return finite("the posture", posture, len(self.robot.joint_names))
 
     def _name(self, touch: Touch, time: float) -> Contact:
-        others = self._arm.names if touch.own else self._obstacles.names
-        return Contact(self._arm.names[touch.part], others[touch.other], float(time))
+        other = self._arm.names[touch.other] if touch.own else self._obstacles.names[self._original(touch.other)]
+        return Contact(self._arm.names[touch.part], other, float(time))
 
 
 def _first_bodies(robot: Robot) -> list[int]:

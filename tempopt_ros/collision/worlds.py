@@ -5,10 +5,11 @@ from functools import partial
 from typing import NamedTuple
 
 from tempopt_ros.collision.arm import Arm, Attachment
+from tempopt_ros.collision.obstacles import Obstacles
 from tempopt_ros.collision.once import Once
 from tempopt_ros.collision.shapes import Compound, Mesh, PointCloud, Shape
 from tempopt_ros.collision.space import Space
-from tempopt_ros.collision.world import Obstacles, World
+from tempopt_ros.collision.world import World
 from tempopt_ros.robot.robot import Robot
 
 _FEW = 200  # primitives, which are prepared in a millisecond or two

@@ -29,5 +29,7 @@ def warm_up(make_planner: Callable[..., Any]) -> None:
     planner.plan(home - swing, JointGoal(home + swing), constraints=[LookAt((0, 0, -10), 1.0)])
     trajectory = planner.plan(home - swing, JointGoal(home + swing))
     planner.stop(trajectory, trajectory.duration / 4)
+    planner.scene.add("post", Box((0.2, 0.2, 0.05), position=tip))
+    planner.scene.world().leaving(home, ["post"]).is_clear(home, home + swing)
     six_joints = Kinematics(np.zeros((7, 3, 4)), np.zeros(6, bool), np.arange(7))  # the demo arm has seven
     sides_of(six_joints, np.zeros((1, 6)))

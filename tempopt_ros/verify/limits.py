@@ -77,6 +77,6 @@ def check_torque(
 
 def check_clear(trajectory: Trajectory, world: World, start_time: float = 0.0) -> Violation | None:
     if contact := world.first_contact(trajectory):
-        message = f"{contact.link} touches {contact.other} at {start_time + contact.time:.3f} s"
+        message = f"{contact.link} touches {contact.other} at {start_time + contact.time:.3f} s{world.remark(contact)}"
         return Violation(Check.CONTACT, message, Code.COLLISION)
     return None

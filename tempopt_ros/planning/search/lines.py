@@ -46,7 +46,7 @@ def trace_line(leg: Leg) -> Array:
     contact = world.first_contact(polyline(robot.joint_names, np.vstack([origin, postures])))
     tool = robot.links[robot.tip]
     if contact and target.mode == POSE and robot.links.get(contact.link, tool).body == tool.body:
-        where = f"after {length * contact.time / count:.3f} of its {length:.3f} m"
+        where = f"after {length * contact.time / count:.3f} of its {length:.3f} m{world.remark(contact)}"
         raise PlanningError(Code.COLLISION, f"on the line to {name}, {contact.link} touches {contact.other} {where}")
     return postures
 
