@@ -14,13 +14,13 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from tempopt_ros import JointGoal, Planner, PoseGoal, Robot, Trajectory
+from tempopt_ros import Planner, Robot, Trajectory
 from tempopt_ros.cli import main
 from tempopt_ros.files.entries import keywords
 from tempopt_ros.files.output import spare_picture
 from tempopt_ros.files.problems import _readers
 from tempopt_ros.files.scenes import SHAPES
-from tempopt_ros.files.tasks import CONSTRAINTS
+from tempopt_ros.files.steps import CONSTRAINTS, STEPS
 from tempopt_ros.files.trajectories import is_own_trajectory, read_trajectory
 from tempopt_ros.model.options import PlannerOptions
 from tempopt_ros.planning import strategy
@@ -64,9 +64,10 @@ def test_the_manuals_examples_run():
 def test_files_can_say_all_that_the_library_can_and_the_manual_names_it():
     keys = set(_readers(Robot.demo(), None))
     assert {*keywords(Planner.plan), *keywords(Planner.retime)} - {"self", "cancel"} <= keys
-    for make in (Robot.from_urdf, PlannerOptions, JointGoal, PoseGoal, *SHAPES.values(), *CONSTRAINTS.values()):
+    for make in (Robot.from_urdf, PlannerOptions, *STEPS.values(), *SHAPES.values(), *CONSTRAINTS.values()):
         keys |= keywords(make).keys()
-    keys |= {*SHAPES, *CONSTRAINTS, *(each.name for each in fields(Trajectory))}
+    keys -= {"offset", "goals", "steps"}  # each stands under its step's own key
+    keys |= {*STEPS, *SHAPES, *CONSTRAINTS, *(each.name for each in fields(Trajectory))}
     assert [key for key in keys if f"`{key}`" not in MANUAL] == []
 
 

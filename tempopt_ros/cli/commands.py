@@ -12,6 +12,7 @@ from typing import Any
 
 from tempopt_ros.cli.plan import plan
 from tempopt_ros.cli.terminal import Exit, complain, say
+from tempopt_ros.cli.verify import verify
 from tempopt_ros.errors import PlanningError
 from tempopt_ros.files.output import PICTURES, spare_picture, suffix_of
 from tempopt_ros.files.problems import read_problems
@@ -93,6 +94,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--plot", type=Path, metavar="FILE", help=".png, .svg or .pdf (default: beside the trajectory)")
     add("--no-plot", action="store_const", dest="plot", const=False, help="write no plot")
     add("--period", type=float, metavar="SECONDS", help="write evenly spaced samples in place of the spline's knots")
+
+    add = command("verify", verify, "check stored trajectories against a problem file's robot and scene")
+    add("source", type=Path, metavar="PROBLEM", help="a YAML or JSON problem file")
+    add("files", type=Path, nargs="+", metavar="TRAJECTORY", help="a .json or .csv file for each of its problems")
 
     add = command("check", _check, "print a robot's chain, each limit and where it came from, and any problem")
     add("urdf", type=Path, nargs="?", metavar="FILE", help="a URDF, xacro or problem file (default: the demo arm)")

@@ -11,6 +11,7 @@ from typing import Literal
 from numba.core import event
 
 from tempopt_ros import clock
+from tempopt_ros.cli.summary import details, problem_label
 from tempopt_ros.cli.terminal import Exit, say
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.files.output import PICTURES, TRAJECTORIES, is_replaceable, spare_picture, suffix_of
@@ -32,23 +33,26 @@ def plan(source: Path, output: Path | None, plot: Path | Literal[False] | None, 
         say(f"Note: {note}", sys.stderr)
 
     codes = []
+    previous: Trajectory | None = None
     with event.install_listener("numba:compile", compiling := _Compiling()):
         planner = Planner(robot)
-        for number, (problem, *paths) in enumerate(zip(problems, *files, strict=True), 1):
-            label = f"[{number}/{len(problems)}] " * (len(problems) > 1) + (problem.name or source.stem)[:80]
+        for index, (problem, *paths) in enumerate(zip(problems, *files, strict=True)):
+            label = problem_label(index, len(problems), problem.name or source.stem)
             try:
-                trajectory, seconds = _solve(problem, planner, compiling)
+                trajectory, seconds = _solve(problem, planner, previous, compiling)
             except PlanningError as error:
                 left = f" ({paths[0]} is from an earlier run)" * os.path.exists(paths[0])  # noqa: PTH110
                 say(f"{label}: refused ({error.code}): {error}{left}", sys.stderr)
                 codes.append(Exit.of(error))
+                previous = None
                 continue
+            previous = trajectory
             write_trajectory(trajectory if period is None else sampled(trajectory, period), paths[0])
             if plot is not False:
                 _draw(planner, problem, trajectory, paths[1])
             compiling.end_line()
             say(f"{label}: {trajectory.duration:.3f} s, planned in {1000 * seconds:.0f} ms")
-            say("\n".join(f"  {line}" for line in [*_details(trajectory), f"wrote {' and '.join(map(str, paths))}"]))
+            say("\n".join(f"  {line}" for line in [*details(trajectory), f"wrote {' and '.join(map(str, paths))}"]))
     if len(problems) > 1:
         say(f"{len(problems) - len(codes)} of {len(problems)} planned")
     return max(codes, default=Exit.DONE)
@@ -118,26 +122,17 @@ class _Compiling(event.Listener):
             say("", sys.stderr)
 
 
-def _solve(problem: FileProblem, planner: Planner, compiling: _Compiling) -> tuple[Trajectory, float]:
+def _solve(
+    problem: FileProblem, planner: Planner, previous: Trajectory | None, compiling: _Compiling
+) -> tuple[Trajectory, float]:
     """Kernels load on demand. If one had to be compiled, so are all the others, and no later run waits."""
     try:
         started = clock.now()
-        return problem.solve(planner), clock.now() - started
+        return problem.solve(planner, previous), clock.now() - started
     finally:
         if compiling.count:
             planner.warm_up()
             compiling.end_line()
-
-
-def _details(trajectory: Trajectory) -> list[str]:
-    lines = list(trajectory.notes)
-    if times := trajectory.via_times:
-        lines.append(f"via points at {', '.join(f'{via:.3f}' for via in times[:8])}{', ...' * (len(times) > 8)} s")
-    if any(trajectory.choices):
-        lines.append(f"alternatives taken, counted from 0: {', '.join(map(str, trajectory.choices))}")
-    for limit, joint, saving in trajectory.explanation[:3]:
-        lines.append(f"10% more {joint or 'tool'} {limit.removeprefix('tool_')} would save {1000 * saving:.0f} ms")
-    return lines
 
 
 def _draw(planner: Planner, problem: FileProblem, trajectory: Trajectory, path: Path) -> None:

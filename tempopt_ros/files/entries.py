@@ -13,8 +13,9 @@ from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError, finite, unknown
 from tempopt_ros.robot.sources import Sources
 
-VERSION = 1
-_SPELLINGS = (f"{VERSION}", f"{VERSION}.0")
+VERSION = 2  # 2 added the steps of tasks, and their events in trajectories
+VERSIONS = range(1, VERSION + 1)
+_SPELLINGS = [spelling for version in VERSIONS for spelling in (f"{version}", f"{version}.0")]
 
 Made = TypeVar("Made")
 _signature = cache(inspect.signature)
@@ -35,7 +36,7 @@ class Entry:
         if top.value is None:
             raise top.refusal("the file is empty")
         if isinstance(top.value, dict) and str(version := top.value.pop("version", VERSION)) not in _SPELLINGS:
-            raise top.refusal(f"format version {version!r:.80} is not known; this release reads version {VERSION}")
+            raise top.refusal(f"format version {version!r:.80} is not known; this release reads 1 to {VERSION}")
         return top
 
     def refusal(self, message: str) -> PlanningError:
@@ -69,7 +70,7 @@ class Entry:
         return [replace(self, value=value, where=f"{self.where}[{i}]") for i, value in enumerate(values)]
 
     def one_or_more(self) -> list[Self]:
-        return [self] if isinstance(self.value, str) else self.items()
+        return [self] if type(self.value) in (str, int) else self.items()
 
     def text(self) -> str:
         """Whole numbers count, as names such as 12 are rarely quoted."""
@@ -81,6 +82,14 @@ class Entry:
     def numeric(self) -> Any:
         """The value with each number in quotes read as that number. `yes`, which would count as 1, is refused."""
         return self._unquoted(self.value)
+
+    def number(self) -> float:
+        return float(self.numbers())
+
+    def whole(self) -> int:
+        if type(self.value) is not int or self.value < 0:
+            raise self.refusal(f"expected a whole number from 0, not {self.value!r:.80}")
+        return self.value
 
     def numbers(self, *shape: int) -> Array:
         value = self.numeric()
@@ -107,15 +116,26 @@ class Entry:
             raise keys["type"].refusal(unknown("type", keys["type"].value, kinds).message)
         return kinds[name]
 
-    def build(self, make: Callable[..., Made], ignored: Collection[str] = (), **readers: Callable[[Self], Any]) -> Made:
-        """Call `make` with this mapping as its keywords, each read by its reader or else as its annotation says."""
+    def build(
+        self,
+        make: Callable[..., Made],
+        ignored: Collection[str] = (),
+        first_key: str = "",
+        **readers: Callable[[Self], Any],
+    ) -> Made:
+        """Call `make` with this mapping as its keywords, each read by its reader or else as its annotation says.
+
+        Its first argument stands under `first_key`, if that is given.
+        """
         wanted = keywords(make)
-        required = [name for name, parameter in wanted.items() if parameter.default is parameter.empty]
-        values = {
-            name: readers[name](entry) if name in readers else entry._as(wanted[name].annotation)
-            for name, entry in self.mapping([*wanted, *ignored], required).items()
-            if name in wanted
-        }
+        if first_key:
+            wanted = {first_key: wanted.pop(next(iter(wanted))), **wanted}
+        required = [key for key, parameter in wanted.items() if parameter.default is parameter.empty]
+        values = {}
+        for key, entry in self.mapping([*wanted, *ignored], required).items():
+            if key in wanted:
+                name = wanted[key].name
+                values[name] = readers[name](entry) if name in readers else entry._as(wanted[key].annotation)
         with self.blamed():
             return make(**values)
 

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.files.entries import Entry, keywords
 from tempopt_ros.files.scenes import Contents, read_contents
-from tempopt_ros.files.tasks import read_per_joint, read_posture, task_readers
+from tempopt_ros.files.steps import read_per_joint, read_posture
+from tempopt_ros.files.tasks import task_readers
 from tempopt_ros.files.trajectories import read_path
 from tempopt_ros.model.options import PlannerOptions
 from tempopt_ros.model.trajectory import Trajectory
@@ -20,8 +22,10 @@ from tempopt_ros.robot.robot import Robot
 from tempopt_ros.yaml_files import FilePath
 
 MAX_PROBLEMS = 10_000
+PREVIOUS = "previous"  # as a `start`, it chains a problem to the one before
 _PLAN_ONLY = ("start", "goal", "via", "start_velocity", "start_acceleration")
 _RETIME_ONLY = ("path", "deviation")
+_CARRIED_OVER = ("scene", "other_joints", "start_velocity", "start_acceleration")
 
 
 @dataclass(frozen=True)
@@ -32,13 +36,33 @@ class FileProblem:
     scene: Contents = field(default_factory=Contents)
     other_joints: dict[str, float] = field(default_factory=dict)
 
-    def solve(self, planner: Planner) -> Trajectory:
-        """Give the planner this problem's options, scene and gripper, whatever it had before, and plan."""
+    @property
+    def is_chained(self) -> bool:
+        return self.request.get("start") is PREVIOUS
+
+    def prepare(self, planner: Planner, previous: Trajectory | None = None) -> None:
+        """Give the planner this problem's options, scene and gripper, whatever it had before.
+
+        A chained problem needs the planner as the one before had it, and that problem's trajectory.
+        """
+        if not self.is_chained:
+            planner.measure(dict.fromkeys(planner.robot.other_joints, 0.0))
+            planner.scene.clear()
+        elif previous is None:
+            raise PlanningError(Code.INVALID_START, "it starts where the problem before it ends, which was refused")
+        else:
+            planner.scene.apply(previous)
         planner.options = self.planner
-        planner.measure(dict.fromkeys(planner.robot.other_joints, 0.0) | self.other_joints)
-        planner.scene.clear()
+        planner.measure(self.other_joints)
         self.scene.add_to(planner.scene)
-        return planner.retime(**self.request) if "path" in self.request else planner.plan(**self.request)
+
+    def solve(self, planner: Planner, previous: Trajectory | None = None) -> Trajectory:
+        """Prepare the planner, and plan."""
+        self.prepare(planner, previous)
+        if "path" in self.request:
+            return planner.retime(**self.request)
+        start = {"start": previous.positions[-1]} if previous and self.is_chained else {}
+        return planner.plan(**self.request | start)
 
 
 class ProblemFile(NamedTuple):
@@ -67,6 +91,8 @@ def read_problems(path: FilePath) -> ProblemFile:
     if not entries:
         raise given["problems"].refusal("the list is empty")
     problems = [_problem(entry, shared, shared if entry is top else values(entry)) for entry in entries]
+    if problems[0].is_chained:
+        raise entries[0].refusal(f"the first problem needs a 'start' other than '{PREVIOUS}'")
     return ProblemFile(robot, problems, top.inputs)
 
 
@@ -80,6 +106,10 @@ def _problem(entry: Entry, shared: dict[str, Any], own: dict[str, Any]) -> FileP
     for key in () if retimes else ("goal", "start"):
         if key not in values:
             raise entry.refusal(f"'{key}' is missing; a problem has 'start' and 'goal', or a 'path' to retime")
+    if values.get("start") is PREVIOUS:  # what the top of the file gave is there already, or has been moved since
+        values = {key: value for key, value in values.items() if key in own or key not in _CARRIED_OVER}
+        for key in values.keys() & {"start_velocity", "start_acceleration"}:
+            raise entry.refusal(f"'{key}' does not go with 'start: {PREVIOUS}', which is at rest")
     settings = {key: values.pop(key) for key in keywords(FileProblem) if key in values}
     return FileProblem(values, **settings)
 
@@ -91,12 +121,12 @@ def _readers(robot: Robot, top: Entry) -> dict[str, Callable[[Entry], Any]]:
         "name": Entry.text,
         "planner": lambda entry: entry.build(PlannerOptions),
         "scene": lambda entry: scene_file(entry.path()) if isinstance(entry.value, str) else read_contents(entry),
-        "other_joints": lambda entry: {key: float(x.numbers()) for key, x in entry.mapping(robot.other_joints).items()},
-        "start": lambda entry: read_posture(entry, robot),
+        "other_joints": lambda entry: {key: x.number() for key, x in entry.mapping(robot.other_joints).items()},
+        "start": lambda entry: _start(entry, robot),
         "start_velocity": lambda entry: read_per_joint(entry, robot),
         "start_acceleration": lambda entry: read_per_joint(entry, robot),
         "path": lambda entry: _path(entry, robot),
-        "deviation": lambda entry: float(entry.numbers()),
+        "deviation": Entry.number,
         **task_readers(robot),
     }
 
@@ -111,8 +141,12 @@ def _robot(entry: Entry) -> Robot:
     def arguments(each: Entry) -> dict[str, Any]:
         return {name: one.value for name, one in each.mapping().items()}
 
-    readers = {"urdf": Entry.path, "srdf": Entry.path, "limits": paths, "package_dirs": paths, "xacro_args": arguments}
-    return entry.build(Robot.from_urdf, (), **readers)
+    return entry.build(Robot.from_urdf, urdf=Entry.path, srdf=Entry.path, limits=paths, package_dirs=paths, xacro_args=arguments)
+
+
+def _start(entry: Entry, robot: Robot) -> Array | str:
+    is_previous = isinstance(entry.value, str) and entry.value.lower() == PREVIOUS
+    return PREVIOUS if is_previous else read_posture(entry, robot)
 
 
 def _path(entry: Entry, robot: Robot) -> Array:

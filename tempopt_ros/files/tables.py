@@ -75,6 +75,11 @@ class Table:
             raise self.refusal(f"{shown(int(np.isinf(numbers).argmax()))}, which is too large")
         return numbers.reshape(len(self._rows), len(places))
 
+    def texts(self, name: str) -> list[tuple[int, str]]:
+        """The cells of a column that are not empty, each after the number of its line."""
+        place = self._place(name)
+        return [(line, row[place]) for line, row in self._rows if place < len(row) and row[place].strip()]
+
     def _place(self, name: str) -> int:
         places = self.places(name)
         if not places:

@@ -1,113 +1,87 @@
-"""What is asked of the arm, as a problem file or the `task` field of a ROS request gives it: goals and constraints."""
+"""What is asked of the arm, as a problem file or the `task` field of a ROS request gives it."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tempopt_ros import yaml_files
-from tempopt_ros.arrays import Array
-from tempopt_ros.collision.shapes import Box, Plane, Sphere
-from tempopt_ros.constraints.hold import Hold
-from tempopt_ros.constraints.inside import Inside
-from tempopt_ros.constraints.look_at import LookAt
-from tempopt_ros.constraints.rule import PathConstraint
-from tempopt_ros.constraints.shorthand import MAX_CONSTRAINTS
-from tempopt_ros.constraints.upright import Upright
+from tempopt_ros.constraints.shorthand import constraints_of
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.files.entries import Entry, keywords
-from tempopt_ros.model.goals import JointGoal, Payload, PoseGoal
-from tempopt_ros.model.options import MoveOptions
-from tempopt_ros.model.steps import MAX_ALTERNATIVES, AnyOf, Goal
+from tempopt_ros.files.entries import Entry
+from tempopt_ros.files.steps import Placer, StepReader, plain, read_constraints
+from tempopt_ros.model.goals import Payload
+from tempopt_ros.model.options import MoveOptions, PathOptions
+from tempopt_ros.model.steps import check_step
 from tempopt_ros.robot.robot import Robot
 
-CONSTRAINTS: dict[str, Callable[..., PathConstraint]] = {
-    "upright": Upright,
-    "look_at": LookAt,
-    "inside": Inside,
-    "hold": Hold,
-}
-REGIONS: dict[str, Callable[..., Any]] = {"box": Box, "sphere": Sphere, "plane": Plane}
 MAX_TASK_LENGTH = 1_000_000  # characters
 
 
-def task_readers(robot: Robot) -> dict[str, Callable[[Entry], Any]]:
+def task_readers(robot: Robot, place: Placer | None = None) -> dict[str, Callable[[Entry], Any]]:
     """How each key is read. They are keywords of `Planner.plan`, and none of them names a file."""
     return {
-        "goal": lambda entry: _goal(entry, robot),
-        "via": lambda entry: [_goal(each, robot) for each in entry.items()],
-        "constraints": _constraints,
+        "goal": lambda entry: StepReader(robot, place).step(entry),
+        "via": lambda entry: StepReader(robot, place).steps(entry),
+        "constraints": read_constraints,
         "payload": lambda entry: entry.build(Payload),
         **{name: partial(_move_option, name) for name in MoveOptions.declared()},
     }
 
 
-def read_task(text: str, robot: Robot) -> dict[str, Any]:
-    """The keywords of `Planner.plan` that a YAML or JSON text gives."""
-    if len(text) > MAX_TASK_LENGTH:
-        raise PlanningError(
-            Code.INVALID_REQUEST, f"a task has at most {MAX_TASK_LENGTH:,} characters, not {len(text):,}"
-        )
-    readers = task_readers(robot)
+def read_task(text: str, robot: Robot, place: Placer | None = None) -> dict[str, Any]:
+    """The keywords of `Planner.plan` that a YAML or JSON text gives. `place` replaces each step that has a `frame`."""
+    _check_length(text)
+    readers = task_readers(robot, place)
     try:
         entries = Entry(yaml_files.parse("task", text), Path("task"), set()).mapping(readers)
         return {key: readers[key](entry) for key, entry in entries.items() if entry.value is not None}
     except PlanningError as error:
-        raise PlanningError(Code.INVALID_REQUEST, error.message) from None
+        code = Code.INVALID_REQUEST if error.code == Code.INVALID_FILE else error.code
+        raise PlanningError(code, error.message) from None
 
 
-def _constraints(entry: Entry) -> list[PathConstraint]:
-    def region(each: Entry) -> Any:
-        return each.build(each.kind(REGIONS), ["type"])
+def write_task(task: Mapping[str, Any]) -> str:
+    """The JSON text from which `read_task` gives these keywords. One that is None is left out."""
+    given = {key: value for key, value in task.items() if value is not None}
+    options = {key: value for key, value in given.items() if key not in ("goal", "via", "constraints", "payload")}
+    checked = MoveOptions.of(**options)
+    given |= {key: getattr(checked, key) for key in options}
+    if "goal" in given:
+        check_step(given["goal"], "the goal")
+    if via := _via(given.pop("via", ())):
+        given["via"] = via
+    if constraints := constraints_of(given.pop("constraints", ()), PathOptions()):
+        given["constraints"] = constraints
+    if not isinstance(payload := given.get("payload"), Payload | None):
+        raise PlanningError(Code.INVALID_REQUEST, f"payload must be a Payload, not {payload!r:.80}")
+    text = json.dumps(plain(given), separators=(",", ":"), default=_refuse_value)
+    _check_length(text)
+    return text
 
-    def names(each: Entry) -> list[str]:
-        return [name.text() for name in each.one_or_more()]
 
-    listed = [entry] if isinstance(entry.value, dict) else entry.items(MAX_CONSTRAINTS)
-    return [each.build(each.kind(CONSTRAINTS), ["type"], shape=region, joints=names) for each in listed]
+def _via(given: Any) -> list[Any]:
+    try:
+        via = list(given)
+    except TypeError:
+        raise PlanningError(Code.INVALID_GOAL, f"via must be a list of goals, not {given!r:.80}") from None
+    if via:
+        check_step(via, "each via point")
+    return via
+
+
+def _refuse_value(value: object) -> None:
+    raise PlanningError(Code.INVALID_REQUEST, f"{value!r:.80} cannot be part of a task")
+
+
+def _check_length(text: str) -> None:
+    if len(text) > MAX_TASK_LENGTH:
+        message = f"a task has at most {MAX_TASK_LENGTH:,} characters, not {len(text):,}"
+        raise PlanningError(Code.INVALID_REQUEST, message)
 
 
 def _move_option(name: str, entry: Entry) -> Any:
     value = entry.numeric()
     with entry.blamed():
         return getattr(MoveOptions(**{name: value}), name)
-
-
-def read_per_joint(entry: Entry, robot: Robot) -> Array:
-    """A number for each joint, root to tip or by name."""
-    if not isinstance(entry.value, dict):
-        return entry.numbers(len(robot.joint_names))
-    named = entry.mapping(robot.joint_names, required=robot.joint_names)
-    return np.array([named[joint].numbers() for joint in robot.joint_names])
-
-
-def read_posture(entry: Entry, robot: Robot) -> Array:
-    if not isinstance(entry.value, str):
-        return read_per_joint(entry, robot)
-    if entry.value.lower() != "home":
-        raise entry.refusal(f"expected a list of numbers, a mapping by joint name or 'home', not {entry.value!r:.80}")
-    return robot.home
-
-
-def _goal(entry: Entry, robot: Robot, nested: bool = False) -> Goal:
-    if not isinstance(entry.value, dict):
-        return JointGoal(read_posture(entry, robot))
-
-    def positions(each: Entry) -> Array | dict[str, Array]:
-        if isinstance(each.value, dict):
-            return {joint: one.numbers() for joint, one in each.mapping(robot.joint_names).items()}
-        return read_posture(each, robot)
-
-    if "any_of" in entry.value and not nested:
-        alternatives = entry.mapping(["any_of"])["any_of"]
-        goals: list[Any] = [_goal(each, robot, nested=True) for each in alternatives.items(MAX_ALTERNATIVES)]
-        with alternatives.blamed():
-            return AnyOf(goals)
-    if "positions" in entry.value:
-        return entry.build(JointGoal, positions=positions, constraints=_constraints)
-    if "position" not in entry.value:
-        entry.mapping([*keywords(JointGoal), *keywords(PoseGoal), *["any_of"] * (not nested)])
-        raise entry.refusal("a goal needs the joints' 'positions', the tool's 'position', or 'any_of'")
-    return entry.build(PoseGoal, constraints=_constraints)

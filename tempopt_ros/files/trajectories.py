@@ -1,4 +1,4 @@
-"""Trajectory files, in JSON with everything that a plan holds, or in CSV with its points alone."""
+"""Trajectory files, in JSON with everything that a plan holds, or in CSV with its points and events."""
 
 import csv
 import io
@@ -13,7 +13,8 @@ import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.files.entries import VERSION, Entry
+from tempopt_ros.files.entries import VERSION, VERSIONS, Entry
+from tempopt_ros.files.events import READERS, event_columns, misplaced, plain_events, read_event_columns
 from tempopt_ros.files.output import TRAJECTORIES, suffix_of, write_bytes
 from tempopt_ros.files.tables import TOP, Table
 from tempopt_ros.model.trajectory import BindingLimit, State, Trajectory
@@ -21,7 +22,9 @@ from tempopt_ros.yaml_files import MAX_BYTES, FilePath, read_bytes
 
 MAX_SAMPLES = 1_000_000
 
-_OWN_BEGINNING = re.compile(rb'{\n  "version": 1,\n  "joint_names": \[|time,position .*,version\r\n0\.0,')
+_POINTS_ONLY = 1  # the version of a CSV file with no events, whose cells below the header are all numbers
+_ONE_LINE_EACH = ("positions", "velocities", "accelerations", "actions", "touches")
+_OWN_BEGINNING = re.compile(rb'{\n  "version": \d,\n  "joint_names": \[|time,position .*,version[a-z,]*\r\n0\.0,')
 
 
 def write_trajectory(trajectory: Trajectory, path: FilePath) -> None:
@@ -39,6 +42,8 @@ def read_trajectory(path: FilePath) -> Trajectory:
         raise _refusal(path, "times must rise strictly from 0 over two or more points")
     if any(rows.shape != shape for rows in (trajectory.positions, trajectory.velocities, trajectory.accelerations)):
         raise _refusal(path, f"positions, velocities and accelerations must each be {shape[0]} rows of {shape[1]}")
+    if fault := misplaced(trajectory):
+        raise _refusal(path, fault)
     return trajectory
 
 
@@ -83,32 +88,26 @@ def _is_csv(path: FilePath) -> bool:
 
 
 def _json(trajectory: Trajectory) -> str:
-    values: dict[str, Any] = {"version": VERSION} | {
-        each.name: getattr(trajectory, each.name) for each in fields(trajectory)[:9]
-    }
+    values = {each.name: getattr(trajectory, each.name) for each in fields(trajectory)}
     values["explanation"] = [binding._asdict() for binding in trajectory.explanation]
-    return _json_text(values)
+    return _json_text({"version": VERSION} | values | plain_events(trajectory))
 
 
 def _json_text(values: dict[str, Any]) -> str:
     """One line for each key, or for each row of a table."""
     dump = json.JSONEncoder(ensure_ascii=False, default=lambda array: array.tolist()).encode
-    lines = [
-        f'  "{key}": '
-        + ("[\n    " + ",\n    ".join(map(dump, value)) + "\n  ]" if np.ndim(value) == 2 else dump(value))
-        for key, value in values.items()
-    ]
+
+    def text(key: str, value: Any) -> str:
+        is_table = key in _ONE_LINE_EACH and len(value)
+        return "[\n    " + ",\n    ".join(map(dump, value)) + "\n  ]" if is_table else dump(value)
+
+    lines = [f'  "{key}": {text(key, value)}' for key, value in values.items()]
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
 def _from_json(top: Entry) -> Trajectory:
-    def choice(entry: Entry) -> int:
-        if type(entry.value) is not int or entry.value < 0:
-            raise entry.refusal(f"expected a whole number from 0, not {entry.value!r:.80}")
-        return entry.value
-
     def binding(entry: Entry) -> BindingLimit:
-        return entry.build(BindingLimit, limit=Entry.text, joint=Entry.text, saving=lambda x: float(x.numbers()))
+        return entry.build(BindingLimit, limit=Entry.text, joint=Entry.text, saving=Entry.number)
 
     def table(entry: Entry) -> Array:
         return entry.numbers(-1, -1)
@@ -121,9 +120,10 @@ def _from_json(top: Entry) -> Trajectory:
         velocities=table,
         accelerations=table,
         via_times=lambda entry: tuple(entry.numbers(-1).tolist()),
-        choices=lambda entry: tuple(map(choice, entry.items())),
+        choices=lambda entry: tuple(map(Entry.whole, entry.items())),
         explanation=lambda entry: tuple(map(binding, entry.items())),
         notes=lambda entry: tuple(map(Entry.text, entry.items())),
+        **READERS,
     )
 
 
@@ -133,20 +133,26 @@ def _state_columns(joint_names: Sequence[str]) -> list[str]:
 
 
 def _csv(trajectory: Trajectory) -> str:
+    has_events = trajectory.actions or trajectory.touches or trajectory.orders
+    version, events = (VERSION, event_columns(trajectory)) if has_events else (_POINTS_ONLY, {})
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(["time", *_state_columns(trajectory.joint_names), "version"])
+    writer.writerow(["time", *_state_columns(trajectory.joint_names), "version", *events])
     rows = np.column_stack([trajectory.times, trajectory.positions, trajectory.velocities, trajectory.accelerations])
-    writer.writerows([*row, VERSION] for row in rows.tolist())
+    writer.writerows([*row, version, *cells] for row, *cells in zip(rows.tolist(), *events.values(), strict=True))
     return text.getvalue()
 
 
 def _table(path: FilePath, joint_names: Sequence[str] = ()) -> Table:
     known = {"time", "version", *(name.lower() for name in joint_names)}
     table = Table(path, lambda title: title in known or title.partition(" ")[0] in State._fields)
-    if table.places("version") and (table.columns(["version"]) != VERSION).any():
-        raise table.refusal(f"its format version is not known; this release reads version {VERSION}")
+    if not set(VERSIONS) >= _versions(table):
+        raise table.refusal(f"its format version is not known; this release reads 1 to {VERSION}")
     return table
+
+
+def _versions(table: Table) -> set[float]:
+    return set(table.columns(["version"]).ravel().tolist()) if table.places("version") else set()
 
 
 def _position_titles(table: Table) -> list[re.Match[str]]:
@@ -163,7 +169,8 @@ def _from_csv(table: Table) -> Trajectory:
     names = tuple(match[1].lower() if recased else match[1] for match in matches)
     values = table.columns(["time", *_state_columns(names)])
     q, v, a = map(np.ascontiguousarray, np.hsplit(values[:, 1:], 3))
-    return Trajectory(names, values[:, 0].copy(), q, v, a)
+    has_events = _versions(table) - {_POINTS_ONLY} or all(map(table.places, READERS))
+    return Trajectory(names, values[:, 0].copy(), q, v, a, **read_event_columns(table) if has_events else {})
 
 
 def _refusal(path: FilePath, message: str) -> PlanningError:
