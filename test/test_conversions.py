@@ -67,6 +67,16 @@ def test_a_pose_is_taken_into_the_root_frame_with_its_options():
     assert {name: getattr(goal, name) for name in fields} == fields
 
 
+def test_arcs_shifts_and_nested_poses_of_a_task_are_taken_into_the_root_frame():
+    pose = "{position: [1, 2, 3], arc: [3, 2, 1], frame: table}"
+    shifts = "{shift: [1, 0, 0], frame: table}, {shift: [1, 0, 0], frame: tool}"
+    order, along_table, along_tool = request(task=f"goal: [any_order: [{{place: a, poses: {pose}}}], {shifts}]").goal
+    (placed,) = order.steps[0].poses
+    np.testing.assert_allclose([placed.position, placed.arc], [[1, 2, 3, 1], [3, 2, 1, 1]] @ FRAME[:3].T)
+    np.testing.assert_allclose([along_table.offset, along_tool.offset], [FRAME[:3, 0], [1, 0, 0]])
+    assert (placed.frame, along_table.frame, along_tool.frame) == (None, "root", "tool")
+
+
 def test_a_task_gives_goals_in_any_frame_and_adds_to_the_fields():
     task = "{via: [{position: [1, 2, 3], frame: table, max_tool_speed: 0.1}], constraints: {type: upright, angle: 0.1}}"
     mixed = request(goal=HOME, duration=2.0, task=task)

@@ -141,7 +141,9 @@ def _robot(entry: Entry) -> Robot:
     def arguments(each: Entry) -> dict[str, Any]:
         return {name: one.value for name, one in each.mapping().items()}
 
-    return entry.build(Robot.from_urdf, urdf=Entry.path, srdf=Entry.path, limits=paths, package_dirs=paths, xacro_args=arguments)
+    return entry.build(
+        Robot.from_urdf, urdf=Entry.path, srdf=Entry.path, limits=paths, package_dirs=paths, xacro_args=arguments
+    )
 
 
 def _start(entry: Entry, robot: Robot) -> Array | str:

@@ -20,7 +20,7 @@ from tempopt_ros.execution.requests import Outcome, Request
 from tempopt_ros.files.tasks import read_task
 from tempopt_ros.model.goals import LATEST, JointGoal, Payload, PoseGoal
 from tempopt_ros.model.options import MoveOptions
-from tempopt_ros.model.steps import AnyOf, Goal
+from tempopt_ros.model.steps import AnyOf, Goal, Shift, leaves
 from tempopt_ros.model.trajectory import Action, BindingLimit, Touch, Trajectory
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.simulation import controller as simulated_controller
@@ -150,18 +150,16 @@ def _given_by_fields(message: Any, frame_pose: Callable[[str], Array]) -> dict[s
 def _task(text: str, robot: Robot, frame_pose: Callable[[str], Array]) -> dict[str, Any]:
     """As `read_task`, with each pose taken from any frame that the node knows into the root frame."""
 
-    def placed(goal: Any) -> Any:
-        if isinstance(goal, AnyOf):
-            return AnyOf([placed(each) for each in goal.goals])
-        return _in_root_frame(goal, frame_pose(goal.frame)) if isinstance(goal, PoseGoal) and goal.frame else goal
+    def placed(step: PoseGoal | Shift) -> PoseGoal | Shift:
+        if isinstance(step, PoseGoal):
+            return _in_root_frame(step, frame_pose(step.frame or ""))
+        if step.frame in ("root", "tool"):
+            return step
+        return replace(step, offset=frame_pose(step.frame)[:3, :3] @ np.asarray(step.offset), frame="root")
 
-    task = read_task(text, robot)
-    goals = [*task.get("via", ()), task.get("goal")]
-    check_count("goals", sum(len(goal.goals) if isinstance(goal, AnyOf) else 1 for goal in goals) - 1, MAX_GOALS)
-    if "goal" in task:
-        task["goal"] = placed(task["goal"])
-    if "via" in task:
-        task["via"] = [placed(goal) for goal in task["via"]]
+    task = read_task(text, robot, placed)
+    steps = [*task.get("via", ()), *([task["goal"]] if "goal" in task else [])]
+    check_count("goals", sum(1 for step in steps for _ in leaves(step)) - 1, MAX_GOALS)
     return task
 
 
@@ -169,7 +167,8 @@ def _in_root_frame(goal: PoseGoal, frame: Array) -> PoseGoal:
     has_orientation = goal.orientation is not None
     pose = pose_matrix("the goal", goal.position, goal.orientation if goal.orientation is not None else (0, 0, 0, 1))
     position, orientation = position_and_quaternion(frame @ pose)
-    return replace(goal, position=position, orientation=orientation if has_orientation else None, frame=None)
+    arc = None if goal.arc is None else frame[:3, :3] @ np.asarray(goal.arc) + frame[:3, 3]
+    return replace(goal, position=position, orientation=orientation if has_orientation else None, arc=arc, frame=None)
 
 
 def fill_result(result: Any, outcome: Outcome) -> Any:
