@@ -8,7 +8,7 @@ import pytest
 from contacts import OWN, box_mesh
 
 from tempopt_ros import Code, JointGoal, Planner, PlanningError, Scene, Sphere, clock
-from tempopt_ros.collision import solids
+from tempopt_ros.collision import simple_trees
 
 DEMO = OWN["demo"]
 HAND = DEMO.pose(DEMO.home, "hand")[:3, 3]
@@ -28,7 +28,7 @@ class Gate:
 
 @pytest.fixture
 def gate(monkeypatch):
-    monkeypatch.setattr(solids, "mesh_tree", gate := Gate(solids.mesh_tree))
+    monkeypatch.setattr(simple_trees, "mesh_tree", gate := Gate(simple_trees.mesh_tree))
     yield gate
     gate.open.set()
 

@@ -19,14 +19,15 @@ _LEAK = 0.02  # the share by which a mesh may fail to be closed and still weigh 
 def load_of(shape: Shape, link: str, extra_mass: float = 0.0) -> Load:
     """What a shape in a link's frame weighs. `extra_mass`, and a compound's own, are spread over all of its volume."""
     pieces = list(shape.pieces())
-    shared_mass = extra_mass + (shape.mass if isinstance(shape, Compound) else 0.0)
-    if not shared_mass and not any(piece.mass for piece in pieces):
-        return Load(link, 0.0, (0.0, 0.0, 0.0))
+    members = shape.shapes if isinstance(shape, Compound) else ()
+    mass = extra_mass + shape.mass + sum(member.mass for member in members)
+    if not (mass and pieces):
+        return Load(link, mass, tuple(shape.pose[:3, 3].tolist()))
     moments = np.array([piece.pose @ _moments(piece) @ piece.pose.T for piece in pieces])
     volumes = moments[:, 3, 3]
-    masses = np.array([piece.mass for piece in pieces]) + shared_mass * volumes / volumes.sum()
+    own_masses = np.array([piece.mass for piece in pieces])
+    masses = own_masses + (mass - own_masses.sum()) * volumes / volumes.sum()
     total = np.tensordot(masses / volumes, moments, 1)
-    mass = shared_mass + sum(piece.mass for piece in pieces)
     center = total[:3, 3] / mass
     spread = total[:3, :3] - mass * np.outer(center, center)
     inertia = np.trace(spread) * np.eye(3) - (spread + spread.T) / 2
@@ -35,9 +36,7 @@ def load_of(shape: Shape, link: str, extra_mass: float = 0.0) -> Load:
 
 def _moments(shape: Shape) -> Array:
     """Of a simple shape's volume, in its own frame."""
-    if "moments" not in shape.derived:
-        shape.derived["moments"] = _integrate(shape)
-    return shape.derived["moments"]
+    return shape.derive("moments", lambda: _integrate(shape))
 
 
 def _integrate(shape: Shape) -> Array:

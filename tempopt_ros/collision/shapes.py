@@ -1,23 +1,32 @@
 """The shapes that a scene is made of. They are checked when they are made, and never change."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import coal
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.collision.convex import BOX, CYLINDER
+from tempopt_ros.collision.nearby_points import Solids
+from tempopt_ros.collision.once import Once
+from tempopt_ros.collision.simple_trees import coal_tree, primitive_tree, solid_mesh_tree
+from tempopt_ros.collision.trees import Tree, grow, leaves
 from tempopt_ros.errors import Code, PlanningError, finite, unit_quaternion
 from tempopt_ros.model.goals import MAX_MASS
 from tempopt_ros.robot.mesh_files import MAX_TRIANGLES, read_mesh
+from tempopt_ros.robot.robot import Robot
 from tempopt_ros.yaml_files import FilePath
 
 MAX_LENGTH = 1000.0  # m, of any size or coordinate
 MAX_POINTS = 2_000_000
 MAX_MEMBERS = 10_000
+_PLANE = 10 * MAX_LENGTH  # half the side of the box that stands for a half-space
+
+Derived = TypeVar("Derived")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -53,6 +62,23 @@ class Shape:
     def pieces(self) -> Iterator["Shape"]:
         """The simple shapes that this one is made of, placed in the same frame as it."""
         yield self
+
+    def derive(self, key: Any, make: Callable[[], Derived]) -> Derived:
+        """What `make` returns, made once for a shape and its moved copies, by whichever thread asks first."""
+        entry = self.derived[key] if key in self.derived else self.derived.setdefault(key, Once(make))
+        if isinstance(entry, Once):
+            entry = self.derived[key] = entry.result()  # a shape that kept the lock could not be pickled
+        return entry
+
+    def tree(self) -> Tree:
+        """The search tree of a simple shape."""
+        return self.derive("tree", self._grow)
+
+    def tree_pose(self) -> Array:
+        return self.pose
+
+    def _grow(self) -> Tree:
+        raise _refusal(f"a {type(self).__name__} is not a simple shape")
 
     def _place(self, position: ArrayLike, orientation: ArrayLike) -> None:
         pose, quaternion = np.eye(4), unit_quaternion(self._label("orientation"), orientation)
@@ -102,6 +128,9 @@ class Box(Shape):
         super().__post_init__()
         self._keep_size("size", 3)
 
+    def _grow(self) -> Tree:
+        return primitive_tree(BOX, *(np.asarray(self.size) / 2).tolist())
+
 
 @dataclass(frozen=True, eq=False)
 class Cylinder(Shape):
@@ -115,6 +144,9 @@ class Cylinder(Shape):
         self._keep_size("radius")
         self._keep_size("height")
 
+    def _grow(self) -> Tree:
+        return primitive_tree(CYLINDER, self.radius, self.radius, self.height / 2)
+
 
 @dataclass(frozen=True, eq=False)
 class Sphere(Shape):
@@ -123,6 +155,9 @@ class Sphere(Shape):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._keep_size("radius")
+
+    def _grow(self) -> Tree:
+        return primitive_tree(BOX, 0.0, 0.0, 0.0, self.radius)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,6 +172,16 @@ class Plane(Shape):
         if not 1e-9 < (length := np.hypot.reduce(normal)) < np.inf:
             raise _refusal(f"{self._label('normal')} has no direction: {normal}")
         self._keep("normal", normal / length)
+
+    def tree_pose(self) -> Array:
+        upright = np.eye(4)
+        upright[:3, :3] = coal.Quaternion.FromTwoVectors(np.array([0.0, 0.0, 1.0]), np.array(self.normal)).matrix()
+        return self.pose @ upright
+
+    def _grow(self) -> Tree:
+        tree = primitive_tree(BOX, _PLANE, _PLANE, _PLANE)
+        tree.nodes["z"] = -_PLANE
+        return tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,6 +211,9 @@ class Mesh(Shape):
             raise _refusal("the Mesh's scale must not be 0")
         return cls(*read_mesh(path, factors), **keywords)
 
+    def _grow(self) -> Tree:
+        return solid_mesh_tree(np.asarray(self.vertices), np.asarray(self.triangles))
+
 
 @dataclass(frozen=True, eq=False)
 class PointCloud(Shape):
@@ -179,6 +227,34 @@ class PointCloud(Shape):
         self._count("points", 1, MAX_POINTS)
         self._keep("points", self._lengths("points", self.points, -1, 3))
         self._keep_size("radius")
+
+    def without(self, solid: Robot | Shape, posture: ArrayLike | None = None, *, margin: float = 0.005) -> Self:
+        """The cloud less each ball that lies in, or within `margin` of, a shape or a robot at a posture.
+
+        The result may have no points, and is then no obstacle.
+        """
+        margin = float(self._lengths("margin", margin))
+        if margin < 0:
+            raise _refusal(f"{self._label('margin')} must not be negative, but is {margin:g}")
+        if isinstance(solid, Robot) and posture is not None:
+            parts = arm_trees(solid, posture)
+        elif isinstance(solid, Shape) and posture is None:
+            parts = shape_trees(solid)
+        else:
+            raise _refusal(f"`without` takes a robot and its posture, or a shape alone, not {solid!r:.80}")
+        to_cloud, points = np.linalg.inv(self.pose), np.asarray(self.points)
+        near = Solids((tree, to_cloud @ pose) for tree, pose in parts).near(points, self.radius + margin)
+        rest = copy.copy(self)
+        rest._keep("points", points.compress(~near, axis=0))
+        rest._keep("derived", {})
+        return rest
+
+    def pieces(self) -> Iterator[Shape]:
+        if np.size(self.points):
+            yield self
+
+    def _grow(self) -> Tree:
+        return Tree(grow(leaves(np.asarray(self.points), np.zeros(3), self.radius)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,7 +271,19 @@ class Compound(Shape):
         self._keep("shapes", tuple(self.shapes))
 
     def pieces(self) -> Iterator[Shape]:
-        return (shape.transformed(self.pose) for shape in self.shapes)
+        return (piece.transformed(self.pose) for shape in self.shapes for piece in shape.pieces())
+
+
+def shape_trees(shape: Shape) -> Iterator[tuple[Tree, Array]]:
+    """The tree of each piece, with its pose."""
+    return ((piece.tree(), piece.tree_pose()) for piece in shape.pieces())
+
+
+def arm_trees(robot: Robot, posture: ArrayLike) -> Iterator[tuple[Tree, Array]]:
+    """The tree of each of a robot's solids, with its pose at a posture."""
+    for link, geometry, placement, *_ in robot.solids:
+        tree = geometry.tree() if isinstance(geometry, Shape) else coal_tree(geometry)
+        yield tree, robot.pose(posture, link) @ placement
 
 
 def rotation_matrix(quaternion: ArrayLike) -> Array:

@@ -114,7 +114,7 @@ def entries_of(name: str, shape: Shape, frame: str, **holding: Any) -> list[Scen
         fields = (*needed, *optional, "position", "orientation", "mass")
         values = {field: _flat(getattr(piece, field)) for field in fields}
         entries.append(SceneObject(name=name, type=kind, frame=frame, **values, **holding))
-    if isinstance(shape, Compound):
+    if entries and isinstance(shape, Compound):
         entries[0].mass += shape.mass
     return entries
 
