@@ -1,20 +1,23 @@
 """A checked request: a start, and the segments that follow it. The planner solves it, and the verifier judges by it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.collision.course import Cell
 from tempopt_ros.collision.world import World
 from tempopt_ros.constraints.rule import PathConstraint, Rule
+from tempopt_ros.constraints.shorthand import constraints_of
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.model.goals import JointGoal, PoseGoal
+from tempopt_ros.model.goals import Arrival
 from tempopt_ros.model.options import PlannerOptions
-from tempopt_ros.model.trajectory import State
+from tempopt_ros.model.steps import Shift
+from tempopt_ros.model.trajectory import Action, State
 from tempopt_ros.robot.dynamics import LoadedArm
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.pose_error import PoseTarget
@@ -33,21 +36,53 @@ class Corridor(NamedTuple):
     deviation: float
 
 
-@dataclass(frozen=True, eq=False)
-class Segment:
-    """The way to one goal, with all that holds along it."""
+class Source(NamedTuple):
+    """Where in the user's request a segment comes from."""
 
     name: str  # of its goal, in a refusal
-    goal: JointGoal | PoseGoal
-    choice: int  # its place among the alternatives of its step
-    world: World
-    arm: LoadedArm
+    number: int  # that no other segment of the request has
+    step: int  # the place of its step in the request's list
+    choice: int = 0  # its place among the alternatives of that step
+    places: tuple[tuple[int, int], ...] = ()  # for each AnyOrder round it: that one's number, and its place in it
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """The way to one goal, with all that holds along it. One with an `action` does that, and stays where it is."""
+
+    source: Source
+    goal: Arrival
+    cell: Cell
     limits: Limits  # scaled, and with each range widened to hold the start
     rules: tuple[Rule, ...] = ()  # those that began before it, such as the whole request's
     constraints: tuple[PathConstraint, ...] = ()  # those that begin with it
     target: PoseTarget | None = None  # a pose goal in the root frame
+    link: str | None = None  # that is to meet the target, if not the tip
     unnamed: NDArray[np.bool_] | None = None  # the joints that a joint goal leaves where they were
     corridor: Corridor | None = None
+    action: Action | None = None  # whose time is not known yet
+    continues: bool = False  # whether it ends the way that the segment before began, under that one's constraints
+    origin: Array | None = None  # where it begins, if it follows from the segment before
+    leaving: tuple[str, ...] = ()  # objects that the tool may be in deep contact with there
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @cached_property
+    def world(self) -> World:
+        return (
+            self.cell.world if self.origin is None else self.cell.world_from(self.origin, self.goal.touch, self.leaving)
+        )
+
+    @property
+    def arm(self) -> LoadedArm:
+        return self.cell.arm
+
+    @cached_property
+    def robot(self) -> Robot:
+        """With the link or the held object that is to meet the target as its tip."""
+        return self.cell.robot if self.link is None else self.cell.robot.with_tip(self.link)
 
     @property
     def depends_on_origin(self) -> bool:
@@ -58,37 +93,118 @@ class Segment:
     def has_fixed_path(self) -> bool:
         return any(constraint.fixes_path for constraint in self.constraints)
 
+    @property
+    def is_marker(self) -> bool:
+        """Whether it only marks a time, and changes nothing."""
+        return self.action is not None and self.action.kind == "event"
+
+    def does(self, kind: str) -> bool:
+        return self.action is not None and self.action.kind == kind
+
     def own_rules(self, origin: Array) -> tuple[Rule, ...]:
-        return tuple(constraint.bind(self.world.robot, origin) for constraint in self.constraints)
+        return tuple(each.bind(self.robot if each.fixes_path else self.cell.robot, origin) for each in self.constraints)
+
+    def following(self, before: "Segment | None", cell: Cell, origin: Array) -> "Segment":
+        """This segment as it is when it begins at a posture, in the cell that the one before has left."""
+        changes: dict = {"cell": cell, "origin": origin}
+        leaving = (*before.leaving, *before.goal.touch) if before else ()
+        if self.action:
+            changes["cell"] = self._after_action(cell, origin)
+            leaving += (self.action.name,) * self.does("release")
+        if self.link is not None and self.link in cell.scene and self.link not in cell.robot.links:
+            raise PlanningError(Code.INVALID_REQUEST, f"{self.name} places '{self.link}', which is not held then")
+        if isinstance(self.goal, Shift):
+            target = _shifted(cell.robot, origin, self.goal)
+            changes.update(target=target, constraints=constraints_of(self.goal.constraints, self.goal, target))
+        if self.continues and before:
+            own = before.own_rules(cast(Array, before.origin))
+            changes["rules"] = (*before.rules, *(rule for rule in own if not rule.fixes_path))
+        return replace(self, leaving=tuple(dict.fromkeys(leaving)), **changes)
+
+    def _after_action(self, cell: Cell, origin: Array) -> Cell:
+        try:
+            return cell.after(cast(Action, self.action), origin)
+        except PlanningError as error:
+            raise PlanningError(error.code, f"{self.name}: {error}") from None
+
+
+def _shifted(robot: Robot, posture: Array, shift: Shift) -> PoseTarget:
+    tool = robot.pose(posture)
+    axes = tool if shift.frame == "tool" else robot.fixed_frame(robot.root if shift.frame == "root" else shift.frame)
+    return PoseTarget(tool[:3, 3] + axes[:3, :3] @ np.asarray(shift.offset), tool[:3, :3].copy())
+
+
+class Alternatives(NamedTuple):
+    """Ways on, of which the search takes one."""
+
+    name: str
+    options: tuple[tuple["Node", ...], ...]
+
+
+class Unordered(NamedTuple):
+    """Ways on that are all taken, in an order that has yet to be chosen."""
+
+    name: str
+    items: tuple[tuple["Node", ...], ...]
+
+
+Node = Segment | Alternatives | Unordered
+
+
+def segments_in(nodes: Iterable[Node]) -> Iterator[Segment]:
+    """Those of every alternative, as they are written."""
+    for node in nodes:
+        if isinstance(node, Segment):
+            yield node
+        else:
+            for member in node[1]:
+                yield from segments_in(member)
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Each step is one segment, or several alternatives of which the search takes one. The motion ends at rest."""
+    """The motion goes through the steps in turn, and ends at rest."""
 
     start: State
-    steps: tuple[tuple[Segment, ...], ...]
+    steps: tuple[Node, ...]
     settings: PlannerOptions
+    cell: Cell  # at the start
     duration: float | None = None
+    is_task: bool = False  # whether segments follow from those before, as they do after a grip, a touch or a Shift
+    before: Segment | None = None  # that led to the start, if this is a later part of a request
     brakes_to_rest: bool = False  # whether a joint that starts beyond its scaled limits may brake hard all the way
     ignores_deadlines: bool = False  # to find out how soon the goals can be reached
 
     @property
     def robot(self) -> Robot:
-        return self.steps[0][0].world.robot
+        return self.cell.scene.robot
 
     @cached_property
     def starts_moving(self) -> bool:
         return bool(self.start.velocity.any() or self.start.acceleration.any())
 
-    @cached_property
+    @property
     def segments(self) -> tuple[Segment, ...]:
-        """Of a problem that has no alternatives left."""
-        return tuple(segment for (segment,) in self.steps)
+        """Of a problem that has no choices left."""
+        return cast(tuple[Segment, ...], self.steps)
 
     def along(self, segments: Iterable[Segment]) -> "Problem":
         """The same with these segments for its steps."""
-        return replace(self, steps=tuple((segment,) for segment in segments))
+        return replace(self, steps=tuple(segments))
+
+    def begun(self, segment: Segment, before: Segment | None, origin: Array) -> Segment:
+        """A segment as it is when it begins at a posture. The first has none `before` it."""
+        if not self.is_task:
+            return segment
+        before = before or self.before
+        return segment.following(before, before.cell if before else self.cell, origin)
+
+    def through(self, origins: Sequence[Array] | Array) -> list[Segment]:
+        """The segments as they are when each begins at its posture."""
+        begun: list[Segment] = []
+        for segment, origin in zip(self.segments, origins, strict=False):
+            begun.append(self.begun(segment, begun[-1] if begun else None, origin))
+        return begun
 
     @cached_property
     def windows(self) -> list[Window]:

@@ -25,30 +25,30 @@ from tempopt_ros import (
     Trajectory,
     Upright,
 )
+from tempopt_ros.collision.course import Cell
 from tempopt_ros.constraints.rule import PostureRule
 from tempopt_ros.model.options import MoveOptions, PlannerOptions
 from tempopt_ros.model.trajectory import polyline
-from tempopt_ros.planning.request import Conditions, loaded_arm, problem_along_path, problem_to_goals, start_state
-from tempopt_ros.planning.strategy import solve
+from tempopt_ros.planning.cycles import solve
+from tempopt_ros.planning.request import Conditions, problem_along_path, problem_to_goals, start_state
 from tempopt_ros.verify.request import check_request
 
 ARM = Robot.demo()
 HOME, SWING = ARM.home, np.eye(7)[0]
 POST = Box((0.1, 0.1, 0.7), position=(0.4, 0, 0.35))
-EMPTY = Scene(ARM).world()
 
 
 def conditions(constraints=()):
-    return Conditions(EMPTY, loaded_arm(EMPTY, None), PlannerOptions(timeout=30), MoveOptions(), constraints)
+    return Conditions(Cell(Scene(ARM)), PlannerOptions(timeout=30), MoveOptions(), constraints)
 
 
 def problem_of(start, goals, constraints=()):
-    return problem_to_goals(conditions(constraints), start_state(ARM, start, None, None), goals)
+    return problem_to_goals(conditions(constraints), start_state(ARM, start, None, None), goals[-1], goals[:-1])
 
 
 def with_second_segment(problem, **changes):
-    first, (second,) = problem.steps
-    return replace(problem, steps=(first, (replace(second, **changes),)))
+    first, second = problem.steps
+    return problem.along([first, replace(second, **changes)])
 
 
 def through(*postures, **fields):
@@ -60,7 +60,7 @@ def through(*postures, **fields):
 def test_each_segment_has_its_own_scene():
     (scene := Scene(ARM)).add("post", POST)
     there_and_back = problem_of(HOME - SWING, [JointGoal(HOME + SWING), JointGoal(HOME - SWING)])
-    problem = with_second_segment(there_and_back, world=scene.world())
+    problem = with_second_segment(there_and_back, cell=Cell(scene))
     trajectory = solve(problem)
     (turn,) = trajectory.via_times
     there, back = oracle.sampled(trajectory, 0, turn, 0.01), oracle.sampled(trajectory, turn, None, 0.01)
@@ -72,7 +72,7 @@ def test_each_segment_has_its_own_scene():
 def test_each_segment_has_its_own_load():
     low, heavy = HOME + np.array([0, 0.7, 0, -0.9, 0, 0.2, 0]), Payload(9.5, (0, 0, 0.05))
     light = problem_of(HOME, [JointGoal(low, stop=True), JointGoal(HOME)])
-    problem = with_second_segment(light, arm=loaded_arm(EMPTY, heavy))
+    problem = with_second_segment(light, cell=Cell(Scene(ARM), payload=heavy))
     trajectory = solve(problem)
     (turn,) = trajectory.via_times
     down, up = oracle.sampled(trajectory, 0, turn), oracle.sampled(trajectory, turn)

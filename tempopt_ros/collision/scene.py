@@ -1,5 +1,6 @@
 """The named objects round the arm, and those that it holds."""
 
+import copy
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -41,6 +42,14 @@ class Scene:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         Scene.__init__(self, state[0])
         self._robot, self._objects, self._attached, self._unreadable = state[1:]
+
+    def fork(self) -> "Scene":
+        """A copy that shares all that has been prepared."""
+        other = Scene.__new__(Scene)
+        with self._lock:
+            contents = {"_objects": self.objects, "_attached": self.attached, "_unreadable": self.unreadable}
+            vars(other).update(vars(self), **contents, _lock=threading.RLock(), _worlds=copy.copy(self._worlds))
+        return other
 
     @property
     def robot(self) -> Robot:

@@ -36,7 +36,7 @@ class Leg(NamedTuple):
     @property
     def kept_still(self) -> str:
         """For a refusal: the joints that its rules hold, as " with ... kept still", or else nothing."""
-        names = np.array(self.segment.world.robot.joint_names)[self.limits.lower == self.limits.upper]
+        names = np.array(self.segment.robot.joint_names)[self.limits.lower == self.limits.upper]
         return f" with {', '.join(names)} kept still" if len(names) else ""
 
     @property
@@ -96,7 +96,7 @@ def _can_merge(last: Leg, leg: Leg) -> bool:
 
 def _merged(last: Leg, leg: Leg, is_final: bool) -> Leg:
     """Unless the two are one pose with no constraint between them, the optimiser may not change the posture."""
-    is_one_pose = False
+    is_one_pose = leg.segment.is_marker
     if last.target is not None and leg.target is not None and not leg.segment.constraints:
         numbers = [np.concatenate(target, axis=None) for target in (last.target, leg.target)]  # type: ignore[arg-type]
         is_one_pose = np.ptp(numbers, axis=0).max() <= COINCIDE

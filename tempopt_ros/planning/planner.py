@@ -6,24 +6,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
+from tempopt_ros.collision.course import Cell, stretches
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.constraints.rule import PathConstraint
 from tempopt_ros.errors import Code, PlanningError, finite
 from tempopt_ros.model.goals import Payload
 from tempopt_ros.model.options import MoveOptions, PlannerOptions
-from tempopt_ros.model.steps import Goal
+from tempopt_ros.model.steps import Step
 from tempopt_ros.model.trajectory import Trajectory
-from tempopt_ros.planning import strategy
 from tempopt_ros.planning.budget import Budget
-from tempopt_ros.planning.request import Conditions, loaded_arm, problem_along_path, problem_to_goals, start_state
+from tempopt_ros.planning.cycles import solve
+from tempopt_ros.planning.request import Conditions, problem_along_path, problem_to_goals, start_state
 from tempopt_ros.planning.stopping import Brakes
 from tempopt_ros.planning.warm_up import warm_up
 from tempopt_ros.planning.waypoints import with_waypoints
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.verify.limits import check_clear, check_limits, well_formed
+from tempopt_ros.verify.course import check_course
+from tempopt_ros.verify.limits import check_clear, well_formed
 
 MIN_DEVIATION, MAX_DEVIATION = 1e-4, 10.0
 MAX_PATH_POINTS = 100_000
@@ -61,8 +62,8 @@ class Planner:
     def plan(
         self,
         start: ArrayLike,
-        goal: Goal,
-        via: Iterable[Goal] = (),
+        goal: Step,
+        via: Iterable[Step] = (),
         *,
         start_velocity: ArrayLike | None = None,
         start_acceleration: ArrayLike | None = None,
@@ -71,16 +72,14 @@ class Planner:
         cancel: threading.Event | None = None,
         **options: Any,
     ) -> Trajectory:
-        """The quickest motion from `start`, through each of `via`, to rest at `goal`.
+        """The quickest motion from `start`, through each of `via`, to rest at `goal`, which may be a list of steps.
 
         The further keywords are those of `MoveOptions`. Setting `cancel` from another thread ends the planning.
         """
-        if via is not None and not np.iterable(via):
-            raise PlanningError(Code.INVALID_GOAL, f"via must be a list of goals, not {via!r:.80}")
         conditions, budget = self._begin(constraints, payload, cancel, options)
-        state = start_state(conditions.world.robot, start, start_velocity, start_acceleration)
-        problem = problem_to_goals(conditions, state, [*(() if via is None else via), goal])
-        return self._with_waypoints(strategy.solve(problem, budget))
+        state = start_state(conditions.cell.robot, start, start_velocity, start_acceleration)
+        problem = problem_to_goals(conditions, state, goal, via)
+        return _with_waypoints(solve(problem, budget), conditions.cell)
 
     def retime(
         self,
@@ -103,7 +102,7 @@ class Planner:
             wanted = f"deviation must be from {MIN_DEVIATION:g} to {MAX_DEVIATION:g}"
             raise PlanningError(Code.INVALID_REQUEST, f"{wanted}, not {deviation}")
         conditions, budget = self._begin(constraints, payload, cancel, options)
-        return self._with_waypoints(strategy.solve(problem_along_path(conditions, points, float(deviation)), budget))
+        return _with_waypoints(solve(problem_along_path(conditions, points, float(deviation)), budget), conditions.cell)
 
     def with_waypoints(self, trajectory: Trajectory) -> Trajectory:
         """The same curve, with enough points that straight lines between them stay within 0.5 mm of it at every link.
@@ -112,30 +111,34 @@ class Planner:
         """
         checked = well_formed(trajectory, self.robot)
         knots = {name: getattr(checked, name) for name in ("times", "positions", "velocities", "accelerations")}
-        return self._with_waypoints(replace(trajectory, **knots))
+        return _with_waypoints(replace(trajectory, **knots), Cell(self.scene))
 
     def stop(self, trajectory: Trajectory, time: float, payload: Payload | None = None) -> Trajectory:
         """Brake along the trajectory's own path from its state at `time`, as hard as the full limits allow.
 
         An arm must stop even so: if contact or an overload cannot be avoided, the result's `notes` say it.
         """
-        world = self.scene.world(self.options.floor)
-        braking = self.brakes(payload).stop(well_formed(trajectory, world.robot), float(finite("time", time)))
-        if contact := check_clear(braking, world):
+        cell = self._cell(payload)
+        trajectory, time = well_formed(trajectory, cell.robot), float(finite("time", time))
+        parts = list(stretches(cell, trajectory))
+        now = next((part for part in reversed(parts) if part.begin <= time), parts[0])
+        braking = _brakes(now.cell).stop(trajectory, time)
+        touch = [name for part in parts if part.cell is now.cell and part.end > time for name in part.touch]
+        if contact := check_clear(braking, now.cell.world_from(braking.positions[0], touch, now.leaving)):
             return replace(braking, notes=(*braking.notes, f"contact cannot be avoided: {contact}"))
         return braking
 
     def brakes(self, payload: Payload | None = None) -> Brakes:
         """What it takes to stop the arm with what it holds now, for a caller that cannot wait for the scene later."""
-        world = self.scene.world(self.options.floor)
-        return Brakes(world.robot, tuple(self.scene.attached.values()), loaded_arm(world, payload).dynamics)
+        return _brakes(self._cell(payload))
 
     def verify(self, trajectory: Trajectory, payload: Payload | None = None) -> None:
-        """Refuse a trajectory unless it ends at rest, keeps the full limits and is clear of the present scene."""
-        world = self.scene.world(self.options.floor)
-        trajectory = well_formed(trajectory, world.robot)
-        dynamics = loaded_arm(world, payload).dynamics()
-        if violation := check_limits(trajectory, world.robot.limits, dynamics) or check_clear(trajectory, world):
+        """Refuse a trajectory unless it ends at rest, keeps the full limits and is clear of the present scene.
+
+        The scene and the load change along it as its actions say.
+        """
+        cell = self._cell(payload)
+        if violation := check_course(well_formed(trajectory, cell.robot), cell):
             raise violation.refusal()
 
     def warm_up(self) -> None:
@@ -143,8 +146,11 @@ class Planner:
         warm_up(Planner)
         self.scene.world(self.options.floor)
 
-    def _with_waypoints(self, trajectory: Trajectory) -> Trajectory:
-        return with_waypoints(trajectory, self.robot, self.scene.attached.values())
+    def _cell(self, payload: Payload | None, budget: Budget | None = None) -> Cell:
+        """The scene as it is now. It is prepared first, so that later requests find it ready too."""
+        floor = self.options.floor
+        self.scene.world(floor, deadline=budget and budget.deadline, cancel=budget and budget.cancel)
+        return Cell(self.scene, floor, payload)
 
     def _begin(
         self, constraints: object, payload: Payload | None, cancel: threading.Event | None, options: Mapping[str, Any]
@@ -153,5 +159,15 @@ class Planner:
         settings = self.options
         move = MoveOptions.of(**options)
         budget = Budget.from_now(move.timeout or settings.timeout, cancel)
-        world = self.scene.world(settings.floor, deadline=budget.deadline, cancel=cancel)
-        return Conditions(world, loaded_arm(world, payload), settings, move, constraints), budget
+        return Conditions(self._cell(payload, budget), settings, move, constraints), budget
+
+
+def _brakes(cell: Cell) -> Brakes:
+    return Brakes(cell.scene.robot, tuple(cell.scene.attached.values()), cell.arm.dynamics)
+
+
+def _with_waypoints(trajectory: Trajectory, cell: Cell) -> Trajectory:
+    """Close enough for all that the arm holds at any time."""
+    cells = [part.cell for part in stretches(cell, trajectory)] if trajectory.actions else [cell]
+    held = dict.fromkeys(attachment for each in cells for attachment in each.scene.attached.values())
+    return with_waypoints(trajectory, cell.scene.robot, held)

@@ -1,27 +1,25 @@
 """From the arguments of `plan` or `retime` to a `Problem`, or to a refusal of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import coal
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.collision.world import World
+from tempopt_ros.collision.course import Cell
 from tempopt_ros.constraints.overspeed import coasting_velocity
 from tempopt_ros.constraints.shorthand import constraints_of
 from tempopt_ros.errors import Code, PlanningError, finite
-from tempopt_ros.model.goals import JointGoal, Payload, PoseGoal
+from tempopt_ros.model.goals import JointGoal
 from tempopt_ros.model.options import MoveOptions, PlannerOptions
-from tempopt_ros.model.steps import AnyOf, Goal
+from tempopt_ros.model.steps import Step, check_step
 from tempopt_ros.model.trajectory import State, polyline
 from tempopt_ros.planning.search.postures import check_start, obstruction
-from tempopt_ros.problem import Corridor, Problem, Segment
-from tempopt_ros.robot.dynamics import Load, LoadedArm
-from tempopt_ros.robot.limits import START_RANGE_TOLERANCE, Limits, check_range
-from tempopt_ros.robot.pose_error import AXIS, POSE, POSITION, PoseTarget
+from tempopt_ros.planning.unfolding import Unfolding
+from tempopt_ros.problem import Corridor, Problem
+from tempopt_ros.robot.limits import START_RANGE_TOLERANCE, check_range
 from tempopt_ros.robot.robot import Robot
 
 MAX_VIA = 2000
@@ -34,73 +32,62 @@ WRAPPED = np.pi + 1e-3  # a continuous joint whose values are all within this ma
 class Conditions(NamedTuple):
     """What holds for the whole of a request."""
 
-    world: World
-    arm: LoadedArm
+    cell: Cell
     settings: PlannerOptions
     options: MoveOptions
     constraints: object  # as the user gave them
 
 
-def loaded_arm(world: World, payload: Payload | None) -> LoadedArm:
-    """The robot with what it holds in the scene, and a payload."""
-    if not isinstance(payload, Payload | None):
-        raise PlanningError(Code.INVALID_REQUEST, f"payload must be a Payload, not {payload!r:.80}")
-    loads = [*world.loads, Load(world.robot.tip, payload.mass, payload.center)] if payload else world.loads
-    return LoadedArm(world.robot, tuple(load._replace(center=tuple(np.asarray(load.center))) for load in loads))
+def steps_of(goal: Step, via: Iterable[Step] | None) -> tuple[list[Step], list[str]]:
+    """The steps of a request, with the name of each in a refusal."""
+    if via is not None and not np.iterable(via):
+        raise PlanningError(Code.INVALID_GOAL, f"via must be a list of goals, not {via!r:.80}")
+    steps = [] if via is None else list(via)
+    if isinstance(goal, list | tuple) and goal:
+        steps += goal
+        names = [f"step {number}" for number in range(1, len(steps) + 1)]
+    else:
+        names = [*(f"via point {number}" for number in range(1, len(steps) + 1)), "the goal"]
+        steps.append(goal)
+    if len(steps) > MAX_VIA + 1:
+        raise PlanningError(Code.INVALID_REQUEST, f"{len(steps) - 1} via points are too many; the most is {MAX_VIA}")
+    for step, name in zip(steps, names, strict=True):
+        check_step(step, name)
+    return steps, names
 
 
-def problem_to_goals(conditions: Conditions, start: State, goals: Sequence[Goal]) -> Problem:
-    world, arm, settings, options, constraints = conditions
-    robot = world.robot
-    if len(goals) > MAX_VIA + 1:
-        raise PlanningError(Code.INVALID_REQUEST, f"{len(goals) - 1} via points are too many; the most is {MAX_VIA}")
-    if refusal := obstruction(world, arm, start.position, "the start", Code.START_IN_COLLISION):
+def problem_to_goals(conditions: Conditions, start: State, goal: Step, via: Iterable[Step] | None = ()) -> Problem:
+    cell, settings, options, constraints = conditions
+    steps, names = steps_of(goal, via)
+    world = cell.world_from(start.position)
+    if refusal := obstruction(world, cell.arm, start.position, "the start", Code.START_IN_COLLISION):
         raise refusal
-    rules = tuple(constraint.bind(robot, start.position) for constraint in constraints_of(constraints, options))
+    rules = tuple(constraint.bind(cell.robot, start.position) for constraint in constraints_of(constraints, options))
     check_start(rules, start)
-    full = robot.limits.widened(start.position)
-    scaled: dict[tuple[float, float], Limits] = {}  # segments with the same scales share their limits
-
-    def segment(name: str, goal: JointGoal | PoseGoal, choice: int) -> Segment:
-        scales = (
-            min(options.velocity_scale, goal.velocity_scale),
-            min(options.acceleration_scale, goal.acceleration_scale),
-        )
-        if scales not in scaled:
-            scaled[scales] = full.scaled(*scales)
-        target = _target(robot, goal) if isinstance(goal, PoseGoal) else None
-        own = constraints_of(goal.constraints, goal, target if isinstance(goal, PoseGoal) and goal.line else None)
-        return Segment(name, goal, choice, world, arm, scaled[scales], rules, own, target, _unnamed(robot, goal))
-
-    steps = []
-    for index, step in enumerate(goals, 1):
-        name = "the goal" if index == len(goals) else f"via point {index}"
-        if not isinstance(step, Goal):
-            raise PlanningError(Code.INVALID_GOAL, f"{name} must be a JointGoal, PoseGoal or AnyOf, not {step!r:.80}")
-        alternatives: Any = step.goals if isinstance(step, AnyOf) else [step]
-        steps.append(tuple(segment(name, goal, choice) for choice, goal in enumerate(alternatives)))
-    return Problem(start, tuple(steps), settings, options.duration)
+    unfolding = Unfolding(cell, world.robot.limits.widened(start.position), rules, options)
+    nodes = unfolding.nodes(steps, names)
+    return Problem(start, nodes, settings, cell, options.duration, unfolding.is_task or world is not cell.world)
 
 
 def problem_along_path(conditions: Conditions, path: Array, deviation: float) -> Problem:
-    world = conditions.world
-    names, limits = world.robot.joint_names, world.robot.limits
-    start = start_state(world.robot, path[0], None, None)
+    robot = conditions.cell.robot
+    names, limits = robot.joint_names, robot.limits
+    start = start_state(robot, path[0], None, None)
     is_wrapped = limits.continuous & (np.abs(path).max(axis=0) <= WRAPPED)
     turns = np.rint(np.diff(path, axis=0, prepend=path[:1]) / (2 * np.pi)) * is_wrapped
     path = path - 2 * np.pi * np.cumsum(turns, axis=0)
-    problem = problem_to_goals(conditions, start, [JointGoal(path[-1])])
-    ((segment,),) = problem.steps
+    problem = problem_to_goals(conditions, start, JointGoal(path[-1]))
+    (segment,) = problem.through([start.position])
 
-    limits = segment.limits
+    world, limits = segment.world, segment.limits
     worst = np.maximum(limits.lower - path, path - limits.upper).max(axis=1).argmax()
     check_range(names, limits, path[worst], f"point {worst + 1} of the path", Code.INVALID_GOAL)
     if contact := world.first_contact(polyline(names, path)):
         after = f"after point {int(contact.time) + 1} of the path"
         raise PlanningError(Code.COLLISION, f"{contact.link} touches {contact.other} {after}")
-    if refusal := obstruction(world, conditions.arm, path[-1], "the path's end", Code.GOAL_IN_COLLISION):
+    if refusal := obstruction(world, segment.arm, path[-1], "the path's end", Code.GOAL_IN_COLLISION):
         raise refusal
-    return replace(problem, steps=((replace(segment, corridor=Corridor(path, deviation)),),))
+    return problem.along([replace(segment, corridor=Corridor(path, deviation))])
 
 
 def start_state(robot: Robot, position: ArrayLike, velocity: ArrayLike | None, acceleration: ArrayLike | None) -> State:
@@ -133,25 +120,3 @@ def _rate(robot: Robot, kind: str, given: ArrayLike | None) -> Array:
         message = f"the start {kind} of {names[j]} is {rate[j]:g}, past its limit of {limits[j]:g}"
         raise PlanningError(Code.INVALID_START, message)
     return rate
-
-
-def _target(robot: Robot, goal: PoseGoal) -> PoseTarget:
-    position = np.asarray(goal.position)
-    rotation = (
-        np.eye(3) if goal.orientation is None else np.ascontiguousarray(coal.Quaternion(goal.orientation).matrix())
-    )
-    if goal.frame is not None:
-        frame = robot.fixed_frame(goal.frame)
-        position = frame[:3, :3] @ position + frame[:3, 3]
-        rotation = frame[:3, :3] @ rotation
-    if goal.orientation is None:
-        return PoseTarget(position, rotation, POSITION, goal.position_tolerance, 0.0)
-    mode = AXIS if goal.free_spin else POSE
-    return PoseTarget(position, rotation, mode, goal.position_tolerance, goal.orientation_tolerance)
-
-
-def _unnamed(robot: Robot, goal: JointGoal | PoseGoal) -> NDArray[np.bool_] | None:
-    if not (isinstance(goal, JointGoal) and isinstance(goal.positions, Mapping)):
-        return None
-    unnamed = np.array([joint not in goal.positions for joint in robot.joint_names])
-    return unnamed if unnamed.any() else None

@@ -2,8 +2,8 @@
 
 1. The problem as it was asked. If that fails and its start is beyond the scaled limits, the same with a start that
    brakes to rest. If that fails and it has deadlines, the same without them, to say how much time would do.
-2. For each of those, the `ATTEMPTS`: along a given path, straight between the goals, round the obstacles, and, with
-   no motion yet, stopping at each corner.
+2. For each of those, the `ATTEMPTS`: along a given path, straight between the goals, round the obstacles, by a task's
+   other alternatives, and, with no motion yet, stopping at each corner.
 3. Each way that they offer is optimised in windows if it is long, and else, or if that fails, as a whole.
 
 Each answers with a trajectory or with the verifier's violation. Only bad input, a goal that no posture meets, and
@@ -33,13 +33,14 @@ from tempopt_ros.planning.solve.fallback import stop_and_go
 from tempopt_ros.planning.solve.optimiser import optimise
 from tempopt_ros.planning.solve.timeline import slowed_down
 from tempopt_ros.planning.solve.windows import optimise_in_windows, suits_windows
-from tempopt_ros.problem import Problem
+from tempopt_ros.problem import Problem, Segment
 from tempopt_ros.verify.request import TIME_ERROR, check_request
 from tempopt_ros.verify.violation import Check, Violation
 
 ACCEPTED_DETOUR = 0.8  # over the number of seeds: the share by which obstacles may lengthen a motion without a retry
 ESTIMATE_SHARE = 0.9  # another alternative is optimised too if this share of its estimate would beat the best motion
 LEAST_GAIN = 0.3  # over the number of seeds: by how much another way round must look quicker to be optimised
+RIVAL_SHARE = 1.06  # of the best motion's estimate, up to which another alternative of a task is optimised too
 LEEWAY = 0.3  # rad by which a straight way may break a constraint, and still be left for the optimiser to bend
 FIRST_SAMPLES = 2000  # of the first search for a way round; they double with every second failure
 MAX_SAMPLES = 64_000
@@ -53,9 +54,8 @@ DURATION_DECIMALS = 2  # decimals of a second to which motions count as ending t
 SUGGESTED_MILLISECONDS = 1001  # for each second of the shortest motion, so that asking for that time succeeds
 
 
-def solve(problem: Problem, budget: Budget | None = None) -> Trajectory:
-    """The quickest verified motion that is found. It depends on nothing but the problem."""
-    budget = budget or Budget.from_now(problem.settings.timeout)
+def solve(problem: Problem, budget: Budget) -> tuple[Problem, Trajectory]:
+    """The problem with the alternatives that are taken, and its motion, which has a via time for each segment."""
     routes = _first_routes(problem, budget)
     violations = []
     for relaxed in _relaxations(problem, routes[0]):
@@ -65,7 +65,7 @@ def solve(problem: Problem, budget: Budget | None = None) -> Trajectory:
             outcome = _meet_deadlines(outcome, replace(search.solved, ignores_deadlines=False))
         if isinstance(outcome, Trajectory):
             flips = tuple(_flips(search.solved, outcome))
-            return replace(outcome, notes=outcome.notes + flips) if flips else outcome
+            return search.solved, replace(outcome, notes=outcome.notes + flips) if flips else outcome
         violations.append(outcome)
     whence = " from this moving start" if problem.starts_moving else ""
     # A missed time is not the cause if the motion also fails without its deadlines.
@@ -74,8 +74,8 @@ def solve(problem: Problem, budget: Budget | None = None) -> Trajectory:
 
 
 def _first_routes(problem: Problem, budget: Budget) -> list[Route]:
-    segment = problem.steps[0][0]
-    if segment.corridor is None:
+    segment = problem.steps[0]
+    if not isinstance(segment, Segment) or segment.corridor is None:
         return find_routes(problem, budget)
     end = segment.corridor.path[-1]
     return [Route((leg_from(problem.start.position, segment)._replace(posture=end),), end)]
@@ -103,6 +103,9 @@ class _Search:
     def __init__(self, problem: Problem, routes: list[Route], budget: Budget) -> None:
         self.problem = problem
         self.routes = routes  # that no attempt has dealt with yet
+        self.candidates = routes  # all of the first ones
+        self.offered: set[tuple[int, ...]] = set()  # the choices that have been optimised
+        self.best_estimate = np.inf  # that of the best motion's route
         self.budget = budget
         self.best: Trajectory | None = None
         self.solved = problem  # with the alternatives that the best motion takes
@@ -126,6 +129,7 @@ class _Search:
 
     def offer(self, route: Route, legs: Sequence[Leg]) -> bool:
         """Optimise one way, keep it if it is the best, and say whether it verified."""
+        self.offered.add(route.choices)
         problem = self.problem.along(route.segments)
         found = optimise_in_windows(problem, legs, self.budget) if suits_windows(legs) else None
         if not isinstance(found, Trajectory):
@@ -139,6 +143,7 @@ class _Search:
         rank = round(found.duration, DURATION_DECIMALS), busy_time
         if self.best is None or rank < (round(self.best.duration, DURATION_DECIMALS), self.to_beat):
             self.best, self.solved, self.to_beat = found, problem, busy_time
+            self.best_estimate = route.estimate
         return True
 
 
@@ -198,6 +203,20 @@ def _round_obstacles(search: _Search) -> None:
                 routes = [*find_routes(problem, search.budget, attempt, may_flip=True), *routes[:KEPT_ROUTES]]
 
 
+def _rivals(search: _Search) -> None:
+    """In a task, the estimates are rough, so other grasps and places that look about as quick get one try each."""
+    if not (search.problem.is_task and search.best):
+        return
+    for route in search.candidates:
+        if route.choices in search.offered or route.estimate > RIVAL_SHARE * search.best_estimate:
+            continue
+        legs: list[Leg] | None = search.legs_of(route)
+        if legs and not all(can_go_straight(*pair, LEEWAY) for pair in pairwise(legs)):
+            legs = with_detours(legs, [], 0, RETRY_SAMPLES, search.budget)
+        if legs:
+            search.offer(route, legs)
+
+
 def _stopping_at_corners(search: _Search) -> None:
     """This keeps the joints' limits by its nature, so if it fails too, its own violation is the truer cause."""
     if search.best or search.problem.starts_moving:
@@ -211,7 +230,13 @@ def _stopping_at_corners(search: _Search) -> None:
         search.failures[index] = failure._replace(violation=found)
 
 
-ATTEMPTS: tuple[Callable[[_Search], None], ...] = _along_given_path, _straight, _round_obstacles, _stopping_at_corners
+ATTEMPTS: tuple[Callable[[_Search], None], ...] = (
+    _along_given_path,
+    _straight,
+    _round_obstacles,
+    _rivals,
+    _stopping_at_corners,
+)
 
 
 def _meet_deadlines(quickest: Trajectory, problem: Problem) -> Trajectory | Violation:

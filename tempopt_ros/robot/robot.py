@@ -1,5 +1,6 @@
 """The robot: a chain of joints with its limits, masses and collision geometry."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -181,6 +182,24 @@ class Robot:
         body, offset = self._mount(link)
         offsets, sliding, parents = self.kinematics
         return Kinematics(np.concatenate([offsets[:-1], offset[None, :3]]), sliding, np.append(parents[:-1], body))
+
+    def with_frames(self, frames: Mapping[str, tuple[str, Array]]) -> Self:
+        """This robot, for kinematics, with further links: each by name, with the link that carries it and its pose."""
+        mounts = {
+            name: Mount(self.links[link].body, self.links[link].offset @ pose) for name, (link, pose) in frames.items()
+        }
+        return self._view(links={**mounts, **self.links}) if mounts else self
+
+    def with_tip(self, link: str) -> Self:
+        """This robot, for kinematics, with the same joints and another link as its tip."""
+        if not self._mount(link).body:
+            raise PlanningError(Code.INVALID_GOAL, f"no joint of the arm moves '{link}', so no goal can place it")
+        return self._view(tip=link, kinematics=self.kinematics_to(link))
+
+    def _view(self, **fields: object) -> Self:
+        view = copy.copy(self)
+        vars(view).update(fields)
+        return view
 
     def fixed_frame(self, name: str) -> Array:
         """The pose in the root frame, 4 x 4, of a link that the chain does not move."""

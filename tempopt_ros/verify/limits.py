@@ -4,7 +4,8 @@ import numpy as np
 
 from tempopt_ros.collision.world import World
 from tempopt_ros.errors import Code, PlanningError, finite
-from tempopt_ros.model.trajectory import State, Trajectory
+from tempopt_ros.model.splicing import section
+from tempopt_ros.model.trajectory import Action, State, Touch, Trajectory
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.limits import START_RANGE_TOLERANCE, Limits, check_range
 from tempopt_ros.robot.robot import Robot
@@ -14,6 +15,7 @@ from tempopt_ros.verify.violation import Check, Violation
 MAX_POINTS = 1_000_000
 RATE_ALLOWANCE = 1 + 2e-4  # the factor by which a rate may pass its limit: the rounding of times to nanoseconds
 POSITION_ALLOWANCE = 1e-7
+RESTING = 1e-6  # rad/s
 _ORDERS = "position", "velocity", "acceleration", "jerk"
 _SIDES = np.array([[-RATE_ALLOWANCE], [RATE_ALLOWANCE]])
 
@@ -29,7 +31,21 @@ def well_formed(trajectory: Trajectory, robot: Robot) -> Trajectory:
     fields = ("positions", "velocities", "accelerations")
     q, v, a = (finite(f"the {name}", getattr(trajectory, name), len(times), len(names)) for name in fields)
     check_range(names, robot.limits, q[0], "the trajectory's start", Code.LIMIT_EXCEEDED, START_RANGE_TOLERANCE)
-    return Trajectory(names, times, q, v, a)
+    _check_actions(trajectory, times[-1])
+    return Trajectory(names, times, q, v, a, actions=tuple(trajectory.actions), touches=tuple(trajectory.touches))
+
+
+def _check_actions(trajectory: Trajectory, duration: float) -> None:
+    actions, touches = trajectory.actions, trajectory.touches
+    if not (actions or touches):
+        return
+    has_form = all(isinstance(action, Action) and action.kind in ("grip", "release", "event") for action in actions)
+    if not (has_form and all(isinstance(touch, Touch) for touch in touches)):
+        raise PlanningError(Code.INVALID_REQUEST, "a trajectory's actions are grips, releases and events")
+    times = finite("the times of the actions", [0.0, *(action.time for action in actions), duration], -1)
+    spans = finite("the times of the touches", [time for touch in touches for time in touch[:2]], -1)
+    if (np.diff(times) < 0).any() or (spans < 0).any():
+        raise PlanningError(Code.INVALID_REQUEST, "actions and touches must lie within the trajectory, in their order")
 
 
 def check_limits(trajectory: Trajectory, limits: Limits, dynamics: Dynamics | None) -> Violation | None:
@@ -75,8 +91,15 @@ def check_torque(
     return Violation(Check.TORQUE, f"{found}, past its limit of {limit:.4g}", ratio=ratio)
 
 
-def check_clear(trajectory: Trajectory, world: World, start_time: float = 0.0) -> Violation | None:
-    if contact := world.first_contact(trajectory):
-        message = f"{contact.link} touches {contact.other} at {start_time + contact.time:.3f} s{world.remark(contact)}"
+def check_clear(trajectory: Trajectory, world: World, begin: float = 0.0, end: float = np.inf) -> Violation | None:
+    end = min(end, trajectory.duration)
+    if begin == end:
+        contact = world.contact(trajectory.at(begin).position)
+    else:
+        contact = world.first_contact(
+            trajectory if end - begin == trajectory.duration else section(trajectory, begin, end)
+        )
+    if contact:
+        message = f"{contact.link} touches {contact.other} at {begin + contact.time:.3f} s{world.remark(contact)}"
         return Violation(Check.CONTACT, message, Code.COLLISION)
     return None

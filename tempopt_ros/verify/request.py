@@ -23,14 +23,13 @@ from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.pose_error import PoseTarget, angles_from
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.verify.corridor import check_corridor
-from tempopt_ros.verify.limits import check_clear, check_rates, check_rest, check_torque
+from tempopt_ros.verify.limits import RESTING, check_clear, check_rates, check_rest, check_torque
 from tempopt_ros.verify.peaks import highest
 from tempopt_ros.verify.violation import Check, Violation
 
 POSE_ERROR = 1e-3  # m and rad by which an exact pose may be missed
 JOINT_ERROR = 2 * COINCIDE  # by which a joint goal that is met together with its neighbours may be missed
 TIME_ERROR = 1e-6
-RESTING = 1e-6  # rad/s
 TRAVEL_ERROR = 0.05  # rad past a small step's allowance, which itself depends on how exactly the goal before was met
 CONSTRAINT_SPANS = 4  # a length or an angle has kinks where it passes zero, so it needs more samples than a torque
 _IN_A_DWELL = np.array([0, 0.3, 1])  # shares of it at which the arm must be at rest
@@ -43,11 +42,11 @@ def check_request(trajectory: Trajectory, problem: Problem) -> Violation | None:
 
 def _checks(trajectory: Trajectory, problem: Problem) -> Iterator[Violation | None]:
     yield _check_ends(trajectory, problem)
-    segments = problem.segments
     # Segment i runs from times[i] to times[i + 1]. A dwell counts with what follows it, and the last with the last.
     times = [0.0, *trajectory.via_times, trajectory.duration]
-    arrivals = [*times[:-1], trajectory.duration - segments[-1].goal.dwell]
+    arrivals = [*times[:-1], trajectory.duration - problem.segments[-1].goal.dwell]
     postures = trajectory.at(arrivals).position
+    segments = problem.through(postures)  # what is gripped, and where it is left, follows from the trajectory alone
 
     for limits, first, end in runs_of([segment.limits] for segment in segments):
         begin = times[first]
@@ -67,8 +66,7 @@ def _checks(trajectory: Trajectory, problem: Problem) -> Iterator[Violation | No
         if segment.corridor is not None:
             yield check_corridor(_part(trajectory, begin, finish), segment.corridor)
     for world, first, end in runs_of([segment.world] for segment in segments):
-        if times[end] > times[first]:
-            yield check_clear(_part(trajectory, times[first], times[end]), world, times[first])
+        yield check_clear(trajectory, world, times[first], times[end])
 
 
 def _part(trajectory: Trajectory, begin: float, end: float) -> Trajectory:
@@ -111,16 +109,19 @@ def _check_goals(problem: Problem, segments: Sequence[Segment], postures: Array)
     flips = flips_along(robot.kinematics, postures) if configuration == "keep" else None
     for i, segment in enumerate(segments):
         target = segment.target
+        before, reached = (
+            tips[i : i + 2] if segment.link is None else tip_motion(segment.robot.kinematics, postures[i : i + 2])[0]
+        )
         if target is None:
             if not _meets_joints(robot, cast(JointGoal, segment.goal), postures[i], postures[i + 1]):
                 yield _missed(f"the motion misses {segment.name}")
             continue
-        if not _meets_pose(tips[i + 1], target):
+        if not _meets_pose(reached, target):
             yield _missed(f"the motion misses {segment.name}")
         if flips is not None and flips[i].any():
             message = f"the arm flips its {named(flips[i])} for {segment.name}"
             yield Violation(Check.CONFIGURATION, message, Code.NO_SOLUTION)
-        allowed = np.inf if configuration == "any" else allowed_travel(tips[i], target, slack=0.0) + TRAVEL_ERROR
+        allowed = np.inf if configuration == "any" else allowed_travel(before, target, slack=0.0) + TRAVEL_ERROR
         if allowed < np.inf and np.abs(postures[i + 1] - postures[i]).max() > allowed:
             message = f"the small step to {segment.name} is a large motion"
             yield Violation(Check.CONFIGURATION, message, Code.NO_SOLUTION)

@@ -44,9 +44,7 @@ def with_detours(
         if not can_go_straight(found[-1], leg, 0.0):
             ends = leg.posture[None]
             if others and leg.target is not None and not leg.is_local:
-                ends = np.array(
-                    [route.legs[step].posture for route in others if route.legs[step].segment is leg.segment]
-                )
+                ends = np.array([route.legs[step].posture for route in others if _shares(route, step, leg)])
                 turned = _other_turns(leg, start, ends, attempt)
                 rules = [rule for each in legs[index : index + 2] for rule in smooth_rules(each.rules)]
                 ends = np.vstack([ends, turned[~broken(rules, turned)]])
@@ -61,6 +59,12 @@ def with_detours(
         found.append(leg)
         step += leg.goals
     return found
+
+
+def _shares(route: Route, step: int, leg: Leg) -> bool:
+    """Whether a route's leg at that step is for the same goal, with the same things in the same places."""
+    other = route.legs[step].segment if step < len(route.legs) else None
+    return other is not None and (other.source, other.cell) == (leg.segment.source, leg.segment.cell)
 
 
 def _other_turns(leg: Leg, start: Array, postures: Array, most: int) -> Array:

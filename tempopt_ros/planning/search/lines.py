@@ -11,7 +11,7 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.trajectory import polyline
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.search import inverse_kinematics
-from tempopt_ros.planning.search.postures import LATER_TRIES, search_target
+from tempopt_ros.planning.search.postures import LATER_TRIES, aiming, search_target
 from tempopt_ros.robot.pose_error import POSE, PoseTarget
 
 SPACING, ANGLE_SPACING = 0.01, 0.04  # m and rad between the postures that follow a line
@@ -23,8 +23,8 @@ AT_A_LIMIT = 0.02  # rad or m from it, for a refusal to blame that joint
 def trace_line(leg: Leg) -> Array:
     """Postures from a leg's origin, which is left out, to its target; or a refusal that says where the line ends."""
     world, name, origin = leg.segment.world, leg.segment.name, leg.posture
-    robot = world.robot
-    target = search_target(cast(PoseTarget, leg.target), leg.rules)
+    robot = leg.segment.robot
+    target = search_target(cast(PoseTarget, leg.target), aiming(leg, leg.rules))
     away = error_from(target, robot.kinematics, origin)
     length, angle = np.linalg.norm(away.reshape(2, 3), axis=1)
     usual = int(np.ceil(min(max(length / SPACING, angle / ANGLE_SPACING, 2), MAX_POSTURES)))
@@ -53,7 +53,7 @@ def trace_line(leg: Leg) -> Array:
 
 def _why_not(leg: Leg, posture: Array, target: PoseTarget) -> str:
     """What keeps a posture from going on to a target that is close by."""
-    robot, limits = leg.segment.world.robot, leg.limits
+    robot, limits = leg.segment.robot, leg.limits
     room = np.minimum(posture - limits.lower, limits.upper - posture)
     room[limits.lower == limits.upper] = np.inf  # a joint that is kept still has not run out of range
     if room.min() < AT_A_LIMIT:

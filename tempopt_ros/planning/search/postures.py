@@ -65,7 +65,7 @@ def constraint_refusal(rules: Sequence[Rule], posture: Array, name: str) -> Plan
 def joint_posture(leg: Leg) -> Array:
     """The posture of a joint goal, for a leg that is still at its origin."""
     segment = leg.segment
-    names = segment.world.robot.joint_names
+    names = segment.robot.joint_names
     positions = cast(JointGoal, segment.goal).positions
     if isinstance(positions, Mapping):
         for joint in positions.keys() - names:
@@ -83,7 +83,7 @@ def joint_posture(leg: Leg) -> Array:
 
 def pose_postures(leg: Leg, rules: Sequence[Rule], travel: float, effort: int, budget: Budget) -> Iterator[Array]:
     """Batches of postures that meet a leg's target, and the rules where they can, within `travel` of its origin."""
-    robot = leg.segment.world.robot
+    robot = leg.segment.robot
     origin = leg.posture
     limits = leg.limits
     target = cast(PoseTarget, leg.target)
@@ -106,13 +106,23 @@ def pose_postures(leg: Leg, rules: Sequence[Rule], travel: float, effort: int, b
         # The first search ignores tolerances, so that a tolerance never leads to a worse posture than none.
         wanted = target if attempt else target._replace(position_tolerance=0.0, orientation_tolerance=0.0)
         found = postures(
-            robot, search_target(wanted, rules), origin, limits, LATER_TRIES if attempt else first_tries, attempt
+            robot,
+            search_target(wanted, aiming(leg, rules)),
+            origin,
+            limits,
+            LATER_TRIES if attempt else first_tries,
+            attempt,
         )
         is_in_reach |= len(found) > 0
         if (smooth := smooth_rules(rules)) and (is_broken := broken(smooth, found)).any():
             aims = [search_target(target, ())]
             found[is_broken] = projected_on_targets(smooth, found[is_broken], limits, robot.kinematics, aims)
         yield found
+
+
+def aiming(leg: Leg, rules: Sequence[Rule]) -> Sequence[Rule]:
+    """Those that may add to a leg's target. They speak of the tip, so none does to that of another link."""
+    return rules if leg.segment.link is None else ()
 
 
 def search_target(target: PoseTarget, rules: Sequence[Rule]) -> PoseTarget:
@@ -127,17 +137,18 @@ def search_target(target: PoseTarget, rules: Sequence[Rule]) -> PoseTarget:
 
 def out_of_reach(leg: Leg, travel: float) -> PlanningError:
     """Why no posture within `travel` of a leg's origin meets its target."""
-    robot = leg.segment.world.robot
+    robot = leg.segment.robot
     target = cast(PoseTarget, leg.target)
-    if travel < np.inf and (refusal := _joint_in_the_way(leg, search_target(target, leg.rules), travel)):
+    if travel < np.inf and (refusal := _joint_in_the_way(leg, search_target(target, aiming(leg, leg.rules)), travel)):
         return refusal
+    mover = leg.segment.link or "the tip"
     distance, _ = nearest_miss(robot, target._replace(mode=POSITION), leg.posture, leg.limits)
     if distance > max(target.position_tolerance, LEAST_DISTANCE):
-        cause = f"the tip comes no nearer than {distance:.4g} m"
+        cause = f"{mover} comes no nearer than {distance:.4g} m"
     else:
-        distance, angle = nearest_miss(robot, search_target(target, leg.rules), leg.posture, leg.limits)
+        distance, angle = nearest_miss(robot, search_target(target, aiming(leg, leg.rules)), leg.posture, leg.limits)
         wanted = "within its constraints" if target.mode == POSITION else "in that orientation"
-        cause = f"the tip gets there, but not {wanted} (the nearest is {angle:.3g} rad and {distance:.3g} m off)"
+        cause = f"{mover} gets there, but not {wanted} (the nearest is {angle:.3g} rad and {distance:.3g} m off)"
     position = ", ".join(f"{value:.4g}" for value in target.position)
     where = f"{leg.segment.name} at ({position}) is out of reach{leg.kept_still}"
     return PlanningError(Code.UNREACHABLE, f"{where}: {cause}")
@@ -145,7 +156,7 @@ def out_of_reach(leg: Leg, travel: float) -> PlanningError:
 
 def _joint_in_the_way(leg: Leg, target: PoseTarget, travel: float) -> PlanningError | None:
     """The refusal of a small step that no nearby posture meets, or None if no posture at all meets it."""
-    robot, origin, limits = leg.segment.world.robot, leg.posture, leg.limits
+    robot, origin, limits = leg.segment.robot, leg.posture, leg.limits
     reach = travel * (limits.lower < limits.upper)
     if len(nearby := postures(robot, target, origin, replace(limits, lower=origin - reach, upper=origin + reach))):
         excess = np.maximum(limits.lower - nearby[0], nearby[0] - limits.upper)

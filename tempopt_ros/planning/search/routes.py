@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tempopt_ros.arrays import Array, Indices
+from tempopt_ros.collision.course import Cell
 from tempopt_ros.compiled import kernel
 from tempopt_ros.constraints.configuration import has_sides, named, sides_after, sides_of
 from tempopt_ros.constraints.rule import Rule, narrowed
@@ -15,6 +16,7 @@ from tempopt_ros.constraints.small_steps import allowed_travel
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg, leg_from
+from tempopt_ros.planning.search.alternatives import DeadEnd, end_of_decision, summed_up
 from tempopt_ros.planning.search.inverse_kinematics import DISTINCT
 from tempopt_ros.planning.search.lines import trace_line
 from tempopt_ros.planning.search.postures import (
@@ -26,7 +28,7 @@ from tempopt_ros.planning.search.postures import (
     out_of_reach,
     pose_postures,
 )
-from tempopt_ros.problem import Problem, Segment
+from tempopt_ros.problem import Alternatives, Node, Problem, Segment, segments_in
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.travel_time import rest_to_rest
 
@@ -35,6 +37,11 @@ WIDE_BEAM = 12  # before a line or a small step, which can fail from any one pos
 FLIP_COST = 1e6  # s: no saving of time makes up for a change of configuration
 SAME_SIDE_BATCHES = 6  # of inverse kinematics, before a pose counts as out of the present configuration's reach
 POSE_SLACK = 2e-3  # m and rad: a step is taken for small even if the pose before it is then met a little differently
+FEW_ALTERNATIVES = 3  # lists of steps that are all searched; of more, only those whose rough estimates are good
+BOUND_SHARE = 1.05  # of the least cost so far, up to which a rough estimate is good
+MOST_TRIED = 8  # possible alternatives that are searched, of those
+LINE_TRAVEL = 1.5  # rad that a rough search lets a joint move on a line
+_NO_ESTIMATE = PlanningError(Code.UNREACHABLE, "out of reach")  # the full search says why
 _ENDS_THE_SEARCH = Code.TIMEOUT, Code.PREEMPTED, Code.INVALID_REQUEST, Code.UNKNOWN_FRAME
 
 
@@ -51,7 +58,8 @@ class Route(NamedTuple):
 
     @property
     def choices(self) -> tuple[int, ...]:
-        return tuple(leg.segment.choice for leg in self.legs)
+        """Something that two routes share only if they take the same alternatives."""
+        return tuple(leg.segment.source.number for leg in self.legs)
 
     @property
     def cost(self) -> float:
@@ -81,20 +89,18 @@ def _quickest(routes: list[Route], count: int) -> list[Route]:
     return sorted(routes, key=lambda route: route.cost)[:count]
 
 
-def _refusal_of_step(refusals: Sequence[PlanningError]) -> PlanningError:
-    """From that of each of its alternatives."""
-    first = refusals[0]
-    if len(refusals) == 1:
-        return first
-    return PlanningError(first.code, f"none of {len(refusals)} alternatives is possible; for the first, {first}")
-
-
 class _BeamSearch:
-    def __init__(self, problem: Problem, budget: Budget, beam: int, effort: int, may_flip: bool) -> None:
+    """A `rough` one only estimates. It keeps one route, and neither follows lines nor looks for contact."""
+
+    def __init__(
+        self, problem: Problem, budget: Budget, beam: int, effort: int, may_flip: bool, rough: bool = False
+    ) -> None:
         self._problem = problem
         self._budget = budget
         self._beam = beam
         self._effort = effort
+        self._may_flip = may_flip
+        self._rough = rough
         self._kinematics = problem.robot.kinematics
         self._configuration = problem.settings.configuration
         self._keeps_sides = self._configuration == "keep" or (self._configuration == "prefer" and not may_flip)
@@ -102,55 +108,108 @@ class _BeamSearch:
         self.met_dead_end = False  # whether a leg failed that other postures before it might have allowed
 
     def run(self) -> list[Route] | PlanningError:
-        steps, start = self._problem.steps, self._problem.start.position
+        start = self._problem.start.position
         keeps_sides = self._keeps_sides and has_sides(self._kinematics)
         routes = [Route((), start, sides=sides_of(self._kinematics, start[None])[0] if keeps_sides else None)]
-        for index, alternatives in enumerate(steps):
-            ahead = steps[index + 1 : index + 3]
-            width = WIDE_BEAM if any(segment.has_fixed_path for step in ahead for segment in step) else self._beam
-            arrives_freely = ahead and all(segment.target is not None for segment in alternatives)
-            next_rules = self._rules_on_arrival(ahead[0], routes[0].end) if arrives_freely else ()
-            found, refusals = [], []
-            for segment in alternatives:
-                self._budget.check("searching for postures")
-                self._refusals = []
-                if extended := self._extend(routes, segment, next_rules, width):
-                    found.append(extended)
-                else:
-                    refusals.append(self._refusals[0])
-            if not found:
-                return _refusal_of_step(refusals)
-            bests = _quickest([extended[0] for extended in found], BEAM)
-            routes = bests + _quickest([route for extended in found for route in extended[1:]], width - 1)
+        found = self._through(routes, self._problem.steps, ())
+        return found.refusal if isinstance(found, DeadEnd) else found
+
+    def _through(self, routes: list[Route], steps: Sequence[Node], after: Sequence[Node]) -> list[Route] | DeadEnd:
+        """The routes that go on through some steps. `after` are the first few that follow them."""
+        index = 0
+        while index < len(steps):
+            step = steps[index]
+            end = end_of_decision(steps, index) if self._problem.is_task else index + 1
+            ahead = [node for node in (*steps[end : end + 3], *after) if not getattr(node, "is_marker", False)][:2]
+            if isinstance(step, Segment):
+                found = self._along(routes, step, ahead)
+            else:
+                options = [(*option, *steps[index + 1 : end]) for option in cast(Alternatives, step).options]
+                found = self._choose(routes, step.name, options, ahead)
+            if isinstance(found, DeadEnd):
+                return found
+            routes, index = found, end
         return routes
 
-    def _rules_on_arrival(self, next_step: Sequence[Segment], near: Array) -> tuple[Rule, ...]:
+    def _choose(
+        self, routes: list[Route], name: str, options: Sequence[Sequence[Node]], ahead: Sequence[Node]
+    ) -> list[Route] | DeadEnd:
+        """The best route of each of the best few alternatives, and then the best of the other routes."""
+        bounds = self._bounds(routes, options)
+        found: list[list[Route]] = []
+        dead_ends: dict[int, DeadEnd] = {}
+        least = np.inf
+        for choice in np.argsort(bounds, kind="stable").tolist():
+            if bounds[choice] > BOUND_SHARE * least or (bounds[choice] and len(found) == MOST_TRIED):
+                break
+            extended = self._through(routes, options[choice], ahead)
+            if isinstance(extended, DeadEnd):
+                dead_ends[choice] = extended
+            else:
+                found.append(extended)
+                least = min(least, extended[0].cost)
+        if not found:
+            return summed_up(name, dead_ends)
+        bests = _quickest([extended[0] for extended in found], 1 if self._rough else BEAM)
+        return bests + _quickest([route for extended in found for route in extended[1:]], self._width(ahead) - 1)
+
+    def _bounds(self, routes: list[Route], options: Sequence[Sequence[Node]]) -> list[float]:
+        """About the least that each alternative costs, or zeros if it is as quick to search them all."""
+        if self._rough or len(options) <= FEW_ALTERNATIVES or all(len(option) == 1 for option in options):
+            return [0.0] * len(options)
+        rough = _BeamSearch(self._problem, self._budget, 1, self._effort, self._may_flip, rough=True)
+        found = (rough._through(routes[:1], option, ()) for option in options)
+        return [np.inf if isinstance(each, DeadEnd) else each[0].cost for each in found]
+
+    def _width(self, ahead: Sequence[Node]) -> int:
+        is_narrow = self._rough or not any(segment.has_fixed_path for segment in segments_in(ahead))
+        return self._beam if is_narrow else WIDE_BEAM
+
+    def _along(self, routes: list[Route], segment: Segment, ahead: Sequence[Node]) -> list[Route] | DeadEnd:
+        self._budget.check("searching for postures")
+        self._refusals = []
+        if segment.action:
+            extended = [after for route in routes for after in self._act(route, segment)]
+        else:
+            extended = self._extend(routes, segment, ahead[0] if ahead else None, self._width(ahead))
+        return extended or DeadEnd(segment.source.step, self._refusals[0])
+
+    def _act(self, route: Route, segment: Segment) -> list[Route]:
+        if segment.goal.stop and self._problem.starts_moving and all(each.action for each in route.segments):
+            raise PlanningError(Code.INVALID_START, f"{segment.name} is done at rest, but the start is moving")
+        return self._arrive(route, leg_from(route.end, self._begun(segment, route)), (), 0.0)
+
+    def _begun(self, segment: Segment, route: Route) -> Segment:
+        return self._problem.begun(segment, route.legs[-1].segment if route.legs else None, route.end)
+
+    def _rules_on_arrival(self, leg: Leg, segment: Node | None) -> tuple[Rule, ...]:
         """Those of the next segment that the posture before it must keep too, whichever that is.
 
         One that counts from there holds backwards as well, from the segment's goal if that is one given posture.
         """
-        if len(next_step) > 1:
+        if leg.target is None or not isinstance(segment, Segment):
             return ()
-        (segment,) = next_step
-        robot = self._problem.robot
+        robot, near = leg.segment.cell.robot, leg.posture
         rules = [each.bind(robot, near) for each in segment.constraints if not each.relative]
         if segment.depends_on_origin and segment.target is None and segment.unnamed is None:
             goal = joint_posture(Leg(segment, near, (), segment.limits))
             rules += [each.bind(robot, goal) for each in segment.constraints if each.relative]
         return tuple(rules)
 
-    def _extend(self, routes: list[Route], segment: Segment, next_rules: Sequence[Rule], width: int) -> list[Route]:
+    def _extend(self, routes: list[Route], segment: Segment, following: Node | None, width: int) -> list[Route]:
         """The quickest routes that go on along a segment, each to another posture."""
         extended: list[Route] = []
+        is_traced = segment.has_fixed_path and not self._rough
         groups = list(self._groups(routes, segment))
-        for group, travel in groups:
-            leg = leg_from(group[0].end, segment)
+        for group, begun, travel in groups:
+            leg = leg_from(group[0].end, begun)
+            next_rules = self._rules_on_arrival(leg, following)
             if travel < np.inf:
                 leg = leg._replace(is_local=True)
             try:
                 if not (group := self._able_to_begin(group, leg)):
                     continue
-                if segment.has_fixed_path:
+                if is_traced:
                     extended += self._along_line(group[0], leg, next_rules, travel)
                 else:
                     extended += self._to_postures(group, leg, next_rules, travel, math.ceil(width / len(groups)))
@@ -158,27 +217,32 @@ class _BeamSearch:
                 if refusal.code in _ENDS_THE_SEARCH:
                     raise
                 self._refusals.append(refusal)
-            if segment.has_fixed_path and len(extended) == self._beam:
+            if is_traced and len(extended) == self._beam:
                 break
         had_choice = any(leg.target is not None for leg in routes[0].legs[:1] + routes[0].legs[-1:])
-        if not extended and had_choice and (groups[0][1] < np.inf or segment.depends_on_origin):
+        if not extended and had_choice and (groups[0][2] < np.inf or segment.depends_on_origin):
             self.met_dead_end = True
         return _quickest(extended, width)
 
-    def _groups(self, routes: list[Route], segment: Segment) -> Iterator[tuple[list[Route], float]]:
-        """Routes that can share the postures of a goal, and how far a joint may travel to them."""
-        travels = [np.inf] * len(routes)
-        if segment.target is not None and self._configuration != "any":
-            tips, _ = tip_motion(self._kinematics, np.array([route.end for route in routes]))
-            travels = [allowed_travel(tip, segment.target, POSE_SLACK) for tip in tips]
-        sharing = []
-        for route, travel in zip(routes, travels, strict=True):
+    def _groups(self, routes: list[Route], segment: Segment) -> Iterator[tuple[list[Route], Segment, float]]:
+        """Routes that can share the postures of a goal, the segment after the first, and how far a joint may travel."""
+        sharing: dict[Cell, tuple[list[Route], Segment, float]] = {}
+        for route in routes:
+            begun = self._begun(segment, route)
+            travel = self._allowed_travel(begun, route.end)
             if travel < np.inf or segment.depends_on_origin:
-                yield [route], travel
+                yield [route], begun, travel
             else:
-                sharing.append(route)
-        if sharing:
-            yield sharing, np.inf
+                sharing.setdefault(begun.cell, ([], begun, np.inf))[0].append(route)
+        yield from sharing.values()
+
+    def _allowed_travel(self, segment: Segment, origin: Array) -> float:
+        if self._rough and segment.has_fixed_path:
+            return LINE_TRAVEL
+        if segment.target is None or self._configuration == "any":
+            return np.inf
+        (tip,), _ = tip_motion(segment.robot.kinematics, origin[None])
+        return allowed_travel(tip, segment.target, POSE_SLACK)
 
     def _able_to_begin(self, routes: list[Route], leg: Leg) -> list[Route]:
         """Those that end where the segment's own constraints hold."""
@@ -210,14 +274,15 @@ class _BeamSearch:
             wanted = len(extended) + width
             for route, posture, time in self._quickest_links(routes, leg, candidates):
                 if not any(np.abs(end - posture).max() < DISTINCT for end in earlier):
-                    extended += self._arrive(route, leg._replace(posture=posture), rules, time)
+                    segment = leg.segment if route is routes[0] else self._begun(leg.segment, route)
+                    extended += self._arrive(route, leg._replace(segment=segment, posture=posture), rules, time)
                 if len(extended) == wanted:
                     break
             extended = _quickest(extended, width)
             if extended and (extended[0].flips == routes[0].flips or number >= SAME_SIDE_BATCHES):
                 break
         if not extended and len(self._refusals) == refused_before:
-            self._refusals.append(out_of_reach(sought, travel))
+            self._refusals.append(_NO_ESTIMATE if self._rough else out_of_reach(sought, travel))
         return extended
 
     def _quickest_links(self, routes: list[Route], leg: Leg, candidates: Array) -> Iterator[tuple[Route, Array, float]]:
@@ -252,7 +317,8 @@ class _BeamSearch:
             if flips and self._configuration == "keep":
                 cause = f"the arm would have to flip its {named(flipped)}, and configuration is 'keep'"
                 refusal = PlanningError(Code.UNREACHABLE, f"{segment.name} is out of reach: {cause}")
-        refusal = refusal or obstruction(segment.world, segment.arm, leg.posture, segment.name, Code.GOAL_IN_COLLISION)
+        if not (refusal or self._rough):
+            refusal = obstruction(segment.world, segment.arm, leg.posture, segment.name, Code.GOAL_IN_COLLISION)
         if refusal:
             self._refusals.append(refusal)
             return []

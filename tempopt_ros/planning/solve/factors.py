@@ -1,5 +1,6 @@
 """The factors on a first guess: what its motion costs, and what it must keep to."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -47,12 +48,12 @@ def coupling_factors(problem: Problem, guess: InitialGuess, refinement: Refineme
     """Those that tie the joints to one another. `price` is the cost of a second."""
     legs, ends = guess.legs[1:], guess.ends
     position_roles = guess.layout.states(guess.chain.roles)[:, POSITION]
-    poses = [
-        (knot, leg.target, leg.posture)
-        for knot, leg in zip(ends[1:], legs, strict=True)
-        if leg.target is not None and (position_roles[knot] != PINNED).any()
-    ]
-    factors = pose_factors(problem.robot.kinematics, guess.layout, poses)
+    poses = defaultdict(list)  # for each link or held object
+    for knot, leg in zip(ends[1:], legs, strict=True):
+        if leg.target is not None and (position_roles[knot] != PINNED).any():
+            robot = problem.robot if leg.segment.link is None else leg.segment.robot
+            poses[robot].append((knot, leg.target, leg.posture))
+    factors = [factor for robot, own in poses.items() for factor in pose_factors(robot.kinematics, guess.layout, own)]
     if refinement.clearance:
         caution = refinement.density  # each objection of the verifier raises both
         for aims in clearance_aims(problem, guess, refinement.density, caution):

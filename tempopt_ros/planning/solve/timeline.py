@@ -31,8 +31,7 @@ def trajectory_of(problem: Problem, legs: Sequence[Leg], steps: Array, states: A
     goal_times = [
         arrival for arrival, leg in zip(arrivals.round(9).tolist(), legs, strict=True) for _ in range(leg.goals)
     ]
-    choices = tuple(segment.choice for segment in problem.segments)
-    return Trajectory(problem.robot.joint_names, *_rounded(times, states), tuple(goal_times[:-1]), choices)
+    return Trajectory(problem.robot.joint_names, *_rounded(times, states), tuple(goal_times[:-1]))
 
 
 def slowed_down(trajectory: Trajectory, duration: float) -> Trajectory:

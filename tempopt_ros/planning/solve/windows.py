@@ -61,13 +61,13 @@ def optimise_in_windows(problem: Problem, legs: Sequence[Leg], budget: Budget) -
             savings[limit, joint] += saving * cut / piece.duration
         kept = section(piece, 0.0, cut)
         whole = join(whole, kept) if whole else kept
-        rest_of_problem = replace(problem, start=State(kept.positions[-1], kept.velocities[-1], kept.accelerations[-1]))
+        state = State(kept.positions[-1], kept.velocities[-1], kept.accelerations[-1])
+        rest_of_problem = replace(problem, start=state, before=segments[goals - 1])
         first = settled
         start = start_leg(rest_of_problem, legs[settled])
     assert whole is not None
     explanation = tuple(BindingLimit(*limit, saving) for limit, saving in savings.most_common())
-    choices = tuple(segment.choice for segment in problem.segments)
-    whole = replace(whole, via_times=tuple(arrivals[:-1]), choices=choices, explanation=explanation)
+    whole = replace(whole, via_times=tuple(arrivals[:-1]), explanation=explanation)
     return check_request(whole, problem) or whole
 
 

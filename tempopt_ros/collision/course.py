@@ -1,0 +1,102 @@
+"""The cell as it changes along a motion: objects are gripped and released, and the gripper's joints move."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tempopt_ros.arrays import Array
+from tempopt_ros.collision.scene import Scene
+from tempopt_ros.collision.world import World
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.model.goals import Payload
+from tempopt_ros.model.trajectory import Action, Trajectory
+from tempopt_ros.robot.dynamics import Load, LoadedArm
+from tempopt_ros.robot.robot import Robot
+
+POSE_DECIMALS = 6  # of a metre and a radian to which two grips or releases are the same; well within the proof's graze
+
+
+class Cell:
+    """A scene at one moment, with its floor and a payload. It never changes, and is prepared only when it is asked."""
+
+    def __init__(self, scene: Scene, floor: float | None = None, payload: Payload | None = None) -> None:
+        if not isinstance(payload, Payload | None):
+            raise PlanningError(Code.INVALID_REQUEST, f"payload must be a Payload, not {payload!r:.80}")
+        self.scene = scene.fork()  # only to be read
+        self._floor = floor
+        self._payload = payload
+        self._later: dict[Any, Cell] = {}
+
+    @cached_property
+    def world(self) -> World:
+        return self.scene.world(self._floor)
+
+    @cached_property
+    def arm(self) -> LoadedArm:
+        return loaded_arm(self.world, self._payload)
+
+    @cached_property
+    def robot(self) -> Robot:
+        """With a link for each held object, so that goals and constraints can name it."""
+        held = self.scene.attached
+        return self.scene.robot.with_frames({name: (link, shape.pose) for name, (shape, link, _) in held.items()})
+
+    def after(self, action: Action, posture: Array) -> "Cell":
+        """The cell once the action has been done at that posture."""
+        if action.kind == "event":
+            return self
+        robot, held = self.scene.robot, self.scene.attached.get(action.name)
+        pose = robot.pose(posture, held and held.link).round(POSE_DECIMALS) + 0.0  # adding zero turns -0.0 into it
+        key = action.kind, action.name, tuple(action.joints.items()), pose.tobytes()
+        if key not in self._later:
+            later = Cell(self.scene, self._floor, self._payload)
+            later.scene.perform(action, posture)
+            self._later[key] = later
+        return self._later[key]
+
+    def world_from(self, posture: Array, touch: Sequence[str] = (), leaving: Sequence[str] = ()) -> World:
+        """The world for a motion that begins at a posture, perhaps in contact, and on which the tool may `touch`."""
+        world = self.world.touching(self._obstacles(touch)) if touch else self.world
+        return world.leaving(posture, self._obstacles(leaving))
+
+    def _obstacles(self, names: Sequence[str]) -> list[str]:
+        held = self.scene.attached
+        return [name for name in names if name not in held]
+
+
+def loaded_arm(world: World, payload: Payload | None) -> LoadedArm:
+    """The robot with what it holds in the scene, and a payload."""
+    loads = [*world.loads, Load(world.robot.tip, payload.mass, payload.center)] if payload else world.loads
+    return LoadedArm(world.robot, tuple(load._replace(center=tuple(np.asarray(load.center))) for load in loads))
+
+
+class Stretch(NamedTuple):
+    """A part of a motion in which the cell stays the same, and so does what may be touched."""
+
+    begin: float
+    end: float
+    cell: Cell
+    posture: Array  # at its beginning
+    touch: tuple[str, ...]
+    leaving: tuple[str, ...]
+
+    @property
+    def world(self) -> World:
+        return self.cell.world_from(self.posture, self.touch, self.leaving)
+
+
+def stretches(cell: Cell, trajectory: Trajectory) -> Iterator[Stretch]:
+    """The parts of a motion that begins in a cell. The last has no length if the motion ends with an action."""
+    actions, touches, duration = list(reversed(trajectory.actions)), trajectory.touches, trajectory.duration
+    changes = [action.time for action in actions if action.kind != "event"]
+    times = sorted({0.0, *changes, *(time for touch in touches for time in touch[:2] if time < duration)})
+    for (begin, end), posture in zip(pairwise([*times, duration]), trajectory.at(times).position, strict=True):
+        while actions and actions[-1].time <= begin:
+            cell = cell.after(actions.pop(), posture)
+        present = [touch for touch in touches if touch.begin <= begin < touch.end or begin == touch.end == duration]
+        touched = tuple(name for touch in present if not touch.leaving for name in touch.names)
+        left = tuple(name for touch in present if touch.leaving for name in touch.names)
+        yield Stretch(begin, end, cell, posture, touched, left)

@@ -1,0 +1,207 @@
+"""From the user's steps to the segments and alternatives of a `Problem`. A Pick or a Place is several simpler steps."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tempopt_ros.arrays import Array
+from tempopt_ros.collision.course import Cell
+from tempopt_ros.collision.obstacles import FLOOR
+from tempopt_ros.collision.shapes import rotation_matrix
+from tempopt_ros.constraints.rule import Rule
+from tempopt_ros.constraints.shorthand import constraints_of
+from tempopt_ros.errors import Code, PlanningError, unknown
+from tempopt_ros.model.goals import Arrival, JointGoal, PoseGoal
+from tempopt_ros.model.options import MoveOptions
+from tempopt_ros.model.steps import MAX_STEPS, AnyOf, AnyOrder, Event, Grip, Pick, Place, Release, Shift, Step
+from tempopt_ros.model.trajectory import Action
+from tempopt_ros.problem import Alternatives, Node, Segment, Source, Unordered
+from tempopt_ros.robot.limits import Limits
+from tempopt_ros.robot.pose_error import AXIS, POSE, POSITION, PoseTarget
+from tempopt_ros.robot.robot import Robot
+
+MAX_SEGMENTS = 2 * MAX_STEPS  # with those of all alternatives
+GRIPPER_ROUNDING = 1e-3  # rad or m by which a gripper's joint may be asked past its range, as measured values are
+
+
+@dataclass(frozen=True)
+class _Where:
+    """The place in the request that is being unfolded."""
+
+    name: str
+    step: int
+    choice: int | None = None  # until the step's first choice has been met
+    places: tuple[tuple[int, int], ...] = ()
+
+    def choosing(self, choice: int) -> "_Where":
+        return self if self.choice is not None else replace(self, choice=choice)
+
+    def within(self, step: Step) -> "_Where":
+        """Named after a step too, if that has a name."""
+        label = getattr(step, "name", None)
+        return self if label is None else replace(self, name=f"{self.name} ({type(step).__name__} {label!r:.80})")
+
+
+class Unfolding:
+    """For one request. `rules` and `options` are those of its whole motion, and `limits` the full ones."""
+
+    def __init__(self, cell: Cell, limits: Limits, rules: tuple[Rule, ...], options: MoveOptions) -> None:
+        self._cell = cell
+        self._robot = cell.scene.robot
+        self._limits = limits
+        self._rules = rules
+        self._options = options
+        self._scaled: dict[tuple[float, float], Limits] = {}  # segments with the same scales share their limits
+        self._numbers = count()
+        self.is_task = False  # whether any segment follows from those before it
+
+    def nodes(self, steps: Sequence[Step], names: Iterable[str]) -> tuple[Node, ...]:
+        wheres = (_Where(name, index) for index, name in enumerate(names))
+        return tuple(node for step, where in zip(steps, wheres, strict=True) for node in self._unfold(step, where))
+
+    def _unfold(self, step: Any, where: _Where) -> tuple[Node, ...]:
+        where = where.within(step)
+        match step:
+            case Arrival():
+                return (self._segment(step, where),)
+            case Grip() | Release() | Event():
+                return (self._action(step, where),)
+            case Pick():
+                return self._pick(step, where)
+            case Place():
+                return self._place(step, where)
+            case AnyOf():
+                return _one_of(where, [self._unfold(each, where.choosing(i)) for i, each in enumerate(step.goals)])
+            case AnyOrder():
+                number = next(self._numbers)
+                places = [
+                    replace(where.choosing(0), places=(*where.places, (number, i))) for i in range(len(step.steps))
+                ]
+                return (Unordered(where.name, tuple(map(self._unfold, step.steps, places))),)
+        return tuple(node for each in step for node in self._unfold(each, where.choosing(0)))
+
+    def _pick(self, pick: Pick, where: _Where) -> tuple[Node, ...]:
+        def approach(grasp: PoseGoal, choice: int) -> tuple[Node, ...]:
+            back = -pick.approach * rotation_matrix(grasp.orientation)[:, 2] if pick.approach else None  # type: ignore[arg-type]
+            return self._approach(replace(grasp, touch=(*grasp.touch, pick.name)), back, where.choosing(choice))
+
+        grasps = _one_of(where, [approach(grasp, choice) for choice, grasp in enumerate(pick.grasps)])
+        grip = self._action(Grip(pick.name, pick.joints, pick.dwell), where)
+        lifted = replace(where, name=f"the top of the lift of {where.name}")
+        return (*grasps, grip, *([self._segment(Shift((0, 0, pick.lift)), lifted)] if pick.lift else []))
+
+    def _place(self, place: Place, where: _Where) -> tuple[Node, ...]:
+        def approach(pose: PoseGoal, choice: int) -> tuple[Node, ...]:
+            upward = self._robot.fixed_frame(pose.frame or self._robot.root)[2, :3]  # the root's z in the pose's frame
+            back = place.approach * upward if place.approach else None
+            return self._approach(replace(pose, link=pose.link or place.name), back, where.choosing(choice))
+
+        poses = _one_of(where, [approach(pose, choice) for choice, pose in enumerate(place.poses)])
+        release = self._action(Release(place.name, place.joints, place.dwell), where)
+        retreat = Shift((0, 0, -place.retreat), "tool", touch=[place.name])
+        away = replace(where, name=f"the end of the retreat of {where.name}")
+        return (*poses, release, *([self._segment(retreat, away)] if place.retreat else []))
+
+    def _approach(self, goal: PoseGoal, back: Array | None, where: _Where) -> tuple[Segment, ...]:
+        """To an offset from a goal, and from there straight to it. The goal's constraints hold all the way."""
+        if back is None:
+            return (self._segment(goal, where),)
+        passing: dict[str, Any] = {"time": None, "stop": False, "dwell": 0.0, "touch": (), "position_tolerance": 0.0}
+        before = replace(goal, position=np.add(goal.position, back), **passing)
+        straight = replace(goal, line=True, arc=None, constraints=(), max_tool_speed=None, max_tilt=None)
+        first = self._segment(before, replace(where, name=f"the start of the approach of {where.name}"))
+        return first, self._segment(straight, where, continues=True)
+
+    def _action(self, step: Grip | Release | Event, where: _Where) -> Segment:
+        if isinstance(step, Event):
+            action = Action(0.0, step.kind, step.name, wait=step.wait)
+        else:
+            self._check_objects([step.name], where)
+            action = Action(0.0, step.kind, step.name, self._gripper(step.joints or {}, where), step.dwell)
+        stay = JointGoal({}, stop=action.wait or not isinstance(step, Event), dwell=action.dwell)
+        return self._segment(stay, where, action=action)
+
+    def _segment(self, goal: Arrival, where: _Where, action: Action | None = None, continues: bool = False) -> Segment:
+        if (number := next(self._numbers)) > MAX_SEGMENTS:
+            raise PlanningError(
+                Code.INVALID_REQUEST, f"the steps and their alternatives make over {MAX_SEGMENTS:,} moves"
+            )
+        if goal.touch:
+            self._check_objects([name for name in goal.touch if name != FLOOR], where)
+        link = target = line_to = unnamed = None
+        if isinstance(goal, PoseGoal):
+            link, target = goal.link, _target(self._robot, goal)
+            line_to = target if goal.line else None
+        elif isinstance(goal, Shift):
+            target = line_to = PoseTarget(np.asarray(goal.offset), np.eye(3))  # until it is known where it begins
+        elif isinstance(goal, JointGoal):
+            unnamed = _unnamed(self._robot, goal)
+        self.is_task |= bool(action or goal.touch or link or continues or isinstance(goal, Shift))
+        source = Source(where.name, number, where.step, where.choice or 0, where.places)
+        constraints = constraints_of(goal.constraints, goal, line_to)
+        limits = self._limits_for(goal)
+        return Segment(
+            source, goal, self._cell, limits, self._rules, constraints, target, link, unnamed, None, action, continues
+        )
+
+    def _limits_for(self, goal: Arrival) -> Limits:
+        options = self._options
+        scales = (
+            min(options.velocity_scale, goal.velocity_scale),
+            min(options.acceleration_scale, goal.acceleration_scale),
+        )
+        if scales not in self._scaled:
+            self._scaled[scales] = self._limits.scaled(*scales)
+        return self._scaled[scales]
+
+    def _check_objects(self, names: Iterable[str], where: _Where) -> None:
+        scene = self._cell.scene
+        for name in names:
+            if name not in scene:
+                refusal = unknown("object", name, [*scene.objects, *scene.attached])
+                raise PlanningError(refusal.code, f"{where.name}: {refusal}")
+
+    def _gripper(self, positions: Mapping[str, float], where: _Where) -> dict[str, float]:
+        """The positions, refused unless they are for joints outside the chain and within their ranges."""
+        joints = {joint.name: joint for joint in self._robot.description.joints.values()}
+        for name, position in positions.items():
+            mimic = name in joints and joints[name].mimic
+            if name not in self._robot.other_joints and not (mimic and mimic.leader in positions):
+                refusal = unknown("gripper joint", name, self._robot.other_joints)
+                raise PlanningError(Code.INVALID_GOAL, f"{where.name}: {refusal}")
+            lower, upper = joints[name].limits.get("lower", -np.inf), joints[name].limits.get("upper", np.inf)
+            if (
+                joints[name].kind != "continuous"
+                and not lower - GRIPPER_ROUNDING <= position <= upper + GRIPPER_ROUNDING
+            ):
+                outside = f"{name} is {position:g}, outside its range of {lower:g} to {upper:g}"
+                raise PlanningError(Code.INVALID_GOAL, f"{where.name}: {outside}")
+        return dict(positions)
+
+
+def _one_of(where: _Where, options: Sequence[tuple[Node, ...]]) -> tuple[Node, ...]:
+    return options[0] if len(options) == 1 else (Alternatives(where.name, tuple(options)),)
+
+
+def _target(robot: Robot, goal: PoseGoal) -> PoseTarget:
+    position = np.asarray(goal.position)
+    rotation = np.eye(3) if goal.orientation is None else np.ascontiguousarray(rotation_matrix(goal.orientation))
+    if goal.frame is not None:
+        frame = robot.fixed_frame(goal.frame)
+        position = frame[:3, :3] @ position + frame[:3, 3]
+        rotation = frame[:3, :3] @ rotation
+    if goal.orientation is None:
+        return PoseTarget(position, rotation, POSITION, goal.position_tolerance, 0.0)
+    mode = AXIS if goal.free_spin else POSE
+    return PoseTarget(position, rotation, mode, goal.position_tolerance, goal.orientation_tolerance)
+
+
+def _unnamed(robot: Robot, goal: JointGoal) -> NDArray[np.bool_] | None:
+    if not isinstance(goal.positions, Mapping):
+        return None
+    unnamed = np.array([joint not in goal.positions for joint in robot.joint_names])
+    return unnamed if unnamed.any() else None

@@ -1,0 +1,28 @@
+"""Whether any trajectory may be executed, as the scene and the load change with its actions."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tempopt_ros.collision.course import Cell, stretches
+from tempopt_ros.errors import Code
+from tempopt_ros.model.trajectory import Trajectory
+from tempopt_ros.verify.limits import RESTING, check_clear, check_rates, check_rest, check_torque
+from tempopt_ros.verify.violation import Check, Violation
+
+_IN_A_DWELL = np.linspace(0, 1, 7)  # shares of it; a quintic that stands still at these does so throughout
+
+
+def check_course(trajectory: Trajectory, cell: Cell) -> Violation | None:
+    return next(filter(None, _checks(trajectory, cell)), None)
+
+
+def _checks(trajectory: Trajectory, cell: Cell) -> Iterator[Violation | None]:
+    limits = cell.robot.limits
+    yield check_rest(trajectory) or check_rates(trajectory, limits)
+    for time, kind, name, _, dwell, wait in trajectory.actions:
+        if (wait or kind != "event") and np.abs(trajectory.at(time + dwell * _IN_A_DWELL).velocity).max() > RESTING:
+            yield Violation(Check.REQUEST, f"the arm does not rest for the {kind} {name!r:.80}", Code.INVALID_REQUEST)
+    for stretch in stretches(cell, trajectory):
+        yield check_torque(trajectory, limits, stretch.cell.arm.dynamics(), stretch.begin, stretch.end)
+        yield check_clear(trajectory, stretch.world, stretch.begin, stretch.end)
