@@ -175,7 +175,7 @@ def test_lists_are_alternatives_as_a_whole():
 
 @pytest.mark.parametrize(("frame", "axes"), [("root", np.eye(3)), ("tool", ARM.pose(HOME - 0.3)[:3, :3])])
 def test_a_shift_is_straight_from_the_goal_before(frame, axes):
-    offset = np.array([0.03, -0.05, 0.08])
+    offset = np.array([-0.03, 0.05, -0.04])
     trajectory = Planner(ARM).plan(HOME, [JointGoal(HOME - 0.3), Shift(offset, frame), Shift(offset, frame)])
     places, rotations = oracle.tool_poses(ARM, oracle.sampled(trajectory, trajectory.via_times[0]).q)
     assert places[-1] == pytest.approx(places[0] + 2 * axes @ offset, abs=1e-4)

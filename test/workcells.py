@@ -20,6 +20,7 @@ from tempopt_ros import (
     Pick,
     Place,
     Planner,
+    PointCloud,
     PoseGoal,
     Release,
     Robot,
@@ -35,11 +36,14 @@ RESTING = 5e-4  # m by which a held box may press into what it rests on
 UR_READY = np.array([0, -1.571, 1.571, -1.571, -1.571, 0])
 
 
+def suction_cup(length):
+    """Its rim is 2 mm short of the tool centre point, which lies on the box."""
+    return Tool((0, 0, length), shape=Cylinder(0.02, length - 0.002, position=(0, 0, length / 2 - 0.001)), mass=0.4)
+
+
 @cache
-def with_cup(arm, length=0.15):
-    """The suction cup's rim is 2 mm short of the tool centre point, which lies on the box."""
-    cup = Cylinder(0.02, length - 0.002, position=(0, 0, length / 2 - 0.001))
-    return arm.with_tool(Tool((0, 0, length), shape=cup, mass=0.4))
+def with_cup(arm, length):
+    return arm.with_tool(suction_cup(length))
 
 
 def down(yaw=0.0):
@@ -67,6 +71,11 @@ class Workcell:
     boxes: dict
     steps: list = field(default_factory=list)
     cup: float = 0.15
+    cloud: PointCloud | None = None  # which the planner is given in place of the boxes that it is not to move
+
+    @property
+    def tool(self):
+        return suction_cup(self.cup)
 
     @property
     def robot(self):
@@ -75,7 +84,10 @@ class Workcell:
     def planner(self, **options):
         planner = Planner(self.robot, **options)
         for name, box in self.boxes.items():
-            planner.scene.add(name, box)
+            if not self.cloud or box.mass:
+                planner.scene.add(name, box)
+        if self.cloud:
+            planner.scene.add("cloud", self.cloud)
         return planner
 
     def history(self, trajectory):
@@ -128,6 +140,39 @@ def pallet(arm, count=24, seed=0):
         slots = [PoseGoal(slot, turned(yaw), constraints=[Upright(0.1)]) for yaw in (0, np.pi)]
         steps += [Pick(name, grasps), Place(name, slots)]
     return Workcell(arm, UR_READY, boxes, steps)
+
+
+def bin_of_parts(arm, seed, points=200_000):
+    """One part among others in a bin, all else seen as a cloud. Its 50 grasps lean and spin in every direction."""
+    random = np.random.default_rng(seed)
+    boxes = {"floor of the bin": Box((0.42, 0.32, 0.01), position=(0.5, -0.25, 0.0))}
+    for side in -1, 1:
+        boxes[f"end {side}"] = Box((0.01, 0.32, 0.15), position=(0.5 + 0.205 * side, -0.25, 0.08))
+        boxes[f"side {side}"] = Box((0.42, 0.01, 0.15), position=(0.5, -0.25 + 0.155 * side, 0.08))
+    spots = random.permutation([(0.5 + x, -0.25 + y, 0.03) for x in (-0.13, 0, 0.13) for y in (-0.07, 0.07)])
+    parts = [Box((0.05, 0.04, 0.03), position=spot, orientation=turned(random.uniform(-3, 3))) for spot in spots]
+    boxes |= {f"part {number}": part for number, part in enumerate(parts[1:])}
+    boxes["tray"] = Box((0.3, 0.3, 0.02), position=(0.4, 0.35, 0.05))
+    cloud = PointCloud(_surface_points(random, list(boxes.values()), points), 0.003)
+
+    def grasp():
+        lean = Rotation.from_rotvec(np.r_[random.uniform(-0.45, 0.45, 2), 0])
+        orientation = lean * Rotation.from_quat(down(random.uniform(-np.pi, np.pi)))
+        return PoseGoal(spots[0] + np.array([0, 0, 0.025]), orientation.as_quat())
+
+    slot = PoseGoal((0.4, 0.35, 0.085), turned(random.uniform(-3, 3)))
+    steps = [Pick("part", [grasp() for _ in range(50)], lift=0.15), Place("part", slot), JointGoal(arm.home)]
+    return Workcell(arm, arm.home, boxes | {"part": replace(parts[0], mass=0.3)}, steps, 0.06, cloud)
+
+
+def _surface_points(random, boxes, count):
+    sizes = np.array([box.size for box in boxes])
+    areas = (sizes.prod(axis=1)[:, None] / sizes).ravel()  # of the faces across each axis of each box
+    owners, axes = np.divmod(random.choice(len(areas), count, p=areas / areas.sum()), 3)
+    points = random.uniform(-0.5, 0.5, (count, 3))
+    points[np.arange(count), axes] = random.choice([-0.5, 0.5], count)
+    poses = np.array([box.pose for box in boxes])[owners]
+    return np.einsum("nij,nj->ni", poses[:, :3, :3], points * sizes[owners]) + poses[:, :3, 3]
 
 
 def random_task(arm, seed):
