@@ -67,6 +67,8 @@ except ImportError:
         robot_state=msg.RobotState,
         world=msg.PlanningSceneWorld,
         allowed_collision_matrix=msg.AllowedCollisionMatrix,
+        name="",
+        robot_model_name="",
         is_diff=False,
     )
 

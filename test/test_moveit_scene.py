@@ -17,6 +17,7 @@ from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import PointCloud, Sphere
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.robot.robot import Robot
+from tempopt_ros.ros.moveit import settings
 from tempopt_ros.ros.moveit.scene import SceneEditor
 
 DEMO = Robot.demo()
@@ -124,7 +125,7 @@ def test_a_scene_that_is_read_and_written_back_keeps_its_shapes_and_its_clouds(c
 
 
 def diff(*objects, **fields):
-    return msg.PlanningScene(is_diff=True, world=msg.PlanningSceneWorld(collision_objects=objects), **fields)
+    return msg.PlanningScene(is_diff=True, world=msg.PlanningSceneWorld(collision_objects=list(objects)), **fields)
 
 
 def with_octomap():
@@ -133,7 +134,10 @@ def with_octomap():
     return scene
 
 
-ALLOWED = msg.AllowedCollisionMatrix(entry_names=["thing"], entry_values=[msg.AllowedCollisionEntry(enabled=[True])])
+def with_rows(*rows, names=("hand", "thing"), **defaults):
+    values = [msg.AllowedCollisionEntry(enabled=list(map(bool, row))) for row in rows]
+    fields = {"entry_names": list(names), "entry_values": values, **defaults}
+    return diff(allowed_collision_matrix=msg.AllowedCollisionMatrix(**fields))
 
 
 @pytest.mark.parametrize(
@@ -150,7 +154,12 @@ ALLOWED = msg.AllowedCollisionMatrix(entry_names=["thing"], entry_values=[msg.Al
         (diff(body(operation=REMOVE)), "unknown object"),
         (diff(ball(operation=b"\7")), "operation"),
         (diff(link_padding=[msg.LinkPadding(link_name="hand", padding=0.1)]), "padding"),
-        (diff(allowed_collision_matrix=ALLOWED), "cannot be allowed"),
+        (with_rows([0, 1]), "a row and a column for each"),
+        (with_rows([0, 1], [1]), "a row and a column for each"),
+        (with_rows([0, 1], [1, 0], names=["hand", "hand"]), "distinct names"),
+        (with_rows([0, 1], [0, 0]), "both allows and forbids 'hand' with 'thing'"),
+        (with_rows([0, 1], [1, 0], default_entry_names=["hand"]), "one default value"),
+        (with_rows(names=map(str, range(2001))), "2001"),
         (with_octomap(), "octomap"),
     ],
 )
@@ -320,7 +329,6 @@ def test_a_pick_that_failed_for_lack_of_joint_states_can_be_sent_again(cell):
 
 
 def test_a_setting_that_asks_for_less_care_does_not_stop_planning(cell):
-    assert "cannot be allowed" in cell.send(matrix("hand", "link1", True))[0].message
     cell.planning_scene(padding(hand=-0.01))
     assert not cell.scene.unreadable
 
@@ -331,6 +339,91 @@ def test_the_matrix_that_clients_read_is_the_srdfs(cell):
     names, rows = scene.allowed_collision_matrix.entry_names, scene.allowed_collision_matrix.entry_values
     allowed = {frozenset((names[i], names[j])) for i, j in np.argwhere([row.enabled for row in rows])}
     assert allowed == DEMO.disabled_pairs
+
+
+def on(link, name="thing"):
+    """A ball that only that link touches, with the arm at home."""
+    offset = {"left_finger": (0, 0, 0.05), "link4": (0, 0, 0)}[link]
+    return name, Sphere(0.008, position=DEMO.pose(DEMO.home, link)[:3] @ (*offset, 1))
+
+
+def touched(cell, floor=None):
+    contact = cell.scene.world(floor).contact(DEMO.home)
+    return contact and contact[:2]
+
+
+def defaults(**values):
+    return {"default_entry_names": list(values), "default_entry_values": list(values.values())}
+
+
+def test_a_matrix_allows_just_its_pairs_until_another_replaces_it(cell):
+    cell.scene.add(*on("left_finger"))
+    cell.planning_scene(matrix("right_finger", "thing", True))
+    assert touched(cell) == ("left_finger", "thing")
+    cell.planning_scene(matrix("thing", "left_finger", True))
+    cell.planning_scene(diff())
+    assert touched(cell) is None
+    cell.scene.add(*on("link4"))
+    assert touched(cell)[1] == "thing"
+    cell.scene.add(*on("left_finger"))
+    cell.planning_scene(matrix("hand", "other", True))
+    assert touched(cell) == ("left_finger", "thing")
+
+
+def test_an_entry_outranks_defaults_and_a_default_that_forbids_outranks_one_that_allows(cell):
+    cell.scene.add(*on("left_finger"))
+    cell.planning_scene(with_rows(names=[], **defaults(thing=True)))
+    assert touched(cell) is None
+    cell.planning_scene(with_rows([0], names=["hand"], **defaults(thing=True, left_finger=False)))
+    assert touched(cell)
+    cell.planning_scene(with_rows([0, 0], [0, 0], names=["left_finger", "thing"], **defaults(thing=True)))
+    assert touched(cell)
+    cell.planning_scene(with_rows([0, 1], [1, 0], names=["left_finger", "thing"], **defaults(thing=False)))
+    assert touched(cell) is None
+
+
+def test_no_default_lets_a_link_through_the_floor(cell):
+    cell.planning_scene(with_rows(names=[], **defaults(**dict.fromkeys(DEMO.links, True))))
+    assert touched(cell, floor=0.5)[1] == "floor"
+
+
+def test_a_held_object_may_be_allowed_to_touch_a_link_or_an_obstacle(cell):
+    name, ball = on("link4")
+    cell.scene.add(name, ball)
+    cell.scene.attach(name, posture=DEMO.home)
+    cell.scene.add("table", ball)
+    cell.planning_scene(with_rows(names=[], **defaults(table=True)))
+    assert "thing" in touched(cell) and "table" not in touched(cell)
+    cell.planning_scene(with_rows(names=[], **defaults(link3=True, link4=True, link5=True)))
+    assert touched(cell) is None
+
+
+def test_an_object_that_is_removed_takes_its_entries_with_it(cell):
+    cell.scene.add(*on("left_finger"))
+    cell.planning_scene(matrix("thing", "left_finger", True))
+    cell.collision_object(body("thing", REMOVE))
+    cell.scene.add(*on("left_finger"))
+    assert touched(cell)
+
+
+def test_the_scene_that_clients_read_can_be_sent_back_unchanged(cell):
+    cell.scene.add(*on("left_finger"))
+    cell.planning_scene(with_rows([0, 1], [1, 0], names=["left_finger", "thing"], **defaults(other=True)))
+    scene, before = msg.PlanningScene(), cell.scene.allowed
+    cell.editor.describe(scene, msg)
+    cell.planning_scene(BARE)
+    assert not cell.scene.allowed
+    cell.planning_scene(scene)
+    assert cell.scene.allowed == before and touched(cell) is None
+
+
+def test_a_request_s_diff_may_allow_collisions_and_nothing_else(cell):
+    allowed = settings.allowed_for_request(matrix("hand", "thing", True), msg.PlanningScene(), cell.scene)
+    assert allowed.pairs == {("hand", "thing"): True} and not cell.scene.allowed
+    assert settings.allowed_for_request(diff(), msg.PlanningScene(), cell.scene) is None
+    for other in diff(ball()), padding(hand=0.1), matrix("link1", "link2", False):
+        with pytest.raises(PlanningError, match=r"only have allowed collisions|SRDF"):
+            settings.allowed_for_request(other, msg.PlanningScene(), cell.scene)
 
 
 def test_another_servers_scene_adds_to_ours_and_takes_only_its_own_away(cell):

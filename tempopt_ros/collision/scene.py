@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tempopt_ros.collision.allowed import AllowedCollisions
 from tempopt_ros.collision.arm import Attachment
 from tempopt_ros.collision.shapes import Plane, Shape
 from tempopt_ros.collision.world import World
@@ -30,6 +31,7 @@ class Scene:
         self._objects: dict[str, Shape] = {}
         self._attached: dict[str, Attachment] = {}
         self._unreadable: dict[str, str] = {}
+        self._allowed = AllowedCollisions()
         self._lock = threading.RLock()
         self._worlds = Worlds(robot)
         self._latest: tuple[int, float | None, PendingWorld] | None = None
@@ -37,11 +39,11 @@ class Scene:
     def __getstate__(self) -> tuple[Any, ...]:
         """A copy, or a pickled one, has the contents alone. It prepares them again when it is first asked."""
         with self._lock:
-            return self._worlds.first_robot, self._robot, self.objects, self.attached, self.unreadable
+            return self._worlds.first_robot, self._robot, self.objects, self.attached, self.unreadable, self._allowed
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         Scene.__init__(self, state[0])
-        self._robot, self._objects, self._attached, self._unreadable = state[1:]
+        self._robot, self._objects, self._attached, self._unreadable, self._allowed = state[1:]
 
     def fork(self) -> "Scene":
         """A copy that shares all that has been prepared."""
@@ -63,6 +65,19 @@ class Scene:
                 raise PlanningError(Code.INVALID_REQUEST, "a scene keeps its robot; only `with_joints` may change it")
             self._version += robot is not self._robot
             self._robot = robot
+
+    @property
+    def allowed(self) -> AllowedCollisions:
+        """The links and objects that are not checked against each other, as MoveIt's clients set them."""
+        return self._allowed
+
+    @allowed.setter
+    def allowed(self, allowed: AllowedCollisions) -> None:
+        if not isinstance(allowed, AllowedCollisions):
+            raise PlanningError(Code.INVALID_REQUEST, f"allowed must be AllowedCollisions, not {allowed!r:.80}")
+        with self._lock:
+            self._version += allowed != self._allowed
+            self._allowed = allowed
 
     @property
     def version(self) -> int:
@@ -117,6 +132,7 @@ class Scene:
         with self._lock:
             if not (isinstance(name, str) and name in self._unreadable):
                 self._check_known(name)
+            self._allowed = self._allowed.without([name])
             self._objects.pop(name, None)
             self._attached.pop(name, None)
             self._unreadable.pop(name, None)
@@ -125,6 +141,7 @@ class Scene:
     def clear(self, attached: bool = True) -> None:
         """Remove every obstacle and, unless `attached` is false, every attached object."""
         with self._lock:
+            self._allowed = self._allowed.without({*self._objects, *(self._attached if attached else ())})
             self._objects, self._unreadable = {}, {}
             if attached:
                 self._attached = {}
@@ -198,11 +215,11 @@ class Scene:
     def change(self) -> Iterator[None]:
         """Make the changes in a `with` block as one: other threads see all of them, and an error undoes them."""
         with self._lock:
-            before = self.objects, self.attached, self.unreadable, self._robot, self._version
+            before = self.objects, self.attached, self.unreadable, self._allowed, self._robot, self._version
             try:
                 yield
             except BaseException:
-                self._objects, self._attached, self._unreadable, self._robot, self._version = before
+                self._objects, self._attached, self._unreadable, self._allowed, self._robot, self._version = before
                 self._latest = None
                 raise
 
@@ -220,7 +237,7 @@ class Scene:
                 raise PlanningError(Code.NOT_READY, message)
             if self._latest is None or self._latest[:2] != (self._version, floor):
                 height = None if floor is None else float(finite("floor", floor))
-                pending = self._worlds.request(self._robot, self._objects, self._attached, height)
+                pending = self._worlds.request(self._robot, self._objects, self._attached, height, self._allowed)
                 self._latest = self._version, height, pending
             world, quick = self._latest[2]
         return world.result() if quick else world.result_by(deadline, cancel, "preparing the scene")

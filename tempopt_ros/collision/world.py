@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.collision.allowed import AllowedCollisions
 from tempopt_ros.collision.arm import SKIN, Arm
 from tempopt_ros.collision.obstacles import Obstacles
 from tempopt_ros.collision.overlaps import (
@@ -58,6 +59,18 @@ class World:
             ignored[part] |= self._named(arm.attached[arm.names[part]].touch)
         ignored[arm.cores] = True
         self._use(space)
+
+    def allowing(self, allowed: AllowedCollisions) -> "World":
+        """This world without the checks between links and objects that may touch. The floor is neither."""
+        if not allowed:
+            return self
+        names, space = self._arm.names, self._plain
+        objects = self._obstacles.names if self.floor is None else self._obstacles.names[:-1]
+        ignored = space.ignored.copy()
+        ignored[:, : len(objects)] |= allowed.table(names, objects)
+        parts, others = space.checks["part"], space.checks["other"]
+        kept = (others == OBSTACLES) | ~allowed.table(names, names)[parts, others]
+        return self._changed(space._replace(checks=space.checks[kept], ignored=ignored), (), _NOWHERE)
 
     def touching(self, names: Iterable[str]) -> "World":
         """This world, in which the tool and what it holds may touch the objects of those names, at any depth."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
+from tempopt_ros.collision.allowed import AllowedCollisions
 from tempopt_ros.collision.arm import Arm, Attachment
 from tempopt_ros.collision.obstacles import Obstacles
 from tempopt_ros.collision.once import Once
@@ -32,7 +33,12 @@ class Worlds:
         self._obstacles = Once(partial(Obstacles, {}, None, None))
 
     def request(
-        self, robot: Robot, objects: Mapping[str, Shape], attached: Mapping[str, Attachment], floor: float | None
+        self,
+        robot: Robot,
+        objects: Mapping[str, Shape],
+        attached: Mapping[str, Attachment],
+        floor: float | None,
+        allowed: AllowedCollisions,
     ) -> PendingWorld:
         """Take a copy of a scene's contents, and prepare nothing yet."""
         if self._attached != attached:
@@ -43,13 +49,15 @@ class Worlds:
             self._contents = floor, dict(objects)
             self._obstacles = Once(partial(Obstacles, self._contents[1], floor, earlier))
         quick = (self._arm.done or not attached) and (self._obstacles.done or _are_few_primitives(objects))
-        return PendingWorld(Once(partial(self._make, robot, self._arm, self._obstacles)), quick)
+        return PendingWorld(Once(partial(self._make, robot, self._arm, self._obstacles, allowed)), quick)
 
-    def _make(self, robot: Robot, pending_arm: Once[Arm], obstacles: Once[Obstacles]) -> World:
+    def _make(
+        self, robot: Robot, pending_arm: Once[Arm], obstacles: Once[Obstacles], allowed: AllowedCollisions
+    ) -> World:
         arm, bare = pending_arm.result(), self._bare
         if bare is None or bare[:2] != (robot, arm):
             bare = self._bare = robot, arm, arm.space(robot)
-        return World(*bare, obstacles.result())
+        return World(*bare, obstacles.result()).allowing(allowed)
 
 
 def _are_few_primitives(objects: Mapping[str, Shape]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.scene import Scene
-from tempopt_ros.errors import unknown
+from tempopt_ros.errors import PlanningError, unknown
 from tempopt_ros.execution.requests import Outcome
 from tempopt_ros.ros.moveit import settings
 from tempopt_ros.ros.moveit.shapes import (
@@ -114,13 +114,14 @@ class SceneEditor:
         # A diff that picks an object up may also remove it from the world, which attaching does anyway.
         objects = [each for each in world.collision_objects if each.operation != REMOVE or each.id not in taken_names]
 
-        yield from self._settings(message)
+        yield from self._padding(message)
         for body in released:
             yield from self.attached_object(body)
         if not state.is_diff and (state.joint_state.name or state.multi_dof_joint_state.joint_names):
             self._clear(Part.ATTACHED, taken_names)
         if whole:
             self._clear(Part.WORLD, _added(objects) | taken_names)
+        yield from self._matrix(message)
         yield from self._octomap(world.octomap.octomap, whole)
         for each in objects:
             yield from self.collision_object(each)
@@ -152,7 +153,8 @@ class SceneEditor:
         """Fill a PlanningScene. `types` has the classes of moveit_msgs.msg."""
         with self._scene.change():  # or an object that is being put down could be in neither
             robot, objects, attached = self._scene.robot, self._scene.objects, self._scene.attached
-        scene.robot_model_name, scene.allowed_collision_matrix = robot.name, settings.matrix_message(types, robot)
+            scene.allowed_collision_matrix = settings.matrix_message(types, self._scene)
+        scene.robot_model_name = robot.name
         scene.world.collision_objects = [
             object_message(types, name, shape, robot.root) for name, shape in objects.items() if not has_cloud(shape)
         ]
@@ -243,7 +245,7 @@ class SceneEditor:
         elif whole or octomap.id:
             self.clear_octomap()
 
-    def _settings(self, message: Any) -> Iterator[Refused]:
+    def _padding(self, message: Any) -> Iterator[Refused]:
         """A setting that asks for more care than we take stops all planning, and one that asks for less does not."""
         for name, given in (PADDING, settings.padded(message)), (SCALE, settings.scaled(message)):
             earlier = self._enlarged.get(name, {}) if message.is_diff and name in self._scene.unreadable else {}
@@ -254,14 +256,16 @@ class SceneEditor:
                 enlarged = ", ".join(link for link, larger in links.items() if larger)
                 yield _unsupported(name, f"padding and scaling of links are not supported, as for {enlarged:.200}")
 
-        matrix, robot = message.allowed_collision_matrix, self._scene.robot
-        if pairs := settings.enabled_again(matrix, robot):
-            yield _unsupported(MATRIX, f"collisions of {pairs[0]} cannot be checked, as the SRDF disables them")
-        elif matrix.entry_names or not message.is_diff:
+    def _matrix(self, message: Any) -> Iterator[Refused]:
+        """One that is refused may have been meant to forbid what is allowed now, so it too stops all planning."""
+        try:
+            allowed = settings.allowed_after(message.allowed_collision_matrix, self._scene, message.is_diff)
+        except PlanningError as error:
+            yield _unsupported(MATRIX, error.message)
+            return
+        if allowed is not None:
+            self._scene.allowed = allowed
             self._unmark(MATRIX)
-        if pairs := settings.newly_allowed(matrix, robot):
-            reason = f"collisions of {pairs[0]} cannot be allowed; use touch_links or the SRDF"
-            yield _unsupported(MATRIX, reason)._replace(omission=None)
 
     def _clear(self, part: Part, kept: Collection[str] = ()) -> None:
         """Remove the obstacles or the attached objects, but none that MoveIt's clients cannot see, such as a cloud."""
