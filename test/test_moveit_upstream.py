@@ -118,6 +118,22 @@ def test_objects_are_added_attached_and_removed_in_the_order_of_sending(client, 
     np.testing.assert_allclose(found["ball"], DEMO.pose(goal)[:3, 3], atol=1e-3)
 
 
+def test_an_object_is_passed_through_only_while_collisions_with_it_are_allowed(client, arm):
+    def allow(allowed):
+        spin(arm.node, (future := arm.allow_collisions("curtain", allowed)).done)
+        assert arm.process_allow_collision_future(future)
+
+    goal = (DEMO.home + PAN).tolist()
+    arm.add_collision_box("curtain", [0.2] * 3, position=DEMO.pose(goal)[:3, 3], quat_xyzw=LEVEL)
+    assert arm.plan(joint_positions=goal) is None
+    allow(True)
+    arm.move_to_configuration(goal)
+    assert arm.wait_until_executed()
+    allow(False)
+    assert arm.plan(joint_positions=DEMO.home.tolist()) is None
+    spin(arm.node, arm.clear_all_collision_objects().done)
+
+
 def test_a_trajectory_that_is_handed_in_is_verified(client, arm):
     def refusal(trajectory):
         arm.execute(trajectory)
@@ -145,7 +161,7 @@ def test_the_stop_event_brakes(client, arm):
     assert arm.get_last_execution_error_code().val == MoveItErrorCodes.PREEMPTED and client.posture()[0] < 2
 
 
-def test_move_action_can_only_plan_refuses_a_scene_diff_and_brakes_on_a_cancel(client):
+def test_move_action_can_only_plan_refuses_objects_in_a_scene_diff_and_brakes_on_a_cancel(client):
     mover, goal, before = ActionClient(client.node, MoveGroup, "move_action"), MoveGroup.Goal(), client.posture()
     client.wait(mover.server_is_ready)
     goal.request.goal_constraints = [
@@ -170,6 +186,10 @@ def test_move_action_can_only_plan_refuses_a_scene_diff_and_brakes_on_a_cancel(c
     handle.cancel_goal_async()
     assert ended(handle).status == GoalStatus.STATUS_CANCELED and client.posture()[0] > -2
 
+    goal.planning_options.plan_only = True
+    diff.allowed_collision_matrix.default_entry_names = ["hand"]
+    diff.allowed_collision_matrix.default_entry_values = [True]
+    assert ended(client.result(mover.send_goal_async(goal))).result.error_code.val == MoveItErrorCodes.SUCCESS
     diff.world.collision_objects = [CollisionObject(id="crate")]
     assert "planning_scene_diff" in ended(client.result(mover.send_goal_async(goal))).result.error_code.message
 

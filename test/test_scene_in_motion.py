@@ -7,6 +7,7 @@ from rig import Rig
 from scipy.spatial import KDTree
 
 from tempopt_ros import JointGoal, Robot, Sphere
+from tempopt_ros.collision.allowed import AllowedCollisions
 from tempopt_ros.execution.driver import Phase
 from tempopt_ros.execution.requests import Request
 
@@ -75,6 +76,16 @@ def test_an_arm_that_waits_for_its_scene_obeys_a_stop_or_a_newer_goal(event):
     assert rig.outcome(outcomes).code == {"stop": "stopped", "goal": "preempted"}[event]
     rig.run(1.0)
     assert max(command[0] for command in rig.commands) == pytest.approx(waited, abs=1e-6)
+
+
+def test_collisions_that_a_request_allows_hold_through_scene_changes_and_for_it_alone():
+    rig, goal = Rig(DEMO), DEMO.home + PAN
+    rig.planner.scene.add("curtain", Sphere(0.1, position=DEMO.pose(goal)[:3, 3]))
+    outcomes = rig.move(JointGoal(goal), allowed=AllowedCollisions(defaults={"curtain": True}))
+    rig.run(0.2)
+    rig.change_scene(ball_at(-2.5), taking=1.0)
+    assert rig.outcome(outcomes).success and rig.arm.position == pytest.approx(goal, abs=1e-4)
+    assert rig.outcome(rig.move(JointGoal(DEMO.home))).code == "start_in_collision"
 
 
 def test_quick_changes_do_not_disturb_a_motion():

@@ -188,7 +188,7 @@ class Dispatcher:
             trajectory = motions.plan_move(planner, request, job.answered, departure, measured, options)
         message = departure.message(trajectory)
         if isinstance(departure, Fork):  # the join has to pass too
-            planner.verify(departure.from_now(message), request.payload)
+            request.adapted(planner).verify(departure.from_now(message), request.payload)
         message.checked = checked
         encoded = self._driver.controller.encode(message.trajectory)
         return ReadyMove(trajectory, departure, message, encoded, planner.brakes(request.payload))
@@ -200,7 +200,7 @@ class Dispatcher:
         checked = self._scene.state
         motions.await_scene(planner, motions.within(job, self._steady()), job.answered)
         try:
-            planner.verify(plan.departure.from_now(plan.message), payload)
+            job.request.adapted(planner).verify(plan.departure.from_now(plan.message), payload)
         except PlanningError:
             return None
         plan.message.checked = checked

@@ -55,7 +55,7 @@ def resumption(planner: Planner, request: Request, cancel: Event, trajectory: Tr
     """The request to go on along a trajectory from rest at `time`."""
     await_scene(planner, request, cancel)
     rest = planner.brakes(request.payload).resume(trajectory, time, request.options["acceleration_scale"])
-    return Request(trajectory=rest, payload=request.payload, options=request.options)
+    return Request(trajectory=rest, payload=request.payload, options=request.options, allowed=request.allowed)
 
 
 def plan(planner: Planner, request: Request, cancel: Event) -> Trajectory:
@@ -67,7 +67,7 @@ def plan(planner: Planner, request: Request, cancel: Event) -> Trajectory:
     if request.goal is None:
         raise PlanningError(Code.INVALID_GOAL, "the request has no goal")
     options |= {"start_velocity": request.start_velocity, "start_acceleration": request.start_acceleration}
-    return planner.plan(cast(ArrayLike, request.start), request.goal, request.via, **options)
+    return request.adapted(planner).plan(cast(ArrayLike, request.start), request.goal, request.via, **options)
 
 
 def plan_move(
@@ -80,7 +80,7 @@ def plan_move(
             raise PlanningError(Code.ARM_MOVING, "a given path or trajectory starts at rest, but the arm is moving")
         await_scene(planner, request, cancel)
         given = _in_chain_order(request.trajectory or plan(planner, request, cancel), planner.robot.joint_names)
-        planner.verify(given, request.payload)
+        request.adapted(planner).verify(given, request.payload)
         _check_start(planner, given, (position, measured), options.start_tolerance)
         return _led_in(planner, planner.with_waypoints(given), position, request)
     try:
@@ -149,6 +149,7 @@ def _led_in(planner: Planner, given: Trajectory, command: Array, request: Reques
             "acceleration_scale": options.acceleration_scale,
         }
         goal = JointGoal(given.positions[0], constraints=constraints, **limits)
+        planner = request.adapted(planner)
         given = join(planner.plan(command, goal, payload=request.payload), given)
         planner.verify(given, request.payload)
     return given

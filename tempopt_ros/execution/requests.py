@@ -1,5 +1,6 @@
 """What is asked of the commander, and what it answers."""
 
+import copy
 import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -10,12 +11,14 @@ from typing import Any, NamedTuple, Self
 from numpy.typing import ArrayLike
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.collision.allowed import AllowedCollisions
 from tempopt_ros.constraints.rule import PathConstraint
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.goals import Payload
 from tempopt_ros.model.options import MoveOptions
 from tempopt_ros.model.steps import Goal
 from tempopt_ros.model.trajectory import Trajectory
+from tempopt_ros.planning.planner import Planner
 
 OK = "ok"
 SHORTEST_TIMEOUT = MoveOptions.declared()["timeout"].lowest
@@ -36,6 +39,16 @@ class Request:
     path: ArrayLike | None = None
     deviation: float = 0.01
     trajectory: Trajectory | None = None
+    allowed: AllowedCollisions | None = None  # in place of the scene's
+
+    def adapted(self, planner: Planner) -> Planner:
+        """The planner that plans and verifies this request, in the scene as it is now."""
+        if self.allowed is None:
+            return planner
+        own = copy.copy(planner)
+        own.scene = planner.scene.fork()
+        own.scene.allowed = self.allowed
+        return own
 
 
 @dataclass(frozen=True, eq=False)

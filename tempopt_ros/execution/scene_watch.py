@@ -139,7 +139,7 @@ class SceneWatch:
                     join(section(ahead, 0.0, end), brakes.stop(ahead, end)),
                     check._replace(again=time + end / 2),
                 )
-            self._planner.verify(ahead, job.request.payload)
+            job.request.adapted(self._planner).verify(ahead, job.request.payload)
         except Exception as error:
             return check._replace(objection=as_refusal(error))
         return check

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from inspect import isawaitable
 from pkgutil import resolve_name
 from typing import Any
@@ -28,6 +28,7 @@ from tempopt_ros.ros.moveit.codes import ERROR_CODES, FAILURE
 from tempopt_ros.ros.moveit.groups import read_groups
 from tempopt_ros.ros.moveit.planning import PLANNER_IDS, Requests, execution
 from tempopt_ros.ros.moveit.scene import SceneEditor
+from tempopt_ros.ros.moveit.settings import allowed_for_request
 from tempopt_ros.ros.moveit.topics import MoveItTopics
 from tempopt_ros.ros.scene_messages import pose_message
 
@@ -153,10 +154,11 @@ class MoveItBridge:
     async def _planned(
         self, make: Callable[[], Request], finish: Callable[[Trajectory], Trajectory] = lambda planned: planned
     ) -> Outcome:
+        make = cache(make)
         outcome = await self._gateway.plan(partial(self._uncontested, make))
         try:
             if outcome.trajectory and (finished := finish(outcome.trajectory)) is not outcome.trajectory:
-                self._planner.verify(finished)
+                make().adapted(self._planner).verify(finished)
                 outcome = replace(outcome, trajectory=finished)
         except Exception as error:
             outcome = Outcome.of(error)
@@ -208,11 +210,8 @@ class MoveItBridge:
         options, server = handle.request.planning_options, self._actions["move_action"]
 
         def request() -> Request:
-            diff = options.planning_scene_diff
-            diff.is_diff = diff.robot_state.is_diff = False
-            if diff != msg.PlanningScene():
-                raise PlanningError(Code.INVALID_REQUEST, "planning_scene_diff is not supported; apply it to the scene")
-            return self._requests.move(handle.request, self._commander.moving)
+            allowed = allowed_for_request(options.planning_scene_diff, msg.PlanningScene(), self._scene)
+            return replace(self._requests.move(handle.request, self._commander.moving), allowed=allowed)
 
         if options.plan_only:
             outcome = await self._planned(request, partial(self._requests.finished, handle.request.request))
