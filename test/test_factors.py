@@ -6,12 +6,13 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from tempopt_ros import Box, Constraint, Cost, Inside, LookAt, Plane, Planner, Robot, Sphere, Trajectory, Upright
+from tempopt_ros.constraints.arc import Arc
 from tempopt_ros.constraints.clearance import Clearance
 from tempopt_ros.constraints.clock import KnotTimes, ShortestSteps
 from tempopt_ros.constraints.curve import Samples, spread_samples
 from tempopt_ros.constraints.knots import KnotLayout
 from tempopt_ros.constraints.limits import JointLimits
-from tempopt_ros.constraints.line import Line
+from tempopt_ros.constraints.line import StraightLine
 from tempopt_ros.constraints.pose import ROTATION, TRANSLATION, Aim, Poses
 from tempopt_ros.constraints.rule import Span
 from tempopt_ros.constraints.speed import ToolSpeed
@@ -79,7 +80,8 @@ FACTORS = {
     "of a link": factor_of(Constraint(of_a_link, [-1, None], 2, "link6")),
     "of the posture": factor_of(Constraint(lambda q: np.sin(q[:, 0]) * q[:, 3], upper=1)),
     "cost": factor_of(Cost(of_a_link, 3, ARM.tip)),
-    "line": lambda: Line(ARM.kinematics, samples(), TARGET, np.linspace(0.1, 0.3, 6)),
+    "line": factor_of(StraightLine(TARGET, 1e-3)),
+    "arc": factor_of(Arc(TARGET, np.array([0.1, 0.5, 0.2]), 1e-3)),
     "tool speed": lambda: ToolSpeed(ARM.kinematics, samples(), 0.5, 1.0),
     "clock": lambda: KnotTimes(LAYOUT, np.zeros(STEPS), np.ones((STEPS, 2))),
     "shortest steps": lambda: ShortestSteps(LAYOUT, np.arange(STEPS), np.ones(STEPS)),

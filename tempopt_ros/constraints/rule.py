@@ -28,6 +28,7 @@ class PathConstraint(ABC):
 
     relative: ClassVar[bool] = False  # whether it is measured from the posture at which it begins
     fixes_path: ClassVar[bool] = False  # whether it says where the tool goes, so that postures are traced along it
+    is_roundabout: ClassVar[bool] = False  # whether that way may be long although its ends are close together
     survives_braking: ClassVar[bool] = False  # whether a moving arm may brake first, and have it begin at rest
 
     @abstractmethod
@@ -44,6 +45,7 @@ class Span(NamedTuple):
     samples: Samples
     usable: float  # the share of a bound that samples may use; the rest is for what happens between them
     unit_cost: float  # the chain's cost for one unit of the user's, in which `time_cost` is given
+    tube_radius: float = np.inf  # m from a fixed path that the tool may go, where its tolerance has led to contact
 
 
 class Rule:
@@ -55,6 +57,7 @@ class Rule:
     needs_short_steps = True  # whether the curve must be able to bend between the goals
     pace = 0.0  # a speed that it limits, if any; the motion needs knots where that changes
     fixes_path = False  # whether it leaves so little room that there is no other way to search for
+    placed_body: int = 0  # a moving body whose whole pose it dictates, so that no clearance can push that aside
 
     def usage(self, states: State) -> Array:
         """How much of the constraint each of n states uses, (n, m). Past 1 it is broken. The verifier samples this."""
@@ -70,6 +73,10 @@ class Rule:
     def factor(self, span: Span) -> Factor | None:
         """Its rows for the optimiser."""
         return None
+
+    def factors(self, span: Span) -> list[Factor]:
+        """The same, for a rule that needs rows of several kinds."""
+        return [] if (factor := self.factor(span)) is None else [factor]
 
     def narrowed(self, limits: Limits) -> Limits:
         """The joints' limits under it. The planner keeps still a joint whose range has no width."""

@@ -101,5 +101,5 @@ def check_clear(trajectory: Trajectory, world: World, begin: float = 0.0, end: f
         )
     if contact:
         message = f"{contact.link} touches {contact.other} at {begin + contact.time:.3f} s{world.remark(contact)}"
-        return Violation(Check.CONTACT, message, Code.COLLISION)
+        return Violation(Check.CONTACT, message, Code.COLLISION, time=begin + contact.time)
     return None

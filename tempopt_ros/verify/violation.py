@@ -20,6 +20,7 @@ class Violation(NamedTuple):
     message: str
     code: Code = Code.LIMIT_EXCEEDED
     ratio: float = 1.0  # of the peak to its limit
+    time: float = 0.0  # of a contact
 
     def __str__(self) -> str:
         return self.message

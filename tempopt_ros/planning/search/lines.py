@@ -1,10 +1,11 @@
-"""The postures that take the tool along a straight line."""
+"""The postures that take the tool along a line or an arc."""
 
 from typing import cast
 
 import numpy as np
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.constraints.line import LineRule
 from tempopt_ros.constraints.pose import error_from, shifted
 from tempopt_ros.constraints.projection import broken, projected_on_targets, smooth_rules
 from tempopt_ros.errors import Code, PlanningError
@@ -26,10 +27,14 @@ def trace_line(leg: Leg) -> Array:
     robot = leg.segment.robot
     target = search_target(cast(PoseTarget, leg.target), aiming(leg, leg.rules))
     away = error_from(target, robot.kinematics, origin)
-    length, angle = np.linalg.norm(away.reshape(2, 3), axis=1)
+    line = next(rule for rule in leg.rules if isinstance(rule, LineRule))
+    length = line.length
+    angle = max(float(np.linalg.norm(away[3:])), line.sweep)
     usual = int(np.ceil(min(max(length / SPACING, angle / ANGLE_SPACING, 2), MAX_POSTURES)))
     for count in usual, FINER * usual:
-        targets = shifted(target, (1 - np.arange(1, count + 1) / count)[:, None] * away)
+        shares = np.arange(1, count + 1) / count
+        errors = np.column_stack([line.positions(shares) - target.position, (1 - shares)[:, None] * away[3:]])
+        targets = shifted(target, errors)
         postures = inverse_kinematics.follow(robot, origin, targets, leg.limits)
         if len(postures) == count:
             break
@@ -38,7 +43,7 @@ def trace_line(leg: Leg) -> Array:
         last = postures[-1] if len(postures) else origin
         point = ", ".join(f"{value:.3f}" for value in failed.position)
         where = f"at ({point}), after {length * len(postures) / count:.3f} of its {length:.3f} m"
-        raise PlanningError(Code.UNREACHABLE, f"the line to {name} {_why_not(leg, last, failed)} {where}")
+        raise PlanningError(Code.UNREACHABLE, f"the {line.noun} to {name} {_why_not(leg, last, failed)} {where}")
     if (smooth := smooth_rules(leg.rules)) and broken(smooth, postures).any():
         postures = projected_on_targets(smooth, postures, leg.limits, robot.kinematics, targets)
 
@@ -47,7 +52,8 @@ def trace_line(leg: Leg) -> Array:
     tool = robot.links[robot.tip]
     if contact and target.mode == POSE and robot.links.get(contact.link, tool).body == tool.body:
         where = f"after {length * contact.time / count:.3f} of its {length:.3f} m{world.remark(contact)}"
-        raise PlanningError(Code.COLLISION, f"on the line to {name}, {contact.link} touches {contact.other} {where}")
+        touch = f"{contact.link} touches {contact.other} {where}"
+        raise PlanningError(Code.COLLISION, f"on the {line.noun} to {name}, {touch}")
     return postures
 
 

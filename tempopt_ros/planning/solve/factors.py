@@ -69,9 +69,11 @@ def coupling_factors(problem: Problem, guess: InitialGuess, refinement: Refineme
     for rule, first, end in rules:
         own = samples.within(ends[first], ends[end], with_first=True)
         unit_cost = price / problem.settings.time_cost
-        span = Span(guess.layout, guess.chain.knots, ends[first : end + 1], own, refinement.usable, unit_cost)
-        if (factor := rule.factor(span)) is not None:
-            factors.append(factor)
+        own_ends = ends[first : end + 1]
+        span = Span(
+            guess.layout, guess.chain.knots, own_ends, own, refinement.usable, unit_cost, refinement.tube_radius
+        )
+        factors += rule.factors(span)
     return factors
 
 
@@ -131,6 +133,10 @@ def clearance_aims(problem: Problem, guess: InitialGuess, density: float, cautio
         own = samples.within(guess.ends[first], guess.ends[end])
         (postures,), _ = evaluate(guess.chain.knots, own, 1, guess.layout.joints)
         wanted = wanted_clearances(world, problem.settings.clearance, postures, goals[first : end + 1], caution)
+        for index in range(first, end):
+            for body in filter(None, (rule.placed_body for rule in guess.legs[index + 1].rules)):
+                begin, finish = own.steps.searchsorted(guess.ends[index : index + 2])
+                wanted[begin:finish, body - 1] = -np.inf
         yield ClearanceAims(world, own, postures, wanted)
 
 

@@ -55,7 +55,8 @@ def optimise(problem: Problem, legs: Sequence[Leg], budget: Budget) -> Trajector
         if violation is None:
             return replace(trajectory, explanation=explain(problem, guess, solver.sites))
         violations.append(violation)
-        if (remedy := refinement.after(violation, problem, legs)) is None:
+        departures = np.cumsum(np.r_[0.0, guess.leg_durations] + [leg.dwell for leg in legs])
+        if (remedy := refinement.after(violation, problem, legs, departures)) is None:
             break
         refinement, needs_new_guess = remedy
         if needs_new_guess:

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+
+from tempopt_ros.arrays import Array
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
 from tempopt_ros.problem import Problem
@@ -12,6 +15,8 @@ from tempopt_ros.verify.violation import Check, Violation
 MORE_MARGIN = 0.005  # share of a sampled limit that each objection keeps back
 FAR_OVER = 1.4  # times a torque limit: the first guess is then too fast to start from
 LEAST_DERATING = 0.1  # a larger overload is mostly gravity, which no slower guess cures
+NARROW_TUBE = 4e-5  # m: with it, a held box keeps well within the depth that it may press into its neighbours
+NARROWER = 3  # times, with each further contact
 # What a change of the rows can cure. Anything else means that the optimiser failed.
 CURABLE = Check.CONTACT, Check.TORQUE, Check.CONSTRAINT, Check.CONFIGURATION
 
@@ -26,6 +31,7 @@ class Refinement(NamedTuple):
     derating: float = 1.0  # share of the acceleration limits that the motors seem to manage
     keeps_unnamed_still: bool = True  # on the way to a joint goal that leaves joints out
     fixed_postures: bool = False  # whether each pose is met at the posture that the search chose
+    tube_radius: float = np.inf  # m from a fixed path that the tool may go, if less than its tolerance
 
     @classmethod
     def first(cls, legs: Sequence[Leg]) -> "Refinement":
@@ -49,9 +55,19 @@ class Refinement(NamedTuple):
                     guess.keep_still(index, leg.segment.unnamed)
         return guess
 
-    def after(self, violation: Violation, problem: Problem, legs: Sequence[Leg]) -> tuple["Refinement", bool] | None:
-        """What to try next, and whether that needs a new first guess; or None if nothing would help."""
+    def after(
+        self, violation: Violation, problem: Problem, legs: Sequence[Leg], departures: Array
+    ) -> tuple["Refinement", bool] | None:
+        """What to try next, and whether that needs a new first guess; or None if nothing would help.
+
+        `departures` are the times at which the legs ended, with their dwells.
+        """
         check = violation.check
+        if check is Check.CONTACT and _is_on_placed_path(violation.time, legs, departures):
+            if self.tube_radius > NARROW_TUBE:
+                return self._replace(tube_radius=NARROW_TUBE), True
+            narrower = self._replace(tube_radius=self.tube_radius / NARROWER, density=2 * self.density)
+            return narrower.with_clearance(), True
         if check is Check.TORQUE and not self.torque:
             derating = max(1 / violation.ratio, LEAST_DERATING) if violation.ratio > FAR_OVER else 1.0
             return self._replace(torque=True, derating=derating), derating < 1
@@ -69,3 +85,9 @@ class Refinement(NamedTuple):
         if check is Check.JOINT_LIMITS and problem.starts_moving:  # its first steps were too long
             return denser, True
         return None
+
+
+def _is_on_placed_path(time: float, legs: Sequence[Leg], departures: Array) -> bool:
+    """Whether the tool's pose is dictated then. The search found the exact path free, so keeping closer to it helps."""
+    leg = legs[min(int(departures.searchsorted(time)), len(legs) - 1)]
+    return any(rule.placed_body for rule in leg.rules)
