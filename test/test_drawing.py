@@ -12,6 +12,7 @@ from visualization_msgs.msg import Marker
 
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Box, Compound, Cylinder, Mesh, Plane, PointCloud, Sphere
+from tempopt_ros.collision.tool import Tool
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros.conversions import xyz
@@ -108,6 +109,18 @@ def test_each_shape_is_drawn_where_it_is_and_at_its_size():
     (ball,), (floor,) = shown["attached"], shown["floor"]
     assert (ball.header.frame_id, ball.frame_locked, ball.pose.position.z) == ("hand", True, 0.1)
     assert floor.pose.position.z + floor.scale.z / 2 == pytest.approx(-0.1)
+
+
+def test_a_tool_and_what_it_holds_are_drawn_on_the_flange_which_tf_knows():
+    robot = DEMO.with_tool(Tool((0, 0, 0.2), (1, 0, 0, 1), Box((0.1, 0.1, 0.2), position=(0, 0, 0.1))))
+    scene = Scene(robot)
+    scene.attach("ball", shape=Sphere(0.05, position=(0, 0.05, 0)))
+    tool, ball = drawing.scene_markers(robot.root, [], drawing.carried(robot, scene.attached.values()), None)
+    assert tool.header.frame_id == ball.header.frame_id == "tool" and tool.frame_locked
+    np.testing.assert_allclose(matrix(tool.pose)[:3], np.c_[np.eye(3), (0, 0, 0.1)], atol=1e-9)
+    assert xyz(ball.pose.position) == pytest.approx((0, 0, 0.25))
+    (ghost,) = drawing.arm_parts(robot, {})["tcp"]
+    np.testing.assert_allclose(robot.pose(DEMO.home) @ ghost.pose, DEMO.pose(DEMO.home) @ matrix(tool.pose), atol=1e-9)
 
 
 def test_large_clouds_and_meshes_are_thinned(monkeypatch):

@@ -9,6 +9,7 @@ import pytest
 from contacts import OWN, Judge, box_mesh, random_shape
 
 from tempopt_ros import Box, Compound, Cylinder, Plane, Planner, PlanningError, PoseGoal, Robot, Scene, Sphere, Tool
+from tempopt_ros.files.problems import read_problems
 from tempopt_ros.plots.surfaces import of_links, placed
 from tempopt_ros.robot.dynamics import Dynamics
 
@@ -134,3 +135,34 @@ def test_the_plots_draw_the_shape_where_it_is():
 def test_a_bad_tool_is_refused(make, words):
     with pytest.raises(PlanningError, match=words):
         make()
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_a_problem_file_gives_the_robot_a_tool(tmp_path, apart):
+    tool = "{position: [0, 0, 0.1], link: hand, name: cup, mass: 2, shape: {type: mesh, file: cup.obj}}"
+    folder = tmp_path / "tools" if apart else tmp_path
+    folder.mkdir(exist_ok=True)
+    (folder / "cup.obj").write_text("v 0 0 0\nv 0.03 0 0\nv 0 0.03 0\nf 1 2 3\n")
+    (folder / "cup.yaml").write_text(tool)
+    (file := tmp_path / "problem.yaml").write_text(
+        f"robot: {{urdf: demo, tool: {'tools/cup.yaml' if apart else tool}}}\nstart: home\ngoal: {{positions: home}}"
+    )
+    robot, _, inputs = read_problems(file)
+    assert robot.pose(DEMO.home)[:3, 3] == pytest.approx(DEMO.pose(DEMO.home, "hand")[:3] @ (0, 0, 0.1, 1))
+    assert robot.description.inertias["cup"].lever == pytest.approx([0.01, 0.01, -0.1])
+    assert folder / "cup.obj" in inputs
+
+
+@pytest.mark.parametrize(
+    ("tool", "words"),
+    [
+        ("{postion: [0, 0, 1]}", "robot.tool: unknown key 'postion'; did you mean 'position'"),
+        ("{position: [0, 0, 1], link: hnd}", "robot.tool: unknown frame 'hnd'"),
+        ("{position: [0, 0, 1], shape: {type: box}}", "robot.tool.shape: 'size' is missing"),
+        ("absent.yaml", "cannot read .*absent.yaml"),
+    ],
+)
+def test_a_bad_tool_in_a_file_is_refused_with_its_place(tmp_path, tool, words):
+    (file := tmp_path / "problem.yaml").write_text(f"robot: {{urdf: demo, tool: {tool}}}")
+    with pytest.raises(PlanningError, match=words):
+        read_problems(file)

@@ -18,7 +18,7 @@ from tempopt_ros.collision.trees import Tree, grow, leaves
 from tempopt_ros.errors import Code, PlanningError, finite, unit_quaternion
 from tempopt_ros.model.goals import MAX_MASS
 from tempopt_ros.robot.mesh_files import MAX_TRIANGLES, read_mesh
-from tempopt_ros.robot.robot import Robot
+from tempopt_ros.robot.robot import Robot, Solid
 from tempopt_ros.yaml_files import FilePath
 
 MAX_LENGTH = 1000.0  # m, of any size or coordinate
@@ -281,9 +281,11 @@ def shape_trees(shape: Shape) -> Iterator[tuple[Tree, Array]]:
 
 def arm_trees(robot: Robot, posture: ArrayLike) -> Iterator[tuple[Tree, Array]]:
     """The tree of each of a robot's solids, with its pose at a posture."""
-    for link, geometry, placement, *_ in robot.solids:
-        tree = geometry.tree() if isinstance(geometry, Shape) else coal_tree(geometry)
-        yield tree, robot.pose(posture, link) @ placement
+    return ((solid_tree(solid), robot.pose(posture, solid.link) @ solid.placement) for solid in robot.solids)
+
+
+def solid_tree(solid: Solid) -> Tree:
+    return solid.geometry.tree() if isinstance(solid.geometry, Shape) else coal_tree(solid.geometry)
 
 
 def rotation_matrix(quaternion: ArrayLike) -> Array:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.options import ExecutionOptions
+from tempopt_ros.execution.posture_log import PostureLog
 from tempopt_ros.robot.robot import Robot
 
 QUIET = 0.1  # s for which a joint must stay within the noise to count as resting
@@ -112,6 +113,7 @@ class Readings:
         self.clock, self.poll = clock, poll
         self.names, self.continuous = robot.joint_names, robot.limits.continuous
         self.history: deque[Reading] = deque(maxlen=HISTORY)  # with rising stamps and no jump
+        self.log = PostureLog()
         self.stopped_dead: float | None = None  # since when the positions stand still, if they froze at speed
         self.changed = -math.inf  # when the positions last differed at all from those before
         self.controller: ControllerState | None = None  # the newest, however old
@@ -240,6 +242,7 @@ class Readings:
         elif self._stops_dead(reading):
             self.stopped_dead = arrived
         self.history.append(reading)
+        self.log.add(stamp, positions, self.other_joints())
 
     def _jumps(self, last: Reading, reading: Reading) -> bool:
         """Whether the clock went back, or a joint further than it can. No fit across such a jump would hold."""

@@ -14,6 +14,7 @@ from tempopt_ros.files.entries import Entry, keywords
 from tempopt_ros.files.scenes import Contents, read_contents
 from tempopt_ros.files.steps import read_per_joint, read_posture
 from tempopt_ros.files.tasks import task_readers
+from tempopt_ros.files.tools import with_tool
 from tempopt_ros.files.trajectories import read_path
 from tempopt_ros.model.options import PlannerOptions
 from tempopt_ros.model.trajectory import Trajectory
@@ -132,7 +133,15 @@ def _readers(robot: Robot, top: Entry) -> dict[str, Callable[[Entry], Any]]:
 
 
 def _robot(entry: Entry) -> Robot:
+    tool = entry.mapping().get("tool") if isinstance(entry.value, dict) else None
+    return _bare_robot(entry) if tool is None or tool.value is None else with_tool(_bare_robot(entry), tool)
+
+
+def _bare_robot(entry: Entry) -> Robot:
     if entry.value == "demo":
+        return Robot.demo()
+    if "urdf" in (keys := entry.mapping()) and keys["urdf"].value == "demo":
+        entry.mapping(["urdf", "tool"])
         return Robot.demo()
 
     def paths(each: Entry) -> list[Path]:
@@ -142,7 +151,13 @@ def _robot(entry: Entry) -> Robot:
         return {name: one.value for name, one in each.mapping().items()}
 
     return entry.build(
-        Robot.from_urdf, urdf=Entry.path, srdf=Entry.path, limits=paths, package_dirs=paths, xacro_args=arguments
+        Robot.from_urdf,
+        ["tool"],
+        urdf=Entry.path,
+        srdf=Entry.path,
+        limits=paths,
+        package_dirs=paths,
+        xacro_args=arguments,
     )
 
 

@@ -47,25 +47,27 @@ def read_contents(entry: Entry) -> Contents:
     if len(objects) > MAX_OBJECTS or len(attached) > MAX_ATTACHED:
         raise entry.refusal(f"a scene holds at most {MAX_OBJECTS:,} objects and {MAX_ATTACHED} attached ones")
     for name, each in objects.items():
-        contents.objects[name] = each, _shape(each)
+        contents.objects[name] = each, read_shape(each)
     for name, each in attached.items():
         if name in objects:
             raise each.refusal("this name is under 'objects' too")
         keys = each.mapping()
         link = keys["link"].text() if "link" in keys else None
         touch = [other.text() for other in keys["touch"].one_or_more()] if "touch" in keys else []
-        contents.attached[name] = each, _shape(each, _HOLDING), link, touch
+        contents.attached[name] = each, read_shape(each, _HOLDING), link, touch
     return contents
 
 
-def _shape(entry: Entry, extra: Collection[str] = ()) -> Shape:
+def read_shape(entry: Entry, extra: Collection[str] = ()) -> Shape:
     keys, extra = entry.mapping(), ["type", *extra]
     if "type" not in keys:
         entry.mapping({*extra, "file", "scale", *(key for kind in SHAPES.values() for key in keywords(kind))})
     kind = entry.kind(SHAPES)
     if kind is Mesh and "vertices" not in keys:
         return _mesh_file(entry, extra)
-    return entry.build(kind, extra, shapes=lambda members: [_shape(each) for each in members.items()], points=_points)
+    return entry.build(
+        kind, extra, shapes=lambda members: [read_shape(each) for each in members.items()], points=_points
+    )
 
 
 def _mesh_file(entry: Entry, extra: Collection[str]) -> Mesh:

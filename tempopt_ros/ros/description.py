@@ -1,5 +1,6 @@
 """Finds a node's robot: in its parameters, or else on the topics that robot_state_publisher and MoveIt latch."""
 
+import re
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -9,11 +10,15 @@ from xml.etree.ElementTree import Element, tostring
 
 from std_msgs.msg import String
 
+from tempopt_ros import yaml_files
+from tempopt_ros.files.entries import Entry
+from tempopt_ros.files.tools import with_tool
 from tempopt_ros.robot.robot import DEMO, Robot
 from tempopt_ros.robot.sources import Sources
 from tempopt_ros.ros.running import LATCHED, RunningNode
 
 _URDF, _SRDF = "robot_description", "robot_description_semantic"
+_MAPPING = re.compile(r"^\s*\{|:\s")  # which tells YAML from the name of a file
 _SRDF_WAIT = 0.5  # s after the URDF has come, and six times that if the SRDF is known to have a publisher
 
 
@@ -63,7 +68,15 @@ class Description:
             urdf, tip, srdf = DEMO / "arm.urdf", tip or "tool", srdf or DEMO / "arm.srdf"
             limits.append(DEMO / "joint_limits.yaml")
         arguments = tip, self.file(srdf), limits, settings["package_dirs"], settings["xacro_args"]
-        return Robot.from_urdf(self.file(urdf), *arguments) if urdf else Robot.from_xml(text, *arguments)
+        robot = Robot.from_urdf(self.file(urdf), *arguments) if urdf else Robot.from_xml(text, *arguments)
+        return with_tool(robot, self._tool_entry(tool)) if (tool := settings.get("tool")) else robot
+
+    def _tool_entry(self, tool: str | dict[str, Any]) -> Entry:
+        if isinstance(tool, str) and not _MAPPING.search(tool):
+            return Entry.load(self.file(tool))
+        if isinstance(tool, str):
+            tool = yaml_files.parse("tool", tool)
+        return Entry(tool, Path("tool"), set())
 
     def _receive(self, name: str, message: String) -> None:
         self._texts[name], self._came = message.data, time.monotonic()

@@ -1,7 +1,9 @@
 """Finds frames: the robot's links by its own kinematics, and all others through TF."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 from builtin_interfaces.msg import Time as Stamp
@@ -49,13 +51,22 @@ class Frames:
         if frame in robot.links:
             robot = robot.with_joints(self._commander.other_joints())
             return robot.pose(self._commander.posture(), frame) if robot.links[frame].body else robot.fixed_frame(frame)
+        return self._look_up(frame, nanoseconds(stamp) if stamp else 0, _AHEAD)
+
+    def await_stamped(self, frame: str, stamp: int, patience: float) -> Array:
+        """The pose of a TF frame at that very time in ns, waited for `patience` seconds. Not for the main lane."""
+        return _retried(partial(self._look_up, frame, stamp, 0), max(time.monotonic() + patience, self._heard_by))
+
+    def _look_up(self, frame: str, wanted: int, ahead: float) -> Array:
+        """The newest transform stands for one that is wanted up to `ahead` ns later."""
+        robot = self._scene.robot
         refusal = unknown("frame", frame, robot.links, Code.UNKNOWN_FRAME)
         if not tf2_ros:
             raise PlanningError(refusal.code, f"{refusal} (other frames need tf2_ros, which is not installed)")
         try:
             found = self._buffer.lookup_transform(robot.root, frame, Time())
-            newest, wanted = nanoseconds(found.header.stamp), nanoseconds(stamp) if stamp else 0
-            if wanted > 0 and newest and not 0 <= wanted - newest <= _AHEAD:
+            newest = nanoseconds(found.header.stamp)
+            if wanted > 0 and newest and not 0 <= wanted - newest <= ahead:
                 found = self._buffer.lookup_transform(robot.root, frame, Time(nanoseconds=wanted))
         except (tf2_ros.TransformException, ValueError) as error:
             raise PlanningError(refusal.code, f"{refusal} (TF: {error!s:.300})") from None
@@ -63,11 +74,7 @@ class Frames:
 
     def await_transform(self, frame: str, stamp: Stamp | None = None) -> Array:
         """As `transform`, for a message that may be older than the listener. Not for the main lane, which reads TF."""
-        while tf2_ros and time.monotonic() < self._heard_by:
-            with suppress(PlanningError):
-                return self.transform(frame, stamp)
-            time.sleep(_RETRY)
-        return self.transform(frame, stamp)
+        return _retried(partial(self.transform, frame, stamp), self._heard_by)
 
     def posture(self) -> Array:
         """The arm's posture, with the scene told where the other joints are: a finger may be what holds an object."""
@@ -78,6 +85,14 @@ class Frames:
         """A stamped pose as a position and a quaternion in the root frame."""
         frame = self.transform(header.frame_id, header.stamp)
         return position_and_quaternion(frame @ pose_matrix("the pose", xyz(pose.position), xyzw(pose.orientation)))
+
+
+def _retried(look_up: Callable[[], Array], deadline: float) -> Array:
+    while tf2_ros and time.monotonic() < deadline:
+        with suppress(PlanningError):
+            return look_up()
+        time.sleep(_RETRY)
+    return look_up()
 
 
 def _node_frame(node: Node, root: str) -> TransformStamped:

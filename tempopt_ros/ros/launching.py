@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from tempopt_ros.collision.camera_obstacle import CloudOptions
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.model.options import Option, PlannerOptions
 from tempopt_ros.ros import isolation
@@ -16,7 +17,7 @@ from tempopt_ros.ros.parameters import PLANNER, ROBOT, SIMULATOR, Setting, decla
 PARAMETERS: dict[str, Setting | Option] = {
     **ROBOT,
     **PLANNER,
-    **dict(declared_options(PlannerOptions, ExecutionOptions)),
+    **dict(declared_options(CloudOptions, PlannerOptions, ExecutionOptions)),
     "start": SIMULATOR["start"],
 }
 TEXTS = {

@@ -1,5 +1,6 @@
 """ROS parameters, made from the declarations of options. `python -m` this module prints their reference page."""
 
+from array import array
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -9,6 +10,7 @@ from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
+from tempopt_ros.collision.camera_obstacle import CloudOptions
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.model.options import Checked, Option, PlannerOptions, choice, option
@@ -37,6 +39,7 @@ ROBOT = {
 PLANNER = {
     "use_action": Setting(True, "Prefer the FollowJointTrajectory action, where it exists, to the topic."),
     "joint_states_topic": Setting("joint_states", "Where the arm's state comes from."),
+    "tool": Setting("", "[A tool](your-robot.md#a-tool) on `tip`, as a file, as YAML text or as nested parameters."),
     "scene": Setting("", "Scene file to load."),
     "moveit": Setting(True, "Serve MoveIt's clients, where moveit_msgs is installed."),
 }
@@ -69,6 +72,19 @@ def declare_settings(node: Node, settings: Mapping[str, Setting]) -> dict[str, A
             raise PlanningError(Code.INVALID_REQUEST, f"{name} must be a {type(default).__name__}, not {value!r:.80}")
         values[name] = value
     return values
+
+
+def declare_nested(node: Node, name: str) -> dict[str, Any]:
+    """The parameters `name.*` that were given, as the mapping that a parameter file has under `name`."""
+    nested: dict[str, Any] = {}
+    for given in [each for each in node._parameter_overrides if each.startswith(f"{name}.")]:
+        value = node.declare_parameter(given, None, ParameterDescriptor(read_only=True, dynamic_typing=True)).value
+        *outer_keys, key = given.split(".")[1:]
+        mapping = nested
+        for outer in outer_keys:
+            mapping = mapping.setdefault(outer, {})
+        mapping[key] = list(value) if isinstance(value, array) else value
+    return nested
 
 
 class Options:
@@ -143,6 +159,7 @@ def reference() -> str:
             *_options_table("`planner_node`, changeable at run time", PlannerOptions, ExecutionOptions),
             "",
             "A change applies to the next request. For a sliding joint, read m for rad.",
+            *_options_table("`planner_node`'s depth camera, changeable at run time", CloudOptions),
             *_settings_table("`simulator_node`, read at the start", SIMULATOR),
             *_options_table("`simulator_node`, changeable at run time", SimulatorOptions),
         ]

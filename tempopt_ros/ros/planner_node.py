@@ -1,6 +1,6 @@
 """The planner's node: it loads the robot, warms up, and connects a commander to ROS.
 
-Four lanes share its callbacks, so that nothing large or slow stands in the way of a stop:
+Five lanes share its callbacks, so that nothing large or slow stands in the way of a stop:
 
 | Lane | Serves |
 | --- | --- |
@@ -8,6 +8,7 @@ Four lanes share its callbacks, so that nothing large or slow stands in the way 
 | main | Goals, parameters, TF, and the RViz marker but for its Stop |
 | scene | Changes of the scene. The arm brakes if one is large or takes long. |
 | queries | Requests that only plan or read, and drawing |
+| cloud | The depth camera |
 """
 
 import gc
@@ -24,6 +25,8 @@ from rclpy.parameter import Parameter
 from std_srvs.srv import Trigger
 from tempopt_interfaces.msg import Status
 
+from tempopt_ros.collision.camera_obstacle import CloudOptions
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.commander import Commander
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.readings import Readings
@@ -33,6 +36,7 @@ from tempopt_ros.model.options import PlannerOptions
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros import parameters
+from tempopt_ros.ros.cloud_feed import CloudFeed
 from tempopt_ros.ros.controller import ControllerLink
 from tempopt_ros.ros.description import Description
 from tempopt_ros.ros.frames import Frames
@@ -53,13 +57,20 @@ _WIND_DOWN = 4.0  # s that braking may delay the exit; ros2 launch escalates aft
 
 
 class PlannerNode(RunningNode):
-    _planner: Planner  # these two exist once the node is ready
+    _planner: Planner  # these three exist once the node is ready
+    _cloud: CloudFeed
     _readings: Readings
 
     def __init__(self) -> None:
         super().__init__("tempopt")
         self._settings = settings = parameters.declare_settings(self, parameters.ROBOT | parameters.PLANNER)
-        self._options = parameters.Options(self, PlannerOptions, ExecutionOptions, changed=self._apply_options)
+        if nested := parameters.declare_nested(self, "tool"):
+            if settings["tool"]:
+                raise PlanningError(Code.INVALID_REQUEST, "give either `tool` or `tool.position` and the like")
+            settings["tool"] = nested
+        self._options = parameters.Options(
+            self, CloudOptions, PlannerOptions, ExecutionOptions, changed=self._apply_options
+        )
         parameters.warn_of_misspellings(self)
         self._loading, self._seconds = False, 0
         self._reporter, self._description = Reporter(self), Description(self, settings)
@@ -91,6 +102,7 @@ class PlannerNode(RunningNode):
         for lane in (self._urgent, self._scene_lane, self._queries):
             lane.close()
         if commander:
+            self._cloud.lane.close()
             commander.lock.acquire()  # for good, so that no thread uses the node while it is taken apart
 
     def _serve_while(self, condition: Callable[[], bool], seconds: float) -> None:
@@ -104,6 +116,7 @@ class PlannerNode(RunningNode):
         end = self._gateway.commander.begin_scene_update()
         try:
             yield
+            self._cloud.follow_scene()
         finally:
             end()
 
@@ -131,7 +144,8 @@ class PlannerNode(RunningNode):
         if commander and not (commander.planning or commander.moving):
             release_memory()
         if commander and not commander.closed:
-            self._reporter.diagnose(self._planner.robot.name, commander)
+            self._cloud.each_second()
+            self._reporter.diagnose(self._planner.robot.name, commander, self._cloud)
         else:
             self._reporter.diagnose()
 
@@ -179,6 +193,8 @@ class PlannerNode(RunningNode):
     def _offer_interfaces(self, planner: Planner, commander: Commander) -> None:
         gateway, frames = self._gateway, Frames(self, planner.scene, commander)
         markers = Markers(self, self._queries, planner, commander)
+        cloud_options = partial(self._options.get, CloudOptions)
+        self._cloud = CloudFeed(self, planner, commander, self._readings, frames, cloud_options)
         self._interfaces = [
             SceneServices(self, planner.scene, frames, commander, self._scene_lane, self._queries),
             GoalMarker(self, planner.robot, gateway, commander, frames, markers.clear_plan),
@@ -197,6 +213,7 @@ class PlannerNode(RunningNode):
                 return
         self._scene_lane.start()
         self._queries.start()
+        self._cloud.lane.start()
 
     def _planner_options(self, robot: Robot) -> PlannerOptions:
         first = next(joint for joint in robot.description.joints.values() if joint.name == robot.joint_names[0])

@@ -8,6 +8,7 @@ from tempopt_interfaces.msg import Status
 from tempopt_ros.errors import Code
 from tempopt_ros.execution.commander import Commander
 from tempopt_ros.execution.requests import Outcome
+from tempopt_ros.ros.cloud_feed import CloudFeed
 from tempopt_ros.ros.running import LATCHED
 
 
@@ -45,12 +46,15 @@ class Reporter:
             self._log.info(outcome.message)
         self._last = outcome
 
-    def diagnose(self, robot: str = "", commander: Commander | None = None) -> None:
+    def diagnose(self, robot: str = "", commander: Commander | None = None, cloud: CloudFeed | None = None) -> None:
         level, message, values = DiagnosticStatus.WARN, self.message, {"state": self.state}
         if commander:
             level, message = DiagnosticStatus.OK, self.state
             values |= {name: f"{value:g}" for name, value in commander.scales.items()}
             values |= commander.connection()
+            values |= cloud.diagnostics() if cloud else {}
+            if cloud and (problem := cloud.problem):
+                level, message = DiagnosticStatus.WARN, problem
             if hindrance := commander.hindrance():
                 level = DiagnosticStatus.ERROR if hindrance.code == Code.STALE_STATE else DiagnosticStatus.WARN
                 message = hindrance.message

@@ -128,6 +128,17 @@ def refused_markers(root: str, names: Iterable[str]) -> Iterator[Marker]:
         yield marker("refused", root, notice, RED)
 
 
+def carried(robot: Robot, held: Iterable[Attachment]) -> Iterator[Attachment]:
+    """The tools' shapes and the held objects, each on a link of the URDF, since TF knows no other."""
+    description = robot.description
+    tools = [(s.geometry.transformed(s.placement), s.link) for s in robot.solids if s.link in description.tools]
+    for shape, link in [*tools, *((each.shape, each.link) for each in held)]:
+        while link in description.tools:
+            mount = description.joints[link]
+            shape, link = shape.transformed(mount.origin), mount.parent
+        yield Attachment(shape, link, frozenset())
+
+
 def scene_markers(
     root: str, objects: Iterable[Shape], held: Iterable[Attachment], floor: float | None
 ) -> Iterator[Marker]:

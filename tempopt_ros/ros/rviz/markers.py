@@ -57,7 +57,7 @@ class Markers:
 
     def _draw_scene(self) -> Iterator[Marker]:
         planner = self._planner
-        objects, held = planner.scene.objects.values(), planner.scene.attached.values()
+        objects, held = planner.scene.objects.values(), drawing.carried(planner.robot, planner.scene.attached.values())
         yield from drawing.refused_markers(planner.robot.root, planner.scene.unreadable)
         yield from drawing.scene_markers(planner.robot.root, objects, held, planner.options.floor)
 

@@ -1,0 +1,17 @@
+"""A tool, as problem files, tool files and the node's parameter give it."""
+
+from tempopt_ros.collision.tool import Tool
+from tempopt_ros.files.entries import Entry
+from tempopt_ros.files.scenes import read_shape
+from tempopt_ros.robot.robot import Robot
+
+
+def with_tool(robot: Robot, entry: Entry) -> Robot:
+    """The entry has the keywords of `Tool` and `link`, or names a file that has."""
+    if isinstance(entry.value, str):
+        entry = Entry.load(entry.path(), entry.inputs)
+    tool = entry.build(Tool, ["link"], shape=lambda shape: None if shape.value is None else read_shape(shape))
+    link = entry.mapping().get("link")
+    name = None if link is None or link.value is None else link.text()
+    with entry.blamed():
+        return robot.with_tool(tool, name)
