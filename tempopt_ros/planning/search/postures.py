@@ -41,8 +41,9 @@ def check_start(rules: Sequence[Rule], start: State) -> None:
 def obstruction(world: World, arm: LoadedArm, posture: Array, name: str, contact_code: Code) -> PlanningError | None:
     """The refusal of a posture that is in contact, or that the motors cannot hold."""
     if contact := world.contact(posture):
-        touch = f"{contact.link} touches {contact.other}{world.remark(contact, posture)}"
-        return PlanningError(contact_code, f"at {name}, {touch}")
+        measured = posture if contact_code == Code.START_IN_COLLISION else None  # too slow for each posture of a search
+        remark = world.remark(contact, measured)
+        return PlanningError(contact_code, f"at {name}, {contact.link} touches {contact.other}{remark}")
     if (dynamics := arm.dynamics()) is not None:
         limits = arm.robot.limits.torque
         (needed,) = np.abs(dynamics.torques(*at_rest(posture[None])))

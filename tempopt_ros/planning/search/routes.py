@@ -14,6 +14,7 @@ from tempopt_ros.constraints.configuration import has_sides, named, sides_after,
 from tempopt_ros.constraints.rule import Rule, narrowed
 from tempopt_ros.constraints.small_steps import allowed_travel
 from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.model.steps import Shift
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg, leg_from
 from tempopt_ros.planning.search.alternatives import DeadEnd, end_of_decision, summed_up
@@ -33,6 +34,7 @@ from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.travel_time import rest_to_rest
 
 BEAM = 4  # routes kept after each goal, and as many again for the alternatives of an AnyOf
+TASK_BEAM = 2  # in a task, where each of them has several lines to trace for each grasp
 WIDE_BEAM = 12  # before a line or a small step, which can fail from any one posture
 FLIP_COST = 1e6  # s: no saving of time makes up for a change of configuration
 SAME_SIDE_BATCHES = 6  # of inverse kinematics, before a pose counts as out of the present configuration's reach
@@ -75,7 +77,7 @@ def find_routes(problem: Problem, budget: Budget, effort: int = 0, may_flip: boo
 
     With `may_flip`, a configuration that is only preferred is given up.
     """
-    search = _BeamSearch(problem, budget, BEAM, effort, may_flip)
+    search = _BeamSearch(problem, budget, TASK_BEAM if problem.is_task else BEAM, effort, may_flip)
     found = search.run()
     if isinstance(found, PlanningError) and search.met_dead_end:
         wider = _BeamSearch(problem, budget, WIDE_BEAM, effort + 1, may_flip).run()
@@ -168,6 +170,8 @@ class _BeamSearch:
     def _along(self, routes: list[Route], segment: Segment, ahead: Sequence[Node]) -> list[Route] | DeadEnd:
         self._budget.check("searching for postures")
         self._refusals = []
+        if self._rough and isinstance(segment.goal, Shift):  # it takes about as long from any posture
+            return routes
         if segment.action:
             extended = [after for route in routes for after in self._act(route, segment)]
         else:
