@@ -264,6 +264,20 @@ def test_the_grippers_joints_move_with_a_grip():
     assert planner.robot.other_joints == {"jaw_joint": 0.1}
 
 
+@pytest.mark.parametrize("opening", [0.1, 0.3], ids=["lightly into it", "through it"])
+def test_a_gripper_does_not_open_into_a_neighbour(opening):
+    crane = Robot.from_xml(CRANE, tip="palm")
+    planner, start = Planner(crane), np.zeros(4)
+    planner.scene.attach("part", shape=Box((0.02, 0.02, 0.02), position=(0, 0, 0.5)))
+    steps = [Release("part", {"jaw_joint": opening})]
+    trajectory = planner.plan(start, steps)
+    jaw = link_pose(crane, start, "jaw").translation + np.array([0.15, 0, 0])
+    planner.scene.add("neighbour", Box((0.02, 0.02, 0.02), position=jaw + np.array([0, 0.118, 0])))
+    for attempt in lambda: planner.plan(start, steps), lambda: planner.verify(trajectory):
+        with pytest.raises(PlanningError, match="the gripper moves jaw into neighbour"):
+            attempt()
+
+
 def nested(depth):
     return [nested(depth - 1)] if depth else JointGoal(HOME)
 

@@ -1,5 +1,6 @@
 """The cell as it changes along a motion: objects are gripped and released, and the gripper's joints move."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -9,7 +10,7 @@ import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.scene import Scene
-from tempopt_ros.collision.world import World
+from tempopt_ros.collision.world import Contact, World
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.goals import Payload
 from tempopt_ros.model.trajectory import Action, Trajectory
@@ -17,6 +18,8 @@ from tempopt_ros.robot.dynamics import Load, LoadedArm
 from tempopt_ros.robot.robot import Robot
 
 POSE_DECIMALS = 6  # of a metre and a radian to which two grips or releases are the same; well within the proof's graze
+SLIDING_STRIDE, TURNING_STRIDE = 0.008, 0.1  # m and rad between checks of a gripper: less than a finger is thick
+MOST_STRIDES = 100
 
 
 class Cell:
@@ -29,6 +32,7 @@ class Cell:
         self._floor = floor
         self._payload = payload
         self._later: dict[Any, Cell] = {}
+        self._cause: tuple[Cell, Action, Array] | None = None  # the cell before, and what was done at which posture
 
     @cached_property
     def world(self) -> World:
@@ -54,8 +58,28 @@ class Cell:
         if key not in self._later:
             later = Cell(self.scene, self._floor, self._payload)
             later.scene.perform(action, posture)
+            later._cause = self, action, posture
             self._later[key] = later
         return self._later[key]
+
+    @cached_property
+    def gripper_contact(self) -> Contact | None:
+        """What the gripper ran into as its joints moved, however lightly. Its own object does not count."""
+        if self._cause is None or self._cause[0].scene.robot is self.scene.robot:
+            return None
+        before, action, posture = self._cause
+        scene = before.scene.fork()
+        for name in {action.name, *scene.attached}:
+            scene.remove(name)
+        old, new = scene.robot.other_joints, self.scene.robot.other_joints
+        joints = scene.robot.description.joints.values()
+        stride = {joint.name: SLIDING_STRIDE if joint.kind == "prismatic" else TURNING_STRIDE for joint in joints}
+        strides = max(abs(new[name] - old[name]) / stride[name] for name in new)
+        contacts = []
+        for share in np.linspace(0, 1, 1 + math.ceil(min(strides, MOST_STRIDES))):
+            scene.robot = scene.robot.with_joints({name: (1 - share) * old[name] + share * new[name] for name in new})
+            contacts.append(scene.world(self._floor).contact(posture))
+        return next((contact for contact in contacts if contact and contact != contacts[0]), None)
 
     def world_from(self, posture: Array, touch: Sequence[str] = (), leaving: Sequence[str] = ()) -> World:
         """The world for a motion that begins at a posture, perhaps in contact, and on which the tool may `touch`."""

@@ -60,7 +60,7 @@ def problem_to_goals(conditions: Conditions, start: State, goal: Step, via: Iter
     cell, settings, options, constraints = conditions
     steps, names = steps_of(goal, via)
     world = cell.world_from(start.position)
-    if refusal := obstruction(world, cell.arm, start.position, "the start", Code.START_IN_COLLISION):
+    if refusal := obstruction(world, cell.arm, cell.robot, start.position, "the start", Code.START_IN_COLLISION):
         raise refusal
     rules = tuple(constraint.bind(cell.robot, start.position) for constraint in constraints_of(constraints, options))
     check_start(rules, start)
@@ -85,7 +85,7 @@ def problem_along_path(conditions: Conditions, path: Array, deviation: float) ->
     if contact := world.first_contact(polyline(names, path)):
         after = f"after point {int(contact.time) + 1} of the path"
         raise PlanningError(Code.COLLISION, f"{contact.link} touches {contact.other} {after}")
-    if refusal := obstruction(world, segment.arm, path[-1], "the path's end", Code.GOAL_IN_COLLISION):
+    if refusal := obstruction(world, segment.arm, robot, path[-1], "the path's end", Code.GOAL_IN_COLLISION):
         raise refusal
     return problem.along([replace(segment, corridor=Corridor(path, deviation))])
 

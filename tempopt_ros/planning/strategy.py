@@ -40,7 +40,7 @@ from tempopt_ros.verify.violation import Check, Violation
 ACCEPTED_DETOUR = 0.8  # over the number of seeds: the share by which obstacles may lengthen a motion without a retry
 ESTIMATE_SHARE = 0.9  # another alternative is optimised too if this share of its estimate would beat the best motion
 LEAST_GAIN = 0.3  # over the number of seeds: by how much another way round must look quicker to be optimised
-RIVAL_SHARE = 1.06  # of the best motion's estimate, up to which another alternative of a task is optimised too
+RIVAL_SHARE = 1.03  # in a task, whose estimates are closer: the same, as a share of the best motion's estimate
 LEEWAY = 0.3  # rad by which a straight way may break a constraint, and still be left for the optimiser to bend
 FIRST_SAMPLES = 2000  # of the first search for a way round; they double with every second failure
 MAX_SAMPLES = 64_000
@@ -105,7 +105,7 @@ class _Search:
         self.routes = routes  # that no attempt has dealt with yet
         self.candidates = routes  # all of the first ones
         self.offered: set[tuple[int, ...]] = set()  # the choices that have been optimised
-        self.best_estimate = np.inf  # that of the best motion's route
+        self.best_estimate = np.inf  # that of the best motion's route, or more if obstacles lengthened it
         self.budget = budget
         self.best: Trajectory | None = None
         self.solved = problem  # with the alternatives that the best motion takes
@@ -123,6 +123,11 @@ class _Search:
                     return replace(self.best, notes=("the timeout cut the search for a quicker motion short",))
                 self.routes = []
         return self.best or self.failures[0].violation
+
+    def may_gain(self, route: Route) -> bool:
+        if self.problem.is_task:
+            return route.estimate < RIVAL_SHARE * self.best_estimate
+        return (route.estimate + route.dwells) * ESTIMATE_SHARE < self.to_beat
 
     def legs_of(self, route: Route) -> list[Leg]:
         return motion_of(self.problem.along(route.segments), route.legs)
@@ -143,7 +148,7 @@ class _Search:
         rank = round(found.duration, DURATION_DECIMALS), busy_time
         if self.best is None or rank < (round(self.best.duration, DURATION_DECIMALS), self.to_beat):
             self.best, self.solved, self.to_beat = found, problem, busy_time
-            self.best_estimate = route.estimate
+            self.best_estimate = max(route.estimate, busy_time - route.dwells)
         return True
 
 
@@ -166,7 +171,7 @@ def _straight(search: _Search) -> None:
     """Optimise the routes that can go straight, and leave those that need a way round."""
     left, solved = [], set()
     for route in search.routes:
-        if route.choices in solved or (route.estimate + route.dwells) * ESTIMATE_SHARE >= search.to_beat:
+        if route.choices in solved or not search.may_gain(route):
             continue
         legs = search.legs_of(route)
         if not all(can_go_straight(*pair, LEEWAY) for pair in pairwise(legs)):
@@ -204,11 +209,11 @@ def _round_obstacles(search: _Search) -> None:
 
 
 def _rivals(search: _Search) -> None:
-    """In a task, the estimates are rough, so other grasps and places that look about as quick get one try each."""
+    """The other grasps and places of a task get one try each, if they may be quicker."""
     if not (search.problem.is_task and search.best):
         return
     for route in search.candidates:
-        if route.choices in search.offered or route.estimate > RIVAL_SHARE * search.best_estimate:
+        if route.choices in search.offered or not search.may_gain(route):
             continue
         legs: list[Leg] | None = search.legs_of(route)
         if legs and not all(can_go_straight(*pair, LEEWAY) for pair in pairwise(legs)):

@@ -19,7 +19,7 @@ from tempopt_ros.model.goals import Arrival, JointGoal, PoseGoal
 from tempopt_ros.model.options import MoveOptions
 from tempopt_ros.model.steps import MAX_STEPS, AnyOf, AnyOrder, Event, Grip, Pick, Place, Release, Shift, Step
 from tempopt_ros.model.trajectory import Action
-from tempopt_ros.problem import Alternatives, Node, Segment, Source, Unordered
+from tempopt_ros.problem import Alternatives, Node, Segment, Source, Unordered, copy_with
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.pose_error import AXIS, POSE, POSITION, PoseTarget
 from tempopt_ros.robot.robot import Robot
@@ -87,7 +87,7 @@ class Unfolding:
     def _pick(self, pick: Pick, where: _Where) -> tuple[Node, ...]:
         def approach(grasp: PoseGoal, choice: int) -> tuple[Node, ...]:
             back = -pick.approach * rotation_matrix(grasp.orientation)[:, 2] if pick.approach else None  # type: ignore[arg-type]
-            return self._approach(replace(grasp, touch=(*grasp.touch, pick.name)), back, where.choosing(choice))
+            return self._approach(copy_with(grasp, touch=(*grasp.touch, pick.name)), back, where.choosing(choice))
 
         grasps = _one_of(where, [approach(grasp, choice) for choice, grasp in enumerate(pick.grasps)])
         grip = self._action(Grip(pick.name, pick.joints, pick.dwell), where)
@@ -98,7 +98,7 @@ class Unfolding:
         def approach(pose: PoseGoal, choice: int) -> tuple[Node, ...]:
             upward = self._robot.fixed_frame(pose.frame or self._robot.root)[2, :3]  # the root's z in the pose's frame
             back = place.approach * upward if place.approach else None
-            return self._approach(replace(pose, link=pose.link or place.name), back, where.choosing(choice))
+            return self._approach(copy_with(pose, link=pose.link or place.name), back, where.choosing(choice))
 
         poses = _one_of(where, [approach(pose, choice) for choice, pose in enumerate(place.poses)])
         release = self._action(Release(place.name, place.joints, place.dwell), where)
@@ -111,8 +111,8 @@ class Unfolding:
         if back is None:
             return (self._segment(goal, where),)
         passing: dict[str, Any] = {"time": None, "stop": False, "dwell": 0.0, "touch": (), "position_tolerance": 0.0}
-        before = replace(goal, position=np.add(goal.position, back), **passing)
-        straight = replace(goal, line=True, arc=None, constraints=(), max_tool_speed=None, max_tilt=None)
+        before = copy_with(goal, position=np.add(goal.position, back), **passing)
+        straight = copy_with(goal, line=True, arc=None, constraints=(), max_tool_speed=None, max_tilt=None)
         first = self._segment(before, replace(where, name=f"the start of the approach of {where.name}"))
         return first, self._segment(straight, where, continues=True)
 

@@ -24,5 +24,13 @@ def _checks(trajectory: Trajectory, cell: Cell) -> Iterator[Violation | None]:
         if (wait or kind != "event") and np.abs(trajectory.at(time + dwell * _IN_A_DWELL).velocity).max() > RESTING:
             yield Violation(Check.REQUEST, f"the arm does not rest for the {kind} {name!r:.80}", Code.INVALID_REQUEST)
     for stretch in stretches(cell, trajectory):
+        yield check_gripper(stretch.cell, stretch.begin)
         yield check_torque(trajectory, limits, stretch.cell.arm.dynamics(), stretch.begin, stretch.end)
         yield check_clear(trajectory, stretch.world, stretch.begin, stretch.end)
+
+
+def check_gripper(cell: Cell, time: float) -> Violation | None:
+    if contact := cell.gripper_contact:
+        message = f"the gripper moves {contact.link} into {contact.other} at {time:.3f} s"
+        return Violation(Check.CONTACT, message, Code.COLLISION)
+    return None

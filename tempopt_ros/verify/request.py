@@ -23,6 +23,7 @@ from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.pose_error import PoseTarget, angles_from
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.verify.corridor import check_corridor
+from tempopt_ros.verify.course import check_gripper
 from tempopt_ros.verify.limits import RESTING, check_clear, check_rates, check_rest, check_torque
 from tempopt_ros.verify.peaks import highest
 from tempopt_ros.verify.violation import Check, Violation
@@ -65,6 +66,8 @@ def _checks(trajectory: Trajectory, problem: Problem) -> Iterator[Violation | No
     for segment, begin, finish in zip(segments, times, times[1:], strict=False):
         if segment.corridor is not None:
             yield check_corridor(_part(trajectory, begin, finish), segment.corridor)
+    for cell, first, _ in runs_of([segment.cell] for segment in segments):
+        yield check_gripper(cell, times[first])
     for world, first, end in runs_of([segment.world] for segment in segments):
         yield check_clear(trajectory, world, times[first], times[end])
 

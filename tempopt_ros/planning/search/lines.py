@@ -12,7 +12,7 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.trajectory import polyline
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.search import inverse_kinematics
-from tempopt_ros.planning.search.postures import LATER_TRIES, aiming, search_target
+from tempopt_ros.planning.search.postures import LATER_TRIES, aiming, contact_refusal, search_target
 from tempopt_ros.robot.pose_error import POSE, PoseTarget
 
 SPACING, ANGLE_SPACING = 0.01, 0.04  # m and rad between the postures that follow a line
@@ -53,7 +53,7 @@ def trace_line(leg: Leg) -> Array:
     if contact and target.mode == POSE and robot.links.get(contact.link, tool).body == tool.body:
         where = f"after {length * contact.time / count:.3f} of its {length:.3f} m{world.remark(contact)}"
         touch = f"{contact.link} touches {contact.other} {where}"
-        raise PlanningError(Code.COLLISION, f"on the {line.noun} to {name}, {touch}")
+        raise contact_refusal(robot, contact, Code.COLLISION, f"on the {line.noun} to {name}, {touch}")
     return postures
 
 

@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.collision.world import World
+from tempopt_ros.collision.world import Contact, World
 from tempopt_ros.constraints.pose import error_from
 from tempopt_ros.constraints.projection import broken, projected_on_targets, smooth_rules
 from tempopt_ros.constraints.rule import Rule, at_rest
@@ -30,6 +30,10 @@ SAME_ORIENTATION = 1e-6  # rad
 TOLERANCE_SHARE = 0.98  # share of a goal's tolerance, so that the optimiser starts inside it
 
 
+class ToolBlocked(PlanningError):
+    """What is rigid with the tip touches an obstacle, as it would in any posture that gives the tip the same pose."""
+
+
 def check_start(rules: Sequence[Rule], start: State) -> None:
     state = State(*(part[None] for part in start))
     for rule in rules:
@@ -38,12 +42,16 @@ def check_start(rules: Sequence[Rule], start: State) -> None:
             raise PlanningError(Code.INVALID_START if is_posture else Code.LIMIT_EXCEEDED, rule.describe_start(state))
 
 
-def obstruction(world: World, arm: LoadedArm, posture: Array, name: str, contact_code: Code) -> PlanningError | None:
+def obstruction(
+    world: World, arm: LoadedArm, robot: Robot, posture: Array, name: str, contact_code: Code
+) -> PlanningError | None:
     """The refusal of a posture that is in contact, or that the motors cannot hold."""
     if contact := world.contact(posture):
         measured = posture if contact_code == Code.START_IN_COLLISION else None  # too slow for each posture of a search
         remark = world.remark(contact, measured)
-        return PlanningError(contact_code, f"at {name}, {contact.link} touches {contact.other}{remark}")
+        return contact_refusal(
+            robot, contact, contact_code, f"at {name}, {contact.link} touches {contact.other}{remark}"
+        )
     if (dynamics := arm.dynamics()) is not None:
         limits = arm.robot.limits.torque
         (needed,) = np.abs(dynamics.torques(*at_rest(posture[None])))
@@ -53,6 +61,12 @@ def obstruction(world: World, arm: LoadedArm, posture: Array, name: str, contact
             needs = f"it needs a torque of {needed[j]:.4g}, and has {limits[j]:.4g}"
             return PlanningError(Code.LIMIT_EXCEEDED, f"{message}: {needs}")
     return None
+
+
+def contact_refusal(robot: Robot, contact: Contact, code: Code, message: str) -> PlanningError:
+    mount = robot.links.get(contact.link)
+    is_tool = mount is not None and mount.body == robot.links[robot.tip].body
+    return (ToolBlocked if is_tool and contact.other not in robot.links else PlanningError)(code, message)
 
 
 def constraint_refusal(rules: Sequence[Rule], posture: Array, name: str) -> PlanningError | None:

@@ -14,13 +14,14 @@ from tempopt_ros.constraints.configuration import has_sides, named, sides_after,
 from tempopt_ros.constraints.rule import Rule, narrowed
 from tempopt_ros.constraints.small_steps import allowed_travel
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.model.steps import Shift
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg, leg_from
 from tempopt_ros.planning.search.alternatives import DeadEnd, end_of_decision, summed_up
+from tempopt_ros.planning.search.blending import blended_time
 from tempopt_ros.planning.search.inverse_kinematics import DISTINCT
 from tempopt_ros.planning.search.lines import trace_line
 from tempopt_ros.planning.search.postures import (
+    ToolBlocked,
     check_start,
     constraint_refusal,
     joint_posture,
@@ -31,17 +32,18 @@ from tempopt_ros.planning.search.postures import (
 )
 from tempopt_ros.problem import Alternatives, Node, Problem, Segment, segments_in
 from tempopt_ros.robot.kinematics import tip_motion
+from tempopt_ros.robot.pose_error import POSE
 from tempopt_ros.robot.travel_time import rest_to_rest
 
 BEAM = 4  # routes kept after each goal, and as many again for the alternatives of an AnyOf
-TASK_BEAM = 2  # in a task, where each of them has several lines to trace for each grasp
+TASK_BEAM = 3  # in a task, where each of them has several lines to trace for each grasp
 WIDE_BEAM = 12  # before a line or a small step, which can fail from any one posture
 FLIP_COST = 1e6  # s: no saving of time makes up for a change of configuration
 SAME_SIDE_BATCHES = 6  # of inverse kinematics, before a pose counts as out of the present configuration's reach
 POSE_SLACK = 2e-3  # m and rad: a step is taken for small even if the pose before it is then met a little differently
 FEW_ALTERNATIVES = 3  # lists of steps that are all searched; of more, only those whose rough estimates are good
 BOUND_SHARE = 1.05  # of the least cost so far, up to which a rough estimate is good
-MOST_TRIED = 8  # possible alternatives that are searched, of those
+MOST_TRIED = 6  # possible alternatives that are searched, of those
 LINE_TRAVEL = 1.5  # rad that a rough search lets a joint move on a line
 _NO_ESTIMATE = PlanningError(Code.UNREACHABLE, "out of reach")  # the full search says why
 _ENDS_THE_SEARCH = Code.TIMEOUT, Code.PREEMPTED, Code.INVALID_REQUEST, Code.UNKNOWN_FRAME
@@ -107,6 +109,7 @@ class _BeamSearch:
         self._configuration = problem.settings.configuration
         self._keeps_sides = self._configuration == "keep" or (self._configuration == "prefer" and not may_flip)
         self._refusals: list[PlanningError] = []  # of the present segment
+        self._is_hopeless = False  # whether the tool itself is in the way there, which no other posture cures
         self.met_dead_end = False  # whether a leg failed that other postures before it might have allowed
 
     def run(self) -> list[Route] | PlanningError:
@@ -115,6 +118,11 @@ class _BeamSearch:
         routes = [Route((), start, sides=sides_of(self._kinematics, start[None])[0] if keeps_sides else None)]
         found = self._through(routes, self._problem.steps, ())
         return found.refusal if isinstance(found, DeadEnd) else found
+
+    def _blended(self, routes: list[Route]) -> list[Route]:
+        """Estimated anew, since a sum of moves from rest to rest misjudges a task by up to a third."""
+        start = self._problem.start.position
+        return _quickest([route._replace(estimate=blended_time(start, route.legs)) for route in routes], len(routes))
 
     def _through(self, routes: list[Route], steps: Sequence[Node], after: Sequence[Node]) -> list[Route] | DeadEnd:
         """The routes that go on through some steps. `after` are the first few that follow them."""
@@ -131,7 +139,7 @@ class _BeamSearch:
             if isinstance(found, DeadEnd):
                 return found
             routes, index = found, end
-        return routes
+        return self._blended(routes) if self._problem.is_task else routes
 
     def _choose(
         self, routes: list[Route], name: str, options: Sequence[Sequence[Node]], ahead: Sequence[Node]
@@ -170,8 +178,7 @@ class _BeamSearch:
     def _along(self, routes: list[Route], segment: Segment, ahead: Sequence[Node]) -> list[Route] | DeadEnd:
         self._budget.check("searching for postures")
         self._refusals = []
-        if self._rough and isinstance(segment.goal, Shift):  # it takes about as long from any posture
-            return routes
+        self._is_hopeless = False
         if segment.action:
             extended = [after for route in routes for after in self._act(route, segment)]
         else:
@@ -181,7 +188,12 @@ class _BeamSearch:
     def _act(self, route: Route, segment: Segment) -> list[Route]:
         if segment.goal.stop and self._problem.starts_moving and all(each.action for each in route.segments):
             raise PlanningError(Code.INVALID_START, f"{segment.name} is done at rest, but the start is moving")
-        return self._arrive(route, leg_from(route.end, self._begun(segment, route)), (), 0.0)
+        begun = self._begun(segment, route)
+        if not self._rough and (contact := begun.cell.gripper_contact):
+            message = f"at {segment.name}, the gripper moves {contact.link} into {contact.other}"
+            self._refusals.append(PlanningError(Code.GOAL_IN_COLLISION, message))
+            return []
+        return self._arrive(route, leg_from(route.end, begun), (), 0.0)
 
     def _begun(self, segment: Segment, route: Route) -> Segment:
         return self._problem.begun(segment, route.legs[-1].segment if route.legs else None, route.end)
@@ -221,10 +233,14 @@ class _BeamSearch:
                 if refusal.code in _ENDS_THE_SEARCH:
                     raise
                 self._refusals.append(refusal)
-            if is_traced and len(extended) == self._beam:
+                # From one pose of the tool, the line is the same whatever the posture.
+                self._is_hopeless = (
+                    isinstance(refusal, ToolBlocked) and bool(group[0].legs) and _is_exact(group[0].legs[-1])
+                )
+            if (is_traced and len(extended) == self._beam) or self._is_hopeless:
                 break
         had_choice = any(leg.target is not None for leg in routes[0].legs[:1] + routes[0].legs[-1:])
-        if not extended and had_choice and (groups[0][2] < np.inf or segment.depends_on_origin):
+        if not (extended or self._is_hopeless) and had_choice and (groups[0][2] < np.inf or segment.depends_on_origin):
             self.met_dead_end = True
         return _quickest(extended, width)
 
@@ -280,10 +296,12 @@ class _BeamSearch:
                 if not any(np.abs(end - posture).max() < DISTINCT for end in earlier):
                     segment = leg.segment if route is routes[0] else self._begun(leg.segment, route)
                     extended += self._arrive(route, leg._replace(segment=segment, posture=posture), rules, time)
-                if len(extended) == wanted:
+                if len(extended) == wanted or self._is_hopeless:
                     break
             extended = _quickest(extended, width)
-            if extended and (extended[0].flips == routes[0].flips or number >= SAME_SIDE_BATCHES):
+            if self._is_hopeless or (
+                extended and (extended[0].flips == routes[0].flips or number >= SAME_SIDE_BATCHES)
+            ):
                 break
         if not extended and len(self._refusals) == refused_before:
             self._refusals.append(_NO_ESTIMATE if self._rough else out_of_reach(sought, travel))
@@ -321,12 +339,30 @@ class _BeamSearch:
             if flips and self._configuration == "keep":
                 cause = f"the arm would have to flip its {named(flipped)}, and configuration is 'keep'"
                 refusal = PlanningError(Code.UNREACHABLE, f"{segment.name} is out of reach: {cause}")
-        if not (refusal or self._rough):
-            refusal = obstruction(segment.world, segment.arm, leg.posture, segment.name, Code.GOAL_IN_COLLISION)
+        refusal = refusal or self._obstruction(leg)
         if refusal:
             self._refusals.append(refusal)
             return []
         return [Route((*route.legs, leg), leg.posture, route.estimate + time, sides, route.flips + flips)]
+
+    def _obstruction(self, leg: Leg) -> PlanningError | None:
+        """A rough search heeds only a blocked tool, and prepares no scene to find one."""
+        segment = leg.segment
+        if self._rough and segment.cell is not self._problem.first_cell:
+            return None
+        refusal = obstruction(
+            segment.world, segment.arm, segment.robot, leg.posture, segment.name, Code.GOAL_IN_COLLISION
+        )
+        self._is_hopeless = isinstance(refusal, ToolBlocked) and _is_exact(leg)
+        return None if self._rough and not self._is_hopeless else refusal
+
+
+def _is_exact(leg: Leg) -> bool:
+    """Whether its goal allows the tool only one pose."""
+    target = leg.target
+    return (
+        target is not None and target.mode == POSE and not (target.position_tolerance or target.orientation_tolerance)
+    )
 
 
 @kernel
