@@ -5,8 +5,10 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import oracle
 import pytest
 from matplotlib.image import imread
+from scipy.spatial.transform import Rotation
 from systems import point_move
 
 from tempopt_ros import PlanningError
@@ -85,3 +87,33 @@ def test_convergence_is_drawn_for_each_run(tmp_path):
     save(figure := convergence_figure(runs), tmp_path / "convergence.png")
     np.testing.assert_array_equal(figure.axes[1].lines[0].get_ydata(), runs["accelerated"].log_evidence)
     assert [text.get_text() for text in figure.axes[0].get_legend().texts][1] == r"plain $\x$ (not converged)"
+
+
+def test_palletising(run):
+    names = run("palletising")
+    boxes = [shape for name, shape in names["planner"].scene.objects.items() if name.startswith("box")]
+    slots = [place.poses[0].position for place in names["steps"][1::2]]
+    assert len(boxes) == 8
+    np.testing.assert_allclose([box.position for box in boxes], slots, atol=2e-4)
+    assert (
+        oracle.tilts(names["robot"], oracle.sampled(names["trajectory"], *names["trajectory"].via_times[:2])).max()
+        <= 0.1
+    )
+
+
+def test_bin_picking(run):
+    names = run("bin_picking")
+    np.testing.assert_allclose(names["planner"].scene.objects["part"].position, (0.4, 0.35, 0.075), atol=2e-4)
+    assert 0 < len(names["planner"].scene.objects["bin"].points) < len(names["seen"].points)
+    fingers = Rotation.from_quat(names["grasps"][names["trajectory"].choices[0]].orientation).apply((0, 1, 0))
+    assert abs(fingers[1]) < 0.9  # they open along the wall, and not into it
+
+
+def test_machine_tending(run):
+    names = run("machine_tending")
+    trajectory, objects = names["trajectory"], names["scene"].objects
+    np.testing.assert_allclose(objects["blank"].position, (0.55, 0.2, 0.19), atol=2e-4)
+    np.testing.assert_allclose(objects["finished"].position, (0.25, -0.48, 0.09), atol=2e-4)
+    inserting = oracle.sampled(trajectory, *trajectory.via_times[6:8])
+    assert oracle.tool_speeds(names["robot"], inserting).max() <= 0.02
+    assert [action.name for action in trajectory.actions if action.wait] == ["door open", "chuck closed"]
