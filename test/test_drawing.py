@@ -1,5 +1,7 @@
 """The markers of plans and scenes, judged by RViz's rules and by the geometry that they stand for."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,17 +10,20 @@ pytest.importorskip("tempopt_interfaces", reason="needs ROS 2 and tempopt_interf
 from arms import vendor_arm
 from oracle import tool_poses
 from rviz_client import assert_drawable, matrix
+from scipy.spatial.distance import pdist
 from visualization_msgs.msg import Marker
 
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Box, Compound, Cylinder, Mesh, Plane, PointCloud, Sphere
 from tempopt_ros.collision.tool import Tool
-from tempopt_ros.model.trajectory import Trajectory
+from tempopt_ros.model.trajectory import Action, Trajectory
+from tempopt_ros.plots.story import scene_at, scenes_along
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros.conversions import xyz
 from tempopt_ros.ros.rviz import drawing
 
 DEMO = Robot.demo()
+BARE = [(0, Scene(DEMO))]
 QUARTER = (0, 0, 0.5**0.5, 0.5**0.5)
 
 
@@ -41,7 +46,7 @@ def test_a_plan_shows_its_path_by_speed_its_times_and_ghosts():
     scene = Scene(DEMO)
     scene.attach("ball", shape=Sphere(0.0123))
     trajectory = swing(DEMO, via_times=(1.0,))
-    shown = by_namespace(drawing.plan_markers(DEMO, scene.attached, trajectory))
+    shown = by_namespace(drawing.plan_markers([(0, scene)], trajectory))
     assert set(shown) == set(drawing.PLAN_NAMESPACES)
     (start, middle, end), _ = tool_poses(DEMO, trajectory.at([0, 1, 2]).position)
 
@@ -60,10 +65,10 @@ def test_a_plan_shows_its_path_by_speed_its_times_and_ghosts():
 
 
 def test_no_ghost_has_a_surface_where_the_arm_or_another_ghost_has_one():
-    parts, still = drawing.arm_parts(DEMO, {}), swing(DEMO, angle=0.0)
+    parts, still = drawing.arm_parts(DEMO), swing(DEMO, angle=0.0)
     real = [part.fields["scale"].x for carried in parts.values() for part in carried]
     preview = [each.scale.x for each in drawing.arm_markers("preview", DEMO, parts, DEMO.home, drawing.PREVIEW)]
-    ghosts = [each.scale.x for each in by_namespace(drawing.plan_markers(DEMO, {}, still))["ghosts"]]
+    ghosts = [each.scale.x for each in by_namespace(drawing.plan_markers(BARE, still))["ghosts"]]
     sizes = np.vstack([np.reshape(ghosts, (drawing.GHOSTS, -1)), preview, real]) / real
     assert np.diff(np.sort(sizes, axis=0), axis=0).min() > 0.01 and 0.9 < sizes.min() < sizes.max() == 1
 
@@ -75,14 +80,46 @@ def test_refused_objects_are_named_in_red():
 
 
 def test_a_hold_and_a_plan_with_many_via_points_can_be_drawn():
-    by_namespace(drawing.plan_markers(DEMO, {}, swing(DEMO, angle=0.0)))
-    labels = by_namespace(drawing.plan_markers(DEMO, {}, swing(DEMO, via_times=np.linspace(0.1, 1.9, 999))))["labels"]
+    by_namespace(drawing.plan_markers(BARE, swing(DEMO, angle=0.0)))
+    labels = by_namespace(drawing.plan_markers(BARE, swing(DEMO, via_times=np.linspace(0.1, 1.9, 999))))["labels"]
     assert len(labels) <= drawing.MAX_LABELS and labels[-1].text == "goal: 2.00 s"
+
+
+def test_of_300_goals_each_is_marked_and_the_labels_keep_apart():
+    shown = by_namespace(drawing.plan_markers(BARE, swing(DEMO, 5.0, tuple(np.linspace(0.3, 1.7, 299)))))
+    places = np.array([xyz(label.pose.position)[:2] for label in shown["labels"]])
+    assert len(places) >= 5 and np.sort(pdist(places))[3] > drawing.LABEL_WIDTH  # the first three are always shown
+    *balls, dots = shown["goals"]
+    marked = np.array([*(xyz(ball.pose.position) for ball in balls), *map(xyz, dots.points)])
+    goals, _ = tool_poses(DEMO, swing(DEMO, 5.0).at(np.linspace(0.3, 1.7, 299)).position)
+    assert np.linalg.norm(goals[:, None] - marked, axis=2).min(axis=1).max() <= 0.03
+
+
+def test_an_object_travels_with_the_arm_and_stays_where_it_is_released():
+    actions = Action(0.6, "grip", "ball"), Action(1.2, "release", "ball"), Action(1.2, "event", "door", wait=True)
+    trajectory, scene = replace(swing(DEMO, 2.0), actions=actions), Scene(DEMO)
+    (taken, carried, left), _ = tool_poses(DEMO, trajectory.at([0.6, 1.0, 1.2]).position)
+    scene.add("ball", Sphere(0.0123, position=taken))
+    scenes = scenes_along(scene, trajectory)
+
+    def balls(markers):
+        return [xyz(each.pose.position) for each in markers if 0.022 < each.scale.x < 0.0246]
+
+    shown = by_namespace(drawing.plan_markers(scenes, trajectory))
+    np.testing.assert_allclose(balls(shown["ghosts"]), [carried, left], atol=1e-9)
+    texts = [label.text for label in shown["labels"]]
+    assert texts == ["grip ball: 0.60 s", "release ball: 1.20 s\nwait: door: 1.20 s", "goal: 2.00 s"]
+    frames = [
+        list(drawing.preview_markers(drawing.arm_parts(DEMO), scene_at(scenes, t), ["ball"], trajectory.at(t).position))
+        for t in (0.3, 1.0, 1.9)
+    ]
+    np.testing.assert_allclose([balls(frame[-1:])[0] for frame in frames], [taken, carried, left], atol=1e-9)
+    assert len(set(map(len, frames))) == 1 and list(scene.objects["ball"].position) == list(taken)
 
 
 def test_the_ghosts_of_a_vendors_arm_name_its_meshes(shared):
     robot = vendor_arm(shared, "ur5e")
-    ghosts = by_namespace(drawing.plan_markers(robot, {}, swing(robot)))["ghosts"]
+    ghosts = by_namespace(drawing.plan_markers([(0, Scene(robot))], swing(robot)))["ghosts"]
     assert len(ghosts) == 6 * drawing.GHOSTS and {ghost.type for ghost in ghosts} == {Marker.MESH_RESOURCE}
 
 

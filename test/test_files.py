@@ -16,7 +16,7 @@ from tempopt_ros.files.output import write_bytes
 from tempopt_ros.files.problems import read_problems
 from tempopt_ros.files.scenes import SHAPES, load_scene
 from tempopt_ros.files.trajectories import read_path, read_trajectory, sampled, write_trajectory
-from tempopt_ros.model.trajectory import BindingLimit, Trajectory
+from tempopt_ros.model.trajectory import BindingLimit, Trajectory, Visit
 from tempopt_ros.robot.robot import DEMO, Robot
 
 SCENE = """
@@ -59,6 +59,7 @@ TRAJECTORY = Trajectory(
     (0, 2),
     (BindingLimit("jerk", "=1+1", 0.5),),
     ("a\nb",),
+    visits=(Visit(0.1, 0.5, 0.25, 0.02), Visit(1 / 3)),
 )
 
 

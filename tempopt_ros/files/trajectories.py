@@ -17,13 +17,13 @@ from tempopt_ros.files.entries import VERSION, VERSIONS, Entry
 from tempopt_ros.files.events import READERS, event_columns, misplaced, plain_events, read_event_columns
 from tempopt_ros.files.output import TRAJECTORIES, suffix_of, write_bytes
 from tempopt_ros.files.tables import TOP, Table
-from tempopt_ros.model.trajectory import BindingLimit, State, Trajectory
+from tempopt_ros.model.trajectory import BindingLimit, State, Trajectory, Visit
 from tempopt_ros.yaml_files import MAX_BYTES, FilePath, read_bytes
 
 MAX_SAMPLES = 1_000_000
 
 _POINTS_ONLY = 1  # the version of a CSV file with no events, whose cells below the header are all numbers
-_ONE_LINE_EACH = ("positions", "velocities", "accelerations", "actions", "touches")
+_ONE_LINE_EACH = ("positions", "velocities", "accelerations", "actions", "touches", "visits")
 _OWN_BEGINNING = re.compile(rb'{\n  "version": \d,\n  "joint_names": \[|time,position .*,version[a-z,]*\r\n0\.0,')
 
 
@@ -89,7 +89,7 @@ def _is_csv(path: FilePath) -> bool:
 
 def _json(trajectory: Trajectory) -> str:
     values = {each.name: getattr(trajectory, each.name) for each in fields(trajectory)}
-    values["explanation"] = [binding._asdict() for binding in trajectory.explanation]
+    values |= {key: [record._asdict() for record in values[key]] for key in ("explanation", "visits")}
     return _json_text({"version": VERSION} | values | plain_events(trajectory))
 
 
@@ -109,6 +109,13 @@ def _from_json(top: Entry) -> Trajectory:
     def binding(entry: Entry) -> BindingLimit:
         return entry.build(BindingLimit, limit=Entry.text, joint=Entry.text, saving=Entry.number)
 
+    def visit(entry: Entry) -> Visit:
+        def bound(each: Entry) -> float | None:
+            return None if each.value is None else each.number()
+
+        number = Entry.number
+        return entry.build(Visit, time=number, velocity_scale=number, acceleration_scale=number, max_tool_speed=bound)
+
     def table(entry: Entry) -> Array:
         return entry.numbers(-1, -1)
 
@@ -123,6 +130,7 @@ def _from_json(top: Entry) -> Trajectory:
         choices=lambda entry: tuple(map(Entry.whole, entry.items())),
         explanation=lambda entry: tuple(map(binding, entry.items())),
         notes=lambda entry: tuple(map(Entry.text, entry.items())),
+        visits=lambda entry: tuple(map(visit, entry.items())),
         **READERS,
     )
 

@@ -57,6 +57,7 @@ def join(first: Trajectory, second: Trajectory) -> Trajectory:
         accelerations=np.vstack([first.accelerations[:-1], second.accelerations]),
         via_times=tuple(first.duration + time for time in second.via_times),
         actions=first.actions + _actions_later(second.actions, first.duration),
+        visits=tuple(visit._replace(time=first.duration + visit.time) for visit in second.visits),
         touches=first.touches + _touches_later(second.touches, first.duration),
     )
 

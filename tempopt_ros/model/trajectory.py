@@ -47,6 +47,15 @@ class Touch(NamedTuple):
     leaving: bool = False
 
 
+class Visit(NamedTuple):
+    """When a goal is reached, and the limits that it set for the way to it."""
+
+    time: float
+    velocity_scale: float = 1.0
+    acceleration_scale: float = 1.0
+    max_tool_speed: float | None = None
+
+
 class TimedEvent(NamedTuple):
     time: float
     kind: str
@@ -69,6 +78,7 @@ class Trajectory:
     actions: tuple[Action, ...] = ()  # in their order
     touches: tuple[Touch, ...] = ()
     orders: tuple[tuple[int, ...], ...] = ()  # for each AnyOrder that is passed, the order of its steps
+    visits: tuple[Visit, ...] = ()  # one for each goal, also those within a Pick, a Place or a list
 
     @property
     def events(self) -> tuple[TimedEvent, ...]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tempopt_ros.model.trajectory import Touch, Trajectory
+from tempopt_ros.model.trajectory import Touch, Trajectory, Visit
 from tempopt_ros.problem import Problem, Segment
 
 SAME_TIME = 2e-6  # s; the end of a dwell that is this near to a knot is that knot
@@ -57,6 +57,7 @@ def finished(trajectory: Trajectory, passages: Sequence[Passage]) -> Trajectory:
         actions=actions,
         touches=tuple(_touches(passages)),
         orders=_orders(passages),
+        visits=_visits(passages),
     )
     if not actions:
         return trajectory
@@ -73,6 +74,16 @@ def _touches(passages: Sequence[Passage]) -> Iterator[Touch]:
                 yield Touch(begin, end, tuple(segment.goal.touch))
             yield Touch(begin, end, segment.leaving, leaving=True)
         begin = end
+
+
+def _visits(passages: Sequence[Passage]) -> tuple[Visit, ...]:
+    visits: list[Visit] = []
+    for segment, arrival, _ in passages:
+        if not segment.action:
+            goal = segment.goal
+            tool_speed = visits[-1].max_tool_speed if segment.continues else goal.max_tool_speed
+            visits.append(Visit(arrival, goal.velocity_scale, goal.acceleration_scale, tool_speed))
+    return tuple(visits)
 
 
 def _orders(passages: Sequence[Passage]) -> tuple[tuple[int, ...], ...]:

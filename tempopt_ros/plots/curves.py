@@ -1,15 +1,20 @@
 """Joint and tool curves against time, with their limits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from tempopt_ros.plots.samples import SampledMotion
-from tempopt_ros.plots.style import FAINT, GREY, INK, LIMIT, colour
+from tempopt_ros.plots.story import goal_times
+from tempopt_ros.plots.style import FAINT, GREY, HELD, INK, LIMIT, colour
 from tempopt_ros.robot.robot import Robot
 
+MOST_LINES = 30  # across the curves, for goals and for events; more become ticks
+_TICK = 0.06  # of the axes' height
 _SCALES = {"velocity": "velocity_scale", "acceleration": "acceleration_scale", "jerk": "acceleration_scale"}
 
 
@@ -40,9 +45,16 @@ def draw_curves(axes: Axes, quantity: str, robot: Robot, motions: Sequence[Sampl
         axes.set(ylabel=f"{quantity}\n% of limit", ylim=(-top, top))
         axes.set_yticks([-reach, 0, reach], [f"−{reach:.3g}", "0", f"{reach:.3g}"])
 
-    goals = [each.time[0] + via for each in motions for via in (0, *each.motion.trajectory.via_times)]
-    axes.vlines(goals[1:], 0, 1, transform=axes.get_xaxis_transform(), color=GREY, linewidth=0.7, linestyle=":")
+    goals = [each.time[0] + goal for each in motions for goal in goal_times(each.motion.trajectory)]
+    events = [each.time[0] + action.time for each in motions for action in each.motion.trajectory.actions]
+    _mark_times(axes, goals[:-1], color=GREY, linestyle=":")
+    _mark_times(axes, events, color=HELD)
     axes.set_xlim(0, time[-1])
+
+
+def _mark_times(axes: Axes, times: Sequence[float], **style: Any) -> None:
+    height = 1.0 if len(times) <= MOST_LINES else _TICK
+    axes.vlines(times, 0, height, transform=axes.get_xaxis_transform(), linewidth=0.7, zorder=1, **style)
 
 
 def _positions(axes: Axes, robot: Robot, time: np.ndarray, values: np.ndarray) -> None:
@@ -58,9 +70,23 @@ def _positions(axes: Axes, robot: Robot, time: np.ndarray, values: np.ndarray) -
 
 
 def _requested(axes: Axes, motions: Sequence[SampledMotion], option: str, factors: Sequence[float]) -> list[float]:
-    """Dash the bound that each motion was asked to keep, and return those bounds."""
-    bounds = [(getattr(each.motion.options, option), each.time) for each in motions]
-    lines = [(bound * factor, time[0], time[-1]) for bound, time in bounds if bound for factor in factors]
+    """Dash the bounds that were asked for, each over its own stretch of time, and return them."""
+    bounds = [bound for each in motions for bound in _bounds(each, option)]
+    lines = [(bound * factor, begin, end) for bound, begin, end in bounds for factor in factors]
     if lines:
         axes.hlines(*np.transpose(lines), color=LIMIT, linewidth=1, linestyle="--", zorder=1)
-    return [bound for bound, _ in bounds if bound]
+    return [bound for bound, *_ in bounds]
+
+
+def _bounds(sampled: SampledMotion, option: str) -> Iterator[tuple[float, float, float]]:
+    """The tighter of the request's bound and each goal's own, with the times between which it holds."""
+    trajectory, start = sampled.motion.trajectory, sampled.time[0]
+    whole = getattr(sampled.motion.options, option) or np.inf
+    ends = [(min(whole, getattr(visit, option) or np.inf), visit.time) for visit in trajectory.visits]
+    ends.append((ends[-1][0] if ends else whole, trajectory.duration))
+    begin = 0.0
+    for bound, run in groupby(ends, lambda entry: entry[0]):
+        *_, (_, end) = run
+        if bound < np.inf:
+            yield bound, start + begin, start + end
+        begin = end

@@ -10,8 +10,10 @@ from tempopt_ros.collision.scene import Scene
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.plots.curves import draw_curves, quantities
+from tempopt_ros.plots.events import draw_events
 from tempopt_ros.plots.samples import Motion, sample
 from tempopt_ros.plots.space import draw_space
+from tempopt_ros.plots.story import goal_times
 from tempopt_ros.plots.style import GREY, INK, colour, plain, save, styled
 from tempopt_ros.robot.robot import Robot
 
@@ -19,10 +21,11 @@ __all__ = ["Motion", "figure", "save"]
 
 MOST_REASONS = 5
 _LEFT, _RIGHT, _BOTTOM, _TOP = 0.575, 0.985, 0.065, 0.915  # of the curves. Fixed places draw far quicker than a layout
+_EVENTS = 0.062  # the height of their row
 
 
 def figure(scene: Scene, *motions: Motion | Trajectory, title: str = "", floor: float | None = None) -> Figure:
-    """Draw motions of the scene's robot, one after another in time."""
+    """Draw motions of the scene's robot, one after another in time. The scene is that before the first."""
     robot, shown = scene.robot, [each if isinstance(each, Motion) else Motion(each) for each in motions]
     if not shown or any(tuple(each.trajectory.joint_names) != robot.joint_names for each in shown):
         message = f"a figure needs trajectories of the joints {', '.join(robot.joint_names)}, in that order"
@@ -31,16 +34,20 @@ def figure(scene: Scene, *motions: Motion | Trajectory, title: str = "", floor: 
     with styled():
         page = Figure(figsize=(15, 8.6), dpi=100)
         _heading(page, robot, shown, title)
-        path = draw_space(
-            page.add_axes((0.0, 0.2, 0.51, 0.74), projection="3d", computed_zorder=False), scene, samples, floor
-        )
+        path = draw_space(page.add_axes((0.0, 0.2, 0.51, 0.74), projection="3d", computed_zorder=False), samples, floor)
         bar = page.colorbar(path, cax=page.add_axes((0.4, 0.935, 0.11, 0.013)), orientation="horizontal")
         bar.ax.locator_params(nbins=4)
         bar.ax.set_title("tool speed (m/s)", size=10, y=1)
         _explanation(page.add_axes((0.025, 0.025, 0.47, 0.135)), robot, shown)
 
         names = quantities(robot)
-        height = (_TOP - _BOTTOM) / len(names)
+        top = _TOP
+        if any(each.trajectory.actions for each in shown):
+            top -= _EVENTS
+            axes = page.add_axes((_LEFT, top, _RIGHT - _LEFT, _EVENTS))
+            draw_events(axes, samples)
+            axes.yaxis.set_label_coords(-0.075, 0.4)
+        height = (top - _BOTTOM) / len(names)
         for row, quantity in enumerate(reversed(names)):
             axes = page.add_axes((_LEFT, _BOTTOM + row * height, _RIGHT - _LEFT, 0.88 * height))
             draw_curves(axes, quantity, robot, samples)
@@ -51,9 +58,12 @@ def figure(scene: Scene, *motions: Motion | Trajectory, title: str = "", floor: 
 
 def _heading(page: Figure, robot: Robot, motions: Sequence[Motion], title: str) -> None:
     duration = sum(each.trajectory.duration for each in motions)
-    vias = sum(len(each.trajectory.via_times) for each in motions)
+    counts = {
+        "goal": sum(len(goal_times(each.trajectory)) for each in motions),
+        "event": sum(len(each.trajectory.actions) for each in motions),
+    }
     facts = [robot.name, *[f"{len(motions)} motions"] * (len(motions) > 1), f"{duration:.3f} s"]
-    facts += [f"{vias} via point{'s' * (vias > 1)}"] * (vias > 0)
+    facts += [f"{count} {word}{'s' * (count > 1)}" for word, count in counts.items() if count]
     page.text(0.025, 0.955, plain(title or motions[0].name or "Planned motion", 42), size=15, weight="bold")
     page.text(0.025, 0.928, "  ·  ".join(plain(fact, 30) for fact in facts), color=GREY)
 

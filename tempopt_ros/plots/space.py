@@ -1,6 +1,7 @@
-"""The view in 3D: the arm, the obstacles, the tool's path coloured by speed, and the goals with their times."""
+"""The view in 3D: the arm, the objects, the tool's path coloured by speed, and its goals and events."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 import numpy as np
 from matplotlib.colors import to_rgb
@@ -10,36 +11,50 @@ from mpl_toolkits.mplot3d.axes3d import Axes3D
 from mpl_toolkits.mplot3d.proj3d import proj_transform
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Plane, PointCloud, Shape
 from tempopt_ros.plots import surfaces
+from tempopt_ros.plots.labels import Labels
 from tempopt_ros.plots.samples import SampledMotion
-from tempopt_ros.plots.style import FAINT, GREY, INK, plain
+from tempopt_ros.plots.story import Moment, goal_times, handled, held_shapes, moments, scene_at
+from tempopt_ros.plots.style import FAINT, GREY, HELD, INK, plain
+from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.robot import Robot
 
-ARM, HELD, OBSTACLE = "#c9d3de", "#e69f00", "#c8a97e"
-MOST_LABELS = 14
-LABEL_ROOM = (0.025, 0.01)  # in the projection's units, in which the view is 0.185 wide
+ARM, OBSTACLE = "#c9d3de", "#c8a97e"
+MOST_LABELS = 12
+MOST_TRIED = 60  # moments, of which those with room get a label
+MOST_LINES = 3  # of a label
+SAME_PLACE = 0.02  # of the view's size, within which moments share a label
+TALL = 0.8  # of its width, from which height a view is drawn smaller, to keep clear of the text below
+CARRIED = 7  # times along the carrying at which what is held is drawn
 MOST_PIECES = 300  # the nearest to the path are drawn
 MOST_POINTS = 3000  # of each cloud
 SURROUNDINGS = 0.35  # m round the motion, within which obstacles widen the view
+_BESIDE = [(x * reach, y * reach) for reach in (6, 24) for y in (1, -1, 0) for x in (0, 1, -1) if x or y]  # pixels
 _LIGHT = np.array([0.35, -0.5, 0.8])
 
 
-def draw_space(axes: Axes3D, scene: Scene, motions: Sequence[SampledMotion], floor: float | None) -> Line3DCollection:
-    """Returns the path, for a colour bar."""
-    robot, path = scene.robot, np.concatenate([each.tool for each in motions])
+def draw_space(axes: Axes3D, motions: Sequence[SampledMotion], floor: float | None) -> Line3DCollection:
+    """All stands as it does at the end, with faint copies from the start and the way. Returns the path, for its bar."""
+    before, after = motions[0].scenes[0][1], motions[-1].scenes[-1][1]
+    robot, path = after.robot, np.concatenate([each.tool for each in motions])
     first, last = motions[0].position[0], motions[-1].position[-1]
     links = surfaces.of_links(robot)
-    held = [(link, surfaces.of_shape(each)) for shape, link, _ in scene.attached.values() for each in shape.pieces()]
-    ghost, arm = _posed(robot, links + held, first), _posed(robot, links, last)
+    ghost, arm = _posed(before.robot, links, first), _posed(robot, links, last)
+    moved = {name for each in motions for name in handled(each.motion.trajectory)}
+    taken = [shape for name, shape in before.objects.items() if name in moved]
+    left = [shape for name, shape in after.objects.items() if name in moved]
+    earlier = _triangles([*taken, *held_shapes(before, first).values(), *_carried(motions)])
+    loads = _triangles([*left, *held_shapes(after, last).values()])
     chain = [robot.root, *(joint.child for joint in robot.description.path_to(robot.tip))]
     spine = np.array([robot.pose(last, link)[:3, 3] for link in chain])
-    pieces = [piece for shape in scene.objects.values() for piece in shape.pieces()]
+    pieces = [piece for name, shape in after.objects.items() if name not in moved for piece in shape.pieces()]
     pieces.sort(key=lambda piece: np.linalg.norm(path[::10] - piece.pose[:3, 3], axis=1).min())
     del pieces[MOST_PIECES:]
 
-    low, high = _extent(np.concatenate([path, spine, ghost.reshape(-1, 3), arm.reshape(-1, 3)]), pieces)
+    low, high = _extent(
+        np.concatenate([path, spine, *(each.reshape(-1, 3) for each in (ghost, arm, earlier, loads))]), pieces
+    )
     if floor is not None and floor > low[2] - SURROUNDINGS:
         low[2] = min(low[2], floor)
     _frame(axes, low, high, path)
@@ -49,7 +64,8 @@ def draw_space(axes: Axes3D, scene: Scene, motions: Sequence[SampledMotion], flo
         [
             (ghost, ARM, 0.13),
             (arm, ARM, 1.0),
-            (_posed(robot, held, last), HELD, 1.0),
+            (earlier, HELD, 0.25),
+            (loads, HELD, 1.0),
             (surfaces.cropped(obstacles, low, high), OBSTACLE, 0.3),
         ],
     )
@@ -65,13 +81,33 @@ def draw_space(axes: Axes3D, scene: Scene, motions: Sequence[SampledMotion], flo
     speed = np.concatenate([each.tool_speed for each in motions])
     line.set(array=speed[1:], clim=(0, max(speed.max(), 1e-3) * 1.1), capstyle="round")
     axes.add_collection(line, autolim=False)
-    _mark_goals(axes, robot, motions, low[2], float(np.linalg.norm(high - low)))
+    _mark_moments(axes, robot, motions, low[2], float(np.linalg.norm(high - low)))
     return line
 
 
 def _posed(robot: Robot, parts: Sequence[tuple[str, Array]], posture: Array) -> Array:
     posed = [surfaces.placed(triangles, robot.pose(posture, link)) for link, triangles in parts]
     return np.concatenate([np.empty((0, 3, 3)), *posed])
+
+
+def _triangles(shapes: Iterable[Shape]) -> Array:
+    pieces = [piece for shape in shapes for piece in shape.pieces()][:MOST_PIECES]
+    return np.concatenate([np.empty((0, 3, 3)), *map(surfaces.of_shape, pieces)])
+
+
+def _carried(motions: Sequence[SampledMotion]) -> list[Shape]:
+    """What is held, at even distances along the parts of the path on which something is."""
+    states, steps = [], []
+    for each in motions:
+        holds = [
+            (scene_at(each.scenes, time), q) for time, q in zip(each.time - each.time[0], each.position, strict=True)
+        ]
+        lengths = np.linalg.norm(np.diff(each.tool, axis=0, prepend=each.tool[:1]), axis=1)
+        states += holds
+        steps += [length * bool(scene.attached) for length, (scene, _) in zip(lengths, holds, strict=True)]
+    travelled = np.cumsum(steps)
+    rows = np.unique(np.searchsorted(travelled, np.linspace(0, travelled[-1], CARRIED + 2)[1:-1]))
+    return [shape for row in rows for shape in held_shapes(*states[row]).values()]
 
 
 def _extent(moving: Array, pieces: Sequence[Shape]) -> tuple[Array, Array]:
@@ -101,7 +137,8 @@ def _obstacle(piece: Shape, low: Array, high: Array) -> Array:
 def _frame(axes: Axes3D, low: Array, high: Array, path: Array) -> None:
     """Equal scales, seen from in front of the arm at the angle that spreads the path widest."""
     axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), zlim=(low[2], high[2]), facecolor="none")
-    axes.set_box_aspect(high - low, zoom=1.02)
+    is_tall = high[2] - low[2] > TALL * (high - low)[:2].max()
+    axes.set_box_aspect(high - low, zoom=0.94 if is_tall else 1.02)
     x, y, _ = path.mean(axis=0)
     turns = np.radians(90 * round(np.degrees(np.arctan2(y, x)) / 90) + np.array([-58, -32, 32, 58]))
     widths = np.ptp(path[:, :2] @ [-np.sin(turns), np.cos(turns)], axis=0)
@@ -127,27 +164,47 @@ def _fill(axes: Axes3D, groups: Sequence[tuple[Array, str, float]]) -> None:
         axes.add_collection(solid, autolim=False)
 
 
-def _mark_goals(axes: Axes3D, robot: Robot, motions: Sequence[SampledMotion], ground: float, size: float) -> None:
-    """Goals at the same place share a label, and a label that would cover another goes below its goal."""
-    labels = [(motions[0].tool[0], ["start"])]
-    for each in motions:
-        trajectory = each.motion.trajectory
-        for time in (*trajectory.via_times, trajectory.duration):
-            place = robot.pose(trajectory.at(time).position)[:3, 3]
-            name = plain(each.motion.name, 20) if time == trajectory.duration and len(motions) > 1 else ""
-            near = [texts for other, texts in labels[-MOST_LABELS:] if np.linalg.norm(other - place) < size / 50]
-            if not near:
-                labels.append((place, []))
-            (near[0] if near else labels[-1][1]).append(f"{name} {each.time[0] + time:.2f} s".strip())
-    axes.plot(*np.transpose([place for place, _ in labels]), "o", color=INK, markerfacecolor="white", zorder=5)
-    box = {"facecolor": "white", "edgecolor": FAINT, "alpha": 0.85, "boxstyle": "round,pad=0.2"}
+def _mark_moments(axes: Axes3D, robot: Robot, motions: Sequence[SampledMotion], ground: float, size: float) -> None:
+    """Every goal is a dot. Goals and events at one place share a label, if there is room for it."""
+    goals = [each.motion.trajectory.at([0, *goal_times(each.motion.trajectory)]).position for each in motions]
+    dots = tip_motion(robot.kinematics, np.concatenate(goals))[0][:, :, 3]
+    axes.plot(*dots.T, ".", color=INK, markersize=6 if len(dots) <= MOST_TRIED else 1.5, zorder=5)
+
+    places: list[tuple[Array, list[Moment]]] = []
+    for place, moment in _moments(robot, motions)[:MOST_TRIED]:
+        near = [group for other, group in places if np.linalg.norm(other - place) < SAME_PLACE * size]
+        if near:
+            near[0].append(moment)
+        else:
+            places.append((place, [moment]))
+
+    axes.apply_aspect()
     projection = axes.get_proj()
-    taken: list[Array] = []  # the places on the page that have a label above them
-    for index in np.unique(np.linspace(0, len(labels) - 1, MOST_LABELS).round().astype(int)):
-        (x, y, z), texts = labels[index]
-        axes.plot([x, x], [y, y], [ground, z], ":", color=GREY, linewidth=0.8, zorder=1)
-        spot = np.array(proj_transform(x, y, z, projection)[:2])
-        crowded = any((np.abs(spot - other) < LABEL_ROOM).all() for other in taken)
-        taken += [] if crowded else [spot]
-        height, edge = (z - size / 36, "top") if crowded else (z + size / 36, "bottom")
-        axes.text(x, y, height, "\n".join(texts[:3]), ha="center", va=edge, size=9, bbox=box, zorder=6)
+    path = np.concatenate([each.tool for each in motions])
+    labels = Labels(axes, _BESIDE, np.transpose(proj_transform(*path.T, projection)[:2]))
+    box = {"facecolor": "white", "edgecolor": FAINT, "alpha": 0.85, "boxstyle": "round,pad=0.2"}
+    for (x, y, z), group in places:
+        spot = proj_transform(x, y, z, projection)[:2]
+        if len(labels) < MOST_LABELS and labels.add(_text(group), spot, size=9, bbox=box, zorder=6):
+            fill = HELD if any(moment.is_event for moment in group) else "white"
+            axes.plot(x, y, z, "o", color=INK, markerfacecolor=fill, zorder=5)
+            axes.plot([x, x], [y, y], [ground, z], ":", color=GREY, linewidth=0.8, zorder=1)
+
+
+def _moments(robot: Robot, motions: Sequence[SampledMotion]) -> list[tuple[Array, Moment]]:
+    """With their places, the most deserving first. Of several motions, each is named at its goal."""
+
+    def own(each: SampledMotion) -> Iterable[tuple[Array, Moment]]:
+        trajectory = each.motion.trajectory
+        for time, words, is_event in moments(trajectory)[:MOST_TRIED]:
+            name = words if is_event else each.motion.name if words == "goal" and len(motions) > 1 else ""
+            yield robot.pose(trajectory.at(time).position)[:3, 3], Moment(each.time[0] + time, name, is_event)
+
+    ranks = zip_longest(*map(own, motions))
+    return [(motions[0].tool[0], Moment(0.0, "start")), *(entry for rank in ranks for entry in rank if entry)]
+
+
+def _text(group: Sequence[Moment]) -> str:
+    shown = sorted(group[:MOST_LINES], key=lambda moment: moment.time)
+    lines = [f"{plain(words, 24)} {time:.2f} s".strip() if time else plain(words, 24) for time, words, _ in shown]
+    return "\n".join([*filter(None, lines), *["…"] * (len(group) > MOST_LINES)])

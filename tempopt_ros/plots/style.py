@@ -2,7 +2,8 @@
 
 import io
 import warnings
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from matplotlib import rc_context
@@ -12,6 +13,7 @@ from tempopt_ros.files.output import PICTURE_MARK, PICTURES, suffix_of, write_by
 from tempopt_ros.yaml_files import FilePath
 
 INK, GREY, FAINT, LIMIT = "#1f2933", "#66717e", "#e4e8ec", "#c0392b"
+HELD = "#e69f00"
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#6a51a3", "#7f7f7f", "#8c6d31", "#000000")
 
 _SETTINGS: Any = {
@@ -29,9 +31,12 @@ _SETTINGS: Any = {
 }
 
 
-def styled() -> AbstractContextManager[None]:
+@contextmanager
+def styled() -> Iterator[None]:
     """Make a figure's parts inside this."""
-    return rc_context(_SETTINGS)
+    with rc_context(_SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a letter that the font lacks is drawn as a box
+        yield
 
 
 def colour(index: int) -> str:
@@ -48,8 +53,7 @@ def save(figure: Figure, path: FilePath) -> None:
     """Write a PNG, SVG or PDF file, as its suffix says."""
     kind, content = suffix_of(path, PICTURES)[1:], io.BytesIO()
     quick: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if kind == "png" else {}
-    with styled(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # a letter that the font lacks is drawn as a box
+    with styled():
         figure.savefig(
             content, format=kind, metadata={"Software" if kind == "png" else "Creator": PICTURE_MARK}, **quick
         )

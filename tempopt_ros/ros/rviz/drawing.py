@@ -1,7 +1,7 @@
 """The markers of a plan and of a scene. Each drawing is a generator, so that it can be paused or given up."""
 
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -14,8 +14,10 @@ from visualization_msgs.msg import Marker
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.arm import Attachment
+from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, Plane, PointCloud, Shape, Sphere
 from tempopt_ros.model.trajectory import Trajectory
+from tempopt_ros.plots.story import Moment, Scenes, handled, held_shapes, moments, scene_at
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.robot import Robot, Solid
 from tempopt_ros.ros.conversions import xyz
@@ -25,7 +27,7 @@ Colour = tuple[float, float, float, float]
 
 WHITE, BLUE, GREEN, RED = (1.0, 1.0, 1.0, 1.0), (0.2, 0.5, 1.0, 1.0), (0.2, 0.8, 0.4, 1.0), (1.0, 0.2, 0.15, 1.0)
 OBSTACLE, HELD, FLOOR = (0.72, 0.62, 0.48, 1.0), (0.75, 0.35, 0.9, 1.0), (0.5, 0.5, 0.55, 0.25)
-GHOST, PREVIEW = (0.6, 0.8, 1.0, 0.18), (1.0, 0.6, 0.1, 0.7)
+GHOST, PREVIEW, PLACED = (0.6, 0.8, 1.0, 0.18), (1.0, 0.6, 0.1, 0.7), (0.75, 0.35, 0.9, 0.4)
 _SLOW_TO_FAST = np.array([BLUE, (1.0, 0.9, 0.2, 1.0), RED])
 
 PLAN_NAMESPACES = ("path", "goals", "labels", "ghosts")
@@ -38,6 +40,10 @@ MAX_HELD_POINTS = 300  # of each mesh or cloud that a ghost or the preview holds
 MAX_TOOL_POINTS = 3000  # of each mesh or cloud of a tool
 _PLANE_SIZE, _PLANE_DEPTH = 4.0, 0.002  # m, of the slab that stands for a plane
 LABEL_HEIGHT, REFUSAL_HEIGHT = 0.045, 0.07  # m
+LABEL_WIDTH = 0.3  # m, of one that names a via point
+_SAME_PLACE = 0.03  # m
+_ALWAYS_LABELLED = 3
+_LABEL_LINES = 3
 _NOTICE = 0.85  # m above the root, which clears most arms
 _SPACE = 0.6  # of a text's height; with 0, RViz 2 gives every text the spaces of letters 1 m high
 _SHRINK = 0.015  # each ghost is this much smaller than the last, as surfaces that coincide flicker
@@ -64,14 +70,17 @@ def ball(diameter: float, position: ArrayLike = (0.0, 0.0, 0.0)) -> Part:
 
 def text(words: str, height: float, above: ArrayLike = (0.0, 0.0, 0.0)) -> Part:
     """Lines that end a little above a point."""
-    lines = textwrap.wrap(words, 30, max_lines=6)
+    return _lines(textwrap.wrap(words, 30, max_lines=6), height, above)
+
+
+def _lines(lines: Sequence[str], height: float, above: ArrayLike) -> Part:
     centre = np.add(above, (0, 0, height * (1 + len(lines) / 2)))
     return _part(Marker.TEXT_VIEW_FACING, (_SPACE * height, 0, height), _at(centre), text="\n".join(lines))
 
 
-def plan_markers(robot: Robot, held: Mapping[str, Attachment], trajectory: Trajectory) -> Iterator[Marker]:
-    """The tool's path coloured by speed, the goals with their times, and ghosts of the arm."""
-    goal_times = np.array([*trajectory.via_times, trajectory.duration])
+def plan_markers(scenes: Scenes, trajectory: Trajectory) -> Iterator[Marker]:
+    """The tool's path coloured by speed, the goals and events with their times, and ghosts of the arm and its loads."""
+    robot = scenes[0][1].robot
     count = min(100 + 2 * len(trajectory.times), MAX_PATH_POINTS)
     postures, velocities, _ = trajectory.at(np.linspace(0, trajectory.duration, count))
     tips, jacobians = tip_motion(robot.kinematics, postures)
@@ -81,27 +90,59 @@ def plan_markers(robot: Robot, held: Mapping[str, Attachment], trajectory: Traje
     line = {"points": point_messages(tips[:, :, 3]), "colors": list(map(_colour, colours.tolist()))}
     yield marker("path", robot.root, _part(Marker.LINE_STRIP, (0.008, 0, 0), np.eye(4), **line), WHITE)
 
-    stride = -(-len(goal_times) // MAX_LABELS)
-    for index in reversed(range(len(goal_times) - 1, -1, -stride)):
-        position, last = robot.pose(trajectory.at(goal_times[index]).position)[:3, 3], index == len(goal_times) - 1
-        name = "goal" if last else f"via {index + 1}"
-        label = text(f"{name}: {goal_times[index]:.2f} s", LABEL_HEIGHT, position)
-        yield marker("goals", robot.root, ball(0.03, position), GREEN if last else BLUE)
-        yield marker("labels", robot.root, label, WHITE)
+    yield from _moment_markers(robot, trajectory)
 
-    parts = arm_parts(robot, held)
+    parts = arm_parts(robot)
     for number in range(1, GHOSTS + 1):
-        posture = trajectory.at(trajectory.duration * number / GHOSTS).position
-        yield from arm_markers("ghosts", robot, parts, posture, GHOST, 1 - _SHRINK * (GHOSTS + 2 - number))
+        time = trajectory.duration * number / GHOSTS
+        scene, posture = scene_at(scenes, time), trajectory.at(time).position
+        size = 1 - _SHRINK * (GHOSTS + 2 - number)
+        yield from arm_markers("ghosts", scene.robot, parts, posture, GHOST, size)
+        yield from _object_markers("ghosts", robot.root, held_shapes(scene, posture).values(), GHOST, size)
+    objects = scenes[-1][1].objects
+    placed = [objects[name] for name in handled(trajectory) if name in objects]
+    yield from _object_markers("ghosts", robot.root, placed, PLACED, 1 - _SHRINK * (GHOSTS + 2))
 
 
-def arm_parts(robot: Robot, held: Mapping[str, Attachment]) -> dict[str, list[Part]]:
-    """What each moving link carries: its collision geometry, and the objects attached to it."""
+def preview_markers(
+    parts: Mapping[str, list[Part]], scene: Scene, names: Iterable[str], posture: Array
+) -> Iterator[Marker]:
+    """The arm and the named objects, held or left. Each frame has them in one order, so that it replaces the last."""
+    shapes = scene.objects | held_shapes(scene, posture)
+    yield from arm_markers("preview", scene.robot, parts, posture, PREVIEW)
+    yield from _object_markers("preview", scene.robot.root, [shapes[name] for name in names], PREVIEW, 1 - _SHRINK)
+
+
+def _moment_markers(robot: Robot, trajectory: Trajectory) -> Iterator[Marker]:
+    """Moments at one place share a label. Beyond the first few, a label is left out if it is near another."""
+    ranked = moments(trajectory)[:MAX_PATH_POINTS]
+    places = tip_motion(robot.kinematics, trajectory.at([moment.time for moment in ranked]).position)[0][:, :, 3]
+    spots, groups, unlabelled = np.empty((0, 3)), list[list[Moment]](), []
+    for moment, place in zip(ranked, places, strict=True):
+        distances = np.linalg.norm(spots - place, axis=1)
+        nearest = distances.min(initial=np.inf)
+        if nearest < _SAME_PLACE:
+            if moment.is_event or len(ranked) <= MAX_LABELS:  # along a dense path, it is only the next point
+                groups[distances.argmin()].append(moment)
+        elif len(groups) < _ALWAYS_LABELLED or (len(groups) < MAX_LABELS and nearest > LABEL_WIDTH):
+            spots = np.vstack([spots, place])
+            groups.append([moment])
+        else:
+            unlabelled.append(place)
+    for group, spot in sorted(zip(groups, spots, strict=True), key=lambda entry: entry[0][0].time):
+        lines = [f"{words:.18}: {time:.2f} s" for time, words, _ in sorted(group[:_LABEL_LINES])]
+        colour = HELD if group[0].is_event else GREEN if group[0].words == "goal" else BLUE
+        yield marker("goals", robot.root, ball(0.03, spot), colour)
+        yield marker("labels", robot.root, _lines(lines, LABEL_HEIGHT, spot), WHITE)
+    if unlabelled:
+        yield marker("goals", robot.root, _dots(np.array(unlabelled), 0.012, np.eye(4), MAX_PATH_POINTS), BLUE)
+
+
+def arm_parts(robot: Robot) -> dict[str, list[Part]]:
+    """The collision geometry of each moving link."""
     parts: dict[str, list[Part]] = {}
     for solid in robot.solids:
         parts.setdefault(solid.link, []).append(_solid_part(solid))
-    for shape, link, _ in held.values():
-        parts.setdefault(link, []).extend(_shape_part(piece, MAX_HELD_POINTS) for piece in shape.pieces())
     return {link: carried for link, carried in parts.items() if robot.links[link].body}
 
 
@@ -116,9 +157,20 @@ def arm_markers(
     for link, carried in parts.items():
         pose = robot.pose(posture, link)
         for part in carried:
-            made = marker(namespace, robot.root, part, colour, pose)
-            made.scale = _vector(np.multiply(xyz(made.scale), size))
-            yield made
+            yield _shrunk(marker(namespace, robot.root, part, colour, pose), size)
+
+
+def _object_markers(
+    namespace: str, root: str, shapes: Iterable[Shape], colour: Colour, size: float
+) -> Iterator[Marker]:
+    for shape in shapes:
+        for piece in shape.pieces():
+            yield _shrunk(marker(namespace, root, _shape_part(piece, MAX_HELD_POINTS), colour), size)
+
+
+def _shrunk(made: Marker, size: float) -> Marker:
+    made.scale = _vector(np.multiply(xyz(made.scale), size))
+    return made
 
 
 def refused_markers(root: str, names: Iterable[str]) -> Iterator[Marker]:

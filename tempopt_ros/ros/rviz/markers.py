@@ -10,10 +10,11 @@ from rclpy.event_handler import PublisherEventCallbacks
 from visualization_msgs.msg import Marker, MarkerArray
 
 from tempopt_ros.collision.scene import Scene
+from tempopt_ros.errors import PlanningError
 from tempopt_ros.execution.commander import Commander
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
-from tempopt_ros.robot.robot import Robot
+from tempopt_ros.plots.story import Scenes, handled, scene_at, scenes_along
 from tempopt_ros.ros.lanes import Lane
 from tempopt_ros.ros.running import LATCHED, RunningNode, new_worker
 from tempopt_ros.ros.rviz import drawing
@@ -48,8 +49,8 @@ class Markers:
             self._lane.post(self._preview.end)
 
     def _show_plan(self, trajectory: Trajectory) -> None:
-        scene = self._planner.scene
-        self._plan.show(partial(drawing.plan_markers, scene.robot, scene.attached, trajectory))
+        scene = self._planner.scene.fork()  # as it is before the plan's own grips change it
+        self._plan.show(lambda: drawing.plan_markers(_scenes(scene, trajectory), trajectory))
         self._preview.play(scene, trajectory)
 
     def _show_scene(self) -> None:
@@ -126,7 +127,7 @@ class Preview:
 
     def play(self, scene: Scene, trajectory: Trajectory) -> None:
         if self._layer.watched and not self._commander.moving:
-            self._frames = self._animate(scene.robot, drawing.arm_parts(scene.robot, scene.attached), trajectory)
+            self._frames = self._animate(_scenes(scene, trajectory), trajectory)
             self._layer.show(_nothing)
             self._timer.reset()
 
@@ -142,11 +143,22 @@ class Preview:
             self._layer.show(_nothing)
 
     @staticmethod
-    def _animate(robot: Robot, parts: dict[str, list[drawing.Part]], trajectory: Trajectory) -> Iterator[Draw]:
+    def _animate(scenes: Scenes, trajectory: Trajectory) -> Iterator[Draw]:
+        first = scenes[0][1]
+        parts = drawing.arm_parts(first.robot)
+        names = dict.fromkeys([*first.attached, *(name for name in handled(trajectory) if name in first)])
         began, period = time.monotonic(), trajectory.duration + _PREVIEW_PAUSE
         while (passed := time.monotonic() - began) < PREVIEW_PLAYS * period:
-            posture = trajectory.at(passed % period).position
-            yield partial(drawing.arm_markers, "preview", robot, parts, posture, drawing.PREVIEW)
+            now = passed % period
+            yield partial(drawing.preview_markers, parts, scene_at(scenes, now), names, trajectory.at(now).position)
+
+
+def _scenes(scene: Scene, trajectory: Trajectory) -> Scenes:
+    """A plan that no longer fits the scene, as its first grip is done already, is drawn in the scene as it is."""
+    try:
+        return scenes_along(scene, trajectory)
+    except PlanningError:
+        return [(0.0, scene)]
 
 
 def _nothing() -> Iterator[Marker]:
