@@ -18,7 +18,7 @@ from tempopt_ros import Planner, Robot, Trajectory
 from tempopt_ros.cli import main
 from tempopt_ros.files.entries import keywords
 from tempopt_ros.files.output import spare_picture
-from tempopt_ros.files.problems import _readers
+from tempopt_ros.files.problems import _readers, read_problems
 from tempopt_ros.files.scenes import SHAPES
 from tempopt_ros.files.steps import CONSTRAINTS, STEPS
 from tempopt_ros.files.trajectories import is_own_trajectory, read_trajectory
@@ -91,6 +91,64 @@ def test_one_refusal_loses_no_other_problem_and_names_cannot_steer(capsys):
     assert all(part in out for part in ("[2/3]", "1 of 3 planned"))
     assert all(part in err for part in ("(start_in_collision)", "[3/3] far: refused (unreachable)"))
     assert "\x1b" not in out
+
+
+CHAIN = """
+planner: {timeout: 60}
+start: previous
+scene: {objects: {cube: {type: box, size: [0.04, 0.04, 0.04], position: [0.5, -0.2, 0.2], mass: 0.3}}}
+problems:
+  - start: home
+    goal: {pick: cube, grasps: {position: [0.5, -0.2, 0.2], orientation: [0, 1, 0, 0]}, dwell: 0.25}
+  - scene: {objects: {post: {type: sphere, radius: 0.02, position: [0, -0.6, 0.1]}}}
+    goal: [{event: door, wait: true}, {place: cube, poses: {position: [0.5, 0.2, 0.2], orientation: [0, 0, 0, 1]}}]
+  - goal: {pick: cube, grasps: {position: [0.5, 0.2, 0.2], orientation: [0, 1, 0, 0]}}
+  - {start: home, goal: home}
+"""
+CHAINED = [f"t-{number}.csv" for number in range(1, 5)]
+
+
+def test_a_chained_problem_starts_from_what_the_one_before_left():
+    Path("p.yaml").write_text(CHAIN)
+    robot, problems, _ = read_problems("p.yaml")
+    planner, trajectories, found = Planner(robot), [None], []
+    for problem in problems:
+        trajectories.append(problem.solve(planner, trajectories[-1]))
+        found.append(
+            ({name: shape.position[1] for name, shape in planner.scene.objects.items()}, [*planner.scene.attached])
+        )
+    placed = pytest.approx({"cube": 0.2, "post": -0.6}, abs=1e-3)
+    assert found == [({"cube": -0.2}, []), ({"post": -0.6}, ["cube"]), (placed, []), ({"cube": -0.2}, [])]
+    assert all(np.array_equal(trajectories[i].positions[-1], trajectories[i + 1].positions[0]) for i in (1, 2))
+
+
+def test_plan_and_verify_list_the_events_and_verify_follows_them(capsys):
+    assert plan(CHAIN, "--no-plot", "-o", "t.csv") == 0
+    planned = re.findall(r"at \S+ s: .*", capsys.readouterr().out)
+    assert [line.partition(": ")[2] for line in planned] == [
+        *("grip 'cube', and rest for 0.25 s", "event 'door', and wait", "release 'cube'", "grip 'cube'")
+    ]
+    assert main(["verify", "p.yaml", *CHAINED]) == 0
+    assert re.findall(r"at \S+ s: .*", capsys.readouterr().out) == planned
+
+    Path("p.yaml").write_text(CHAIN.replace("mass: 0.3", "mass: 300"))
+    assert main(["verify", "p.yaml", *CHAINED]) == 1
+    out, err = capsys.readouterr()
+    assert "[4/4] t-4.csv: 0.0" in out
+    assert "t-1.csv: refused (limit_exceeded): the torque" in err and err.count("which was refused") == 2
+    assert main(["verify", "p.yaml", "t-1.csv"]) == 2
+
+
+def test_verify_refuses_a_gap_between_chained_trajectories(capsys):
+    assert plan(MOVE + "problems: [{}, {start: previous, goal: home}]", "--no-plot", "-o", "t.json") == 0
+    assert main(["verify", "p.yaml", "t-1.json", "t-1.json"]) == 1
+    assert "does not start where" in capsys.readouterr().err
+
+
+def test_a_chain_ends_at_a_refusal(capsys):
+    assert plan(CHAIN.replace("[0.5, 0.2, 0.2], orientation: [0, 0", "[5, 0, 0], orientation: [0, 0"), "--no-plot") == 1
+    assert written() == ["p_trajectory-1.json", "p_trajectory-4.json"]
+    assert "[3/4] p: refused (invalid_start)" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("output", ["limits.json", "link.json", "twin.json", "absent/../limits.json"])

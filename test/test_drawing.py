@@ -156,7 +156,7 @@ def test_a_tool_and_what_it_holds_are_drawn_on_the_flange_which_tf_knows():
     assert tool.header.frame_id == ball.header.frame_id == "tool" and tool.frame_locked
     np.testing.assert_allclose(matrix(tool.pose)[:3], np.c_[np.eye(3), (0, 0, 0.1)], atol=1e-9)
     assert xyz(ball.pose.position) == pytest.approx((0, 0, 0.25))
-    (ghost,) = drawing.arm_parts(robot, {})["tcp"]
+    (ghost,) = drawing.arm_parts(robot)["tcp"]
     np.testing.assert_allclose(robot.pose(DEMO.home) @ ghost.pose, DEMO.pose(DEMO.home) @ matrix(tool.pose), atol=1e-9)
 
 

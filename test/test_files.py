@@ -143,6 +143,8 @@ def test_the_robot_and_every_input_are_found_from_the_file(file):
         ("start: home", "'goal' is missing"),
         ("goal: home", "'start' is missing"),
         ("problems: []", "problems: the list is empty"),
+        ("start: previous\ngoal: home", "the first problem needs a 'start' other than 'previous'"),
+        (MOVE + "problems: [{}, {start: Previous, start_velocity: [0, 0, 0, 0, 0, 0, 0]}]", "which is at rest"),
         (MOVE + "durations: 1", "unknown key 'durations'; did you mean 'duration'"),
         (MOVE + "duration: yes", "duration: expected a number, not true"),
         (MOVE + "duration: 1,5", "duration must be a number from"),
