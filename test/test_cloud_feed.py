@@ -163,6 +163,15 @@ def test_a_cloud_from_the_wrist_blocks_a_goal_but_not_the_arm_and_then_not_a_nam
     assert np.abs(client.points()[:, 0] + 0.6).max() < 0.01
 
 
+def test_one_large_cloud_from_a_reliable_camera_is_not_lost(client):
+    camera = client.node.create_publisher(PointCloud2, "tempopt/cloud", 1)
+    client.wait(lambda: camera.get_subscription_count() == 2)
+    camera.publish(cloud(np.tile(BLOB, (1800, 1)), height=720))
+    client.wait(lambda: len(client.points()))
+    assert client.plan(goal=joints(ASIDE)).code == "goal_in_collision"
+    client.node.destroy_publisher(camera)
+
+
 def test_a_late_cloud_loses_the_arm_where_it_was_at_the_stamp(client):
     states = client.record(JointState, "joint_states")
     assert client.move(goal=joints(HOME + 1.5 * PAN), **FULL).success

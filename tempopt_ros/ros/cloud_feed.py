@@ -3,8 +3,10 @@
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
+from rclpy.qos import QoSProfile
 from sensor_msgs.msg import PointCloud2
 
 from tempopt_ros.arrays import Array
@@ -47,10 +49,12 @@ class CloudFeed:
         self._refusal, self._reported, self._undrawn = "", False, False
         # Converting a cloud is one copy of its bytes, so even a large one need not pause the arm.
         self.lane = Lane(node, intake=Intake(before_large=lambda: None))
-        subscription = node.create_subscription(
-            PointCloud2, NAME, self._receive, best_effort(1), callback_group=self.lane
-        )
-        self._topic = subscription.topic_name
+        self._topic = node.resolve_topic_name(NAME)
+        # Best effort matches every camera, but can lose most large clouds. A reliable camera is heard both ways.
+        self._newest = False, 0  # whether the last cloud came reliably, and when it was sent
+        for reliable, qos in (False, best_effort(1)), (True, QoSProfile(depth=1)):
+            receive = partial(self._receive, reliable)
+            node.create_subscription(PointCloud2, NAME, receive, qos, callback_group=self.lane)
 
     @property
     def problem(self) -> str:
@@ -90,7 +94,11 @@ class CloudFeed:
         robot = self._planner.robot.with_joints(self._commander.other_joints())
         self._obstacle.follow_scene(robot, posture, self._planner.options.floor)
 
-    def _receive(self, message: PointCloud2, _: object) -> None:
+    def _receive(self, reliable: bool, message: PointCloud2, info: Mapping[str, int]) -> None:
+        was_reliable, last_sent = self._newest
+        if reliable != was_reliable and info["source_timestamp"] <= last_sent:
+            return
+        self._newest = reliable, info["source_timestamp"]
         options, began, processor_time = self._options(), time.monotonic(), time.thread_time()
         self._free = np.inf  # a cloud has come, however long it takes
         try:
