@@ -6,7 +6,7 @@ from arms import PAN
 from contacts import OWN
 from scipy.spatial import KDTree
 
-from tempopt_ros import Box, PlanningError, Robot, Scene, Sphere
+from tempopt_ros import Box, Cylinder, Pick, Planner, PlanningError, PoseGoal, Robot, Scene, Sphere, Tool
 from tempopt_ros.collision.camera_obstacle import NAME, CameraObstacle, CloudOptions
 from tempopt_ros.execution.posture_log import PostureLog
 from tempopt_ros.plots.surfaces import of_links, placed
@@ -105,6 +105,21 @@ def test_a_cloud_that_was_removed_or_left_empty_returns_with_the_next():
         clear()
         camera.obstacle.follow_scene(DEMO, DEMO.home, None)
         assert NAME not in camera.scene
+
+
+def test_a_named_part_that_the_camera_sees_is_picked_with_a_tool():
+    robot = DEMO.with_tool(Tool((0, 0, 0.1), shape=Cylinder(0.01, 0.09, position=(0, 0, 0.045)), mass=0.1))
+    planner, grid = Planner(robot, timeout=300), np.mgrid[-0.1:0.1:0.003, -0.1:0.1:0.003].reshape(2, -1).T
+    heights = np.where(np.abs(grid).max(axis=1) < 0.03, 0.16, 0.1)  # of a part, and of the pile round it
+    points = np.random.default_rng(0).normal(np.c_[grid + np.array([0.45, 0]), heights], 0.002)
+    planner.scene.add("part", Box((0.06, 0.06, 0.06), position=(0.45, 0, 0.13), mass=0.2))
+    CameraObstacle(planner.scene).update(
+        np.r_[points, skin(robot, robot.home)], robot, [robot.home], 0.0, CloudOptions()
+    )
+    trajectory = planner.plan(robot.home, Pick("part", [PoseGoal((0.45, 0, 0.16), (1, 0, 0, 0))]))
+    assert robot.pose(trajectory.positions[-1])[:3, 3] == pytest.approx((0.45, 0, 0.26), abs=1e-3)
+    with pytest.raises(PlanningError, match=NAME):
+        planner.plan(robot.home, PoseGoal((0.45, 0.08, 0.09), (1, 0, 0, 0)))
 
 
 def test_speckles_can_be_ignored():

@@ -21,23 +21,21 @@ class Solids:
 
     def __init__(self, parts: Iterable[tuple[Tree, Array]]) -> None:
         parts = list(parts)
-        self._meshes = np.array([len(tree.points) > 0 for tree, _ in parts], bool)
         self._forest, boxes = placed(plant([tree for tree, _ in parts]), [pose for _, pose in parts])
         self._boxes = grow(boxes)
 
     def near(self, points: Array, distance: float) -> NDArray[np.bool_]:
         """Whether each point is inside one of the solids, or within `distance` of it."""
         near = np.zeros(len(points), bool)
-        scratch = np.empty(2 * DEPTH, np.int64), np.empty(len(self._meshes), np.int64)
+        scratch = np.empty(2 * DEPTH, np.int64), np.empty(len(self._forest.parts), np.int64)
         points = np.require(points, float, ["C", "W"])  # any other kind of array would be compiled anew
-        _find_near(self._forest, self._meshes, self._boxes, _POINT, points, float(distance), *scratch, near)
+        _find_near(self._forest, self._boxes, _POINT, points, float(distance), *scratch, near)
         return near
 
 
 @kernel
 def _find_near(
     forest: Forest,
-    meshes: NDArray[np.bool_],
     boxes: Records,
     probe: Forest,
     points: Array,
@@ -53,7 +51,7 @@ def _find_near(
             local = place_back(pose_at(forest.poses, part), point)
             pose = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0), local
             if _near_a_leaf(forest, part, local, distance, stack) or (
-                meshes[part] and holds(forest, part, probe, 0, pose, stack)
+                forest.parts[part].is_mesh and holds(forest, part, probe, 0, pose, stack)
             ):
                 near[index] = True
                 break
