@@ -7,8 +7,8 @@ import trimesh
 from contacts import box_mesh
 
 from tempopt_ros import Box, Compound, Cylinder, Mesh, Payload, PointCloud, Robot, Scene, Sphere
+from tempopt_ros.collision.course import Cell
 from tempopt_ros.collision.inertia import load_of
-from tempopt_ros.planning.request import loaded_arm
 
 SIZE = 0.1, 0.2, 0.4
 PLACE = {"position": (0.3, -0.1, 0.2), "orientation": np.array([1, 2, 3, 4]) / np.sqrt(30)}
@@ -87,7 +87,7 @@ def test_a_held_plate_resists_spinning_and_a_payload_does_not():
     scene, spin = Scene(robot), (robot.home[None], np.zeros((1, 7)), np.eye(7)[6:])
 
     def torque(payload=None):
-        return loaded_arm(scene.world(), payload).dynamics().torques(*spin)[0, 6]
+        return Cell(scene, None, payload).arm.dynamics().torques(*spin)[0, 6]
 
     bare = torque()
     assert torque(Payload(3.0)) == pytest.approx(bare)
