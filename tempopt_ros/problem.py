@@ -64,6 +64,7 @@ class Segment:
     continues: bool = False  # whether it ends the way that the segment before began, under that one's constraints
     origin: Array | None = None  # where it begins, if it follows from the segment before
     leaving: tuple[str, ...] = ()  # objects that the tool may be in deep contact with there
+    hint: Array | None = None  # a posture that meets the target, to be tried before any is searched for
 
     @property
     def name(self) -> str:

@@ -14,7 +14,7 @@ from tempopt_ros.model.trajectory import BindingLimit, State, Trajectory
 from tempopt_ros.planning import strategy
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.result import Passage, finished, passages_of
-from tempopt_ros.planning.search.order import ordered
+from tempopt_ros.planning.search.order import Solution, solve_in_any_order
 from tempopt_ros.problem import Node, Problem, Segment, segments_in
 
 LOOKAHEAD = 2  # straight moves after a release, such as the retreat, that must be possible from where it is done
@@ -23,10 +23,13 @@ LOOKAHEAD = 2  # straight moves after a release, such as the retreat, that must 
 def solve(problem: Problem, budget: Budget | None = None) -> Trajectory:
     """The quickest verified motion that is found. It depends on nothing but the problem."""
     budget = budget or Budget.from_now(problem.settings.timeout)
-    problem = ordered(problem, budget)
+    return finished(*solve_in_any_order(problem, budget, _solve_cycles))
+
+
+def _solve_cycles(problem: Problem, budget: Budget) -> Solution:
     if not (cuts := list(_cuts(problem))):
         solved, trajectory = strategy.solve(problem, budget)
-        return finished(trajectory, passages_of(solved, trajectory))
+        return trajectory, passages_of(solved, trajectory)
 
     whole: Trajectory | None = None
     passages: list[Passage] = []
@@ -49,7 +52,7 @@ def solve(problem: Problem, budget: Budget | None = None) -> Trajectory:
         rest = replace(problem, start=State(*piece.at(cut)), before=own[-1].segment)
     assert whole is not None
     explanation = tuple(BindingLimit(*limit, saving) for limit, saving in Counter(savings).most_common())
-    return finished(replace(whole, explanation=explanation, notes=tuple(dict.fromkeys(notes))), passages)
+    return replace(whole, explanation=explanation, notes=tuple(dict.fromkeys(notes))), passages
 
 
 def _cuts(problem: Problem) -> Iterator[int]:

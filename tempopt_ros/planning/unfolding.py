@@ -40,6 +40,11 @@ class _Where:
     def choosing(self, choice: int) -> "_Where":
         return self if self.choice is not None else replace(self, choice=choice)
 
+    def as_item(self, number: int, index: int) -> "_Where":
+        """In the AnyOrder of that number."""
+        name = f"item {index + 1} of {self.name}"
+        return replace(self.choosing(0), name=name, places=(*self.places, (number, index)))
+
     def within(self, step: Step) -> "_Where":
         """Named after a step too, if that has a name."""
         label = getattr(step, "name", None)
@@ -78,9 +83,7 @@ class Unfolding:
                 return _one_of(where, [self._unfold(each, where.choosing(i)) for i, each in enumerate(step.goals)])
             case AnyOrder():
                 number = next(self._numbers)
-                places = [
-                    replace(where.choosing(0), places=(*where.places, (number, i))) for i in range(len(step.steps))
-                ]
+                places = [where.as_item(number, index) for index in range(len(step.steps))]
                 return (Unordered(where.name, tuple(map(self._unfold, step.steps, places))),)
         return tuple(node for each in step for node in self._unfold(each, where.choosing(0)))
 

@@ -11,7 +11,7 @@ from tempopt_ros.collision.shapes import Box, PointCloud
 from tempopt_ros.constraints.configuration import sides_of
 from tempopt_ros.constraints.look_at import LookAt
 from tempopt_ros.model.goals import JointGoal, PoseGoal
-from tempopt_ros.model.steps import Shift
+from tempopt_ros.model.steps import AnyOrder, Shift
 from tempopt_ros.robot.kinematics import Kinematics
 from tempopt_ros.robot.robot import Robot
 
@@ -27,6 +27,7 @@ def warm_up(make_planner: Callable[..., Any]) -> None:
     planner.plan(home, PoseGoal(tip, line=True), [PoseGoal(tip + 0.05, position_tolerance=0.01)], max_tool_speed=0.5)
     PointCloud([tip]).without(planner.robot, home)
     planner.plan(home, [Shift((0.0, 0.0, 0.01))])
+    planner.plan(home, AnyOrder([JointGoal(home + swing), JointGoal(home - swing)]))
     planner.retime([home, home + swing])
     planner.scene.add("post", Box((0.05, 0.05, 0.05), position=tip))
     planner.plan(home - swing, JointGoal(home + swing), constraints=[LookAt((0, 0, -10), 1.0)])

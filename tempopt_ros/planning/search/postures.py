@@ -16,7 +16,7 @@ from tempopt_ros.model.goals import JointGoal
 from tempopt_ros.model.trajectory import State
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg
-from tempopt_ros.planning.search.inverse_kinematics import nearest_miss, postures
+from tempopt_ros.planning.search.inverse_kinematics import TURN, nearest_miss, postures
 from tempopt_ros.problem import COINCIDE
 from tempopt_ros.robot.dynamics import LoadedArm
 from tempopt_ros.robot.limits import check_range, unit
@@ -106,6 +106,9 @@ def pose_postures(leg: Leg, rules: Sequence[Rule], travel: float, effort: int, b
         distance, angle = np.linalg.norm(error_from(target, robot.kinematics, origin).reshape(2, 3), axis=1)
         if distance <= target.position_tolerance and angle <= max(target.orientation_tolerance, SAME_ORIENTATION):
             yield origin[None].copy()
+    if leg.segment.hint is not None and travel == np.inf and not effort:
+        hint = _nearest_turns(leg, leg.segment.hint)
+        yield postures(robot, search_target(target, aiming(leg, rules)), hint, limits, tries=1)
     attempts = range(effort, effort + MANY_BATCHES)
     first_tries = FIRST_TRIES
     if travel < np.inf:
@@ -133,6 +136,12 @@ def pose_postures(leg: Leg, rules: Sequence[Rule], travel: float, effort: int, b
             aims = [search_target(target, ())]
             found[is_broken] = projected_on_targets(smooth, found[is_broken], limits, robot.kinematics, aims)
         yield found
+
+
+def _nearest_turns(leg: Leg, posture: Array) -> Array:
+    """The posture with each joint on the turn that is nearest to a leg's origin, where its range allows."""
+    turned = posture + TURN * np.rint((leg.posture - posture) / TURN) * ~leg.segment.robot.kinematics.sliding
+    return np.where((leg.limits.lower <= turned) & (turned <= leg.limits.upper), turned, posture)
 
 
 def aiming(leg: Leg, rules: Sequence[Rule]) -> Sequence[Rule]:

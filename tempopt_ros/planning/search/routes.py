@@ -89,6 +89,12 @@ def find_routes(problem: Problem, budget: Budget, effort: int = 0, may_flip: boo
     return [route for route in found if route.flips == found[0].flips]
 
 
+def rough_routes(problem: Problem, budget: Budget) -> list[Route]:
+    """A few routes that are good for estimates alone, or none."""
+    found = _BeamSearch(problem, budget, BEAM, 0, may_flip=False, rough=True).run()
+    return [] if isinstance(found, PlanningError) else found
+
+
 def _quickest(routes: list[Route], count: int) -> list[Route]:
     return sorted(routes, key=lambda route: route.cost)[:count]
 
