@@ -99,6 +99,10 @@ class Segment:
         """Whether it only marks a time, and changes nothing."""
         return self.action is not None and self.action.kind == "event"
 
+    @property
+    def acts_at_rest(self) -> bool:
+        return self.action is not None and self.goal.stop
+
     def does(self, kind: str) -> bool:
         return self.action is not None and self.action.kind == kind
 
@@ -114,6 +118,9 @@ class Segment:
             leaving += (self.action.name,) * self.does("release")
         if self.link is not None and self.link in cell.scene and self.link not in cell.robot.links:
             raise PlanningError(Code.INVALID_REQUEST, f"{self.name} places '{self.link}', which is not held then")
+        if self.link in cell.scene.robot.links and self.link in cell.scene.attached:
+            both = f"'{self.link}', which is both a link and a held object"
+            raise PlanningError(Code.INVALID_REQUEST, f"{self.name} places {both}; give the object another name")
         if isinstance(self.goal, Shift):
             target = _shifted(cell.robot, origin, self.goal)
             changes.update(target=target, constraints=constraints_of(self.goal.constraints, self.goal, target))

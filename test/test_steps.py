@@ -278,6 +278,53 @@ def test_a_gripper_does_not_open_into_a_neighbour(opening):
             attempt()
 
 
+@pytest.mark.parametrize("neighbour", ["in the way", "touched already"])
+def test_contact_that_a_gripper_has_already_hides_no_other(neighbour):
+    crane = Robot.from_xml(CRANE, tip="palm")
+    planner, start = Planner(crane), np.zeros(4)
+    planner.scene.attach("part", shape=Box((0.02, 0.02, 0.02), position=(0, 0, 0.5)))
+    steps = [Release("part", {"jaw_joint": 0.3})]
+    trajectory = planner.plan(start, steps)
+    palm, jaw = (link_pose(crane, start, link).translation + np.array([0.15, 0, 0]) for link in ("palm", "jaw"))
+    planner.scene.add("ledge", Box((0.02, 0.02, 0.02), position=palm + np.array([0, 0, -0.159])))
+    planner.verify(planner.plan(start, steps))
+    gap = {"in the way": 0.118, "touched already": 0.019}[neighbour]
+    planner.scene.add("neighbour", Box((0.02, 0.02, 0.02), position=jaw + np.array([0, gap, 0])))
+    for attempt in lambda: planner.plan(start, steps), lambda: planner.verify(trajectory):
+        with pytest.raises(PlanningError, match="the gripper moves jaw into neighbour"):
+            attempt()
+
+
+def test_each_stroke_at_one_instant_is_verified():
+    crane = Robot.from_xml(CRANE, tip="palm")
+    planner, start = Planner(crane), np.zeros(4)
+    planner.scene.attach("part", shape=Box((0.02, 0.02, 0.02), position=(0, 0, 0.5)))
+    trajectory = planner.plan(start, [Release("part", {"jaw_joint": 0.3}), Grip("part")])
+    jaw = link_pose(crane, start, "jaw").translation + np.array([0.15, 0, 0])
+    planner.scene.add("neighbour", Box((0.02, 0.02, 0.02), position=jaw + np.array([0, 0.118, 0])))
+    with pytest.raises(PlanningError, match="the gripper moves jaw into neighbour"):
+        planner.verify(trajectory)
+
+
+@pytest.mark.parametrize(
+    ("steps", "keywords"),
+    [
+        ([replace(GRASP, time=2.0), Event("there"), Grip("cube", dwell=0.5)], {"duration": 5.0}),
+        ([JointGoal(HOME), Event("door", wait=True), JointGoal(HOME + PAN)], {"start_velocity": 0.5 * PAN}),
+    ],
+)
+def test_the_arm_rests_for_an_action_that_cannot_be_merged_with_the_goal_before(steps, keywords):
+    trajectory = plan(table_with(), steps, **keywords)
+    action = trajectory.actions[-1]
+    assert max(speed_at(trajectory, action.time + share * action.dwell) for share in (0, 0.5, 1)) < 1e-6
+
+
+def test_an_object_with_the_name_of_a_link_is_not_mistaken_for_it():
+    planner = Workcell(ARM, HOME, {"hand": CUBE}, cup=0).planner()
+    with pytest.raises(PlanningError, match="both a link and a held object"):
+        planner.plan(HOME, [Pick("hand", GRASP), Place("hand", PoseGoal((0.45, 0.3, 0.3), down()))])
+
+
 def nested(depth):
     return [nested(depth - 1)] if depth else JointGoal(HOME)
 
@@ -319,6 +366,18 @@ def test_a_stop_brakes_with_what_is_held_then():
     planner = table_with().planner()
     trajectory = planner.plan(HOME, CYCLE)
     assert not any(planner.stop(trajectory, time).notes for time in np.linspace(0, trajectory.duration, 25))
+
+
+def test_a_stop_is_not_refused_because_the_scene_has_moved_on():
+    planner = table_with().planner()
+    trajectory = planner.plan(HOME, CYCLE)
+    grip, release = trajectory.actions
+    carrying = (grip.time + release.time) / 2
+    expected = planner.stop(trajectory, carrying)
+    planner.scene.perform(grip, trajectory.at(grip.time).position)
+    assert np.array_equal(planner.stop(trajectory, carrying).positions, expected.positions)
+    planner.scene.remove("cube")
+    assert not planner.stop(trajectory, carrying).velocities[-1].any()
 
 
 def test_cutting_joining_and_pickling_keep_the_events():

@@ -32,7 +32,7 @@ class Cell:
         self._floor = floor
         self._payload = payload
         self._later: dict[Any, Cell] = {}
-        self._cause: tuple[Cell, Action, Array] | None = None  # the cell before, and what was done at which posture
+        self._cause: tuple[Cell, Action] | None = None  # the cell before, and what was done there
 
     @cached_property
     def world(self) -> World:
@@ -58,16 +58,27 @@ class Cell:
         if key not in self._later:
             later = Cell(self.scene, self._floor, self._payload)
             later.scene.perform(action, posture)
-            later._cause = self, action, posture
+            later._cause = self, action
             self._later[key] = later
         return self._later[key]
 
+    def gripper_contact(self, posture: Array) -> Contact | None:
+        """What the gripper runs into, however lightly, if the action that leads to this cell is done at a posture.
+
+        What it holds does not count. Light contact that it has already must stay light.
+        """
+        worlds = self._stroke
+        contact = _new_contact(worlds, posture) if worlds else None
+        if worlds and not contact and worlds[0].contact(posture):
+            return _new_contact([world.leaving(posture) for world in worlds], posture)
+        return contact
+
     @cached_property
-    def gripper_contact(self) -> Contact | None:
-        """What the gripper ran into as its joints moved, however lightly. Its own object does not count."""
+    def _stroke(self) -> list[World]:
+        """The world at each stride of the gripper's joints on their way here, if they move."""
         if self._cause is None or self._cause[0].scene.robot is self.scene.robot:
-            return None
-        before, action, posture = self._cause
+            return []
+        before, action = self._cause
         scene = before.scene.fork()
         for name in {action.name, *scene.attached}:
             scene.remove(name)
@@ -75,11 +86,11 @@ class Cell:
         joints = scene.robot.description.joints.values()
         stride = {joint.name: SLIDING_STRIDE if joint.kind == "prismatic" else TURNING_STRIDE for joint in joints}
         strides = max(abs(new[name] - old[name]) / stride[name] for name in new)
-        contacts = []
+        worlds = []
         for share in np.linspace(0, 1, 1 + math.ceil(min(strides, MOST_STRIDES))):
             scene.robot = scene.robot.with_joints({name: (1 - share) * old[name] + share * new[name] for name in new})
-            contacts.append(scene.world(self._floor).contact(posture))
-        return next((contact for contact in contacts if contact and contact != contacts[0]), None)
+            worlds.append(scene.world(self._floor))
+        return worlds
 
     def world_from(self, posture: Array, touch: Sequence[str] = (), leaving: Sequence[str] = ()) -> World:
         """The world for a motion that begins at a posture, perhaps in contact, and on which the tool may `touch`."""
@@ -89,6 +100,15 @@ class Cell:
     def _obstacles(self, names: Sequence[str]) -> list[str]:
         held = self.scene.attached
         return [name for name in names if name not in held]
+
+
+def _new_contact(worlds: Sequence[World], posture: Array) -> Contact | None:
+    """The first that the first world lacks. A world tells of one contact only, so those in the first are put aside."""
+    touched: list[str] = []
+    while (known := worlds[0].touching(touched).contact(posture)) and known.other not in touched:
+        touched.append(known.other)
+    contacts = (world.touching(touched).contact(posture) for world in worlds[1:])
+    return next((contact for contact in contacts if contact and contact != known), None)
 
 
 def loaded_arm(world: World, payload: Payload | None) -> LoadedArm:

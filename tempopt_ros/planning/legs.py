@@ -59,7 +59,7 @@ def motion_of(problem: Problem, route: Sequence[Leg]) -> list[Leg]:
     """The start, and then a route's legs with their times. Those that go nowhere are merged into the one before."""
     legs = [start_leg(problem, route[0])]
     origin = problem.start.position
-    for leg, (earliest, latest) in zip(route, problem.windows, strict=True):
+    for leg, rests, (earliest, latest) in zip(route, _rests(route), problem.windows, strict=True):
         goal = leg.segment.goal
         is_final = leg is route[-1]
         if leg.is_local:
@@ -67,7 +67,6 @@ def motion_of(problem: Problem, route: Sequence[Leg]) -> list[Leg]:
         last = legs[-1]
         origin_has_moved = last.posture is not origin  # because the goal before was merged into an earlier one
         origin = leg.posture
-        rests = is_final or goal.stop or goal.dwell > 0
         leg = leg._replace(rest=rests, dwell=goal.dwell, earliest=earliest, latest=latest)
         # The start cannot stand for the final goal, nor for a rest if it moves.
         needs_own_leg = len(legs) == 1 and (is_final or (rests and not last.rest))
@@ -82,6 +81,17 @@ def motion_of(problem: Problem, route: Sequence[Leg]) -> list[Leg]:
                 leg = leg._replace(rules=rebound.rules, limits=rebound.limits, posture=posture)
         legs.append(leg)
     return legs
+
+
+def _rests(route: Sequence[Leg]) -> list[bool]:
+    """Whether the arm rests at the end of each leg. It does before an action that needs rest, and not only after it."""
+    rests = []
+    is_awaited = False  # whether such an action follows with no move between
+    for leg in reversed(route):
+        segment = leg.segment
+        rests.append(leg is route[-1] or segment.goal.stop or segment.goal.dwell > 0 or is_awaited)
+        is_awaited = segment.acts_at_rest or (is_awaited and segment.is_marker)
+    return rests[::-1]
 
 
 def _within(posture: Array, limits: Limits) -> Array:

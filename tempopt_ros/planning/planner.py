@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from tempopt_ros.collision.course import Cell, stretches
+from tempopt_ros.collision.course import Cell, Stretch, stretches
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.constraints.rule import PathConstraint
 from tempopt_ros.errors import Code, PlanningError, finite
@@ -120,10 +120,10 @@ class Planner:
         """
         cell = self._cell(payload)
         trajectory, time = well_formed(trajectory, cell.robot), float(finite("time", time))
-        parts = list(stretches(cell, trajectory))
-        now = next((part for part in reversed(parts) if part.begin <= time), parts[0])
+        now = _stretch_at(cell, trajectory, time)
         braking = _brakes(now.cell).stop(trajectory, time)
-        touch = [name for part in parts if part.cell is now.cell and part.end > time for name in part.touch]
+        ahead = [each for each in trajectory.touches if each.end > time and each.begin < time + braking.duration]
+        touch = [name for each in ahead if not each.leaving for name in each.names]
         if contact := check_clear(braking, now.cell.world_from(braking.positions[0], touch, now.leaving)):
             return replace(braking, notes=(*braking.notes, f"contact cannot be avoided: {contact}"))
         return braking
@@ -160,6 +160,16 @@ class Planner:
         move = MoveOptions.of(**options)
         budget = Budget.from_now(move.timeout or settings.timeout, cancel)
         return Conditions(self._cell(payload, budget), settings, move, constraints), budget
+
+
+def _stretch_at(cell: Cell, trajectory: Trajectory, time: float) -> Stretch:
+    """If the actions up to that time do not fit the scene, as when they have been applied, it counts as it is."""
+    done = tuple(action for action in trajectory.actions if action.time <= time)
+    try:
+        parts = list(stretches(cell, replace(trajectory, actions=done)))
+    except PlanningError:
+        parts = list(stretches(cell, replace(trajectory, actions=())))
+    return next((part for part in reversed(parts) if part.begin <= time), parts[0])
 
 
 def _brakes(cell: Cell) -> Brakes:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.course import Cell, stretches
 from tempopt_ros.errors import Code
 from tempopt_ros.model.trajectory import Trajectory
@@ -23,14 +24,24 @@ def _checks(trajectory: Trajectory, cell: Cell) -> Iterator[Violation | None]:
     for time, kind, name, _, dwell, wait in trajectory.actions:
         if (wait or kind != "event") and np.abs(trajectory.at(time + dwell * _IN_A_DWELL).velocity).max() > RESTING:
             yield Violation(Check.REQUEST, f"the arm does not rest for the {kind} {name!r:.80}", Code.INVALID_REQUEST)
+    yield from _check_strokes(trajectory, cell)
     for stretch in stretches(cell, trajectory):
-        yield check_gripper(stretch.cell, stretch.begin)
         yield check_torque(trajectory, limits, stretch.cell.arm.dynamics(), stretch.begin, stretch.end)
         yield check_clear(trajectory, stretch.world, stretch.begin, stretch.end)
 
 
-def check_gripper(cell: Cell, time: float) -> Violation | None:
-    if contact := cell.gripper_contact:
+def _check_strokes(trajectory: Trajectory, cell: Cell) -> Iterator[Violation | None]:
+    """Action by action, since several at one instant make only one stretch."""
+    for action in trajectory.actions:
+        if action.kind != "event":
+            posture = trajectory.at(action.time).position
+            cell = cell.after(action, posture)
+            yield check_gripper(cell, posture, action.time)
+
+
+def check_gripper(cell: Cell, posture: Array, time: float) -> Violation | None:
+    """`cell` is that after the action."""
+    if contact := cell.gripper_contact(posture):
         message = f"the gripper moves {contact.link} into {contact.other} at {time:.3f} s"
         return Violation(Check.CONTACT, message, Code.COLLISION)
     return None

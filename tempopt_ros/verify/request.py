@@ -66,8 +66,11 @@ def _checks(trajectory: Trajectory, problem: Problem) -> Iterator[Violation | No
     for segment, begin, finish in zip(segments, times, times[1:], strict=False):
         if segment.corridor is not None:
             yield check_corridor(_part(trajectory, begin, finish), segment.corridor)
-    for cell, first, _ in runs_of([segment.cell] for segment in segments):
-        yield check_gripper(cell, times[first])
+    for segment, origin, begin, finish in zip(segments, postures, times, times[1:], strict=False):
+        if segment.acts_at_rest:
+            yield _check_still(trajectory, segment, begin, finish)
+        if segment.action and not segment.is_marker:
+            yield check_gripper(segment.cell, origin, begin)
     for world, first, end in runs_of([segment.world] for segment in segments):
         yield check_clear(trajectory, world, times[first], times[end])
 
@@ -103,6 +106,13 @@ def _check_times(
             velocities = trajectory.at(arrival + segment.goal.dwell * _IN_A_DWELL).velocity
             if np.abs(velocities).max() > RESTING or arrival + segment.goal.dwell > trajectory.duration + TIME_ERROR:
                 yield _missed(f"the motion does not rest at {segment.name}")
+
+
+def _check_still(trajectory: Trajectory, segment: Segment, begin: float, end: float) -> Violation | None:
+    """An action begins as soon as the step before it is over, so the arm must rest from then on."""
+    knots = trajectory.times[(begin < trajectory.times) & (trajectory.times < end)]
+    velocities = trajectory.at([begin, *knots, (begin + end) / 2, end]).velocity
+    return _missed(f"the motion does not rest at {segment.name}") if np.abs(velocities).max() > RESTING else None
 
 
 def _check_goals(problem: Problem, segments: Sequence[Segment], postures: Array) -> Iterator[Violation]:

@@ -195,7 +195,7 @@ class _BeamSearch:
         if segment.goal.stop and self._problem.starts_moving and all(each.action for each in route.segments):
             raise PlanningError(Code.INVALID_START, f"{segment.name} is done at rest, but the start is moving")
         begun = self._begun(segment, route)
-        if not self._rough and (contact := begun.cell.gripper_contact):
+        if not (self._rough or segment.is_marker) and (contact := begun.cell.gripper_contact(route.end)):
             message = f"at {segment.name}, the gripper moves {contact.link} into {contact.other}"
             self._refusals.append(PlanningError(Code.GOAL_IN_COLLISION, message))
             return []
