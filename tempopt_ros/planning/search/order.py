@@ -15,7 +15,7 @@ from tempopt_ros.planning.search.visits import INTERRUPTIONS, after, routes_of
 from tempopt_ros.problem import Alternatives, Node, Problem, Segment, Unordered
 
 MOST_TRIALS = 12  # orders of one AnyOrder that are planned
-TRIAL_SEGMENTS = 120  # in those together, at most. In a long motion, the errors of the estimates cancel out
+TRIAL_SEGMENTS = 96  # in those together, at most. In a long motion, the errors of the estimates cancel out
 RETRIES = 3  # other orders that are planned after the first has been refused
 
 Solution = tuple[Trajectory, list[Passage]]
@@ -90,7 +90,7 @@ class _Orders:
                 if not ordering.advance(passages):
                     break
                 passages = self._try({key: _choice(ordering)})
-            if self._choices[key].postures:
+            if trials > 1 and self._choices[key].postures:
                 self._try({key: self._choices[key]._replace(postures={})})
 
     def _try(self, changes: dict[int, _Choice]) -> list[Passage] | None:

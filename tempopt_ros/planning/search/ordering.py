@@ -1,7 +1,7 @@
 """The orders of one AnyOrder that are worth planning, best first, as plans and refusals correct the rough timing."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.result import Passage
 from tempopt_ros.planning.search.precedences import Precedences, failures
-from tempopt_ros.planning.search.tours import Ranking, anneal, approach_times, items_of, nearest_first
+from tempopt_ros.planning.search.tours import DRAWS, Ranking, anneal, approach_times, items_of, nearest_first
 from tempopt_ros.planning.search.visits import has_spare_joints, neighbouring, routes_of, standing, way_along
 from tempopt_ros.problem import Node, Problem, segments_in
 
@@ -19,16 +19,26 @@ MOST_ROUTES = 12  # through one item from the start
 ALL_WAYS = 1000  # of all items, from which on they have fewer
 MOST_SEEDS, ALL_SEEDS = 24, 400  # from which more postures are sought for one item, and for all
 FEW_ITEMS = 12  # up to which the search is thorough, as one misplaced item of so few costs much
-MOVES, MOST_MOVES = 40, 200_000  # for each pair of items, and in all
-MOVES_AT_ONCE = 5000  # between looks at the clock
+MOST_MOVES, MOVES_AT_ONCE = 60_000, 5000  # of one annealing, and between its looks at the clock
 RESTARTS = 4  # of a thorough search
-TOLERANCE, THOROUGH_TOLERANCE = 0.3, 1.5  # see `anneal`
 RANKED = 16  # orders that a search keeps
 # Of the best order's estimate, up to which another is planned too: usually, and if the optimiser can vary the postures.
 RIVAL_SHARE, LOOSE_RIVAL_SHARE = 1.02, 1.08
 DETOUR_SHARE = 1.25  # of a move's time from rest to rest, beyond which something has been in its way
 IMPOSSIBLE = 1e4  # s of delay for a move that has failed
 MOST_IMPOSSIBLE = 3  # moves to one item that fail, before the item is blamed
+
+
+class _Schedule(NamedTuple):
+    """Of an annealing. The temperatures and the tolerance are those of `anneal`."""
+
+    moves: int  # for each pair of items
+    hot: float
+    cold: float
+    tolerance: float
+
+
+THOROUGH, QUICK = _Schedule(40, 0.3, 0.01, 1.5), _Schedule(12, 0.09, 0.01, 0.1)
 
 
 class Ordering:
@@ -119,15 +129,16 @@ class Ordering:
         starts = sorted((nearest_first(items, origin) for origin in origins), key=lambda start: start[0])
         tours = list({tour.tobytes(): tour for _, tour in starts}.values())[:RESTARTS]
         ranking = Ranking(np.zeros((RANKED, len(tours[0])), int), np.full(RANKED, np.inf))
-        moves = min(MOVES * count**2, MOST_MOVES)
-        tolerance = THOROUGH_TOLERANCE if self._is_thorough else TOLERANCE
-        if np.isfinite(items.waypoints.windows[:, 1]).any():  # a deadline may be worth any detour
-            tolerance = np.inf
+        schedule = THOROUGH if self._is_thorough else QUICK
+        moves = min(schedule.moves * count**2, MOST_MOVES)
+        temperatures = np.geomspace(schedule.hot, schedule.cold, moves)
+        has_deadline = np.isfinite(items.waypoints.windows[:, 1]).any()  # which may be worth any detour
+        tolerance = np.inf if has_deadline else schedule.tolerance
         random = np.random.default_rng(0)
         for tour in tours:
-            for done, end in pairwise([*range(0, moves, MOVES_AT_ONCE), moves]):
+            for part in np.array_split(temperatures, moves // MOVES_AT_ONCE + 1):
                 self._budget.check("searching for an order")
-                anneal(items, tour, random.random((end - done, 5)), np.array([done, end]) / moves, tolerance, ranking)
+                anneal(items, tour, part, random.random((len(part), DRAWS)), tolerance, ranking)
         self._ranking = ranking
         self._cost, self._tour = ranking.costs.min(), ranking.tours[ranking.costs.argmin()]
 

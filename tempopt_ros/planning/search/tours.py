@@ -19,7 +19,7 @@ from tempopt_ros.robot.travel_time import peak_speed, trapezoid_time
 PASSING_SHARE = 0.7  # of the time from rest to rest, which a leg usually takes at speed
 ROUNDS = 2  # of velocities from times and times from velocities
 LATENESS = 10.0  # the cost of each second by which a goal is late
-HOT, COLD = 0.3, 0.01  # the first and last temperatures, in mean times of an item
+DRAWS = 5  # random numbers for a move
 LONGEST_MOVED = 3  # items that one move takes elsewhere together
 TINY = 1e-9  # s
 
@@ -251,18 +251,17 @@ def _scratch_for(items: Items) -> _Scratch:
 
 
 @kernel
-def anneal(items: Items, tour: Indices, draws: Array, progress: Array, tolerance: float, ranking: Ranking) -> None:
-    """Make a move for each row of five uniform draws, cooling from one share of the search's `progress` to another.
+def anneal(items: Items, tour: Indices, temperatures: Array, draws: Array, tolerance: float, ranking: Ranking) -> None:
+    """Make a move at each of some temperatures, by a row of uniform draws.
 
-    A move is not even timed if it adds more than `tolerance` mean times of an item from rest to rest.
+    A move is not even timed if it adds over `tolerance` from rest to rest. Both count in the mean time of an item.
     """
     scratch, trial = _scratch_for(items), tour.copy()
     cost = _cost(items, tour, scratch)
     _rank(items, ranking, tour, cost)
     unit = _rough_cost(items, tour, int(np.int64(0)), len(tour)) / len(tour)
     for index, draw in enumerate(draws):
-        share = progress[0] + (progress[1] - progress[0]) * index / len(draws)
-        accepted = -unit * HOT * (COLD / HOT) ** share * np.log(1 - draw[4])
+        accepted = -unit * temperatures[index] * np.log(1 - draw[4])
         first, last = _vary(items, trial, draw)
         if index % 2 and first < last:
             _suit_neighbours(items, trial, first)
