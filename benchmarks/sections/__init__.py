@@ -22,6 +22,7 @@ SECTIONS = {
     "pallet": "cells",
     "grasps": "cells",
     "random_tasks": "cells",
+    "orders": "orders",
     "retime": "paths",
     "control": "control",
     "control_steps": "control",

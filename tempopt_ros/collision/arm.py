@@ -1,7 +1,7 @@
 """The collision model of the arm with what it holds."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -13,10 +13,11 @@ from tempopt_ros.collision.pairs import self_checks
 from tempopt_ros.collision.shapes import Shape
 from tempopt_ros.collision.solids import core_tree, held_tree, link_tree
 from tempopt_ros.collision.space import CHECK, OBSTACLES, Space, alone
-from tempopt_ros.collision.trees import Records, Tree, plant
+from tempopt_ros.collision.trees import Forest, Records, Tree, plant
 from tempopt_ros.robot.robot import Robot
 
 SKIN = 0.00025  # m by which a held object may press into what it rests on
+_KEPT_FORESTS = 4
 
 
 class Attachment(NamedTuple):
@@ -25,17 +26,32 @@ class Attachment(NamedTuple):
     touch: frozenset[str]  # the links and objects that it is not checked against
 
 
-_MODELS: WeakKeyDictionary[Robot, tuple[list[Tree], Records]] = WeakKeyDictionary()
+class LinkModel(NamedTuple):
+    trees: list[Tree]  # of each of a robot's solids
+    checks: Records  # between them
+    forests: dict[tuple[int, ...], tuple[Forest, Sequence[Tree]]]  # the latest, with and by the trees added to those
+
+    def planted_with(self, added: Sequence[Tree]) -> Forest:
+        """Copying the links' meshes takes milliseconds, and a task tries each object in many grasps."""
+        key = tuple(map(id, added))
+        entry = self.forests.pop(key, None) or (plant([*self.trees, *added]), added)
+        self.forests[key] = entry
+        for old in list(self.forests)[:-_KEPT_FORESTS]:
+            self.forests.pop(old, None)
+        return entry[0]
+
+
+_MODELS: WeakKeyDictionary[Robot, LinkModel] = WeakKeyDictionary()
 _MODELS_LOCK = threading.Lock()
 
 
-def link_model(robot: Robot) -> tuple[list[Tree], Records]:
-    """The tree of each of a robot's solids, and the checks between them. Making them counts against no timeout."""
+def link_model(robot: Robot) -> LinkModel:
+    """Making it counts against no timeout."""
     with _MODELS_LOCK:
         if robot not in _MODELS:
             with clock.paused():
                 trees = [link_tree(solid.geometry) for solid in robot.solids]
-                _MODELS[robot] = trees, self_checks(robot, plant(trees))
+                _MODELS[robot] = LinkModel(trees, self_checks(robot, plant(trees)), {})
         return _MODELS[robot]
 
 
@@ -47,16 +63,16 @@ class Arm:
 
     def __init__(self, robot: Robot, attached: Mapping[str, Attachment]) -> None:
         self.attached = dict(attached)
-        trees, own_checks = link_model(robot)
+        model = link_model(robot)
         pieces = [(name, held.link, piece) for name, held in attached.items() for piece in held.shape.pieces()]
         self.names = [solid.link for solid in robot.solids] + 2 * [name for name, _, _ in pieces]
-        self.held = range(len(trees), len(trees) + len(pieces))
+        self.held = range(len(model.trees), len(model.trees) + len(pieces))
         self.cores = range(self.held.stop, len(self.names))
         self.core_of = dict(zip(self.held, self.cores, strict=True))
         self._mounts = [(solid.link, solid.placement) for solid in robot.solids]
         self._mounts += 2 * [(link, piece.pose) for _, link, piece in pieces]
-        trees = [*trees, *(held_tree(piece) for *_, piece in pieces), *(core_tree(piece, SKIN) for *_, piece in pieces)]
-        self._forest = plant(trees)
+        trees = [*(held_tree(piece) for *_, piece in pieces), *(core_tree(piece, SKIN) for *_, piece in pieces)]
+        self._forest = model.planted_with(trees)
         self.loads = tuple(load for held in attached.values() if (load := load_of(held.shape, held.link)).mass)
 
         joints, bodies = len(robot.joint_names), np.array([robot.links[link].body for link, _ in self._mounts], int)
@@ -67,7 +83,7 @@ class Arm:
             for other in range(part):
                 if bodies[part] != bodies[other] and not (self._allows(part, other) or self._allows(other, part)):
                     checks.append((*sorted((part, other), key=lambda each: -bodies[each]), 0, 0.0, 1.0, 0, 0))
-        table = np.concatenate([np.array(checks, CHECK), own_checks])
+        table = np.concatenate([np.array(checks, CHECK), model.checks])
         own, listed = table["other"] != OBSTACLES, table["row"] >= 0
         table["row"][listed] = (bodies[table["part"]] - 1 + joints * own)[listed]
         self._checks = table[np.lexsort((bodies[table["other"]] * own, -table["row"]))]
