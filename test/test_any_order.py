@@ -9,7 +9,21 @@ import pytest
 from arms import PAN
 from workcells import Workcell, down, turned
 
-from tempopt_ros import AnyOf, AnyOrder, Box, Event, JointGoal, Pick, Place, Planner, PlanningError, PoseGoal, Robot
+from tempopt_ros import (
+    AnyOf,
+    AnyOrder,
+    Box,
+    Event,
+    Grip,
+    JointGoal,
+    Pick,
+    Place,
+    Planner,
+    PlanningError,
+    PoseGoal,
+    Release,
+    Robot,
+)
 
 DEMO = Robot.demo()
 HOME = DEMO.home
@@ -112,6 +126,14 @@ def test_boxes_are_taken_from_the_top_and_stacked_from_the_bottom():
     motion = cell.planner(timeout=60).plan(HOME, AnyOrder(items))
     assert motion.orders == ((3, 1, 0, 2),)
     cell.assert_safe(motion)
+
+
+def test_a_box_is_not_pulled_from_under_another_even_if_it_could_be():
+    cell, _ = stacks([((0.0, 0), (0.2, 0)), ((0.0, 1), (0.2, 1))])
+    items = [
+        [JointGoal(HOME + turn * PAN), Grip(f"box {box}"), Release(f"box {box}")] for box, turn in [(0, 0.5), (1, 1)]
+    ]
+    assert cell.planner().plan(HOME, AnyOrder(items)).orders == ((1, 0),)
 
 
 def test_picks_and_places_are_ordered_by_the_empty_moves_between_them():

@@ -104,6 +104,12 @@ class World:
     def has_obstacles(self) -> bool:
         return bool(self._obstacles.names)
 
+    def bounds(self, name: str) -> Array:
+        """The lowest and the highest corner of the box round an object, along the root's axes."""
+        boxes = self._obstacles.boxes[self._named({name})]
+        middles, halves = (np.column_stack([boxes[prefix + axis] for axis in "xyz"]) for prefix in ("", "half_"))
+        return np.array([(middles - halves).min(axis=0), (middles + halves).max(axis=0)])
+
     def contact(self, posture: ArrayLike) -> Contact | None:
         """What touches at a posture, on the true geometry. A held object may rest on an obstacle."""
         touch = self._touch_at(self._posture(posture))

@@ -73,7 +73,7 @@ class _Orders:
             if self._try(tried):
                 return True
             for key, ordering in self._orderings.items():
-                if cause := ordering.mend():
+                if cause := ordering.mend(self._refusals[-1]):
                     self._refusals.insert(0, cause)
                     return False
                 if ordering.order == tried[key].order:

@@ -49,7 +49,7 @@ class Ordering:
     ) -> None:
         """The problem starts where the items do, after about `elapsed` seconds. `ahead` are the steps after them."""
         self._problem, self._steps, self._budget = problem, items, budget
-        self._precedences = Precedences(items)
+        self._precedences = Precedences((problem.before.cell if problem.before else problem.cell).world, items)
         self._is_thorough = len(items) <= FEW_ITEMS
         start = [standing(problem, problem.start.position, elapsed)]
         self._legs = self._visits([*items, ahead] if ahead else items)
@@ -77,8 +77,13 @@ class Ordering:
                     chosen[leg.segment.source.number] = leg.posture
         return chosen
 
-    def mend(self) -> PlanningError | None:
-        """Go on to an order in which each item has postures, or else return why there seems to be none."""
+    def mend(self, latest: PlanningError | None = None) -> PlanningError | None:
+        """Go on to an order in which each item has postures, or else return why there seems to be none.
+
+        `latest` is the refusal of a whole motion in the present order.
+        """
+        if latest and self._precedences.learn_from_motion(self.order, latest):
+            self._search()
         while found := list(failures(self._problem, self._steps, self.order, self._budget)):
             learnt = [self._precedences.learn(failure) for failure in found]
             if not any(learnt):
@@ -88,7 +93,6 @@ class Ordering:
                 if delays[origin] >= IMPOSSIBLE or (delays >= IMPOSSIBLE).sum() >= MOST_IMPOSSIBLE:
                     return refusal
                 delays[origin] = IMPOSSIBLE
-            self._items = self._items._replace(precedences=np.array(self._precedences.pairs, int).reshape(-1, 2) + 1)
             self._search()
         return None
 
@@ -124,6 +128,7 @@ class Ordering:
         return visits
 
     def _search(self) -> None:
+        self._items = self._items._replace(precedences=np.array(self._precedences.pairs, int).reshape(-1, 2) + 1)
         items, count = self._items, len(self._steps)
         origins = range(len(items.owners) if self._is_thorough else 1)
         starts = sorted((nearest_first(items, origin) for origin in origins), key=lambda start: start[0])

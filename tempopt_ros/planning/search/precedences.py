@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
+import numpy as np
+
+from tempopt_ros.collision.overlaps import LIGHT
+from tempopt_ros.collision.world import World
 from tempopt_ros.errors import PlanningError
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.search.routes import find_routes
@@ -35,35 +38,61 @@ def failures(
 
 
 class Precedences:
-    def __init__(self, items: Sequence[Sequence[Node]]) -> None:
+    """From the outset, an object is picked before the one that it rests on."""
+
+    def __init__(self, world: World, items: Sequence[Sequence[Node]]) -> None:
         self.pairs: list[tuple[int, int]] = []  # of an item and one that must come after it
         self.movers: dict[str, list[int]] = {}  # the items that grip or release each object
+        self._successors: list[list[int]] = [[] for _ in items]
+        pickers: dict[str, int] = {}
         for index, item in enumerate(items):
             for segment in segments_in(item):
                 if segment.action and not segment.is_marker:
                     self.movers.setdefault(segment.action.name, []).append(index)
+                    if segment.does("grip") and segment.action.name in world.objects:
+                        pickers.setdefault(segment.action.name, index)
+        for upper, lower in _stacked(world, list(pickers)):
+            self._add(pickers[upper], pickers[lower])
 
     def learn(self, failure: Failure) -> bool:
         """Swap an item with one that moves the object in its way, unless that contradicts what is known."""
-        for other in self._blamed(failure.refusal):
-            pair = (failure.item, other) if other in failure.done else (other, failure.item)
-            if other != failure.item and pair not in self.pairs and self._allows(pair):
-                self.pairs.append(pair)
-                return True
-        return False
+        item, done, refusal = failure
+        blamed = self._movers_named(refusal, r"(?:touches |')({})(?!\w)")  # touched, or not where a step needs it
+        return any(self._add(item, other) if other in done else self._add(other, item) for other in blamed)
 
-    def _blamed(self, refusal: PlanningError) -> list[int]:
-        """Those that move an object which a refusal names, as being touched or as not being where a step needs it."""
+    def learn_from_motion(self, order: Sequence[int], refusal: PlanningError) -> bool:
+        """The same for a whole motion, if it was refused because a held object touched something."""
+        carriers = self._movers_named(refusal, r"(?<!\w)({}) touches ")
+        return any(self.learn(Failure(item, tuple(order[: order.index(item)]), refusal)) for item in carriers[:1])
+
+    def _movers_named(self, refusal: PlanningError, pattern: str) -> list[int]:
         names = "|".join(map(re.escape, sorted(self.movers, key=len, reverse=True)))
-        named = re.findall(rf"(?:touches |')({names})(?!\w)", refusal.message)
-        return [item for name in named for item in self.movers.get(name, ())]
+        return [
+            item for name in re.findall(pattern.format(names), refusal.message) for item in self.movers.get(name, ())
+        ]
 
-    def _allows(self, pair: tuple[int, int]) -> bool:
-        sorter: TopologicalSorter[int] = TopologicalSorter()
-        for earlier, later in *self.pairs, pair:
-            sorter.add(later, earlier)
-        try:
-            sorter.prepare()
-        except CycleError:
+    def _add(self, earlier: int, later: int) -> bool:
+        if (earlier, later) in self.pairs or self._leads_to(later, earlier):
             return False
+        self.pairs.append((earlier, later))
+        self._successors[earlier].append(later)
         return True
+
+    def _leads_to(self, first: int, last: int) -> bool:
+        """Whether an item is another, or must come before it."""
+        reached, newest = {first}, {first}
+        while newest := {later for item in newest for later in self._successors[item]} - reached:
+            reached |= newest
+        return last in reached
+
+
+def _stacked(world: World, names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each of some objects with one that it rests on: they meet at one height, and one has its middle in line."""
+    if len(names) < 2:
+        return
+    lows, highs = np.array([world.bounds(name) for name in names]).swapaxes(0, 1)
+    middles = (lows + highs) / 2
+    is_over = ((lows < middles[:, None]) & (middles[:, None] < highs))[:, :, :2].all(axis=2)
+    meets = (np.abs(lows[:, None, 2] - highs[:, 2]) <= LIGHT) & (middles[:, None, 2] > middles[:, 2])
+    for upper, lower in np.argwhere(meets & (is_over | is_over.T)):
+        yield names[upper], names[lower]
