@@ -3,11 +3,12 @@
 from itertools import pairwise
 
 import numpy as np
+import oracle
 import pytest
-from contacts import box_mesh
+from contacts import Judge, arm, box_mesh, farthest_point
 from scipy.spatial.transform import Rotation
 
-from tempopt_ros import Box, Compound, Planner, PointCloud, PoseGoal, Robot, Sphere
+from tempopt_ros import Box, Compound, JointGoal, Planner, PlanningError, PointCloud, PoseGoal, Robot, Sphere
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.model.trajectory import Trajectory
 
@@ -210,3 +211,60 @@ def test_a_cloud_is_not_copied_when_an_object_beside_it_is_gripped_and_released(
     assert scene.world().between([]).obstacles.nodes is nodes and scene.world().contact(START) is None
     assert scene.world().contact(aside) is None
     assert scene.world().contact(moved((0, 200, -40)).positions[-1]).other == "bin"
+
+
+def cube_corners(posture):
+    carried = ROBOT.pose(posture) @ np.linalg.inv(ROBOT.pose(START))
+    return (MIDDLE + HALF * (2 * np.array(list(np.ndindex(2, 2, 2))) - 1)) @ carried[:3, :3].T + carried[:3, 3]
+
+
+GOALS = {
+    "line": PoseGoal(GRASP + np.array([0, 0, 0.1]), DOWN, line=True),
+    "swing": JointGoal({"joint1": 1.5}),
+    "over the wall": PoseGoal(GRASP + np.array([0.12, 0, 0.05]), DOWN),
+}
+
+
+@pytest.mark.parametrize("goal", GOALS)
+@pytest.mark.parametrize("kind", ["boxes", "bin"])
+def test_the_planner_leaves_a_corner_and_can_stop_on_the_way(kind, goal):
+    planner = Planner(ROBOT)
+    holding(corner(kind, 3 * MM), planner.scene)
+    motion = planner.plan(START, GOALS[goal])
+    planner.verify(motion)
+    assert not any(planner.stop(motion, time).notes for time in (0.01, 0.03, 0.06, 0.1))
+    corners = np.array([cube_corners(posture) for posture in oracle.sampled(motion, 0, 0.15, 1e-3).q])
+    assert corners[..., 2].min() > BOTTOM - 0.1 * MM
+    assert corners[corners[..., 2] < BOTTOM + 0.03][:, 0].max() < MIDDLE[0] + HALF + 0.1 * MM
+
+
+def test_the_planner_and_the_verifier_refuse_with_the_depth():
+    planner = Planner(ROBOT)
+    holding(table("cloud", 2 * MM), planner.scene)
+    with pytest.raises(PlanningError, match=r"at the goal, cube touches table \(.*it starts 2\.0 mm deep"):
+        planner.plan(START, JointGoal(moved((0, 0, -1)).positions[-1]))
+    with pytest.raises(PlanningError, match=r"cube touches table at .* starts 2\.0 mm deep"):
+        planner.verify(moved((0, 0, 20), (0, 30, 0)))
+    planner.scene.add("table", table("cloud", 7 * MM))
+    with pytest.raises(PlanningError, match=r"at the start, cube touches table \(7\.0 mm deep\)"):
+        planner.plan(START, GOALS["line"])
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("name", ["demo", "fr3", "ur5e"])
+def test_an_arm_that_leans_on_a_wall_gets_away_and_never_leans_harder(request, name, seed):
+    robot, random = arm(request, name), np.random.default_rng(seed)
+    home = np.array([0, -1.571, 1.571, -1.571, -1.571, 0]) if name == "ur5e" else robot.home
+    start = home + random.uniform(-0.3, 0.3, len(home))
+    outward = robot.pose(start)[:3, 3] * (1, 1, 0) + (0, 0, random.uniform(0, 0.5))
+    outward /= np.linalg.norm(outward)
+    depth = random.uniform(0.5, 4.9) * MM
+    surface = farthest_point(robot, start, outward) - depth * outward
+    planner, shape = Planner(robot), box_mesh if seed % 2 else Box
+    planner.scene.add("wall", shape((3.0, 3.0, 0.02), **slab(surface, -outward)))
+    assert Judge(planner.scene).touching(start)
+    motion = planner.plan(start, JointGoal(start + 2.3 * np.eye(len(home))[0] * (-1) ** (seed // 2)))
+    postures = oracle.sampled(motion, 0, motion.duration, 4e-3).q
+    depths = np.array([(farthest_point(robot, posture, outward) - surface) @ outward for posture in postures])
+    assert depths.max() < depth + 0.1 * MM
+    assert depths[np.argmax(depths < -3 * MM) :].max() < 0
