@@ -222,7 +222,10 @@ class Problem:
         """The segments as they are when each begins at its posture."""
         begun: list[Segment] = []
         for segment, origin in zip(self.segments, origins, strict=False):
-            begun.append(self.begun(segment, begun[-1] if begun else None, origin))
+            before = begun[-1] if begun else None
+            if before and before.leaving and before.world is before.cell.world:  # all contact has been left
+                before = copy_with(before, leaving=())
+            begun.append(self.begun(segment, before, origin))
         return begun
 
     @cached_property

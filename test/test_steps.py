@@ -151,6 +151,32 @@ def test_the_best_of_many_grasps_is_about_the_best_of_all():
     assert duration(grasps) <= 1.02 * min(duration([grasp]) for grasp in grasps)
 
 
+def test_quicker_grasps_with_no_way_on_do_not_crowd_out_one_that_has():
+    cage = {"plank": Box((0.05, 0.3, 0.02), position=(0.5, -0.25, 0.01))}
+    for side in -1, 1:
+        cage[f"bar {side}"] = Box((0.6, 0.01, 0.01), position=(0.5, -0.25 + 0.13 * side, 0.06))
+        cage[f"side {side}"] = Box((0.01, 0.4, 0.06), position=(0.5 + 0.07 * side, -0.25, 0.03))
+        cage[f"end {side}"] = Box((0.2, 0.01, 0.06), position=(0.5, -0.25 + 0.16 * side, 0.03))
+    cell = table_with(cube=CUBE.moved((0.45, 0.45, 0.025)), **cage)
+    caged = [Pick("plank", PoseGoal((0.5, -0.25, 0.025), down(0.02 * turn)), lift=0.01) for turn in range(6)]
+    free = Pick("cube", PoseGoal((0.45, 0.45, 0.035), down(2.5)), approach=0.25, lift=0.3)
+    assert plan(cell, [AnyOf([*caged, free]), JointGoal(HOME)]).choices[0] == len(caged)
+
+
+def test_of_many_grasps_and_many_places_the_one_place_in_reach_is_found():
+    grasps = [replace(GRASP, orientation=down(yaw)) for yaw in np.linspace(-1, 1, 40)]
+    slots = [replace(SLOT, position=(2.0, 0.01 * number, 0.025)) for number in range(30)]
+    slots[17] = SLOT
+    assert plan(table_with(), [Pick("cube", grasps), Place("cube", slots)]).choices[1] == 17
+
+
+def test_a_touch_ends_when_the_object_has_been_left():
+    cell = table_with(cube=CUBE.moved((0.5, 0.1, 0.0)))  # half buried
+    steps = [JointGoal(HOME + 0.1 * PAN, touch=["table"]), Pick("cube", replace(GRASP, position=(0.5, 0.1, 0.03)))]
+    with pytest.raises(PlanningError, match="cube touches table"):
+        cell.planner().plan(HOME, steps)
+
+
 def test_a_refusal_names_the_step_and_sums_up_the_alternatives():
     grasps = [replace(GRASP, position=(2.0, 0, 0))] * 2 + [replace(GRASP, position=(0.5, -0.25, 0.0))] * 3 + [GRASP]
     with pytest.raises(PlanningError) as refusal:
@@ -159,7 +185,7 @@ def test_a_refusal_names_the_step_and_sums_up_the_alternatives():
     assert str(refusal.value).startswith("step 1 (Pick 'cube'): none of 6 alternatives")
     assert "out of reach" in first and "1 more" in first
     assert "touches table" in second and "2 more" in second
-    assert "alternative 5" in third and "step 2 (Place 'cube')" in third
+    assert "alternative 6" in third and "step 2 (Place 'cube')" in third
 
 
 def test_lists_are_alternatives_as_a_whole():

@@ -11,6 +11,7 @@ the timeout are raised. The budget is a count that the clock can only cut short,
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -27,13 +28,13 @@ from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg, leg_from, motion_of
 from tempopt_ros.planning.search.detours import can_go_straight, with_detours
 from tempopt_ros.planning.search.given_paths import legs_along
-from tempopt_ros.planning.search.routes import Route, find_routes
+from tempopt_ros.planning.search.routes import Retry, Route, find_routes
 from tempopt_ros.planning.seed.polyline import TimedPolyline
 from tempopt_ros.planning.solve.fallback import stop_and_go
 from tempopt_ros.planning.solve.optimiser import optimise
 from tempopt_ros.planning.solve.timeline import slowed_down
 from tempopt_ros.planning.solve.windows import optimise_in_windows, suits_windows
-from tempopt_ros.problem import Problem, Segment
+from tempopt_ros.problem import Alternatives, Problem, Segment, segments_in
 from tempopt_ros.verify.request import TIME_ERROR, check_request
 from tempopt_ros.verify.violation import Check, Violation
 
@@ -189,6 +190,7 @@ def _round_obstacles(search: _Search) -> None:
     detour_factor = 1 + ACCEPTED_DETOUR / seeds
     tried = 0
     estimate_to_beat = np.inf
+    walled_off: list[tuple[int, ...]] = []  # the choices of a task's routes for which no way was found
     for attempt in count():
         routes = [each for each in routes if (each.estimate + each.dwells) * detour_factor < search.to_beat]
         if not routes or tried >= seeds + (0 if search.best else SPARE_SEEDS):
@@ -197,15 +199,27 @@ def _round_obstacles(search: _Search) -> None:
         route = routes[attempt % len(routes)]
         # Until there is some way, any posture that meets a goal will do, and each attempt searches for longer.
         has_a_way = bool(search.best or search.failures)
+        if not has_a_way and route.choices in walled_off:
+            route = next((each for each in routes if each.choices not in walled_off), route)
         samples = RETRY_SAMPLES if search.best else min(FIRST_SAMPLES * 2 ** (attempt // 2), MAX_SAMPLES)
         legs = with_detours(search.legs_of(route), [] if has_a_way else routes, attempt, samples, search.budget)
         tried += bool(legs) or has_a_way
+        if not legs and problem.is_task:
+            walled_off.append(route.choices)
         if legs and (estimate := TimedPolyline(legs).arrivals[-1]) < estimate_to_beat:
             if search.offer(route, legs):
                 estimate_to_beat = (1 - LEAST_GAIN / seeds) * estimate
         elif not has_a_way and (attempt + 1) % FRESH_POSTURES == 0:
+            retry = Retry(attempt, may_flip=True, failures=_failed_alternatives(problem, walled_off))
             with suppress(PlanningError):
-                routes = [*find_routes(problem, search.budget, attempt, may_flip=True), *routes[:KEPT_ROUTES]]
+                routes = [*find_routes(problem, search.budget, retry), *routes[:KEPT_ROUTES]]
+
+
+def _failed_alternatives(problem: Problem, failed: Sequence[tuple[int, ...]]) -> Counter[int]:
+    """For each alternative, by the number of its first segment: how many of the failed choices have it."""
+    options = (option for node in problem.steps if isinstance(node, Alternatives) for option in node.options)
+    firsts = {next(segments_in(option)).source.number for option in options}
+    return Counter(number for choices in failed for number in choices if number in firsts)
 
 
 def _rivals(search: _Search) -> None:

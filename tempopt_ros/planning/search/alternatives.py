@@ -53,6 +53,6 @@ def summed_up(name: str, dead_ends: Mapping[int, DeadEnd]) -> DeadEnd:
     causes = []
     for first, *others in list(kinds.values())[:MOST_CAUSES]:
         alike = f" ({len(others)} more fail in that way)" if others else ""
-        causes.append(f"for {f'alternative {first}' if first else 'the first'}, {dead_ends[first].refusal}{alike}")
+        causes.append(f"for {f'alternative {first + 1}' if first else 'the first'}, {dead_ends[first].refusal}{alike}")
     message = f"{name}: none of {len(dead_ends)} alternatives is possible; {'; '.join(causes)}"
     return DeadEnd(dead_ends[0].step, PlanningError(dead_ends[0].refusal.code, message))

@@ -1,7 +1,7 @@
 """From segments to routes: a posture for each goal, chosen by a beam search so that the whole motion is quick."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -14,6 +14,7 @@ from tempopt_ros.constraints.configuration import has_sides, named, sides_after,
 from tempopt_ros.constraints.rule import Rule, narrowed
 from tempopt_ros.constraints.small_steps import allowed_travel
 from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.model.steps import MAX_ALTERNATIVES
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg, leg_from
 from tempopt_ros.planning.search.alternatives import DeadEnd, end_of_decision, summed_up
@@ -39,11 +40,14 @@ BEAM = 4  # routes kept after each goal, and as many again for the alternatives 
 TASK_BEAM = 3  # in a task, where each of them has several lines to trace for each grasp
 WIDE_BEAM = 12  # before a line or a small step, which can fail from any one posture
 FLIP_COST = 1e6  # s: no saving of time makes up for a change of configuration
+FAILURE_COST = 1e3  # s: nor for taking an alternative again for which no way round the obstacles was found
 SAME_SIDE_BATCHES = 6  # of inverse kinematics, before a pose counts as out of the present configuration's reach
 POSE_SLACK = 2e-3  # m and rad: a step is taken for small even if the pose before it is then met a little differently
 FEW_ALTERNATIVES = 3  # lists of steps that are all searched; of more, only those whose rough estimates are good
 BOUND_SHARE = 1.05  # of the least cost so far, up to which a rough estimate is good
 MOST_TRIED = 6  # possible alternatives that are searched, of those
+ROUGH_PAIRS = 1000  # of grasps and places that get a rough estimate; of more, each grasp gets a sample of the places
+LEAST_SAMPLE = 8  # places in it
 LINE_TRAVEL = 1.5  # rad that a rough search lets a joint move on a line
 _NO_ESTIMATE = PlanningError(Code.UNREACHABLE, "out of reach")  # the full search says why
 _ENDS_THE_SEARCH = Code.TIMEOUT, Code.PREEMPTED, Code.INVALID_REQUEST, Code.UNKNOWN_FRAME
@@ -55,6 +59,7 @@ class Route(NamedTuple):
     estimate: float = 0.0  # seconds, resting at each goal and ignoring obstacles
     sides: Array | None = None  # the configuration at its end, if that matters
     flips: int = 0  # changes of side that pose goals forced
+    failures: int = 0  # earlier searches for a way that failed on its alternatives
 
     @property
     def segments(self) -> list[Segment]:
@@ -67,22 +72,28 @@ class Route(NamedTuple):
 
     @property
     def cost(self) -> float:
-        return self.estimate + FLIP_COST * self.flips
+        return self.estimate + FLIP_COST * self.flips + FAILURE_COST * self.failures
 
     @property
     def dwells(self) -> float:
         return sum(leg.segment.goal.dwell for leg in self.legs)
 
 
-def find_routes(problem: Problem, budget: Budget, effort: int = 0, may_flip: bool = False) -> list[Route]:
-    """The quickest few routes of those that change the configuration least. More `effort` tries other postures.
+class Retry(NamedTuple):
+    """How a later search for routes differs from the first."""
 
-    With `may_flip`, a configuration that is only preferred is given up.
-    """
-    search = _BeamSearch(problem, budget, TASK_BEAM if problem.is_task else BEAM, effort, may_flip)
+    effort: int = 0  # more tries other postures
+    may_flip: bool = False  # whether a configuration that is only preferred is given up
+    failures: Mapping[int, int] = {}  # by a segment's number: how often no way was found for a route through it
+
+
+def find_routes(problem: Problem, budget: Budget, retry: Retry | None = None) -> list[Route]:
+    """The quickest few routes of those that change the configuration least."""
+    retry = retry or Retry()
+    search = _BeamSearch(problem, budget, TASK_BEAM if problem.is_task else BEAM, retry)
     found = search.run()
     if isinstance(found, PlanningError) and search.met_dead_end:
-        wider = _BeamSearch(problem, budget, WIDE_BEAM, effort + 1, may_flip).run()
+        wider = _BeamSearch(problem, budget, WIDE_BEAM, retry._replace(effort=retry.effort + 1)).run()
         found = found if isinstance(wider, PlanningError) else wider
     if isinstance(found, PlanningError):
         raise found
@@ -91,7 +102,7 @@ def find_routes(problem: Problem, budget: Budget, effort: int = 0, may_flip: boo
 
 def rough_routes(problem: Problem, budget: Budget) -> list[Route]:
     """A few routes that are good for estimates alone, or none."""
-    found = _BeamSearch(problem, budget, BEAM, 0, may_flip=False, rough=True).run()
+    found = _BeamSearch(problem, budget, BEAM, Retry(), rough=True).run()
     return [] if isinstance(found, PlanningError) else found
 
 
@@ -99,21 +110,30 @@ def _quickest(routes: list[Route], count: int) -> list[Route]:
     return sorted(routes, key=lambda route: route.cost)[:count]
 
 
+class _Sample(NamedTuple):
+    """At most `size` alternatives, evenly spread. Each `offset` gives others."""
+
+    size: int = MAX_ALTERNATIVES
+    offset: int = 0
+
+    def of(self, options: Sequence[Sequence[Node]]) -> Sequence[Sequence[Node]]:
+        stride = math.ceil(len(options) / self.size)
+        return options[self.offset % stride :: stride]
+
+
 class _BeamSearch:
     """A `rough` one only estimates. It keeps one route, and neither follows lines nor looks for contact."""
 
-    def __init__(
-        self, problem: Problem, budget: Budget, beam: int, effort: int, may_flip: bool, rough: bool = False
-    ) -> None:
+    def __init__(self, problem: Problem, budget: Budget, beam: int, retry: Retry, rough: bool = False) -> None:
         self._problem = problem
         self._budget = budget
         self._beam = beam
-        self._effort = effort
-        self._may_flip = may_flip
+        self._retry = retry
         self._rough = rough
         self._kinematics = problem.robot.kinematics
         self._configuration = problem.settings.configuration
-        self._keeps_sides = self._configuration == "keep" or (self._configuration == "prefer" and not may_flip)
+        self._keeps_sides = self._configuration == "keep" or (self._configuration == "prefer" and not retry.may_flip)
+        self._sample = _Sample()  # of the alternatives that are searched
         self._refusals: list[PlanningError] = []  # of the present segment
         self._is_hopeless = False  # whether the tool itself is in the way there, which no other posture cures
         self.met_dead_end = False  # whether a leg failed that other postures before it might have allowed
@@ -140,7 +160,8 @@ class _BeamSearch:
             if isinstance(step, Segment):
                 found = self._along(routes, step, ahead)
             else:
-                options = [(*option, *steps[index + 1 : end]) for option in cast(Alternatives, step).options]
+                sampled = self._sample.of(cast(Alternatives, step).options)
+                options = [(*option, *steps[index + 1 : end]) for option in sampled]
                 found = self._choose(routes, step.name, options, ahead)
             if isinstance(found, DeadEnd):
                 return found
@@ -173,9 +194,13 @@ class _BeamSearch:
         """About the least that each alternative costs, or zeros if it is as quick to search them all."""
         if self._rough or len(options) <= FEW_ALTERNATIVES or all(len(option) == 1 for option in options):
             return [0.0] * len(options)
-        rough = _BeamSearch(self._problem, self._budget, 1, self._effort, self._may_flip, rough=True)
-        found = (rough._through(routes[:1], option, ()) for option in options)
-        return [np.inf if isinstance(each, DeadEnd) else each[0].cost for each in found]
+        rough = _BeamSearch(self._problem, self._budget, 1, self._retry, rough=True)
+        bounds = []
+        for number, option in enumerate(options):
+            rough._sample = _Sample(max(ROUGH_PAIRS // len(options), LEAST_SAMPLE), number)
+            found = rough._through(routes[:1], option, ())
+            bounds.append(np.inf if isinstance(found, DeadEnd) else found[0].cost)
+        return bounds
 
     def _width(self, ahead: Sequence[Node]) -> int:
         is_narrow = self._rough or not any(segment.has_fixed_path for segment in segments_in(ahead))
@@ -292,7 +317,7 @@ class _BeamSearch:
         if leg.target is None:
             batches = [joint_posture(leg)[None]]
         else:
-            batches = pose_postures(sought, rules, travel, self._effort, self._budget)
+            batches = pose_postures(sought, rules, travel, self._retry.effort, self._budget)
         extended: list[Route] = []
         refused_before = len(self._refusals)
         for number, candidates in enumerate(batches, 1):
@@ -349,7 +374,8 @@ class _BeamSearch:
         if refusal:
             self._refusals.append(refusal)
             return []
-        return [Route((*route.legs, leg), leg.posture, route.estimate + time, sides, route.flips + flips)]
+        failures = route.failures + self._retry.failures.get(segment.source.number, 0)
+        return [Route((*route.legs, leg), leg.posture, route.estimate + time, sides, route.flips + flips, failures)]
 
     def _obstruction(self, leg: Leg) -> PlanningError | None:
         """A rough search heeds only a blocked tool, and prepares no scene to find one."""
