@@ -163,9 +163,10 @@ def test_quicker_grasps_with_no_way_on_do_not_crowd_out_one_that_has():
     assert plan(cell, [AnyOf([*caged, free]), JointGoal(HOME)]).choices[0] == len(caged)
 
 
-def test_of_many_grasps_and_many_places_the_one_place_in_reach_is_found():
-    grasps = [replace(GRASP, orientation=down(yaw)) for yaw in np.linspace(-1, 1, 40)]
-    slots = [replace(SLOT, position=(2.0, 0.01 * number, 0.025)) for number in range(30)]
+def test_of_many_grasps_and_many_places_the_one_place_in_reach_is_found(monkeypatch):
+    monkeypatch.setattr("tempopt_ros.planning.search.beam.ROUGH_PAIRS", 50)
+    grasps = [replace(GRASP, orientation=down(yaw)) for yaw in np.linspace(-1, 1, 6)]
+    slots = [replace(SLOT, position=(2.0, 0.01 * number, 0.025)) for number in range(20)]
     slots[17] = SLOT
     assert plan(table_with(), [Pick("cube", grasps), Place("cube", slots)]).choices[1] == 17
 

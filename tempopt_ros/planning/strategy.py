@@ -26,9 +26,10 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg, leg_from, motion_of
+from tempopt_ros.planning.search.beam import find_routes
 from tempopt_ros.planning.search.detours import can_go_straight, with_detours
 from tempopt_ros.planning.search.given_paths import legs_along
-from tempopt_ros.planning.search.routes import Retry, Route, find_routes
+from tempopt_ros.planning.search.routes import Retry, Route
 from tempopt_ros.planning.seed.polyline import TimedPolyline
 from tempopt_ros.planning.solve.fallback import stop_and_go
 from tempopt_ros.planning.solve.optimiser import optimise

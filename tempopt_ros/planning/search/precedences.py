@@ -11,7 +11,7 @@ from tempopt_ros.collision.overlaps import LIGHT
 from tempopt_ros.collision.world import World
 from tempopt_ros.errors import PlanningError
 from tempopt_ros.planning.budget import Budget
-from tempopt_ros.planning.search.routes import find_routes
+from tempopt_ros.planning.search.beam import find_routes
 from tempopt_ros.planning.search.visits import INTERRUPTIONS, after
 from tempopt_ros.problem import Node, Problem, segments_in
 

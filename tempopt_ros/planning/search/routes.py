@@ -1,8 +1,8 @@
-"""From segments to routes: a posture for each goal, chosen by a beam search so that the whole motion is quick."""
+"""Routes, which have a posture for each goal so far, and how they go on along one more segment."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +14,9 @@ from tempopt_ros.constraints.configuration import has_sides, named, sides_after,
 from tempopt_ros.constraints.rule import Rule, narrowed
 from tempopt_ros.constraints.small_steps import allowed_travel
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.model.steps import MAX_ALTERNATIVES
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg, leg_from
-from tempopt_ros.planning.search.alternatives import DeadEnd, end_of_decision, summed_up
-from tempopt_ros.planning.search.blending import blended_time
+from tempopt_ros.planning.search.alternatives import DeadEnd
 from tempopt_ros.planning.search.inverse_kinematics import DISTINCT
 from tempopt_ros.planning.search.lines import trace_line
 from tempopt_ros.planning.search.postures import (
@@ -31,23 +29,15 @@ from tempopt_ros.planning.search.postures import (
     out_of_reach,
     pose_postures,
 )
-from tempopt_ros.problem import Alternatives, Node, Problem, Segment, segments_in
+from tempopt_ros.problem import Node, Problem, Segment
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.pose_error import POSE
 from tempopt_ros.robot.travel_time import rest_to_rest
 
-BEAM = 4  # routes kept after each goal, and as many again for the alternatives of an AnyOf
-TASK_BEAM = 3  # in a task, where each of them has several lines to trace for each grasp
-WIDE_BEAM = 12  # before a line or a small step, which can fail from any one posture
 FLIP_COST = 1e6  # s: no saving of time makes up for a change of configuration
 FAILURE_COST = 1e3  # s: nor for taking an alternative again for which no way round the obstacles was found
 SAME_SIDE_BATCHES = 6  # of inverse kinematics, before a pose counts as out of the present configuration's reach
 POSE_SLACK = 2e-3  # m and rad: a step is taken for small even if the pose before it is then met a little differently
-FEW_ALTERNATIVES = 3  # lists of steps that are all searched; of more, only those whose rough estimates are good
-BOUND_SHARE = 1.05  # of the least cost so far, up to which a rough estimate is good
-MOST_TRIED = 6  # possible alternatives that are searched, of those
-ROUGH_PAIRS = 1000  # of grasps and places that get a rough estimate; of more, each grasp gets a sample of the places
-LEAST_SAMPLE = 8  # places in it
 LINE_TRAVEL = 1.5  # rad that a rough search lets a joint move on a line
 _NO_ESTIMATE = PlanningError(Code.UNREACHABLE, "out of reach")  # the full search says why
 _ENDS_THE_SEARCH = Code.TIMEOUT, Code.PREEMPTED, Code.INVALID_REQUEST, Code.UNKNOWN_FRAME
@@ -87,42 +77,12 @@ class Retry(NamedTuple):
     failures: Mapping[int, int] = {}  # by a segment's number: how often no way was found for a route through it
 
 
-def find_routes(problem: Problem, budget: Budget, retry: Retry | None = None) -> list[Route]:
-    """The quickest few routes of those that change the configuration least."""
-    retry = retry or Retry()
-    search = _BeamSearch(problem, budget, TASK_BEAM if problem.is_task else BEAM, retry)
-    found = search.run()
-    if isinstance(found, PlanningError) and search.met_dead_end:
-        wider = _BeamSearch(problem, budget, WIDE_BEAM, retry._replace(effort=retry.effort + 1)).run()
-        found = found if isinstance(wider, PlanningError) else wider
-    if isinstance(found, PlanningError):
-        raise found
-    return [route for route in found if route.flips == found[0].flips]
-
-
-def rough_routes(problem: Problem, budget: Budget) -> list[Route]:
-    """A few routes that are good for estimates alone, or none."""
-    found = _BeamSearch(problem, budget, BEAM, Retry(), rough=True).run()
-    return [] if isinstance(found, PlanningError) else found
-
-
-def _quickest(routes: list[Route], count: int) -> list[Route]:
+def quickest(routes: list[Route], count: int) -> list[Route]:
     return sorted(routes, key=lambda route: route.cost)[:count]
 
 
-class _Sample(NamedTuple):
-    """At most `size` alternatives, evenly spread. Each `offset` gives others."""
-
-    size: int = MAX_ALTERNATIVES
-    offset: int = 0
-
-    def of(self, options: Sequence[Sequence[Node]]) -> Sequence[Sequence[Node]]:
-        stride = math.ceil(len(options) / self.size)
-        return options[self.offset % stride :: stride]
-
-
-class _BeamSearch:
-    """A `rough` one only estimates. It keeps one route, and neither follows lines nor looks for contact."""
+class Extender:
+    """Takes routes on by one segment. A `rough` one only estimates: it neither follows lines nor looks for contact."""
 
     def __init__(self, problem: Problem, budget: Budget, beam: int, retry: Retry, rough: bool = False) -> None:
         self._problem = problem
@@ -133,87 +93,24 @@ class _BeamSearch:
         self._kinematics = problem.robot.kinematics
         self._configuration = problem.settings.configuration
         self._keeps_sides = self._configuration == "keep" or (self._configuration == "prefer" and not retry.may_flip)
-        self._sample = _Sample()  # of the alternatives that are searched
         self._refusals: list[PlanningError] = []  # of the present segment
         self._is_hopeless = False  # whether the tool itself is in the way there, which no other posture cures
         self.met_dead_end = False  # whether a leg failed that other postures before it might have allowed
 
-    def run(self) -> list[Route] | PlanningError:
+    def at_start(self) -> Route:
         start = self._problem.start.position
         keeps_sides = self._keeps_sides and has_sides(self._kinematics)
-        routes = [Route((), start, sides=sides_of(self._kinematics, start[None])[0] if keeps_sides else None)]
-        found = self._through(routes, self._problem.steps, ())
-        return found.refusal if isinstance(found, DeadEnd) else found
+        return Route((), start, sides=sides_of(self._kinematics, start[None])[0] if keeps_sides else None)
 
-    def _blended(self, routes: list[Route]) -> list[Route]:
-        """Estimated anew, since a sum of moves from rest to rest misjudges a task by up to a third."""
-        start = self._problem.start.position
-        return _quickest([route._replace(estimate=blended_time(start, route.legs)) for route in routes], len(routes))
-
-    def _through(self, routes: list[Route], steps: Sequence[Node], after: Sequence[Node]) -> list[Route] | DeadEnd:
-        """The routes that go on through some steps. `after` are the first few that follow them."""
-        index = 0
-        while index < len(steps):
-            step = steps[index]
-            end = end_of_decision(steps, index) if self._problem.is_task else index + 1
-            ahead = [node for node in (*steps[end : end + 3], *after) if not getattr(node, "is_marker", False)][:2]
-            if isinstance(step, Segment):
-                found = self._along(routes, step, ahead)
-            else:
-                sampled = self._sample.of(cast(Alternatives, step).options)
-                options = [(*option, *steps[index + 1 : end]) for option in sampled]
-                found = self._choose(routes, step.name, options, ahead)
-            if isinstance(found, DeadEnd):
-                return found
-            routes, index = found, end
-        return self._blended(routes) if self._problem.is_task else routes
-
-    def _choose(
-        self, routes: list[Route], name: str, options: Sequence[Sequence[Node]], ahead: Sequence[Node]
-    ) -> list[Route] | DeadEnd:
-        """The best route of each of the best few alternatives, and then the best of the other routes."""
-        bounds = self._bounds(routes, options)
-        found: list[list[Route]] = []
-        dead_ends: dict[int, DeadEnd] = {}
-        least = np.inf
-        for choice in np.argsort(bounds, kind="stable").tolist():
-            if bounds[choice] > BOUND_SHARE * least or (bounds[choice] and len(found) == MOST_TRIED):
-                break
-            extended = self._through(routes, options[choice], ahead)
-            if isinstance(extended, DeadEnd):
-                dead_ends[choice] = extended
-            else:
-                found.append(extended)
-                least = min(least, extended[0].cost)
-        if not found:
-            return summed_up(name, dead_ends)
-        bests = _quickest([extended[0] for extended in found], 1 if self._rough else BEAM)
-        return bests + _quickest([route for extended in found for route in extended[1:]], self._width(ahead) - 1)
-
-    def _bounds(self, routes: list[Route], options: Sequence[Sequence[Node]]) -> list[float]:
-        """About the least that each alternative costs, or zeros if it is as quick to search them all."""
-        if self._rough or len(options) <= FEW_ALTERNATIVES or all(len(option) == 1 for option in options):
-            return [0.0] * len(options)
-        rough = _BeamSearch(self._problem, self._budget, 1, self._retry, rough=True)
-        bounds = []
-        for number, option in enumerate(options):
-            rough._sample = _Sample(max(ROUGH_PAIRS // len(options), LEAST_SAMPLE), number)
-            found = rough._through(routes[:1], option, ())
-            bounds.append(np.inf if isinstance(found, DeadEnd) else found[0].cost)
-        return bounds
-
-    def _width(self, ahead: Sequence[Node]) -> int:
-        is_narrow = self._rough or not any(segment.has_fixed_path for segment in segments_in(ahead))
-        return self._beam if is_narrow else WIDE_BEAM
-
-    def _along(self, routes: list[Route], segment: Segment, ahead: Sequence[Node]) -> list[Route] | DeadEnd:
+    def along(self, routes: list[Route], segment: Segment, following: Node | None, width: int) -> list[Route] | DeadEnd:
+        """Up to `width` routes to the segment's end, from which the `following` step may begin."""
         self._budget.check("searching for postures")
         self._refusals = []
         self._is_hopeless = False
         if segment.action:
             extended = [after for route in routes for after in self._act(route, segment)]
         else:
-            extended = self._extend(routes, segment, ahead[0] if ahead else None, self._width(ahead))
+            extended = self._extend(routes, segment, following, width)
         return extended or DeadEnd(segment.source.step, self._refusals[0])
 
     def _act(self, route: Route, segment: Segment) -> list[Route]:
@@ -273,7 +170,7 @@ class _BeamSearch:
         had_choice = any(leg.target is not None for leg in routes[0].legs[:1] + routes[0].legs[-1:])
         if not (extended or self._is_hopeless) and had_choice and (groups[0][2] < np.inf or segment.depends_on_origin):
             self.met_dead_end = True
-        return _quickest(extended, width)
+        return quickest(extended, width)
 
     def _groups(self, routes: list[Route], segment: Segment) -> Iterator[tuple[list[Route], Segment, float]]:
         """Routes that can share the postures of a goal, the segment after the first, and how far a joint may travel."""
@@ -329,7 +226,7 @@ class _BeamSearch:
                     extended += self._arrive(route, leg._replace(segment=segment, posture=posture), rules, time)
                 if len(extended) == wanted or self._is_hopeless:
                     break
-            extended = _quickest(extended, width)
+            extended = quickest(extended, width)
             if self._is_hopeless or (
                 extended and (extended[0].flips == routes[0].flips or number >= SAME_SIDE_BATCHES)
             ):

@@ -10,9 +10,10 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.trajectory import State
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg
+from tempopt_ros.planning.search.beam import rough_routes
 from tempopt_ros.planning.search.inverse_kinematics import postures
 from tempopt_ros.planning.search.postures import aiming, search_target
-from tempopt_ros.planning.search.routes import Route, rough_routes
+from tempopt_ros.planning.search.routes import Route
 from tempopt_ros.planning.search.tours import Waypoints
 from tempopt_ros.problem import Alternatives, Node, Problem
 from tempopt_ros.robot.kinematics import tip_motion
