@@ -80,6 +80,8 @@ def test_events_survive_a_spreadsheet(tmp_path):
         ("t.json", '"end": 0.25', '"end": 9', "touches must begin and then end within"),
         ("t.json", '"dwell": 0.15', '"dwell": -1', r"actions\[1\]: its dwell"),
         ("t.json", '"wait": true', '"wait": 1', r"actions\[2\]\.wait: expected true or false"),
+        ("t.json", '"name": "12"', '"name": null', r"actions\[0\]\.name: expected text"),
+        ("t.json", "[1, 0, 2]", "[1, 0.5, 2]", "expected a whole number"),
         ("t.json", "[1, 0, 2]", "[1, 1, 2]", r"orders\[0\]: an order has each number"),
     ],
 )
@@ -88,6 +90,12 @@ def test_damaged_events_are_refused_with_their_place(tmp_path, name, old, new, c
     path.write_bytes(path.read_bytes().replace(old.encode(), new.encode()))
     with pytest.raises(PlanningError, match=cause):
         read_trajectory(path)
+
+
+def test_an_order_may_be_saved_as_other_programs_write_numbers(tmp_path):
+    write_trajectory(TASK, path := tmp_path / "t.json")
+    path.write_bytes(path.read_bytes().replace(b"[1, 0, 2]", b'[1.0, "0", 2]'))
+    assert repr(read_trajectory(path).orders) == repr(TASK.orders)
 
 
 def test_a_cell_that_a_spreadsheet_would_cut_is_not_written(tmp_path):

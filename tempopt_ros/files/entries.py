@@ -87,9 +87,10 @@ class Entry:
         return float(self.numbers())
 
     def whole(self) -> int:
-        if type(self.value) is not int or self.value < 0:
+        value = yaml_files.unquoted(self.value)
+        if type(value) not in (int, float) or value < 0 or value % 1 != 0:
             raise self.refusal(f"expected a whole number from 0, not {self.value!r:.80}")
-        return self.value
+        return int(value)
 
     def numbers(self, *shape: int) -> Array:
         value = self.numeric()

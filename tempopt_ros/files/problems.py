@@ -162,7 +162,7 @@ def _bare_robot(entry: Entry) -> Robot:
 
 
 def _start(entry: Entry, robot: Robot) -> Array | str:
-    is_previous = isinstance(entry.value, str) and entry.value.lower() == PREVIOUS
+    is_previous = isinstance(entry.value, str) and entry.value.strip().lower() == PREVIOUS
     return PREVIOUS if is_previous else read_posture(entry, robot)
 
 

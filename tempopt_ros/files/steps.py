@@ -122,7 +122,7 @@ def read_per_joint(entry: Entry, robot: Robot) -> Array:
 def read_posture(entry: Entry, robot: Robot) -> Array:
     if not isinstance(entry.value, str):
         return read_per_joint(entry, robot)
-    if entry.value.lower() != "home":
+    if entry.value.strip().lower() != "home":
         raise entry.refusal(f"expected a list of numbers, a mapping by joint name or 'home', not {entry.value!r:.80}")
     return robot.home
 
