@@ -101,7 +101,7 @@ def test_a_task_shows_its_events_and_each_goals_own_limits():
     expected = [(80, 0, lifted), (50, lifted, released), (80, released, trajectory.duration)]
     assert np.array(dashed(page, "velocity")) == pytest.approx(np.array(expected))
     texts = [text.get_text() for text in page.findobj(Text)]
-    assert {"grip cube", "lifted", "release cube", f"release cube {released:.2f} s"} <= set(texts)
+    assert {"grip cube", "lifted", "release cube", f"release cube at {released:.2f} s"} <= set(texts)
     assert any("7 goals" in text for text in texts)
 
 

@@ -26,6 +26,7 @@ MOST_TRIED = 60  # moments, of which those with room get a label
 MOST_LINES = 3  # of a label
 SAME_PLACE = 0.02  # of the view's size, within which moments share a label
 TALL = 0.8  # of its width, from which height a view is drawn smaller, to keep clear of the text below
+LONG_PATH = 6  # times the view's size, from which the path is drawn thin, so as not to hide the scene
 CARRIED = 7  # times along the carrying at which what is held is drawn
 MOST_PIECES = 300  # the nearest to the path are drawn
 MOST_POINTS = 3000  # of each cloud
@@ -77,7 +78,9 @@ def draw_space(axes: Axes3D, motions: Sequence[SampledMotion], floor: float | No
         axes.plot(*spine.T, "o-", color=GREY, linewidth=4, zorder=3)
 
     axes.plot(path[:, 0], path[:, 1], low[2], color=GREY, alpha=0.35, linewidth=1, zorder=1)
-    line = Line3DCollection(np.stack([path[:-1], path[1:]], axis=1), cmap="plasma", linewidth=3.5, zorder=4)
+    is_long = np.linalg.norm(np.diff(path, axis=0), axis=1).sum() > LONG_PATH * np.linalg.norm(high - low)
+    width = 1.2 if is_long else 3.5
+    line = Line3DCollection(np.stack([path[:-1], path[1:]], axis=1), cmap="plasma", linewidth=width, zorder=4)
     speed = np.concatenate([each.tool_speed for each in motions])
     line.set(array=speed[1:], clim=(0, max(speed.max(), 1e-3) * 1.1), capstyle="round")
     axes.add_collection(line, autolim=False)
@@ -206,5 +209,10 @@ def _moments(robot: Robot, motions: Sequence[SampledMotion]) -> list[tuple[Array
 
 def _text(group: Sequence[Moment]) -> str:
     shown = sorted(group[:MOST_LINES], key=lambda moment: moment.time)
-    lines = [f"{plain(words, 24)} {time:.2f} s".strip() if time else plain(words, 24) for time, words, _ in shown]
+    lines = [_line(moment) for moment in shown]
     return "\n".join([*filter(None, lines), *["…"] * (len(group) > MOST_LINES)])
+
+
+def _line(moment: Moment) -> str:
+    words = plain(moment.words, 24)
+    return f"{words}{' at' * moment.is_event} {moment.time:.2f} s".strip() if moment.time else words

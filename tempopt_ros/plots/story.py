@@ -10,6 +10,8 @@ from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Shape
 from tempopt_ros.model.trajectory import Action, Trajectory
 
+GOLDEN = 0.6180339887  # steps of this share fill a range evenly, and favour no period such as grip, release
+
 Item = TypeVar("Item")
 Scenes = Sequence[tuple[float, Scene]]  # each with the time from which it holds
 
@@ -66,8 +68,7 @@ def event_words(action: Action) -> str:
 
 
 def spread(items: Sequence[Item]) -> list[Item]:
-    """The first, the last, and then ever more finely between, so that any first few cover the whole."""
+    """The first, the last, and then the others in such an order that any first few cover the whole."""
     count = len(items)
-    strides = [1 << power for power in reversed(range(count.bit_length()))]
-    between = [index for stride in strides for index in range(0, count, stride)]
-    return [items[index] for index in dict.fromkeys([0, count - 1, *between])] if items else []
+    between = [int(count * (step * GOLDEN % 1)) for step in range(count)]
+    return [items[index] for index in dict.fromkeys([0, count - 1, *between, *range(count)])] if items else []
