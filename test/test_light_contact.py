@@ -1,5 +1,6 @@
 """Contact that a motion starts in, or that a goal allows. Depths are judged from the corners of a held cube."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -244,7 +245,7 @@ def test_the_planner_and_the_verifier_refuse_with_the_depth():
     with pytest.raises(PlanningError, match=r"at the goal, cube touches table \(.*it starts 2\.0 mm deep"):
         planner.plan(START, JointGoal(moved((0, 0, -1)).positions[-1]))
     with pytest.raises(PlanningError, match=r"cube touches table at .* starts 2\.0 mm deep"):
-        planner.verify(moved((0, 0, 20), (0, 30, 0)))
+        planner.verify(replace(back := moved((0, 0, 20), (0, 30, 0)), times=20 * back.times))
     planner.scene.add("table", table("cloud", 7 * MM))
     with pytest.raises(PlanningError, match=r"at the start, cube touches table \(7\.0 mm deep\)"):
         planner.plan(START, GOALS["line"])
