@@ -221,6 +221,7 @@ def cube_corners(posture):
 
 GOALS = {
     "line": PoseGoal(GRASP + np.array([0, 0, 0.1]), DOWN, line=True),
+    "slide": PoseGoal(GRASP + np.array([0, 0.05, 0]), DOWN, line=True),
     "swing": JointGoal({"joint1": 1.5}),
     "over the wall": PoseGoal(GRASP + np.array([0.12, 0, 0.05]), DOWN),
 }

@@ -124,7 +124,7 @@ class Planner:
         braking = _brakes(now.cell).stop(trajectory, time)
         ahead = [each for each in trajectory.touches if each.end > time and each.begin < time + braking.duration]
         touch = [name for each in ahead if not each.leaving for name in each.names]
-        if contact := check_clear(braking, now.cell.world_from(braking.positions[0], touch, now.leaving)):
+        if contact := check_clear(braking, now.cell.world_from(now.posture, touch, now.leaving)):
             return replace(braking, notes=(*braking.notes, f"contact cannot be avoided: {contact}"))
         return braking
 
