@@ -305,30 +305,36 @@ def test_a_gripper_does_not_open_into_a_neighbour(opening):
             attempt()
 
 
-@pytest.mark.parametrize("neighbour", ["in the way", "touched already"])
-def test_contact_that_a_gripper_has_already_hides_no_other(neighbour):
-    crane = Robot.from_xml(CRANE, tip="palm")
-    planner, start = Planner(crane), np.zeros(4)
-    planner.scene.attach("part", shape=Box((0.02, 0.02, 0.02), position=(0, 0, 0.5)))
-    steps = [Release("part", {"jaw_joint": 0.3})]
-    trajectory = planner.plan(start, steps)
-    palm, jaw = (link_pose(crane, start, link).translation + np.array([0.15, 0, 0]) for link in ("palm", "jaw"))
-    planner.scene.add("ledge", Box((0.02, 0.02, 0.02), position=palm + np.array([0, 0, -0.159])))
-    planner.verify(planner.plan(start, steps))
-    gap = {"in the way": 0.118, "touched already": 0.019}[neighbour]
-    planner.scene.add("neighbour", Box((0.02, 0.02, 0.02), position=jaw + np.array([0, gap, 0])))
-    for attempt in lambda: planner.plan(start, steps), lambda: planner.verify(trajectory):
+def gantry_holding_a_part():
+    """Its jaw is a 2 cm cube at (0, 0.1, 0), which opens along y. The palm is another, at the origin."""
+    cube = '<collision><geometry><box size="0.02 0.02 0.02"/></geometry></collision>'
+    limit = '<limit lower="-1" upper="1" velocity="1" effort="0"/>'
+    urdf = f"""<robot name="gantry"><link name="base"/><link name="palm">{cube}</link><link name="jaw">{cube}</link>
+      <joint name="slide" type="prismatic"><parent link="base"/><child link="palm"/><axis xyz="1 0 0"/>{limit}</joint>
+      <joint name="opening" type="prismatic"><parent link="palm"/><child link="jaw"/><origin xyz="0 0.1 0"/>
+        <axis xyz="0 1 0"/>{limit}</joint></robot>"""
+    planner = Planner(Robot.from_xml(urdf, tip="palm"))
+    planner.scene.attach("part", shape=Box((0.02, 0.02, 0.02), position=(0, 0.05, 0)))
+    return planner
+
+
+@pytest.mark.parametrize("gap", [0.1, -0.001])
+def test_contact_that_a_gripper_has_already_hides_no_other(gap):
+    planner, steps = gantry_holding_a_part(), [Release("part", {"opening": 0.3})]
+    planner.scene.add("ledge", Box((0.02, 0.02, 0.02), position=(0, 0, -0.019)))
+    assert planner.scene.world().contact([0.0])
+    trajectory = planner.plan([0.0], steps)
+    planner.scene.add("neighbour", Box((0.02, 0.02, 0.02), position=(0, 0.12 + gap, 0)))
+    for attempt in lambda: planner.plan([0.0], steps), lambda: planner.verify(trajectory):
         with pytest.raises(PlanningError, match="the gripper moves jaw into neighbour"):
             attempt()
 
 
 def test_each_stroke_at_one_instant_is_verified():
-    crane = Robot.from_xml(CRANE, tip="palm")
-    planner, start = Planner(crane), np.zeros(4)
-    planner.scene.attach("part", shape=Box((0.02, 0.02, 0.02), position=(0, 0, 0.5)))
-    trajectory = planner.plan(start, [Release("part", {"jaw_joint": 0.3}), Grip("part")])
-    jaw = link_pose(crane, start, "jaw").translation + np.array([0.15, 0, 0])
-    planner.scene.add("neighbour", Box((0.02, 0.02, 0.02), position=jaw + np.array([0, 0.118, 0])))
+    planner = gantry_holding_a_part()
+    trajectory = planner.plan([0.5], [JointGoal([0.0]), Release("part", {"opening": 0.3}), Grip("part")])
+    assert trajectory.events[0].time == trajectory.events[1].time
+    planner.scene.add("neighbour", Box((0.02, 0.02, 0.02), position=(0, 0.22, 0)))
     with pytest.raises(PlanningError, match="the gripper moves jaw into neighbour"):
         planner.verify(trajectory)
 
