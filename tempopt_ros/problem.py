@@ -95,6 +95,10 @@ class Segment:
         return any(constraint.fixes_path for constraint in self.constraints)
 
     @property
+    def is_roundabout(self) -> bool:
+        return any(constraint.is_roundabout for constraint in self.constraints)
+
+    @property
     def is_marker(self) -> bool:
         """Whether it only marks a time, and changes nothing."""
         return self.action is not None and self.action.kind == "event"

@@ -87,6 +87,8 @@ for seed in range(30):
     planner.plan(q, JointGoal(start), start_velocity=v, start_acceleration=a)
 planner.plan(start, JointGoal(start), [JointGoal(start + 0.01 * (i % 3)) for i in range(40)])
 planner.scene.clear()
+ring = [PoseGoal((0.45, y, z), (1, 0, 0, 0), orientation_tolerance=0.1) for y, z in [(0, 0.3), (0.1, 0.4), (0, 0.5)]]
+planner.plan(planner.robot.home, [Follow(ring, 0.05), PoseGoal(ring[0].position, arc=(0.45, -0.1, 0.4))])
 for kind in constrained.KINDS:
     for seed in range(4):
         request = constrained.random_request(planner.robot, kind, seed)

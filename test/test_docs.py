@@ -9,7 +9,15 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python-api.md", "docs/obstacles.md", "docs/adding-a-constraint.md", "docs/tasks.md"]
+    "page",
+    [
+        "README.md",
+        "docs/python-api.md",
+        "docs/obstacles.md",
+        "docs/adding-a-constraint.md",
+        "docs/tasks.md",
+        "docs/process-paths.md",
+    ],
 )
 def test_a_pages_python_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)

@@ -16,7 +16,8 @@ from tempopt_ros.robot.pose_error import PoseTarget
 from tempopt_ros.robot.robot import Robot
 
 SAME_POINT = 1e-4  # m
-COLLINEAR = 1e-5  # sine of the angle at the arc's point, below which the three points are in line
+# Sines of the angle at the arc's point, below which the three points are in line: if it is between the ends, or beyond.
+IN_LINE_BETWEEN, IN_LINE_BEYOND = 1e-5, 1e-3
 LEAST_GAP = 4  # tolerances between the ends of an arc that is nearly closed; the tool could step across a narrower one
 
 
@@ -41,7 +42,7 @@ class Arc(PathConstraint):
             raise self._refusal("needs three different points, but that point is also its start or its goal")
         if not is_between and np.linalg.norm(on - back) < LEAST_GAP * self.tolerance:
             raise self._refusal("ends where it starts; for a whole circle, use two arcs")
-        if np.linalg.norm(np.cross(back, on)) > COLLINEAR * shorter * longer:
+        if np.linalg.norm(np.cross(back, on)) > (IN_LINE_BETWEEN if is_between else IN_LINE_BEYOND) * shorter * longer:
             return _ArcRule(robot.kinematics, origin, self)
         if not is_between:
             raise self._refusal("has no circle: that point is in line with its start and its goal, and beyond them")

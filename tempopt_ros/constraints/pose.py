@@ -1,7 +1,7 @@
 """The error of the tool from a target, and poses that must be met at knots."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -28,6 +28,14 @@ class PoseErrors:
         self._rotations = np.array([target.rotation for target in targets])
         self._modes = np.array([target.mode for target in targets])
         self._mixes = np.ascontiguousarray(mixes).reshape(-1, *mixes.shape[-2:])
+
+    @classmethod
+    def from_frames(cls, kinematics: Kinematics, frames: Array, mode: int, mixes: Array) -> Self:
+        """For many targets, given as (n, 3, 4)."""
+        errors = cls(kinematics, [], mixes)
+        errors._positions, errors._rotations = frames[:, :, 3].copy(), frames[:, :, :3].copy()
+        errors._modes = np.full(len(frames), mode)
+        return errors
 
     def at(self, postures: Array) -> tuple[Array, Array]:
         """The values, (n, rows), and their derivatives, (n, rows, joints)."""

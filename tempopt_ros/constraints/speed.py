@@ -53,10 +53,15 @@ class _MaxToolSpeed(Rule):
         return ToolSpeed(self._kinematics, span.samples, self._speed, span.usable)
 
     def least_times(self, waypoints: Array) -> Array:
-        postures = waypoints[:-1, None] + (waypoints[1:] - waypoints[:-1])[:, None] * _ALONG
-        tips, _ = tip_motion(self._kinematics, postures.reshape(-1, waypoints.shape[1]))
-        chords = np.diff(tips[:, :, 3].reshape(-1, len(_ALONG), 3), axis=1)
-        return np.linalg.norm(chords, axis=2).sum(axis=1) / self._speed
+        return tool_distances(self._kinematics, waypoints) / self._speed
+
+
+def tool_distances(kinematics: Kinematics, waypoints: Array) -> Array:
+    """How far the tool goes on each straight line between postures."""
+    postures = waypoints[:-1, None] + (waypoints[1:] - waypoints[:-1])[:, None] * _ALONG
+    tips, _ = tip_motion(kinematics, postures.reshape(-1, waypoints.shape[1]))
+    chords = np.diff(tips[:, :, 3].reshape(-1, len(_ALONG), 3), axis=1)
+    return np.linalg.norm(chords, axis=2).sum(axis=1)
 
 
 class ToolSpeed(Factor):

@@ -7,9 +7,12 @@ import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.constraints.rule import Rule, narrowed
+from tempopt_ros.planning.joint_path import JointPath
 from tempopt_ros.problem import COINCIDE, Problem, Segment
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.pose_error import PoseTarget
+
+ON_A_CONTOUR = 1e-5  # rad in all joints by which the arm may be off a contour's first posture, as its room may be tiny
 
 
 class Leg(NamedTuple):
@@ -21,6 +24,7 @@ class Leg(NamedTuple):
     limits: Limits  # the segment's, as its rules narrow them
     target: PoseTarget | None = None  # a pose that the optimiser may meet with another posture
     corners: Array | None = None  # a first guess at the way, if not straight
+    path: JointPath | None = None  # the same as a smooth curve, on a contour
     is_local: bool = False  # whether a small step leads to or from `posture`, so that no distant one can replace it
     is_loose: bool = False  # whether `posture` is only a first guess, which need not be reached
     goals: int = 1  # how many of the problem's goals are met at its end
@@ -59,7 +63,8 @@ def motion_of(problem: Problem, route: Sequence[Leg]) -> list[Leg]:
     """The start, and then a route's legs with their times. Those that go nowhere are merged into the one before."""
     legs = [start_leg(problem, route[0])]
     origin = problem.start.position
-    for leg, rests, (earliest, latest) in zip(route, _rests(route), problem.windows, strict=True):
+    following = [*route[1:], route[-1]]
+    for leg, after, rests, (earliest, latest) in zip(route, following, _rests(route), problem.windows, strict=True):
         goal = leg.segment.goal
         is_final = leg is route[-1]
         if leg.is_local:
@@ -70,7 +75,7 @@ def motion_of(problem: Problem, route: Sequence[Leg]) -> list[Leg]:
         leg = leg._replace(rest=rests, dwell=goal.dwell, earliest=earliest, latest=latest)
         # The start cannot stand for the final goal, nor for a rest if it moves.
         needs_own_leg = len(legs) == 1 and (is_final or (rests and not last.rest))
-        if not needs_own_leg and _can_merge(last, leg):
+        if not needs_own_leg and _can_merge(last, leg, ON_A_CONTOUR if after.path else COINCIDE):
             legs[-1] = _merged(last, leg, is_final)
             continue
         if leg.segment.depends_on_origin:
@@ -98,8 +103,10 @@ def _within(posture: Array, limits: Limits) -> Array:
     return np.clip(posture, limits.lower, limits.upper)
 
 
-def _can_merge(last: Leg, leg: Leg) -> bool:
-    if np.abs(leg.posture - last.posture).sum() > COINCIDE or (last.dwell and is_timed([last, leg])):
+def _can_merge(last: Leg, leg: Leg, nearness: float) -> bool:
+    if np.abs(leg.posture - last.posture).sum() > nearness or leg.segment.is_roundabout:
+        return False
+    if last.dwell and is_timed([last, leg]):
         return False
     return max(leg.earliest, last.earliest) <= min(leg.latest, last.latest)
 

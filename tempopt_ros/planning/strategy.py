@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count, pairwise
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from tempopt_ros.constraints.configuration import flips_along, has_sides, named
 from tempopt_ros.constraints.overspeed import overspeed_of
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.trajectory import Trajectory
+from tempopt_ros.planning.best_speed import speed_refusal
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg, leg_from, motion_of
 from tempopt_ros.planning.search.beam import find_routes
@@ -72,7 +74,15 @@ def solve(problem: Problem, budget: Budget) -> tuple[Problem, Trajectory]:
     whence = " from this moving start" if problem.starts_moving else ""
     # A missed time is not the cause if the motion also fails without its deadlines.
     cause = next((violation for violation in violations if violation.check is not Check.REQUEST), violations[0])
+    if refusal := speed_refusal(problem, routes[0].legs, partial(_succeeds, budget=budget)):
+        raise refusal
     raise PlanningError(cause.code, f"no valid motion was found{whence}; in the nearest, {cause}")
+
+
+def _succeeds(problem: Problem, budget: Budget) -> bool:
+    """Whether the most promising route has a motion, however late."""
+    search = _Search(replace(problem, ignores_deadlines=True), _first_routes(problem, budget)[:1], budget)
+    return isinstance(search.run(), Trajectory)
 
 
 def _first_routes(problem: Problem, budget: Budget) -> list[Route]:
@@ -242,6 +252,8 @@ def _stopping_at_corners(search: _Search) -> None:
     if search.best or search.problem.starts_moving:
         return
     for index, failure in enumerate(search.failures):
+        if any(leg.path and leg.path.rule.speed for leg in failure.legs):
+            continue
         found = stop_and_go(failure.problem, failure.legs)
         if isinstance(found, Trajectory):
             note = f"the optimiser failed ({failure.violation}), so this slower motion stops at each corner"

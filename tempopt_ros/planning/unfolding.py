@@ -17,14 +17,16 @@ from tempopt_ros.constraints.shorthand import constraints_of
 from tempopt_ros.errors import Code, PlanningError, unknown
 from tempopt_ros.model.goals import Arrival, JointGoal, PoseGoal
 from tempopt_ros.model.options import MoveOptions
-from tempopt_ros.model.steps import MAX_STEPS, AnyOf, AnyOrder, Event, Grip, Pick, Place, Release, Shift, Step
+from tempopt_ros.model.steps import MAX_STEPS, AnyOf, AnyOrder, Event, Follow, Grip, Pick, Place, Release, Shift, Step
 from tempopt_ros.model.trajectory import Action
+from tempopt_ros.planning.poses import along_contour, point_in_root, target_of
 from tempopt_ros.problem import Alternatives, Node, Segment, Source, Unordered, copy_with
 from tempopt_ros.robot.limits import Limits
-from tempopt_ros.robot.pose_error import AXIS, POSE, POSITION, PoseTarget
+from tempopt_ros.robot.pose_error import PoseTarget
 from tempopt_ros.robot.robot import Robot
 
 MAX_SEGMENTS = 2 * MAX_STEPS  # with those of all alternatives
+SPEED_LIMITS = "velocity_scale", "acceleration_scale", "max_tool_speed"
 GRIPPER_ROUNDING = 1e-3  # rad or m by which a gripper's joint may be asked past its range, as measured values are
 
 
@@ -71,6 +73,8 @@ class Unfolding:
     def _unfold(self, step: Any, where: _Where) -> tuple[Node, ...]:
         where = where.within(step)
         match step:
+            case Follow():
+                return self._follow(step, where)
             case Arrival():
                 return (self._segment(step, where),)
             case Grip() | Release() | Event():
@@ -119,6 +123,19 @@ class Unfolding:
         first = self._segment(before, replace(where, name=f"the start of the approach of {where.name}"))
         return first, self._segment(straight, where, continues=True)
 
+    def _follow(self, follow: Follow, where: _Where) -> tuple[Segment, ...]:
+        """To rest at the first pose, within the step's limits of speed, and from there along the path to rest."""
+        first = follow.poses[0]
+        limits = {name: getattr(first, name) for name in SPEED_LIMITS}
+        for name, own in limits.items():
+            limits[name] = min(filter(None, (own, getattr(follow, name))), default=None)
+        first = replace(first, stop=True, position_tolerance=0.0, touch=(*first.touch, *follow.touch), **limits)
+        approach = self._segment(first, replace(where, name=f"the first pose of {where.name}"))
+        along = along_contour(self._robot, follow, where.name)
+        path = self._segment(replace(follow, stop=True), where)
+        target = target_of(self._robot, follow.poses[-1])
+        return approach, replace(path, constraints=(*path.constraints, along), target=target, link=first.link)
+
     def _action(self, step: Grip | Release | Event, where: _Where) -> Segment:
         if isinstance(step, Event):
             action = Action(0.0, step.kind, step.name, wait=step.wait)
@@ -135,17 +152,18 @@ class Unfolding:
             )
         if goal.touch:
             self._check_objects([name for name in goal.touch if name != FLOOR], where)
-        link = target = line_to = unnamed = None
+        link = target = line_to = through = unnamed = None
         if isinstance(goal, PoseGoal):
-            link, target = goal.link, _target(self._robot, goal)
-            line_to = target if goal.line else None
+            link, target = goal.link, target_of(self._robot, goal)
+            through = None if goal.arc is None else point_in_root(self._robot, goal, goal.arc)
+            line_to = target if goal.line or through is not None else None
         elif isinstance(goal, Shift):
             target = line_to = PoseTarget(np.asarray(goal.offset), np.eye(3))  # until it is known where it begins
         elif isinstance(goal, JointGoal):
             unnamed = _unnamed(self._robot, goal)
         self.is_task |= bool(action or goal.touch or link or continues or isinstance(goal, Shift))
         source = Source(where.name, number, where.step, where.choice or 0, where.places)
-        constraints = constraints_of(goal.constraints, goal, line_to)
+        constraints = constraints_of(goal.constraints, goal, line_to, through)
         limits = self._limits_for(goal)
         return Segment(
             source, goal, self._cell, limits, self._rules, constraints, target, link, unnamed, None, action, continues
@@ -188,19 +206,6 @@ class Unfolding:
 
 def _one_of(where: _Where, options: Sequence[tuple[Node, ...]]) -> tuple[Node, ...]:
     return options[0] if len(options) == 1 else (Alternatives(where.name, tuple(options)),)
-
-
-def _target(robot: Robot, goal: PoseGoal) -> PoseTarget:
-    position = np.asarray(goal.position)
-    rotation = np.eye(3) if goal.orientation is None else np.ascontiguousarray(rotation_matrix(goal.orientation))
-    if goal.frame is not None:
-        frame = robot.fixed_frame(goal.frame)
-        position = frame[:3, :3] @ position + frame[:3, 3]
-        rotation = frame[:3, :3] @ rotation
-    if goal.orientation is None:
-        return PoseTarget(position, rotation, POSITION, goal.position_tolerance, 0.0)
-    mode = AXIS if goal.free_spin else POSE
-    return PoseTarget(position, rotation, mode, goal.position_tolerance, goal.orientation_tolerance)
 
 
 def _unnamed(robot: Robot, goal: JointGoal) -> NDArray[np.bool_] | None:

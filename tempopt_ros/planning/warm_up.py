@@ -9,6 +9,7 @@ import numpy as np
 from tempopt_ros.collision.cavities import load_kernels
 from tempopt_ros.collision.shapes import Box, PointCloud
 from tempopt_ros.constraints.configuration import sides_of
+from tempopt_ros.constraints.contour import track
 from tempopt_ros.constraints.look_at import LookAt
 from tempopt_ros.model.goals import JointGoal, PoseGoal
 from tempopt_ros.model.steps import AnyOrder, Shift
@@ -35,5 +36,6 @@ def warm_up(make_planner: Callable[..., Any]) -> None:
     planner.stop(trajectory, trajectory.duration / 4)
     planner.scene.add("post", Box((0.2, 0.2, 0.05), position=tip))
     planner.scene.world().leaving(home, ["post"]).is_clear(home, home + swing)
+    track(np.eye(2), np.ones((2, 2)), np.eye(2))  # a whole Follow would import much of SciPy
     six_joints = Kinematics(np.zeros((7, 3, 4)), np.zeros(6, bool), np.arange(7))  # the demo arm has seven
     sides_of(six_joints, np.zeros((1, 6)))

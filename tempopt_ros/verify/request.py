@@ -11,6 +11,7 @@ import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.constraints.configuration import flips_along, named
+from tempopt_ros.constraints.follow import ContourRule
 from tempopt_ros.constraints.overspeed import overspeed_of
 from tempopt_ros.constraints.rule import Rule
 from tempopt_ros.constraints.small_steps import allowed_travel
@@ -22,6 +23,7 @@ from tempopt_ros.problem import COINCIDE, Problem, Segment, runs_of
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.pose_error import PoseTarget, angles_from
 from tempopt_ros.robot.robot import Robot
+from tempopt_ros.verify.contour import check_contour
 from tempopt_ros.verify.corridor import check_corridor
 from tempopt_ros.verify.course import check_gripper
 from tempopt_ros.verify.limits import RESTING, check_clear, check_rates, check_rest, check_torque
@@ -134,7 +136,8 @@ def _check_goals(problem: Problem, segments: Sequence[Segment], postures: Array)
         if flips is not None and flips[i].any():
             message = f"the arm flips its {named(flips[i])} for {segment.name}"
             yield Violation(Check.CONFIGURATION, message, Code.NO_SOLUTION)
-        allowed = np.inf if configuration == "any" else allowed_travel(before, target, slack=0.0) + TRAVEL_ERROR
+        may_go_far = configuration == "any" or segment.is_roundabout
+        allowed = np.inf if may_go_far else allowed_travel(before, target, slack=0.0) + TRAVEL_ERROR
         if allowed < np.inf and np.abs(postures[i + 1] - postures[i]).max() > allowed:
             message = f"the small step to {segment.name} is a large motion"
             yield Violation(Check.CONFIGURATION, message, Code.NO_SOLUTION)
@@ -159,6 +162,8 @@ def _meets_pose(tip: Array, target: PoseTarget) -> bool:
 
 
 def _check_rule(trajectory: Trajectory, rule: Rule, begin: float, end: float) -> Violation | None:
+    if isinstance(rule, ContourRule):
+        return check_contour(trajectory, rule, begin, end)
     if not rule.is_checked:
         return None
     ratio, time, _ = highest(trajectory, rule.usage, CONSTRAINT_SPANS, begin, end, rule.resolution)

@@ -43,7 +43,7 @@ def trace_line(leg: Leg) -> Array:
         last = postures[-1] if len(postures) else origin
         point = ", ".join(f"{value:.3f}" for value in failed.position)
         where = f"at ({point}), after {length * len(postures) / count:.3f} of its {length:.3f} m"
-        raise PlanningError(Code.UNREACHABLE, f"the {line.noun} to {name} {_why_not(leg, last, failed)} {where}")
+        raise PlanningError(Code.UNREACHABLE, f"the {line.noun} to {name} {why_not(leg, last, failed)} {where}")
     if (smooth := smooth_rules(leg.rules)) and broken(smooth, postures).any():
         postures = projected_on_targets(smooth, postures, leg.limits, robot.kinematics, targets)
 
@@ -57,7 +57,7 @@ def trace_line(leg: Leg) -> Array:
     return postures
 
 
-def _why_not(leg: Leg, posture: Array, target: PoseTarget) -> str:
+def why_not(leg: Leg, posture: Array, target: PoseTarget) -> str:
     """What keeps a posture from going on to a target that is close by."""
     robot, limits = leg.segment.robot, leg.limits
     room = np.minimum(posture - limits.lower, limits.upper - posture)

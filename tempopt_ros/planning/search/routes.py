@@ -14,9 +14,11 @@ from tempopt_ros.constraints.configuration import has_sides, named, sides_after,
 from tempopt_ros.constraints.rule import Rule, narrowed
 from tempopt_ros.constraints.small_steps import allowed_travel
 from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.model.steps import Follow
 from tempopt_ros.planning.budget import Budget
-from tempopt_ros.planning.legs import Leg, leg_from
+from tempopt_ros.planning.legs import ON_A_CONTOUR, Leg, leg_from
 from tempopt_ros.planning.search.alternatives import DeadEnd
+from tempopt_ros.planning.search.contours import trace_contour
 from tempopt_ros.planning.search.inverse_kinematics import DISTINCT
 from tempopt_ros.planning.search.lines import trace_line
 from tempopt_ros.planning.search.postures import (
@@ -39,6 +41,8 @@ FAILURE_COST = 1e3  # s: nor for taking an alternative again for which no way ro
 SAME_SIDE_BATCHES = 6  # of inverse kinematics, before a pose counts as out of the present configuration's reach
 POSE_SLACK = 2e-3  # m and rad: a step is taken for small even if the pose before it is then met a little differently
 LINE_TRAVEL = 1.5  # rad that a rough search lets a joint move on a line
+BLOCKED = 2.0  # times its time, for a contour from which the optimiser must still push the arm out of contact
+LOCAL_LEEWAY = 0.3  # rad by which a contour may move its first posture, if only a small step leads there
 _NO_ESTIMATE = PlanningError(Code.UNREACHABLE, "out of reach")  # the full search says why
 _ENDS_THE_SEARCH = Code.TIMEOUT, Code.PREEMPTED, Code.INVALID_REQUEST, Code.UNKNOWN_FRAME
 
@@ -153,7 +157,9 @@ class Extender:
             try:
                 if not (group := self._able_to_begin(group, leg)):
                     continue
-                if is_traced:
+                if is_traced and isinstance(segment.goal, Follow):
+                    extended += self._along_contour(group[0], leg, next_rules)
+                elif is_traced:
                     extended += self._along_line(group[0], leg, next_rules, travel)
                 else:
                     extended += self._to_postures(group, leg, next_rules, travel, math.ceil(width / len(groups)))
@@ -165,12 +171,19 @@ class Extender:
                 self._is_hopeless = (
                     isinstance(refusal, ToolBlocked) and bool(group[0].legs) and _is_exact(group[0].legs[-1])
                 )
-            if (is_traced and len(extended) == self._beam) or self._is_hopeless:
+            if (is_traced and self._has_traced_enough(extended, routes[0].flips)) or self._is_hopeless:
                 break
         had_choice = any(leg.target is not None for leg in routes[0].legs[:1] + routes[0].legs[-1:])
-        if not (extended or self._is_hopeless) and had_choice and (groups[0][2] < np.inf or segment.depends_on_origin):
+        origin_matters = groups[0][2] < np.inf or segment.depends_on_origin or is_traced
+        if not (extended or self._is_hopeless) and had_choice and origin_matters:
             self.met_dead_end = True
         return quickest(extended, width)
+
+    def _has_traced_enough(self, extended: list[Route], fewest_flips: int) -> bool:
+        """At a speed that is easily held, every clear way along a contour takes as long, so at first one will do."""
+        clear = [(route, path) for route in extended if not (path := route.legs[-1].path) or path.is_clear]
+        is_easy = any(path and path.has_speed_to_spare and route.flips == fewest_flips for route, path in clear)
+        return len(clear) == self._beam or (is_easy and not self._retry.effort)
 
     def _groups(self, routes: list[Route], segment: Segment) -> Iterator[tuple[list[Route], Segment, float]]:
         """Routes that can share the postures of a goal, the segment after the first, and how far a joint may travel."""
@@ -178,7 +191,7 @@ class Extender:
         for route in routes:
             begun = self._begun(segment, route)
             travel = self._allowed_travel(begun, route.end)
-            if travel < np.inf or segment.depends_on_origin:
+            if travel < np.inf or segment.depends_on_origin or segment.has_fixed_path:
                 yield [route], begun, travel
             else:
                 sharing.setdefault(begun.cell, ([], begun, np.inf))[0].append(route)
@@ -187,7 +200,7 @@ class Extender:
     def _allowed_travel(self, segment: Segment, origin: Array) -> float:
         if self._rough and segment.has_fixed_path:
             return LINE_TRAVEL
-        if segment.target is None or self._configuration == "any":
+        if segment.target is None or self._configuration == "any" or segment.is_roundabout:
             return np.inf
         (tip,), _ = tip_motion(segment.robot.kinematics, origin[None])
         return allowed_travel(tip, segment.target, POSE_SLACK)
@@ -254,6 +267,20 @@ class Extender:
         time = rest_to_rest(np.abs(np.diff(postures, axis=0)).sum(axis=0), leg.limits.rates)
         leg = leg._replace(posture=postures[-1], corners=postures[:-1])
         return self._arrive(route, leg, (*leg.rules, *next_rules), time)
+
+    def _along_contour(self, route: Route, leg: Leg, next_rules: Sequence[Rule]) -> list[Route]:
+        """The contour may be easier from another posture at its first pose, to which the leg before then leads."""
+        *earlier, approach = route.legs
+        leeway = 0.0 if approach.has_fixed_path else LOCAL_LEEWAY if approach.is_local else np.inf
+        path = trace_contour(leg, leeway, self._budget)
+        first, *corners, last = path.postures
+        if leeway and np.abs(first - route.end).sum() > ON_A_CONTOUR:
+            moved = approach._replace(posture=first)
+            if not (arrived := self._arrive(route._replace(legs=tuple(earlier)), moved, moved.rules, 0.0)):
+                return []
+            (route,) = arrived
+        leg = leg._replace(posture=last, corners=np.array(corners), path=path, is_local=True)
+        return self._arrive(route, leg, (*leg.rules, *next_rules), path.least_time * (1 if path.is_clear else BLOCKED))
 
     def _arrive(self, route: Route, leg: Leg, rules: Sequence[Rule], time: float) -> list[Route]:
         """The route with one more leg, or nothing if the arm may not be at its end."""

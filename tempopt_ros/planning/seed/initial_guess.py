@@ -8,6 +8,7 @@ from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.constraints.knots import POSITION, VELOCITY, KnotLayout
 from tempopt_ros.em.chain import FREE, LOG_DURATION, PINNED, TIED, Chain
 from tempopt_ros.planning.legs import Leg, is_timed, schedule
+from tempopt_ros.planning.seed.along_contour import knots_along
 from tempopt_ros.planning.seed.moving_start import START_STEPS, MovingStart
 from tempopt_ros.planning.seed.polyline import TimedPolyline
 from tempopt_ros.planning.seed.timing import BEGIN, EXIT, JERK_TIME, PEAK, cut_into_steps, smooth_states
@@ -55,10 +56,12 @@ class InitialGuess:
         )
         slowdowns = np.maximum(durations, SLOWDOWN * quickest) / nominal
         self.chain = self._chain(times, slowdowns.repeat(self.step_counts))
+        if any(leg.path for leg in legs):
+            self._follow_contours(fineness, durations * (self.spare > 1))
         self._pin_ends()
         if self.moving_start:
             self.chain = self.moving_start.led_in(self.chain, self.layout, self.ends[1], fineness, SLOWDOWN)
-            self.ends[1:] += len(self.chain.knots) - len(times)
+            self.ends[1:] += len(self.chain.knots) - 1 - self.ends[-1]
         for index, leg in enumerate(legs[1:]):
             if leg.limits is not leg.segment.limits:  # a rule has narrowed them
                 self.keep_still(index, leg.limits.lower == leg.limits.upper)
@@ -122,11 +125,29 @@ class InitialGuess:
         knots[:-1, LOG_DURATION] = np.log(steps * slowdowns)
         return self.layout.chain(knots, np.full(knots.shape, FREE, np.int8))
 
+    def _follow_contours(self, fineness: float, least_durations: Array) -> None:
+        """Replace the knots of each leg on a contour. The arm rests at its ends, so no other leg notices."""
+        *pieces, last = np.split(self.chain.knots, self.ends[1:])
+        for index, leg in enumerate(self.legs[1:]):
+            if leg.path:
+                steps, states = knots_along(leg.path, fineness, least_durations[index])
+                pieces[index] = np.zeros((len(steps), self.layout.size))
+                self.layout.states(pieces[index])[:] = states[:-1]
+                pieces[index][:, LOG_DURATION] = np.log(steps)
+        self.ends[1:] = np.cumsum([len(piece) for piece in pieces])
+        knots = np.vstack([*pieces, last])
+        self.chain = self.layout.chain(knots, np.full(knots.shape, FREE, np.int8))
+
     def _pin_ends(self) -> None:
         """The steps of a leg share one change of duration, and each leg ends as its goal says."""
         roles = self.chain.roles
         roles[:, LOG_DURATION] = TIED
         roles[self.ends[1:] - 1, LOG_DURATION] = FREE
+        for begin, end, leg in zip(self.ends, self.ends[1:], self.legs[1:], strict=False):
+            if (
+                leg.path and not leg.path.rule.speed
+            ):  # its knots cannot slide far, so each step needs a duration of its own
+                roles[begin:end, LOG_DURATION] = FREE
         roles[-1, LOG_DURATION] = PINNED
         states = self.states
         state_roles = self.layout.states(roles)

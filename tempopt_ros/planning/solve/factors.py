@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tempopt_ros.arrays import Array
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.world import World
 from tempopt_ros.constraints.clearance import Clearance, wanted_clearances
 from tempopt_ros.constraints.clock import KnotTimes, ShortestSteps
@@ -32,6 +32,7 @@ SLOWEST = 1e-3  # share of full speed below which a leg's rates are not priced a
 SAMPLE_SPACING = 0.08  # rad that a joint moves between samples of the curve
 MAX_SAMPLES = 100  # in a step, which bounds the memory of a very long one
 RULE_SAMPLES = 4  # in a step at least; for clearances, one will do
+CONTOUR_SAMPLES = 6  # as a speed that is held may ripple within a step
 SHORTEST_STEP = 1 / 30  # of its first guess, so that no leg shrinks to nothing
 EFFORT_SAMPLES, FINE_EFFORT_SAMPLES = 2, 3  # in a step: usually, and where effort shapes the motion
 SAMPLED_SHORTFALL = 1e-3  # m by which a motion that never had clearance rows may miss the clearance
@@ -61,7 +62,8 @@ def coupling_factors(problem: Problem, guess: InitialGuess, refinement: Refineme
     rules = runs_of(leg.rules for leg in legs)
     if not (rules or refinement.torque):
         return factors
-    samples = _samples(guess, refinement.density, RULE_SAMPLES)
+    least = np.repeat([CONTOUR_SAMPLES if leg.path else RULE_SAMPLES for leg in legs], guess.step_counts)
+    samples = _samples(guess, refinement.density, least)
     for arm, first, end in runs_of([leg.segment.arm] for leg in legs if refinement.torque):
         if (dynamics := arm.dynamics()) is not None:
             own = samples.within(ends[first], ends[end], with_first=True)
@@ -99,6 +101,7 @@ def _slow_leg_weights(guess: InitialGuess, rates: Array) -> Array:
     row_units = rates[:, [0, 0, 1, 2]].swapaxes(1, 2)  # (legs, joints, orders), the limits in which rows are measured
     in_own_units = row_units / row_units[:, :, :1] * durations ** np.arange(4) / lengths
     is_paced = np.add.reduceat(guess.polyline.least_times, guess.polyline.ends[:-1]) > 0
+    is_paced &= [not leg.path for leg in guess.legs[1:]]  # a contour leaves no way to wander
     prices = GENTLENESS * (1 - 1 / guess.spare[:, None]) ** 2 + DIRECTNESS * is_paced[:, None]
     return prices[:, None] * in_own_units**2
 
@@ -151,7 +154,7 @@ def keeps_clearance(problem: Problem, guess: InitialGuess) -> bool:
     return True
 
 
-def _samples(guess: InitialGuess, density: float, least: int) -> Samples:
+def _samples(guess: InitialGuess, density: float, least: int | Indices) -> Samples:
     postures = guess.chain.knots[:, guess.layout.position]
     travel = np.abs(postures[1:] - postures[:-1]).max(axis=1)
     counts = np.ceil(density * np.clip(travel / SAMPLE_SPACING, least, MAX_SAMPLES)).astype(np.int64)

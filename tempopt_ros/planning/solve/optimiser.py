@@ -40,6 +40,8 @@ def optimise(problem: Problem, legs: Sequence[Leg], budget: Budget) -> Trajector
     """The optimum near the legs' first guess, or what is wrong with the nearest that can be had."""
     if not problem.starts_moving and _goes_nowhere(legs):
         return stop_and_go(problem, legs)
+    if any(leg.path and leg.path.is_far_too_fast for leg in legs):
+        return Violation(Check.CONSTRAINT, "a path is far too fast for the joints")
     legs = slowing_down_first(problem, legs)
     refinement = Refinement.first(legs)
     guess = refinement.initial_guess(problem, legs)
@@ -66,7 +68,7 @@ def optimise(problem: Problem, legs: Sequence[Leg], budget: Budget) -> Trajector
 
 
 def _goes_nowhere(legs: Sequence[Leg]) -> bool:
-    return all(np.abs(leg.posture - legs[0].posture).max() <= NOWHERE for leg in legs[1:])
+    return all(np.abs(leg.posture - legs[0].posture).max() <= NOWHERE and not leg.path for leg in legs[1:])
 
 
 def _converge(problem: Problem, guess: InitialGuess, refinement: Refinement, budget: Budget) -> Solver:

@@ -1,0 +1,81 @@
+"""The refusal of a speed that cannot be held, with the highest that can."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from tempopt_ros.constraints.follow import AlongContour
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.planning.legs import Leg
+from tempopt_ros.problem import Node, Problem, Segment
+
+STEP = 1.3  # the factor by which the speed is changed, until one succeeds and one fails
+CLOSE_ENOUGH = 1.1  # and between those two, at which the search ends
+MOST_TRIES = 8
+FIGURES = 2  # of the speeds that are tried, so that the one in the message is exactly the one that succeeded
+
+
+def speed_refusal(problem: Problem, legs: Sequence[Leg], succeeds: Callable[[Problem], bool]) -> PlanningError | None:
+    """For a problem that failed along these legs. None if it has no speed, or if a lower one does not cure it."""
+    paths = {leg.segment: leg.path for leg in legs if leg.path and leg.path.rule.speed}
+    if not paths:
+        return None
+    asked = {segment: path.rule.speed or 0.0 for segment, path in paths.items()}
+    limits = {segment: path.bottleneck for segment, path in paths.items()}
+    worst = max(paths, key=lambda segment: asked[segment] / limits[segment].speed)
+    limit = limits[worst]
+    where = paths[worst].rule.contour.where(limit.place)
+    refused = f"the path of {worst.name} cannot be followed at {asked[worst]:g} m/s {where}"
+
+    def speeds_with(speed: float) -> dict[int, float]:
+        """The other paths get as near to their own limits."""
+        share = speed / limit.speed
+        lowered = {each.source.number: min(_rounded(share * limits[each].speed), asked[each]) for each in paths}
+        return lowered | {worst.source.number: speed}
+
+    def is_possible(speed: float) -> bool:
+        return succeeds(replace(problem, steps=_with_speeds(problem.steps, speeds_with(speed))))
+
+    if not (best := _highest(is_possible, limit.speed, asked[worst])):
+        return None
+    message = f"{refused}, because of {limit.cause}; the best possible is {best:g} m/s"
+    for each in paths:
+        if each is not worst and (speed := speeds_with(best)[each.source.number]) < asked[each]:
+            message += f", with {speed:g} m/s for {each.name}"
+    return PlanningError(Code.LIMIT_EXCEEDED, message)
+
+
+def _highest(is_possible: Callable[[float], bool], estimate: float, impossible: float) -> float:
+    """About the highest speed that is possible, or zero if none is found in the time."""
+    possible = 0.0
+    speed = min(estimate, impossible / CLOSE_ENOUGH)
+    for _ in range(MOST_TRIES):
+        speed = _rounded(speed)
+        if not possible < speed < impossible or impossible < CLOSE_ENOUGH * possible:
+            break
+        try:
+            possible, impossible = (speed, impossible) if is_possible(speed) else (possible, speed)
+        except PlanningError as error:
+            if error.code != Code.TIMEOUT:
+                raise
+            break
+        speed = min(STEP * possible, math.sqrt(possible * impossible)) if possible else impossible / STEP
+    return possible
+
+
+def _rounded(speed: float) -> float:
+    return float(f"{speed:.{FIGURES}g}")
+
+
+def _with_speeds(nodes: Iterable[Node], speeds: Mapping[int, float]) -> tuple[Node, ...]:
+    """With other speeds for the segments of those numbers."""
+
+    def changed(node: Node) -> Node:
+        if not isinstance(node, Segment):
+            return type(node)(node.name, tuple(_with_speeds(member, speeds) for member in node[1]))
+        if (speed := speeds.get(node.source.number)) is None:
+            return node
+        own = (replace(each, speed=speed) if isinstance(each, AlongContour) else each for each in node.constraints)
+        return replace(node, constraints=tuple(own))
+
+    return tuple(map(changed, nodes))
