@@ -12,6 +12,7 @@ from tempopt_ros.execution.readings import ControllerState, Readings
 from tempopt_ros.execution.requests import Request
 from tempopt_ros.simulation.arm import SimulatedArm
 from tempopt_ros.simulation.controller import Message, Point
+from tempopt_ros.simulation.gripper import SimulatedGripper
 
 EPOCH = 1_800_000_000 * 10**9
 
@@ -23,12 +24,31 @@ def assert_within_limits(commands, limits, scale=1.0, period=1e-3):
         assert share <= scale * 1.01, f"difference {order} reaches {share:.3f} of its limit"
 
 
+class RigGripper(SimulatedGripper):
+    """It is also the link to itself."""
+
+    name, present = "the gripper", True
+
+    def __init__(self, joints):
+        super().__init__(joints)
+        self.goals = []
+
+    def connect(self):
+        return self.present
+
+    def send(self, goal, report):
+        self.goals.append(goal)
+        self.command({goal.joint: goal.position}, report)
+
+
 class Rig:
     """It is also the link to the controller, and the workers. Its clock counts control cycles."""
 
     name = "the controller"
 
-    def __init__(self, robot, start=None, controller_state=False, action=False, epoch=EPOCH, period=1e-3, **options):
+    def __init__(
+        self, robot, start=None, controller_state=False, action=False, epoch=EPOCH, period=1e-3, gripper=None, **options
+    ):
         self.robot, self.planner, self.period = robot, Planner(robot), period
         self.planner.warm_up()
         start = np.array(robot.home if start is None else start, dtype=float)
@@ -39,9 +59,11 @@ class Rig:
         self.readings.options = replace(
             self.readings.options, **{"velocity_scale": 1.0, "acceleration_scale": 1.0, **options}
         )
-        plans, moves, checks = (self._worker(kind) for kind in ("planning", "planning", "checking"))
-        workers = iter((plans, moves, checks)).__next__
-        self.commander = Commander(self.planner, self.readings, self, workers, lambda: self.now, self._after_backlog)
+        workers = map(self._worker, ("planning", "planning", "checking", "planning")).__next__
+        runtime = workers, lambda: self.now, self._after_backlog
+        self.commander = Commander(self.planner, self.readings, self, *runtime, gripper)
+        self.gripper, self.events = gripper, []
+        self.commander.event_listeners.append(self.events.append)
         self.commands, self.sent, self.aborted = [], [], False
         self._due, self._next_tick, self._last_arrival, self._goal = [], 0.0, 0.0, None
 
@@ -122,6 +144,8 @@ class Rig:
     def control_cycle(self):
         self._cycles_run += 1
         self.arm.step()
+        if self.gripper:
+            self.gripper.step(self.period)
         self.commands.append(self.controller.output.position)
         if self._goal and (self.controller.aborted or not self.controller.active):
             self.end_goal(Verdict.FAILED, "the path tolerance was violated" if self.controller.aborted else "inactive")
@@ -134,7 +158,7 @@ class Rig:
     def move(self, goal, **fields):
         """Begin a move. The list that is returned gets its outcome."""
         outcomes, self.feedback = [], []
-        goal = JointGoal(goal) if isinstance(goal, list | np.ndarray) else goal
+        goal = JointGoal(goal) if isinstance(goal, list | np.ndarray) and np.isscalar(goal[0]) else goal
         self.job = self.commander.move(Request(goal, **fields), outcomes.append, self.feedback.append)
         return outcomes
 
@@ -147,6 +171,9 @@ class Rig:
         outcome = self.outcome(self.move(goal, **fields))
         assert outcome.success, outcome.message
         return outcome
+
+    def set(self, **options):
+        self.readings.options = replace(self.readings.options, **options)
 
     def change_scene(self, change, taking=0.0):
         """As a message does that takes some time to read."""

@@ -1,12 +1,13 @@
 """Random sequences of goals, stops and faults on the fake clock, judged by what the simulated controller does.
 
-`python test/sequences.py FIRST COUNT` runs that many seeds, and prints those that break an invariant.
+`python test/sequences.py FIRST COUNT` runs that many seeds with and without tasks, and prints those that fail.
 """
 
 import copy
 import sys
 from collections import Counter
 from functools import cache
+from itertools import product
 
 import numpy as np
 from rig import Rig
@@ -22,6 +23,7 @@ LONGEST_STOP = 0.45  # s of the trajectory: the latency, time to work it out, an
 START_UP = 0.15  # s that a start takes to show in joint states
 INFERRING = 0.15  # s that a stop may take longer with joint states alone
 CHECKING = 0.13  # s for which the arm may run on towards an obstacle that has arrived
+LIGHT_CONTACT, GRAZE = 0.005, 2.5e-4  # m
 DOUBT = 0.45  # s for which joint states may leave the command in doubt after a disturbance
 
 
@@ -43,18 +45,24 @@ def tip_at(postures):
 class Sequence(Rig):
     """One seed. It raises an AssertionError at the first broken invariant, and counts what it has judged."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, **options):
         self.random = random = np.random.default_rng(seed)
         self.counts, self.log, self.moves = Counter(), [], []
         self._failure = self._taking = self._ball = self._stopped = None
-        self._misleading = self._slowed = self._ours = self._stop_asked = False
+        self._misleading = self._slowed = self._ours = self._stop_asked = self.ending = False
         self._losses, self._unowned = 0, 0.0
         self._surprised = self._disturbed = self._started = self._resumed = -np.inf
         self._unreadable_since = self._readable_since = -np.inf
         link = random.choice(["joint states", "topic", "action"], p=[0.4, 0.3, 0.3])
         period = random.choice([0.002, 0.004, 0.008])
         super().__init__(
-            small_arm(), [0.0, 0.0], link != "joint states", link == "action", period=period, pause_timeout=1.5
+            small_arm(),
+            [0.0, 0.0],
+            link != "joint states",
+            link == "action",
+            period=period,
+            pause_timeout=1.5,
+            **options,
         )
         self.arm.lag = random.choice([0.0, 0.03, 0.08])
         self.transit, self.backlog = random.choice([0.002, 0.016]), random.choice([0.0, 0.01])
@@ -64,8 +72,8 @@ class Sequence(Rig):
         self.log.append(f"{link}, period {period}, lag {self.arm.lag}, transit {self.transit}, noisy {self.noisy}")
         self.log.append(f"{self.use_sim_time=}, {self.tells_progress=}")
 
-    def play(self):
-        events = {
+    def event_weights(self):
+        return {
             self.goal: 30,
             self.stop: 14,
             self.cancel: 4,
@@ -77,6 +85,12 @@ class Sequence(Rig):
             self.spoil_readings: 9,
             self.add_obstacle: 8,
         }
+
+    def wind_down(self):
+        """Called in each cycle while the last moves end."""
+
+    def play(self):
+        events = self.event_weights()
         self.goal()
         for _ in range(self.random.integers(3, 9)):
             self.run(self.random.choice([0.01, 0.05, 0.2, 0.4]) * self.random.uniform(0.5, 1.5))
@@ -85,9 +99,9 @@ class Sequence(Rig):
         if self.random.random() < 0.5:
             self.run(0.5)
         self._set_speed(1.0)
-        self._losses = 0
-        self.run(until=lambda: all(outcomes for _, outcomes, _ in self.moves) and not self.commander.moving)
-        self.change_scene(lambda scene: scene.clear())
+        self._losses, self.ending = 0, True
+        self.run(until=lambda: self.wind_down() or self._all_answered())
+        self.change_scene(lambda scene: "ball" in scene and scene.remove("ball"))
         self._ball = None
         self.run(until=lambda: self.controller.finished and not self.arm.velocity.round(3).any())
         self.run(0.35)
@@ -97,22 +111,29 @@ class Sequence(Rig):
         assert all(len(outcomes) == 1 for _, outcomes, _ in self.moves), "a job was answered twice"
         return self.counts
 
+    def _all_answered(self):
+        return all(outcomes for _, outcomes, _ in self.moves) and not self.commander.moving
+
     # Events.
 
-    def goal(self):
-        random, outcomes, began = self.random, [], []
-        self.planning = random.choice([0.004, 0.03, 0.12])
+    def request(self):
+        random = self.random
         via = [JointGoal(random.uniform(-0.3, 0.3, 2), dwell=0.1)] * (random.random() < 0.15)
         options = {"velocity_scale": 0.4} if random.random() < 0.2 else {}
-        request = Request(JointGoal(random.uniform(-0.45, 0.45, 2)), via, options=options)
-        asked = len(self.log)
-        self._note("goal")
+        return Request(JointGoal(random.uniform(-0.45, 0.45, 2)), via, options=options)
+
+    def goal(self):
+        outcomes, began = [], []
+        self.planning = self.random.choice([0.004, 0.03, 0.12])
+        request, asked, before = self.request(), len(self.log), [each for _, each, _ in self.moves if not each]
+        self._note("goal" + ", queued" * request.queue)
 
         @self._heard
         def progressed(_):
             if not began:
                 began.append(len(self.commands))
                 assert not any(line.endswith(" stop") for line in self.log[asked:]), "a goal ran after a stop"
+                assert not (request.queue and before) or before[-1][0].success, "a queued goal ran out of turn"
                 self._stopped, self._stop_asked = None, False
 
         @self._heard
@@ -253,9 +274,9 @@ class Sequence(Rig):
     def _heard(self, listener):
         """The commander outlives a listener that fails, so the failure is raised in the next cycle."""
 
-        def listen(news):
+        def listen(*news):
             try:
-                listener(news)
+                listener(*news)
             except AssertionError as error:
                 self._failure = error
 
@@ -331,7 +352,10 @@ class Sequence(Rig):
             center, added = self._ball
             commands = np.array(self.commands[max(began[0], added + round(0.3 / self.period)) :]).reshape(-1, 2)
             commands = commands[1:][np.diff(commands, axis=0).any(axis=1)]  # the ball may be put on a resting arm
-            assert all(np.linalg.norm(tip_at(command) - center) > 0.04 + TIP for command in commands), "it hit the ball"
+            gaps = np.linalg.norm(tip_at(commands).reshape(-1, 3) - center, axis=1) - 0.04 - TIP
+            in_contact = gaps[: np.append(gaps > 0, True).argmax()]  # a start in light contact may be left
+            assert (gaps[len(in_contact) :] > 0).all() and (in_contact >= -LIGHT_CONTACT).all(), "it hit the ball"
+            assert (in_contact >= in_contact[:1] - GRAZE).all(), "it pressed into the ball"
 
     @property
     def _readable(self):
@@ -360,17 +384,19 @@ class Sequence(Rig):
 
 
 def main(first, count):
+    from task_sequences import TaskSequence  # which builds on this module
+
     counts, broken = Counter(), 0
-    for seed in range(first, first + count):
-        sequence = Sequence(seed)
+    for seed, kind in product(range(first, first + count), (Sequence, TaskSequence)):
+        sequence = kind(seed)
         try:
             counts += sequence.play()
         except AssertionError as error:
             broken += 1
-            print(f"seed {seed} at {sequence.now:.3f} s: {error} ({sequence.log[0]})", flush=True)
+            print(f"{kind.__name__} {seed} at {sequence.now:.3f} s: {error} ({sequence.log[0]})", flush=True)
             if count == 1:
                 print(*sequence.log, sep="\n")
-    print(f"{broken} of {count} sequences broke an invariant: {dict(counts)}")
+    print(f"{broken} of {2 * count} sequences broke an invariant: {dict(counts)}")
     return bool(broken)
 
 

@@ -38,7 +38,7 @@ def quickest(robot, *states, dwell=0.0):
 
 
 def stop_at(robot, trajectory, time, is_valid=lambda _: True):
-    return brake(trajectory, time, robot.limits, Dynamics(robot), is_valid)
+    return brake(trajectory, time, robot.limits, Dynamics(robot), is_valid).trajectory
 
 
 def assert_sound(robot, trajectory, time, stop):
@@ -124,7 +124,7 @@ def test_the_referee_finds_no_fault(shared, referee_module, weak):
         trajectory = quickest(replace(robot, limits=pace), (start, 0 * start), (goal, 0 * goal))
         if not referee.faults(trajectory):
             for time in random.uniform(0, trajectory.duration, 4):
-                stop = brake(trajectory, time, limits, Dynamics(robot), lambda _: True)
+                stop = brake(trajectory, time, limits, Dynamics(robot), lambda _: True).trajectory
                 assert referee.faults(stop) == []
                 durations.append(stop.duration)
     assert len(durations) >= 16

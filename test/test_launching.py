@@ -83,6 +83,12 @@ def test_a_simulation_is_wired_to_names_that_no_driver_has(ros, tmp_path, given)
     assert "demo_arm" in found["robot_state_publisher"].parameters["robot_description"]
 
 
+def test_a_simulation_reaches_no_real_gripper():
+    for given, wired in (("", ""), ("/robotiq/gripper_cmd", "simulator/gripper_cmd")):
+        found = started(simulate="true", urdf="demo", gripper=given)
+        assert [process.parameters["gripper"] for process in found.values()] == [wired] * 2
+
+
 def test_arguments_override_every_section_of_a_config_and_leave_the_rest_as_it_is(ros, tmp_path):
     (tmp_path / "mine.yaml").write_text(CONFIG)
     (process,) = started(config=str(tmp_path / "mine.yaml"), velocity_scale="0.1", limits="a.yaml, 1").values()

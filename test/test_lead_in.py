@@ -6,7 +6,7 @@ import numpy as np
 import oracle
 
 from tempopt_ros import Planner, Robot
-from tempopt_ros.execution.motions import _led_in
+from tempopt_ros.execution.motions import led_in
 from tempopt_ros.execution.requests import Request
 
 ARM = Robot.demo()
@@ -18,7 +18,7 @@ def test_the_lead_in_keeps_the_tool_speed():
     request = Request(options={"max_tool_speed": 0.01})
 
     def top_speed(asked):
-        motion = oracle.sampled(_led_in(planner, path, ARM.home, asked))
+        motion = oracle.sampled(led_in(planner, path, ARM.home, asked))
         places, _ = oracle.tool_poses(ARM, motion.q)
         return (np.linalg.norm(np.diff(places, axis=0), axis=1) / np.diff(motion.t)).max()
 

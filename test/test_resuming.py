@@ -19,7 +19,7 @@ def test_it_starts_at_rest_and_keeps_the_path_the_dwell_and_the_scaled_limits(sc
     motion = planner.plan(DEMO.home, JointGoal(end), via, velocity_scale=scale, acceleration_scale=scale)
     path = KDTree(motion.at(np.arange(0, motion.duration, 2e-5)).position)
     for time in [0.0, *random.uniform(0, motion.duration, 8), motion.duration - 1e-4, motion.duration]:
-        resumed = planner.brakes().resume(motion, time, scale)
+        resumed = planner.brakes().change_speed(motion, time, 0.0, 1.0, scale).trajectory
         planner.verify(resumed)
         assert resumed.positions[0] == pytest.approx(motion.at(time).position, abs=1e-12)
         assert not resumed.velocities[0].any() and not resumed.accelerations[0].any()

@@ -2,7 +2,11 @@
 
 import pytest
 from sequences import Sequence
+from task_sequences import TaskSequence
 
+from tempopt_ros.collision.scene import Scene
+from tempopt_ros.execution import legs
+from tempopt_ros.execution.dispatcher import Dispatcher
 from tempopt_ros.execution.driver import Driver
 from tempopt_ros.execution.messages import Takeover
 from tempopt_ros.execution.scene_watch import SceneWatch
@@ -33,6 +37,27 @@ def test_a_motion_that_is_sent_as_simulated_time_pauses_is_watched_when_it_resum
 def test_no_sequence_breaks_an_invariant(first):
     counts = [Sequence(seed).play() for seed in range(first, first + 20)]
     assert sum(each["messages"] for each in counts) > 40
+
+
+@pytest.mark.parametrize("first", range(0, 100, 20))
+def test_no_sequence_with_tasks_breaks_an_invariant(first):
+    counts = [TaskSequence(seed).play() for seed in range(first, first + 20)]
+    assert sum(each["grips and releases"] for each in counts) > 0
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "fault", "complaint"),
+    [
+        (Scene, "perform", lambda *_: None, "scene is not true"),
+        (Dispatcher, "_brake", lambda _: None, "after a stop"),
+        (legs, "_evenly", lambda _, __, leg, ___: leg, "faster than the override"),
+    ],
+)
+def test_the_judge_of_tasks_notices_a_fault(monkeypatch, owner, name, fault, complaint):
+    monkeypatch.setattr(owner, name, fault)
+    with pytest.raises(AssertionError, match=complaint):
+        for seed in range(400):
+            TaskSequence(seed).play()
 
 
 @pytest.mark.parametrize(

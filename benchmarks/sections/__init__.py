@@ -28,4 +28,5 @@ SECTIONS = {
     "control_steps": "control",
     "command": "start_up",
     "ros": "node",
+    "ros_cycle": "node_tasks",
 }

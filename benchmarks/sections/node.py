@@ -75,7 +75,7 @@ class Client:
 
 
 def ros(reference: Reference) -> Iterator[Row]:
-    yield _spread("Start until a client sees it ready, warm cache, ms", _starts(reference))
+    yield spread("Start until a client sees it ready, warm cache, ms", _starts(reference))
     with Processes(output=subprocess.DEVNULL) as processes:
         client = Client(processes)
         node = processes.start("planner_node", urdf="demo", use_action=False, **FULL_SPEED)
@@ -89,14 +89,14 @@ def ros(reference: Reference) -> Iterator[Row]:
         before = _processor_seconds(node.pid)
         client.pause(IDLE)
         yield {"Measure": "Idle, % of a core", "Median": 100 * (_processor_seconds(node.pid) - before) / IDLE}
-        yield _spread("Service round trip less the library call, ms", _service(client, planner, reference))
-        yield _spread("Goal topic to trajectory less the library call, ms", _topic(client, planner, reference))
-        yield _spread("Stop to braking trajectory, during a long plan, ms", _stops(client, planner, reference))
+        yield spread("Service round trip less the library call, ms", _service(client, planner, reference))
+        yield spread("Goal topic to trajectory less the library call, ms", _topic(client, planner, reference))
+        yield spread("Stop to braking trajectory, during a long plan, ms", _stops(client, planner, reference))
         pages = int(Path(f"/proc/{node.pid}/statm").read_text().split()[1])
         yield {"Measure": "Resident memory after all this, MB", "Median": pages * os.sysconf("SC_PAGE_SIZE") / 1e6}
         for name, route in large_obstacles.routes(reference):
             with large_obstacles.sender(route) as sender:
-                yield _spread(f"Stop to brake sent, behind {name}, ms", _stops_behind(client, sender, reference))
+                yield spread(f"Stop to brake sent, behind {name}, ms", _stops_behind(client, sender, reference))
 
 
 def _starts(reference: Reference) -> Iterator[float]:
@@ -171,7 +171,7 @@ def _clocked(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     return work(*arguments), time.perf_counter() - started
 
 
-def _spread(measure: str, seconds: Iterator[float]) -> Row:
+def spread(measure: str, seconds: Iterator[float]) -> Row:
     values = 1000 * np.fromiter(seconds, float)
     spread = {"Median": np.median(values), "p95": np.percentile(values, 95), "Worst": values.max()}
     return {"Measure": measure, **spread, "Tries": len(values)}

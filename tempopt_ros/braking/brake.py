@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from math import comb
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,13 +20,20 @@ TORQUE_SAMPLES = 48
 _BEZIER_TO_POWERS = np.array([[comb(5, k) * comb(k, i) * (-1.0) ** (k - i) for i in range(6)] for k in range(6)])
 
 
+class Retimed(NamedTuple):
+    """A trajectory that runs along another."""
+
+    trajectory: Trajectory
+    clocks: Array  # rows (t, s, ds/dt, d²s/dt²), where s is the other's time
+
+
 def brake(
     trajectory: Trajectory,
     time: float,
     limits: Limits,
     dynamics: Dynamics | None,
     is_valid: Callable[[Trajectory], bool],
-) -> Trajectory:
+) -> Retimed:
     """A trajectory that starts at `trajectory.at(time)`, keeps to the same path and ends at rest.
 
     `trajectory` must keep the limits and end at rest. If no quicker stop passes `is_valid`, the rest of it is returned,
@@ -34,7 +42,7 @@ def brake(
     time = min(max(time, 0.0), trajectory.duration)
     state = trajectory.at(time)
     if time == trajectory.duration or not (state.velocity.any() or state.acceleration.any()):
-        return hold(trajectory.joint_names, state.position)
+        return Retimed(hold(trajectory.joint_names, state.position), np.array([[0, time, 0, 0], [HOLD, time, 0, 0]]))
 
     expected, refused = max(ample_braking_time(state.velocity, state.acceleration, limits), MIN_STEP), []
     for share in TORQUE_SHARES:
@@ -45,11 +53,12 @@ def brake(
             clocks = slow_down(course, time, horizon)
         if clocks[-1, 2] != 0 or not clocks[-1, 0] < trajectory.duration - time - SHORT:
             break
-        if is_valid(stop := _to_rest(warped(trajectory, clocks))):
+        stop = _to_rest(trajectory, clocks)
+        if is_valid(stop.trajectory):
             return stop
         refused.append(stop)
-    unbraked = _to_rest(warped(trajectory, _steady_clock(trajectory, time)))
-    return refused[0] if refused and not is_valid(unbraked) else unbraked
+    unbraked = _to_rest(trajectory, _steady_clock(trajectory, time))
+    return refused[0] if refused and not is_valid(unbraked.trajectory) else unbraked
 
 
 def _course(
@@ -93,10 +102,11 @@ def warped(trajectory: Trajectory, clocks: Array) -> Trajectory:
     return Trajectory(trajectory.joint_names, times, q, velocities, accelerations)
 
 
-def _to_rest(trajectory: Trajectory) -> Trajectory:
-    """Clear what rounding has left of the last velocity and acceleration."""
-    trajectory.velocities[-1] = trajectory.accelerations[-1] = 0.0
-    return trajectory
+def _to_rest(trajectory: Trajectory, clocks: Array) -> Retimed:
+    """Warped, without what rounding leaves of the last velocity and acceleration."""
+    stop = warped(trajectory, clocks)
+    stop.velocities[-1] = stop.accelerations[-1] = 0.0
+    return Retimed(stop, clocks)
 
 
 def _short_step(start: State, acceleration: Array, h: float) -> State:

@@ -13,14 +13,18 @@ from tempopt_ros.errors import Code, PlanningError, unknown
 from tempopt_ros.execution.departures import NotYet
 from tempopt_ros.execution.dispatcher import Dispatcher
 from tempopt_ros.execution.driver import Driver, Phase
+from tempopt_ros.execution.gripping import Gripper
 from tempopt_ros.execution.messages import Controller
+from tempopt_ros.execution.move_queue import MoveQueue
 from tempopt_ros.execution.options import CAUTIOUS_SCALE
+from tempopt_ros.execution.performer import Performer
 from tempopt_ros.execution.plan_queue import PlanQueue
+from tempopt_ros.execution.preparation import Preparation
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.execution.requests import OK, Done, Feedback, Job, Outcome, Request, Worker, notify
 from tempopt_ros.execution.scene_watch import SceneWatch
 from tempopt_ros.model.options import MoveOptions
-from tempopt_ros.model.trajectory import Trajectory
+from tempopt_ros.model.trajectory import Action, Trajectory
 from tempopt_ros.planning.planner import Planner
 
 MAX_TIMEOUT = 60.0  # s that one request may hold a worker, unless the planner's own timeout is longer
@@ -32,8 +36,8 @@ URGENT_TICK = 0.005  # while a stop or a move waits for the readings
 class Commander:
     """Every request is answered exactly once, through `done`. Callbacks run under the lock, so they must be quick.
 
-    Plans, moves and checks of the scene have a worker each, so that none holds up another. `steady` is the clock of
-    timeouts. `after_backlog` calls a function once every request that has already arrived has been passed on.
+    Plans, moves, checks of the scene and queued moves have a worker each, so that none holds up another. `steady` is
+    the clock of timeouts. `after_backlog` calls a function once every request that has arrived has been passed on.
     """
 
     def __init__(
@@ -44,16 +48,22 @@ class Commander:
         new_worker: Callable[[], Worker],
         steady: Callable[[], float],
         after_backlog: Callable[[Callable[[], None]], None],
+        gripper: Gripper | None = None,
     ) -> None:
+        self.event_listeners: list[Callable[[Action], None]] = []
         self.plan_listeners: list[Callable[[Request, Trajectory], None]] = []
         self.scene_listeners: list[Callable[[], None]] = []
         self.closed = ""  # why it takes no more requests
         self.lock = threading.RLock()
         self._planner, self._readings, self._steady, self._after_backlog = planner, readings, steady, after_backlog
-        plan_worker, move_worker, scene_worker = (self._guarded(new_worker()) for _ in range(3))
+        plan_worker, move_worker, scene_worker, queue_worker = (self._guarded(new_worker()) for _ in range(4))
         self._driver = Driver(readings, controller)
         self._scene = SceneWatch(planner, self._driver, scene_worker, steady)
-        self._dispatcher = Dispatcher(planner, self._driver, self._scene, move_worker, steady)
+        driver, scene = self._driver, self._scene
+        self._performer = Performer(planner.scene, driver, gripper, move_worker, self._begin_own_update)
+        preparation = Preparation(planner, driver, scene, self._announce_action)
+        self._dispatcher = Dispatcher(preparation, driver, scene, self._performer, move_worker, steady)
+        self._queue = MoveQueue(planner, self._dispatcher, queue_worker)
         self._plans = PlanQueue(planner, self._scene, plan_worker, steady)
         self._dispatcher.on_sent = self._plans.on_planned = self._keep_news
         self._stops: list[PlanningError] = []  # those that requests sent before them may still follow
@@ -72,12 +82,14 @@ class Commander:
 
     @property
     def planning(self) -> bool:
-        return self._plans.busy or self._dispatcher.busy
+        return self._plans.busy or self._queue.busy or (self._dispatcher.busy and not self._dispatcher.paused)
 
     @property
     def tick_period(self) -> float:
         """The seconds after which `tick` is next due."""
         if self.phase is Phase.STOPPING or self._dispatcher.hindered or (self.moving and self._scene.updating()):
+            return URGENT_TICK
+        if self._driver.near_action:
             return URGENT_TICK
         return MOVING_TICK if self.moving else IDLE_TICK
 
@@ -119,6 +131,8 @@ class Commander:
                 "sending to": self._driver.controller.name,
                 "progress from": source,
                 "phase": self.phase.name.lower(),
+                "paused": str(self._dispatcher.paused).lower(),
+                "queued moves": str(len(self._queue)),
             }
 
     def plan(self, request: Request, done: Done) -> Job:
@@ -132,13 +146,16 @@ class Commander:
         return job
 
     def move(self, request: Request, done: Done, feedback: Feedback = None) -> Job:
-        """Plan, execute and confirm arrival. A motion under way goes on until this one has been spliced onto it."""
+        """Plan, execute and confirm arrival. A motion under way goes on until this one has been spliced onto it.
+
+        With `queue`, it runs once the moves before it have succeeded.
+        """
         job = Job(request, done, feedback, self._steady())
         with self._serving(job):
             self._admit(job)
             if self._stops:
                 raise self._stops[0]
-            self._dispatcher.add(job)
+            self._queue.add(job)
         return job
 
     def cancel(self, job: Job) -> None:
@@ -160,12 +177,33 @@ class Commander:
             try:
                 self._dispatcher.drop(reason)
                 self._driver.stop(reason)
+                self._queue.drop(reason)
+                self._dispatcher.paused = False
                 self._step()
                 return self._report_stop()
             except Exception as error:
                 return Outcome.of(error)
             finally:
                 self._after_backlog(partial(self._stops.remove, reason))
+
+    def pause(self) -> Outcome:
+        """Brake along the path, and keep every move waiting until `resume` or a stop."""
+        with self.lock:
+            self._dispatcher.paused = True
+            self._step()
+            return Outcome(OK, "pausing" if self._driver.running else "paused")
+
+    def resume(self) -> Outcome:
+        """End a pause, or else the wait at an event. One call never ends both, as each has its own reason."""
+        with self.lock:
+            paused, self._dispatcher.paused = self._dispatcher.paused, False
+            event = self._performer.awaited_event if paused else self._performer.end_wait()
+            self._step()
+        if paused:
+            return Outcome(OK, f"resumed, and still waiting at '{event.name}'" if event else "resumed")
+        if event:
+            return Outcome(OK, f"going on from '{event.name}'")
+        return Outcome(Code.INVALID_REQUEST.value, "the arm is neither paused nor waiting at an event")
 
     def watch_for_stops(self) -> Callable[[], None]:
         """For a move that has arrived but cannot be passed on yet: a check that raises if a stop has caught it."""
@@ -236,11 +274,22 @@ class Commander:
 
     def _step(self) -> None:
         self._driver.step()
+        self._performer.step(may_begin=not (self._dispatcher.paused or self._dispatcher.has_new_move))
         self._scene.step()
+        self._queue.step()
         self._dispatcher.step()
         self._plans.step()
         if self.tick_period < self._period:
             self._hurry.set()
+
+    def _begin_own_update(self) -> Callable[[], None]:
+        """As `begin_scene_update`, from within a step."""
+        end = self._scene.begin_update()
+        return lambda: self.announce_scene() if end() else None
+
+    def _announce_action(self, action: Action) -> None:
+        for listener in self.event_listeners:
+            notify(listener, action)
 
     def _guarded(self, worker: Worker) -> Worker:
         """A worker whose results are taken under the lock, with the arm's state up to date."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.execution.courses import Course
 from tempopt_ros.execution.messages import Message
 from tempopt_ros.execution.playback import Playback
 from tempopt_ros.execution.readings import Readings, wrapped
@@ -68,10 +69,18 @@ class Fork(NamedTuple):
     def state(self) -> State:
         return self.parent.trajectory.at(self.own_time)
 
+    @property
+    def repeated(self) -> Trajectory:
+        return section(self.parent.trajectory, round(self.origin - self.parent.origin, 9), self.own_time)
+
     def message(self, trajectory: Trajectory) -> Message:
         """The parent up to the fork, and then a trajectory that starts in its state there."""
-        repeated = section(self.parent.trajectory, round(self.origin - self.parent.origin, 9), self.own_time)
-        return Message(join(repeated, trajectory), self.origin, self.time)
+        return Message(join(self.repeated, trajectory), self.origin, self.time)
+
+    def course(self, times: Array, leg_times: Array) -> Course:
+        """That of a message which stays on the parent's leg, and counts `times` from the fork."""
+        assert self.parent.course
+        return self.parent.course.forked(self.origin - self.parent.origin, self.own_time, times, leg_times)
 
     def from_now(self, message: Message) -> Trajectory:
         """The part of the new message that the arm has yet to run."""
@@ -97,6 +106,8 @@ def resting_command(readings: Readings, parking: Parking | None, controller: str
         if np.abs(state.velocity).max() > AT_REST:
             raise PlanningError(Code.ARM_MOVING, f"{controller} is running a trajectory that is not from this node")
         rest, settling = Rest(state.output), True
+        if parking and np.array_equal(parking.command, state.output) and readings.is_at(state.output):
+            return rest  # where our last motion has only just left it
     elif parking:
         distance = readings.gap(parking.command, measured)[0]
         settling = distance <= max(parking.miss, options.goal_tolerance)

@@ -2,44 +2,41 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution import motions
 from tempopt_ros.execution.departures import Departure, Fork, NotYet
 from tempopt_ros.execution.driver import Driver, Phase
-from tempopt_ros.execution.messages import Message
-from tempopt_ros.execution.requests import Job, Request, Worker, as_refusal
+from tempopt_ros.execution.performer import Performer
+from tempopt_ros.execution.preparation import Order, Preparation, ReadyMove
+from tempopt_ros.execution.requests import Job, Worker, as_refusal
 from tempopt_ros.execution.scene_watch import SceneWatch
-from tempopt_ros.model.trajectory import Trajectory
-from tempopt_ros.planning.planner import Planner
-from tempopt_ros.planning.stopping import Brakes
 
 PLANNING_LEAD = 0.06  # s allowed at first for planning while the arm moves on
 PATIENCE = 1.0  # s for which a passing hindrance is waited out, such as a controller that is still being discovered
 LONGEST_WAIT = 60.0  # s that an interrupted move waits for its scene
-
-
-@dataclass(frozen=True, eq=False)
-class ReadyMove:
-    """A move that is ready to be sent."""
-
-    trajectory: Trajectory
-    departure: Departure
-    message: Message
-    encoded: Any
-    brakes: Brakes
-    rechecked: bool = False  # once is enough before sending, or a scene that keeps changing would starve it
+DWELL_LEAD = 0.1  # s before the end of a dwell from which the next message is prepared
+LONGEST_RAMP = 0.5  # s that a new goal or a lower speed waits for a smooth change, before the arm brakes for it instead
+RETRY = 0.04  # s between attempts to change the speed, which the limits may allow further on
 
 
 class Dispatcher:
+    """The driver's own job comes back to it for each further message: after a halt, a stop or a change of speed."""
+
     def __init__(
-        self, planner: Planner, driver: Driver, scene: SceneWatch, worker: Worker, steady: Callable[[], float]
+        self,
+        preparation: Preparation,
+        driver: Driver,
+        scene: SceneWatch,
+        performer: Performer,
+        worker: Worker,
+        steady: Callable[[], float],
     ) -> None:
-        self._planner, self._driver, self._scene, self._worker, self._steady = planner, driver, scene, worker, steady
+        self._preparation, self._driver, self._scene, self._performer = preparation, driver, scene, performer
+        self._worker, self._steady = worker, steady
+        self.paused = False
         self._job: Job | None = None  # being planned, or waiting to be sent
         self._newest: Job | None = None
         self._ready: ReadyMove | None = None
@@ -47,11 +44,16 @@ class Dispatcher:
         self._lead = PLANNING_LEAD
         self._attempted = self._planned = 0.0  # when the planning began and ended
         self._hindered_since: float | None = None
+        self._too_fast_since: float | None = None
         self.on_sent: Callable[[Job], None] = lambda _: None
 
     @property
     def busy(self) -> bool:
         return bool(self._job or self._newest)
+
+    @property
+    def has_new_move(self) -> bool:
+        return any(job and not (job.outcome or self._driver.owns(job)) for job in (self._job, self._newest))
 
     @property
     def hindered(self) -> bool:
@@ -70,6 +72,8 @@ class Dispatcher:
 
     def step(self) -> None:
         """Do all that can be done without waiting."""
+        if self._is_too_fast_for_long() or self.paused:
+            self._brake()
         while not self._working and (job := self._next_job()):
             try:
                 if not self._serve(job):
@@ -83,7 +87,7 @@ class Dispatcher:
 
     def _next_job(self) -> Job | None:
         driver, job = self._driver, self._job
-        waiting = driver.job if driver.phase is Phase.WAITING else None
+        waiting = driver.job if self._needs_message() else None
         superseded = job and driver.owns(job) and (job is not waiting or self._newest)
         if job and not (job.answered.is_set() or superseded):
             return job
@@ -96,6 +100,34 @@ class Dispatcher:
         else:
             self._lead = PLANNING_LEAD
         return self._job
+
+    def _needs_message(self) -> bool:
+        """Whether the driver's own job does."""
+        if task := self._driver.waiting_task:
+            return not (task.due or task.over)
+        return self._excess_rate() != 0 and not self._driver.playback.standing
+
+    def _excess_rate(self) -> float:
+        """By how much the present motion's rate is above the override."""
+        driver = self._driver
+        course = driver.playback.current.course if driver.phase is Phase.MOVING else None
+        return course.rate - driver.readings.options.speed_override if course else 0.0
+
+    def _is_too_fast_for_long(self) -> bool:
+        now = self._driver.readings.clock()
+        if self._excess_rate() <= 0:
+            self._too_fast_since = None
+        elif self._too_fast_since is None:
+            self._too_fast_since = now
+        return self._too_fast_since is not None and now - self._too_fast_since > LONGEST_RAMP
+
+    def _brake(self) -> None:
+        if self._driver.phase is Phase.MOVING:
+            self._driver.interrupt()
+
+    def _dwell_left(self) -> float:
+        task = self._driver.waiting_task
+        return task.rests_until - self._driver.readings.clock() if task else 0.0
 
     def _start_timeout(self, job: Job) -> None:
         """The wait behind another move is not held against a job. One that is to go on has a time of its own."""
@@ -113,14 +145,19 @@ class Dispatcher:
 
     def _serve(self, job: Job) -> bool:
         """Take the job one step on. False means that it has to wait."""
+        if self.paused or self._performer.acting or self._dwell_left() > DWELL_LEAD:
+            job.began, self._ready, self._hindered_since = self._steady(), None, None
+            return False
         plan, scene = self._ready, self._scene
         if not (plan and plan.rechecked) and scene.updating(self._planned if plan else job.began):
             job.time_left(self._steady(), "the scene was being changed")
             return False
         if plan is None:
-            self._begin_planning(job)
-        elif not plan.rechecked and (plan.message.checked != scene.state or scene.moved_joints(share=1.0)):
-            self._submit(job, partial(self._check_again, job, plan, scene.moved_joints()))
+            return self._begin_planning(job)
+        if not plan.rechecked and (plan.message.checked != scene.state or scene.moved_joints(share=1.0)):
+            self._submit(job, partial(self._preparation.check_again, self._order(job, plan.departure), plan))
+        elif self._dwell_left() > 0:
+            return False
         elif self._send(job, plan):
             self._job = None
         else:
@@ -130,24 +167,54 @@ class Dispatcher:
                 job.fail(PlanningError(Code.PREEMPTED, "a newer goal came before this one could be sent"))
         return True
 
-    def _begin_planning(self, job: Job) -> None:
-        driver, self._attempted = self._driver, self._steady()
-        departure = driver.departure(self._lead)
-        request = motions.within(job, self._attempted)
-        interrupted = driver.interrupted_at() if driver.owns(job) else None
-        measured, joints = driver.readings.posture(), self._scene.moved_joints()
-        self._submit(job, partial(self._make_plan, job, request, departure, interrupted, measured, joints))
+    def _begin_planning(self, job: Job) -> bool:
+        order = self._order(job, self._driver.departure(self._lead))
+        work = self._work_for_own(order) if self._driver.owns(job) else self._work_for_new(order)
+        if work:
+            self._attempted = self._steady()
+            self._submit(job, work)
+        return work is not None
+
+    def _order(self, job: Job, departure: Departure) -> Order:
+        request = motions.within(job, self._steady())
+        return Order(job, request, departure, self._driver.readings.posture(), self._scene.moved_joints())
+
+    def _work_for_new(self, order: Order) -> Callable[[], ReadyMove] | None:
+        """Below full speed, a new motion can take over only from one that runs evenly."""
+        fork, rate = order.departure, self._driver.readings.options.speed_override
+        if isinstance(fork, Fork) and fork.parent.course:
+            rate = max(rate, fork.parent.course.rate)
+            if rate < 1 and (ramp := self._ramp_left(fork)) > 0:
+                if ramp > LONGEST_RAMP:
+                    self._brake()
+                return None
+        return partial(self._preparation.new_task, order, rate)
+
+    def _work_for_own(self, order: Order) -> Callable[[], ReadyMove | None] | None:
+        task, departure = order.job.task, order.departure
+        assert task
+        if self._driver.phase is Phase.WAITING:
+            if isinstance(departure, Fork):
+                raise NotYet(Code.ARM_MOVING, f"it is not known what {self._driver.controller.name} commands")
+            stopped = None if task.at_halt else self._driver.playback.current.course
+            return partial(self._preparation.going_on, order, task, stopped)
+        order.job.began = self._steady()  # the arm moves on meanwhile, so nothing is late
+        if isinstance(departure, Fork) and self._ramp_left(departure) <= 0 and self._steady() > self._attempted + RETRY:
+            return partial(self._preparation.new_speed, order, task)
+        return None
+
+    def _ramp_left(self, fork: Fork) -> float:
+        """The seconds for which the command is still speeding up or slowing down along its leg."""
+        parent = fork.parent
+        steady = parent.origin + parent.course.steady if parent.course and not parent.stops else parent.end
+        return steady - fork.now
 
     def _send(self, job: Job, plan: ReadyMove) -> bool:
-        resumed, before = self._driver.owns(job), job.trajectory
-        job.trajectory = before if resumed else plan.trajectory
-        sent = False
-        try:
-            sent = self._driver.send(job, plan.departure, plan.message, plan.encoded, plan.brakes)
-        finally:
-            if not sent:
-                job.trajectory = before
-        if sent and not resumed:
+        new = not self._driver.owns(job)
+        if new:
+            self._performer.check_gripper(plan.task.trajectory)
+        sent = self._driver.send(job, plan.task, plan.departure, plan.message, plan.encoded, plan.brakes)
+        if sent and new:
             self.on_sent(job)
         return sent
 
@@ -165,43 +232,8 @@ class Dispatcher:
     def _fail(self, job: Job, error: BaseException) -> None:
         if not self._driver.owns(job):
             job.fail(error)
+        elif self._driver.job is job and isinstance(error, NotYet) and self._driver.phase is Phase.MOVING:
+            self._brake()  # to change the speed from rest
         elif self._driver.job is job:
             refusal = as_refusal(error)
-            self._driver.stop(PlanningError(refusal.code, f"braked because the scene changed: {refusal}"))
-
-    def _make_plan(
-        self,
-        job: Job,
-        request: Request,
-        departure: Departure,
-        interrupted: tuple[Message, float] | None,
-        measured: Array,
-        joints: dict[str, float],
-    ) -> ReadyMove:
-        """On the worker."""
-        planner, options = self._planner, self._driver.readings.options
-        planner.measure(joints)
-        checked = self._scene.state
-        with motions.timing(job):
-            if interrupted:
-                request = motions.resumption(planner, request, job.answered, interrupted[0].trajectory, interrupted[1])
-            trajectory = motions.plan_move(planner, request, job.answered, departure, measured, options)
-        message = departure.message(trajectory)
-        if isinstance(departure, Fork):  # the join has to pass too
-            request.adapted(planner).verify(departure.from_now(message), request.payload)
-        message.checked = checked
-        encoded = self._driver.controller.encode(message.trajectory)
-        return ReadyMove(trajectory, departure, message, encoded, planner.brakes(request.payload))
-
-    def _check_again(self, job: Job, plan: ReadyMove, joints: dict[str, float]) -> ReadyMove | None:
-        """On the worker: the plan if it is still clear, or else None to have it planned anew."""
-        planner, payload = self._planner, job.request.payload
-        planner.measure(joints)
-        checked = self._scene.state
-        motions.await_scene(planner, motions.within(job, self._steady()), job.answered)
-        try:
-            job.request.adapted(planner).verify(plan.departure.from_now(plan.message), payload)
-        except PlanningError:
-            return None
-        plan.message.checked = checked
-        return replace(plan, brakes=planner.brakes(payload), rechecked=True)
+            self._driver.stop(PlanningError(refusal.code, f"the move cannot go on: {refusal}"))

@@ -4,8 +4,8 @@
                      │ stop, fault or interrupt          ▲   └───▶ WAITING ──send──▶ MOVING
                      └──▶ STOPPING ◀──▶ BRAKING ─────────┘
 
-Any phase with a motion gives way to ABANDONED when the controller leaves our messages, and to MOVING when a new job is
-sent. These hold throughout:
+A task is also WAITING at each of its grips, releases and waits. Any phase with a motion gives way to ABANDONED when the
+controller leaves our messages, and to MOVING when a new job is sent. These hold throughout:
 
 - A message begins at the controller's present command, and none is sent while that is in doubt. Only where the joint
   states have frozen, so that the doubt may never end, is the controller told to halt wherever it is.
@@ -25,6 +25,7 @@ from tempopt_ros.execution.playback import Playback
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.execution.requests import Job, Progress, as_refusal, notify
 from tempopt_ros.execution.sender import BRAKING_TIME, Sender
+from tempopt_ros.execution.tasks import Task
 from tempopt_ros.planning.stopping import Brakes
 
 SETTLING_TIME = 2.0  # s that the arm has to reach the goal once its command has
@@ -32,7 +33,7 @@ EXPLANATION_TIME = 0.3  # s that a controller which has left our trajectory has 
 LONGEST_DOUBT = 0.6  # s after which a controller whose command cannot be told is left to stop in its own way
 MAX_DEFECTS = 3  # in one motion, after which it cannot be watched any more
 MISJUDGED = 3  # times the usual lead from which a stop that was sent without readings is sent again, sooner
-SEARCH_MARGIN = 0.1  # s round a stop in which the place where it ended is looked for
+SOON = 0.04  # s from an action within which the arm is watched closely, so that the action is not late
 MAX_REJECTIONS = 3  # of a stop, after which the controller is left to stop in its own way
 HALTING_TIME = 0.3  # s after which a halt that cannot be seen is sent once more, in case it was lost
 FROZEN = "the joint states froze while the arm was to move, and have not changed since"
@@ -58,6 +59,7 @@ class Driver:
         self.job: Job | None = None  # the owner of the motion; the last one while IDLE
         self.brakes: Brakes | None = None
         self._motions: dict[Job, Message] = {}  # the owner's, and those of the jobs that it is taking over from
+        self._played: dict[Job, Message] = {}  # for each, the last message that was seen to run along its task
         self._parking: Parking | None = None
         self._defects = 0
         self._halted: float | None = None  # when the controller was told to halt, in this phase
@@ -76,6 +78,20 @@ class Driver:
         """Whether the command may be changing on our account."""
         return self.phase in (Phase.MOVING, Phase.STOPPING, Phase.BRAKING)
 
+    @property
+    def waiting_task(self) -> Task | None:
+        return self.job.task if self.job and self.phase is Phase.WAITING else None
+
+    @property
+    def near_action(self) -> bool:
+        """Whether the owner's next action, or the end of a task that has any, is at hand or being timed."""
+        task = self.job.task if self.job and self.phase is not Phase.IDLE else None
+        if not (task and task.trajectory.actions):
+            return False
+        if self.phase is Phase.WAITING:
+            return task.at_halt and not task.due
+        return (task.next_action.time if task.next_action else task.trajectory.duration) - task.time < SOON
+
     def owns(self, job: Job) -> bool:
         return job in self._motions
 
@@ -86,6 +102,7 @@ class Driver:
             return
         try:
             self.playback.observe()
+            self._note_progress()
             self._follow_phases()
         except Exception as error:
             self._survive(self.job, error)
@@ -127,7 +144,7 @@ class Driver:
         elif joint := self.readings.moving_joint():
             raise NotYet(Code.ARM_MOVING, f"{joint} is still settling")
 
-    def send(self, job: Job, departure: Departure, message: Message, encoded: Any, brakes: Brakes) -> bool:
+    def send(self, job: Job, task: Task, departure: Departure, message: Message, encoded: Any, brakes: Brakes) -> bool:
         """Send a message that begins at `departure`. False means that the command has left that behind."""
         present, playback = self.departure(0.0), self.playback
         self.sender.check_controller()
@@ -142,26 +159,33 @@ class Driver:
             message.origin = message.fork = playback.resting_time()
         self.sender.send(message, encoded)
         self.job, self.brakes, self._motions[job] = job, brakes, message
+        if task.at_halt:  # the leg before has no more to say
+            self._played.pop(job, None)
+        job.task, job.trajectory, task.at_halt = task, task.trajectory, False
         self._parking = None
         self.sender.rejected_stops = self._defects = 0
         self._enter(Phase.MOVING)
         self.give_feedback()
         return True
 
-    def interrupted_at(self) -> tuple[Message, float]:
-        """While WAITING, the motion that was interrupted, and the time along its trajectory at which the arm rests."""
-        stop = self.playback.current
-        path, posture = stop.path, stop.trajectory.positions[-1]
-        span = stop.origin - SEARCH_MARGIN, stop.end + SEARCH_MARGIN
-        time = path.nearest(posture, self.readings.continuous, stop.fork, span)
-        return path, time - path.origin
-
     def give_feedback(self) -> None:
         job = self.job
-        if self.phase is Phase.MOVING and job and job.trajectory and job.feedback and not self.readings.staleness():
-            left = self._motions[job].end - self.playback.pace.time
-            job.progress = min(max(job.progress, job.trajectory.duration - left), job.trajectory.duration)
-            notify(job.feedback, Progress(job.progress, job.trajectory.duration, self.readings.posture()))
+        under_way = self.phase in (Phase.MOVING, Phase.WAITING)
+        if under_way and job and job.task and job.feedback and not self.readings.staleness():
+            notify(job.feedback, Progress(job.task.time, job.task.trajectory.duration, self.readings.posture()))
+
+    def _note_progress(self) -> None:
+        """A message runs along the one that it replaces up to its fork, so that job gets on as well."""
+        playback, playing = self.playback, self.playback.playing
+        if playing is None or playback.certainty not in (Certainty.SEEN, Certainty.RECKONED):
+            return
+        for job, motion in self._motions.items():
+            if playing.path is motion:
+                self._played[job] = playing
+            if (played := self._played.get(job)) and played.course and job.task and not job.task.at_halt:
+                time = playback.pace.time if played is playing else min(playback.pace.time, playing.fork)
+                if (reached := played.course.start + played.course.at(time - played.origin)) > 0:
+                    job.task.advance(reached)
 
     def _follow_phases(self) -> None:
         visited = set()
@@ -274,6 +298,8 @@ class Driver:
         if fault := supervision.fault(playback, readings, self.controller.name):
             job.end(fault)
         stopped = job.ending or playback.current.stops
+        if not stopped and job.task and supervision.is_on_the_spot(job.task, playback, readings):
+            return self._arrive(job)
         problem = None if stopped else supervision.shortfall(playback, readings, self.controller.name)
         unsettled = playback.certainty is Certainty.DOUBTED or readings.moving_joint()
         if (problem or (unsettled and not readings.staleness())) and readings.clock() - self.entered < SETTLING_TIME:
@@ -282,7 +308,14 @@ class Driver:
             job.end(problem)
         if playback.frozen and job.ending:  # nothing has shown that the controller is done
             return Phase.STOPPING
-        return Phase.WAITING if playback.current.stops and not job.ending else self._finish(job)
+        if job.ending:
+            return self._finish(job)
+        return Phase.WAITING if playback.current.stops else self._arrive(job)
+
+    def _arrive(self, job: Job) -> Phase:
+        assert job.task
+        job.task.arrive()
+        return self._finish(job) if job.task.over else Phase.WAITING
 
     def _waiting(self, job: Job) -> Phase:
         if not self.playback.ended:
@@ -290,7 +323,9 @@ class Driver:
         self._answer_replaced(job)
         if fault := supervision.fault(self.playback, self.readings, self.controller.name):
             job.end(fault)
-        return self._finish(job) if job.ending else Phase.WAITING
+        assert job.task
+        over = job.task.over and self.readings.clock() >= job.task.rests_until
+        return self._finish(job) if job.ending or over else Phase.WAITING
 
     def _abandoned(self, job: Job) -> Phase:
         if not self._controller_has_left():  # a message that was on its way has arrived
@@ -316,24 +351,31 @@ class Driver:
         if owner is None or owner.ending:
             job.end(refusal)
             return Phase.STOPPING
-        del self._motions[job]
+        self._disown(job)
         job.fail(refusal)
         self.job = owner
         return Phase.MOVING
 
     def _answer_replaced(self, owner: Job) -> None:
         for job in [job for job in self._motions if job is not owner]:
-            del self._motions[job]
+            self._disown(job)
             job.fail(job.ending or PlanningError(Code.PREEMPTED, "a newer goal took over"))
+
+    def _disown(self, job: Job) -> None:
+        del self._motions[job]
+        self._played.pop(job, None)
 
     def _finish(self, job: Job) -> Phase:
         playback, readings = self.playback, self.readings
+        if job.task and job.task.acting:  # the answer waits until the scene is true
+            return self.phase
         if playback.certainty is Certainty.SEEN and playback.ended and not readings.staleness():
             command, tolerance = playback.standing_command()
             self._parking = None if tolerance else Parking(command, readings.gap(command, readings.posture())[0])
         self._enter(Phase.IDLE)
         self._answer_replaced(job)
         self._motions.clear()
+        self._played.clear()
         if job.ending:
             job.fail(job.ending)
         else:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.execution.courses import Course
 from tempopt_ros.execution.readings import wrapped
 from tempopt_ros.model.splicing import hold
 from tempopt_ros.model.trajectory import State, Trajectory
@@ -72,6 +73,7 @@ class Message:
     origin: float  # the time of its first point
     fork: float  # the time up to which it repeats the message that it replaces
     stops: "Message | None" = None  # the message on whose path it brings the arm to rest
+    course: Course | None = None  # None only in a stand-in for what the controller held before
     cut: float | None = None  # the time before which it was left out, to be sent without a stamp
     sent: float = -np.inf  # on our clock,
     sent_stamp: int = 0  # and on the controller's
@@ -111,6 +113,9 @@ class Message:
 
     def at(self, time: ArrayLike) -> State:
         return self.trajectory.at(np.subtract(time, self.origin))
+
+    def follow(self, course: Course) -> None:
+        self.course, self.trajectory = course, course.with_touches(self.trajectory)
 
     def time_at(self, progress: float) -> float:
         """The time at which a controller is that reports this progress along it."""

@@ -51,13 +51,6 @@ def await_scene(planner: Planner, request: Request, cancel: Event) -> None:
     planner.scene.world(planner.options.floor, deadline=clock.now() + request.options["timeout"], cancel=cancel)
 
 
-def resumption(planner: Planner, request: Request, cancel: Event, trajectory: Trajectory, time: float) -> Request:
-    """The request to go on along a trajectory from rest at `time`."""
-    await_scene(planner, request, cancel)
-    rest = planner.brakes(request.payload).resume(trajectory, time, request.options["acceleration_scale"])
-    return Request(trajectory=rest, payload=request.payload, options=request.options, allowed=request.allowed)
-
-
 def plan(planner: Planner, request: Request, cancel: Event) -> Trajectory:
     """Serve a request that has its start and all its options filled in."""
     options: dict[str, Any] = {"payload": request.payload, "cancel": cancel, **request.options}
@@ -82,7 +75,7 @@ def plan_move(
         given = _in_chain_order(request.trajectory or plan(planner, request, cancel), planner.robot.joint_names)
         request.adapted(planner).verify(given, request.payload)
         _check_start(planner, given, (position, measured), options.start_tolerance)
-        return _led_in(planner, planner.with_waypoints(given), position, request)
+        return led_in(planner, planner.with_waypoints(given), position, request)
     try:
         moving = replace(request, start=position, start_velocity=velocity, start_acceleration=acceleration)
         return plan(planner, moving, cancel)
@@ -135,7 +128,7 @@ def _check_start(planner: Planner, given: Trajectory, postures: tuple[Array, ...
         raise PlanningError(Code.INVALID_START, f"the trajectory {where}, and start_tolerance is {tolerance:g}")
 
 
-def _led_in(planner: Planner, given: Trajectory, command: Array, request: Request) -> Trajectory:
+def led_in(planner: Planner, given: Trajectory, command: Array, request: Request) -> Trajectory:
     """A given trajectory, after a short move that closes the gap from the controller's present command."""
     gaps = wrapped(given.positions[0] - command, planner.robot.limits.continuous)
     turns = (command + gaps - given.positions[0]).round(9)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tempopt_ros.model.options import Checked, option
+from tempopt_ros.model.options import Checked, choice, option
 
 CAUTIOUS_SCALE = 0.25  # of the limits, until the user sets a scale
 _UNSET = f"By default {CAUTIOUS_SCALE:g}, or the limit files' default scaling factor if that is lower."
@@ -14,6 +14,7 @@ class ExecutionOptions(Checked):
     acceleration_scale: float | None = option(
         None, "", 1e-3, 1.0, f"Share of the acceleration and jerk limits to use. {_UNSET}"
     )
+    speed_override: float = option(1.0, "", 0.01, 1.0, "Share of its planned speed at which the arm moves, at once.")
     latency: float = option(0.04, "s", 1e-3, 2.0, "Longest time that a message takes to or from the controller.")
     check_time: float = option(
         0.06, "s", 0.0, 10.0, "Time, beyond `latency`, that the arm runs on in an unchecked scene."
@@ -26,3 +27,10 @@ class ExecutionOptions(Checked):
     path_tolerance: float = option(0.1, "rad", 1e-4, 3.0, "Distance from the motion at which a move is given up.")
     max_lag: float = option(0.15, "s", 0.0, 2.0, "Time by which a joint may trail its command and be on the motion.")
     goal_tolerance: float = option(0.01, "rad", 1e-6, 1.0, "Distance from the goal within which the arm has arrived.")
+    gripper_closed: float | None = option(None, "rad", -1e3, 1e3, "Gripper position for a grip without `joints`.")
+    gripper_open: float | None = option(None, "rad", -1e3, 1e3, "Gripper position for a release without `joints`.")
+    gripper_effort: float = option(0.0, "N", 0.0, 1e4, "Most effort that the gripper is told to use. 0 names none.")
+    gripper_timeout: float = option(10.0, "s", 0.01, 3600.0, "Time after which a grip or a release has failed.")
+    grip_check: str = choice(
+        ("result", "stall"), "Whether a grip needs only the gripper's success, or also that it stalled on something."
+    )

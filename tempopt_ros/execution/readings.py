@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, repeat
 from statistics import median_low
@@ -18,6 +18,7 @@ from tempopt_ros.execution.posture_log import PostureLog
 from tempopt_ros.robot.robot import Robot
 
 QUIET = 0.1  # s for which a joint must stay within the noise to count as resting
+FINGERS_QUIET = 0.5  # s for which fingers may stand short of their goal, as before they set off, and be on their way
 HISTORY = 128  # readings kept: over a tenth of a second at 1 kHz
 GAP = 3  # usual intervals without a reading that make a gap,
 SHORTEST_GAP = 0.06  # if they are at least this many seconds
@@ -47,6 +48,14 @@ class ControllerState(NamedTuple):
     output: Array  # the position that it sends the drives, which is one cycle ahead of the reference
     progress: float  # s along its trajectory, though older controllers do not fill it in
     scaling: float | None = None  # the rate at which that rose since the state before, if it is on the same trajectory
+
+
+class _Travel(NamedTuple):
+    """The planned motion of a joint outside the chain."""
+
+    origin: float
+    goal: float
+    began: float
 
 
 @dataclass(slots=True)
@@ -124,6 +133,7 @@ class Readings:
         self._joints = dict(zip(self.names, self._chain, strict=True)) | self._others
         self._awaited = set(self.names)  # the joints that the next reading still lacks
         self._controller_stamps = _Stamps()
+        self._travels: dict[str, _Travel] = {}
 
     def add_state(
         self, names: Sequence[str], positions: Sequence[float], velocities: Sequence[float], stamp: int, arrived: float
@@ -206,14 +216,35 @@ class Readings:
                 return name
         return None
 
+    def is_at(self, posture: Array) -> bool:
+        """Whether the arm is within the noise of a posture, and no joint reports that it moves."""
+        options = self.options
+        fast = any(abs(joint.velocity) > options.rest_speed for joint in self._chain)
+        return not fast and self.gap(self.posture(), posture)[0] <= min(options.rest_noise, options.goal_tolerance)
+
     def other_joints(self) -> dict[str, float]:
-        """The last known positions of joints outside the chain."""
-        return {name: joint.position for name, joint in self._others.items() if not math.isnan(joint.position)}
+        """The last known positions of joints outside the chain. One that is on its way as planned counts as there."""
+        self._travels = {name: travel for name, travel in self._travels.items() if self._is_on_its_way(name, travel)}
+        return self._measured_others() | {name: travel.goal for name, travel in self._travels.items()}
+
+    def expect(self, joints: Mapping[str, float]) -> None:
+        """Take note that a gripper has been told to move joints outside the chain."""
+        for name in joints.keys() & self._others.keys():
+            self._travels[name] = _Travel(self._others[name].position, joints[name], self.clock())
 
     def gap(self, first: Array, second: Array) -> tuple[float, str]:
         """The largest distance between two postures, and the joint that has it."""
         distances = np.abs(wrapped(first - second, self.continuous))
         return float(distances.max()), self.names[distances.argmax()]
+
+    def _measured_others(self) -> dict[str, float]:
+        return {name: joint.position for name, joint in self._others.items() if not math.isnan(joint.position)}
+
+    def _is_on_its_way(self, name: str, travel: _Travel) -> bool:
+        joint, noise = self._others[name], self.options.rest_noise
+        lowest, highest = sorted([travel.origin, travel.goal])
+        moving = self.clock() - max(joint.moved, travel.began) < FINGERS_QUIET
+        return moving and lowest - noise <= joint.position <= highest + noise
 
     def _is_restamped(self, joint: _Joint, position: float, velocity: float) -> bool:
         """A joint cannot keep both its speed and its place: a relay has put a new stamp on old values."""
@@ -242,7 +273,7 @@ class Readings:
         elif self._stops_dead(reading):
             self.stopped_dead = arrived
         self.history.append(reading)
-        self.log.add(stamp, positions, self.other_joints())
+        self.log.add(stamp, positions, self._measured_others())
 
     def _jumps(self, last: Reading, reading: Reading) -> bool:
         """Whether the clock went back, or a joint further than it can. No fit across such a jump would hold."""

@@ -14,9 +14,11 @@ from tempopt_ros.arrays import Array
 from tempopt_ros.collision.allowed import AllowedCollisions
 from tempopt_ros.constraints.rule import PathConstraint
 from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.execution.forecasts import Forecast
+from tempopt_ros.execution.tasks import Task
 from tempopt_ros.model.goals import Payload
 from tempopt_ros.model.options import MoveOptions
-from tempopt_ros.model.steps import Goal
+from tempopt_ros.model.steps import Step
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
 
@@ -28,8 +30,8 @@ SHORTEST_TIMEOUT = MoveOptions.declared()["timeout"].lowest
 class Request:
     """A goal to plan for, a path to retime, or a trajectory to execute as it is."""
 
-    goal: Goal | None = None
-    via: Sequence[Goal] = ()
+    goal: Step | None = None
+    via: Sequence[Step] = ()
     start: ArrayLike | Mapping[str, float] | None = None  # a move always starts where the arm is
     start_velocity: ArrayLike | None = None
     start_acceleration: ArrayLike | None = None
@@ -39,6 +41,7 @@ class Request:
     path: ArrayLike | None = None
     deviation: float = 0.01
     trajectory: Trajectory | None = None
+    queue: bool = False  # whether a move waits for those before it
     allowed: AllowedCollisions | None = None  # in place of the scene's
 
     def adapted(self, planner: Planner) -> Planner:
@@ -58,6 +61,7 @@ class Outcome:
     trajectory: Trajectory | None = None
     planning_time: float = 0.0
     tracking_error: float = 0.0  # the largest distance of a measured joint from its command
+    actions_done: int = 0
 
     @property
     def success(self) -> bool:
@@ -95,7 +99,9 @@ class Job:
     trajectory: Trajectory | None = None
     planning_time: float = 0.0
     tracking_error: float = 0.0
-    progress: float = 0.0
+    forecast: Forecast | None = None  # made while it was queued
+    task: Task | None = None  # once its motion has been sent
+    outcome: Outcome | None = None
     ending: PlanningError | None = None  # why its motion is being stopped, which is its answer once the arm rests
     warnings: list[str] = field(default_factory=list)  # about the stop
     answered: threading.Event = field(default_factory=threading.Event)  # also aborts its planning
@@ -123,7 +129,9 @@ class Job:
         if not self.answered.is_set():
             self.answered.set()
             message = "; ".join(remarks)
-            notify(self.done, Outcome(str(code), message, self.trajectory, self.planning_time, self.tracking_error))
+            figures = self.planning_time, self.tracking_error, self.task.done if self.task else 0
+            self.outcome = Outcome(str(code), message, self.trajectory, *figures)
+            notify(self.done, self.outcome)
 
 
 def as_refusal(error: BaseException) -> PlanningError:

@@ -9,10 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.execution.courses import Course
 from tempopt_ros.execution.driver import Driver, Phase
 from tempopt_ros.execution.messages import Message
 from tempopt_ros.execution.requests import Job, Worker, as_refusal
 from tempopt_ros.model.splicing import join, remainder, section
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.planning.stopping import Brakes
 
@@ -135,10 +137,7 @@ class SceneWatch:
             ahead = remainder(message.trajectory, max(time - message.origin, 0.0))
             if len(ahead.times) > MOST_POINTS:
                 end = float(ahead.times[MOST_POINTS - 1])
-                ahead, check = (
-                    join(section(ahead, 0.0, end), brakes.stop(ahead, end)),
-                    check._replace(again=time + end / 2),
-                )
+                ahead, check = _stopped_at(ahead, end, brakes), check._replace(again=time + end / 2)
             job.request.adapted(self._planner).verify(ahead, job.request.payload)
         except Exception as error:
             return check._replace(objection=as_refusal(error))
@@ -154,3 +153,9 @@ class SceneWatch:
             if message.stops and objection.code == Code.COLLISION:
                 job.warnings = [f"contact cannot be avoided: {objection}"]
             driver.stop(PlanningError(objection.code, f"braked because the scene changed: {objection}"))
+
+
+def _stopped_at(trajectory: Trajectory, time: float, brakes: Brakes) -> Trajectory:
+    braking, clocks = brakes.stop_with_clock(trajectory, time)
+    course = Course.even(trajectory, 0.0).forked(0.0, time, clocks[:, 0], clocks[:, 1])
+    return course.with_touches(join(section(trajectory, 0.0, time), braking))

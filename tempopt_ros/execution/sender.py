@@ -10,6 +10,7 @@ At full speed a stamp is exact. At any other, neither way is, so the sending is 
 the way with the smaller step. A stamp in the future is no cure: the controller then leads in from the measured state.
 """
 
+from dataclasses import replace
 from functools import partial
 from math import inf
 from typing import Any
@@ -85,6 +86,9 @@ class Sender:
         playback = self._playback
         posture, _ = playback.standing_command()
         message = Message.holding(self._readings.names, posture, playback.resting_time(), playback.current.path)
+        if course := playback.current.course:
+            reached = course.at(playback.pace.time - playback.current.origin)
+            message.follow(replace(course, times=message.trajectory.times, leg_times=np.full(2, reached)))
         self.send(message, self._controller.encode(message.trajectory))
 
     def send_halt(self) -> None:
@@ -111,9 +115,11 @@ class Sender:
             stopping_anyway = parent.fork if parent.stops else parent.end
             if fork.time >= stopping_anyway:
                 return ()
-            braking = brakes.stop(parent.trajectory, fork.own_time)
+            braking, clocks = brakes.stop_with_clock(parent.trajectory, fork.own_time)
             message = fork.message(braking)
             message.stops = parent.path
+            if course := parent.course:
+                message.follow(fork.course(clocks[:, 0], np.interp(clocks[:, 1], course.times, course.leg_times)))
             encoded = self._controller.encode(message.trajectory)
             if self.is_in_time(fork, message):
                 self.send(message, encoded)

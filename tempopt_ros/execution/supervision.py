@@ -6,6 +6,7 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.messages import Certainty, Verdict
 from tempopt_ros.execution.playback import Playback
 from tempopt_ros.execution.readings import QUIET, Readings
+from tempopt_ros.execution.tasks import Task
 from tempopt_ros.model.trajectory import Trajectory
 
 START_PATIENCE = 2.0  # s for which a controller that is seen not to have taken a first message is waited for
@@ -57,6 +58,14 @@ def shortfall(playback: Playback, readings: Readings, controller: str) -> Planni
     if current.verdict not in (None, Verdict.DONE):
         return PlanningError(Code.CONTROLLER_FAILED, f"{controller} gave no result")
     return None
+
+
+def is_on_the_spot(task: Task, playback: Playback, readings: Readings) -> bool:
+    """Whether the arm is so near the end of a leg that a cycle need not spend the time to see it stay there."""
+    current = playback.current
+    finished = task.trajectory.actions and playback.has_state and current.verdict in (None, Verdict.DONE)
+    confirmed = playback.certainty is Certainty.SEEN and bool(task.next_halt or finished)
+    return confirmed and readings.is_at(current.trajectory.positions[-1])
 
 
 def _dwelling(trajectory: Trajectory) -> float:

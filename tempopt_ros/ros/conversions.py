@@ -21,7 +21,7 @@ from tempopt_ros.files.tasks import read_task
 from tempopt_ros.model.goals import LATEST, JointGoal, Payload, PoseGoal
 from tempopt_ros.model.options import MoveOptions
 from tempopt_ros.model.steps import AnyOf, Goal, Shift, leaves
-from tempopt_ros.model.trajectory import Action, BindingLimit, Touch, Trajectory
+from tempopt_ros.model.trajectory import Action, BindingLimit, Touch, Trajectory, Visit
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.simulation import controller as simulated_controller
 from tempopt_ros.verify.limits import MAX_POINTS
@@ -119,6 +119,7 @@ def request_from(message: Any, robot: Robot, frame_pose: Callable[[str], Array])
         raise PlanningError(Code.INVALID_GOAL, "a request needs exactly one of `goal`, `any_of` and `path`")
     options = {name: given.pop(name) for name in MoveOptions.declared() if name in given}
     start = _start(message, robot.joint_names) if hasattr(message, "start") else {}
+    given["queue"] = getattr(message, "queue", False)
     if not has_path:
         return Request(options=options, **start, **given)
     if given.pop("via", None) or start:
@@ -184,6 +185,7 @@ def fill_result(result: Any, outcome: Outcome) -> Any:
         ]
         result.actions, result.touches = _action_messages(trajectory), _touch_messages(trajectory)
         result.orders = [msg.Order(steps=list(map(int, order))) for order in trajectory.orders]
+        result.visits = [_visit_message(visit) for visit in trajectory.visits]
         result.notes = list(trajectory.notes)
     return result
 
@@ -197,7 +199,14 @@ def planned_from(result: Any) -> Trajectory:
         explanation=tuple(BindingLimit(each.limit, each.joint, each.saving) for each in result.explanation),
         orders=tuple(tuple(order.steps) for order in result.orders),
         notes=tuple(result.notes),
+        visits=tuple(map(_visit_from, result.visits)),
     )
+
+
+def execution_from(goal: Execute.Goal) -> Request:
+    payload = Payload(goal.payload_mass, xyz(goal.payload_center)) if goal.payload_mass else None
+    options = {"timeout": goal.timeout} if goal.timeout else {}
+    return Request(trajectory=_with_actions(goal), payload=payload, options=options, queue=goal.queue)
 
 
 def execute_goal(trajectory: Trajectory, payload: Payload | None = None, queue: bool = False) -> Execute.Goal:
@@ -220,7 +229,18 @@ def action_from(message: msg.TaskAction) -> Action:
     joints = _by_name(f"the {message.kind:.20} of {message.name!r:.80}", message.joint_names, message.joints)
     if isinstance(joints, list) and joints:
         raise PlanningError(Code.INVALID_REQUEST, f"the joints of the action {message.name!r:.80} have no names")
+    finite("an action's joints", message.joints, -1)
+    if not 0 <= message.dwell <= LATEST:
+        raise PlanningError(Code.INVALID_REQUEST, f"a dwell must be from 0 to {LATEST:g} s, not {message.dwell}")
     return Action(message.time, message.kind, message.name, dict(joints), message.dwell, message.wait)
+
+
+def _visit_message(visit: Visit) -> msg.Visit:
+    return msg.Visit(**{name: float(value or 0.0) for name, value in visit._asdict().items()})
+
+
+def _visit_from(message: msg.Visit) -> Visit:
+    return Visit(message.time, message.velocity_scale, message.acceleration_scale, message.max_tool_speed or None)
 
 
 def _action_messages(trajectory: Trajectory) -> list[msg.TaskAction]:

@@ -88,6 +88,12 @@ class Gateway:
         except PlanningError as error:
             return Outcome.of(error)
 
+    def pause(self) -> Outcome:
+        return self._ready().pause()
+
+    def resume(self) -> Outcome:
+        return self._ready().resume()
+
     async def stop_and_confirm(self) -> Outcome:
         """Stop, and return once a goal that is sent next will not be taken for one from before."""
         outcome = self.stop()

@@ -1,19 +1,20 @@
-"""The ways in which goals come: two topics, the ~/plan service and the ~/move action."""
+"""The ways in which goals come: two topics, the ~/plan service, and the actions ~/move and ~/execute."""
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from geometry_msgs.msg import Pose, PoseArray, PoseStamped
 from rclpy.action.server import ServerGoalHandle
 from std_msgs.msg import Header
-from tempopt_interfaces.action import Move
+from tempopt_interfaces.action import Execute, Move
 from tempopt_interfaces.srv import Plan
 
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.requests import Progress, Request
 from tempopt_ros.model.goals import PoseGoal
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.ros.conversions import MAX_GOALS, check_count, fill_result, request_from
+from tempopt_ros.ros.conversions import MAX_GOALS, check_count, execution_from, fill_result, request_from
 from tempopt_ros.ros.frames import Frames
 from tempopt_ros.ros.gateway import Gateway
 from tempopt_ros.ros.lanes import QUEUE, Lane
@@ -60,13 +61,14 @@ def overtaken(sent: int, received: int, stopped: int) -> bool:
 
 
 class GoalServers:
-    """They exist once the node is ready, so that waiting for either is waiting for that."""
+    """They exist once the node is ready, so that waiting for any is waiting for that."""
 
     def __init__(self, node: RunningNode, gateway: Gateway, frames: Frames, robot: Robot, queries: Lane) -> None:
         self._log, self._gateway = node.get_logger(), gateway
         self._request = partial(request_from, robot=robot, frame_pose=frames.transform)
         node.create_service(Plan, "~/plan", self._plan, qos_profile=QUEUE, callback_group=queries)
         self._action = MoveAction(node, gateway, Move, "~/move", self._move)
+        self._stored = MoveAction(node, gateway, Execute, "~/execute", self._execute)
 
     async def _plan(self, message: Plan.Request, response: Plan.Response) -> Plan.Response:
         outcome = await self._gateway.plan(partial(self._request, message))
@@ -75,9 +77,18 @@ class GoalServers:
         return fill_result(response, outcome)
 
     async def _move(self, handle: ServerGoalHandle) -> Move.Result:
-        outcome = await self._action.move(handle, partial(self._request, handle.request), _feedback)
-        return fill_result(Move.Result(tracking_error=outcome.tracking_error), outcome)
+        outcome = await self._action.move(handle, partial(self._request, handle.request), partial(_feedback, Move))
+        result = Move.Result(tracking_error=outcome.tracking_error, actions_done=outcome.actions_done)
+        return fill_result(result, outcome)
+
+    async def _execute(self, handle: ServerGoalHandle) -> Execute.Result:
+        outcome = await self._stored.move(handle, partial(execution_from, handle.request), partial(_feedback, Execute))
+        result = Execute.Result(success=outcome.success, code=outcome.code, message=outcome.message)
+        result.planning_time, result.tracking_error = outcome.planning_time, outcome.tracking_error
+        result.duration = outcome.trajectory.duration if outcome.trajectory else 0.0
+        result.actions_done = outcome.actions_done
+        return result
 
 
-def _feedback(progress: Progress) -> Move.Feedback:
-    return Move.Feedback(time=progress.time, duration=progress.duration, positions=progress.posture.tolist())
+def _feedback(action: Any, progress: Progress) -> Any:
+    return action.Feedback(time=progress.time, duration=progress.duration, positions=progress.posture.tolist())

@@ -5,6 +5,7 @@ import time
 from tempopt_ros.ros.running import RunningNode
 
 CONTROLLER = "simulator/controller"  # no driver has this name, so a planner that is given it cannot move a real arm
+GRIPPER = "simulator/gripper_cmd"
 WIRING = {"controller": CONTROLLER, "joint_states_topic": "joint_states"}
 REMAPPINGS = {
     name: f"simulator/{name.lstrip('/')}"

@@ -52,7 +52,7 @@ def processes(given: Mapping[str, str], share: Path) -> list[Process]:
     clock = {"use_sim_time": True} if given["use_sim_time"] == "true" else {}
     parameters = {name: _typed(name, given[name]) for name in PARAMETERS if given[name]} | clock
     if simulate:
-        parameters |= isolation.WIRING
+        parameters |= isolation.WIRING | {"gripper": isolation.GRIPPER if given["gripper"] else ""}
     remappings = isolation.REMAPPINGS if simulate else {}
     config = _without(parameters, _config_file(given["config"], share)) if given["config"] else None
 

@@ -35,6 +35,7 @@ ROBOT = {
     "package_dirs": Setting([], "Packages, or folders of packages, that no sourced workspace provides."),
     "xacro_args": Setting([], "Arguments for xacro, each as `name:=value`."),
     "controller": Setting("joint_trajectory_controller", "Name of the trajectory controller."),
+    "gripper": Setting("", "The gripper's action, or its controller. Empty only announces grips on `~/events`."),
 }
 PLANNER = {
     "use_action": Setting(True, "Prefer the FollowJointTrajectory action, where it exists, to the topic."),
@@ -47,6 +48,7 @@ SIMULATOR = {
     "start": Setting([], "Posture to start in, root to tip. Empty is the robot's home."),
     "rate": Setting(100.0, "Joint states published in each second, from 1 to 1000."),
     "publish_clock": Setting(False, "Keep simulated time, and publish it on `/clock`."),
+    "parallel_gripper": Setting(False, "Serve `gripper` as ParallelGripperCommand, and not as GripperCommand."),
 }
 FLOOR = "`base`, the default, is the height of the arm's base, and `none` removes it."
 
@@ -59,6 +61,9 @@ class SimulatorOptions(Checked):
     controller_tolerance: float = option(0.0, "rad", 0.0, 10.0, "Path error at which the controller aborts. 0 is none.")
     controller_state: str = choice(("active", "inactive"), "An inactive controller is silent, and comes back holding.")
     time: str = choice(("running", "paused"), "With `publish_clock`, whether simulated time passes.")
+    gripper_time: float = option(0.2, "s", 0.0, 60.0, "Time that the gripper takes to open or close.")
+    gripper_stall_at: float | None = option(None, "rad", -1e3, 1e3, "Position at which the fingers meet an object.")
+    gripper_state: str = choice(("working", "faulty"), "A faulty gripper does not move, and aborts every goal.")
 
 
 def declare_settings(node: Node, settings: Mapping[str, Setting]) -> dict[str, Any]:
@@ -158,7 +163,8 @@ def reference() -> str:
             *_settings_table("`planner_node`, read at the start", PLANNER),
             *_options_table("`planner_node`, changeable at run time", PlannerOptions, ExecutionOptions),
             "",
-            "A change applies to the next request. For a sliding joint, read m for rad.",
+            "A change applies to the next request, and `speed_override` also to the present motion.",
+            "For a sliding joint, read m for rad.",
             *_options_table("`planner_node`'s depth camera, changeable at run time", CloudOptions),
             *_settings_table("`simulator_node`, read at the start", SIMULATOR),
             *_options_table("`simulator_node`, changeable at run time", SimulatorOptions),

@@ -4,7 +4,7 @@ Five lanes share its callbacks, so that nothing large or slow stands in the way 
 
 | Lane | Serves |
 | --- | --- |
-| urgent | Stops, cancels, and the controller's answers |
+| urgent | Stops, pauses, cancels, and the answers of the controller and the gripper |
 | main | Goals, parameters, TF, and the RViz marker but for its Stop |
 | scene | Changes of the scene. The arm brakes if one is large or takes long. |
 | queries | Requests that only plan or read, and drawing |
@@ -42,8 +42,10 @@ from tempopt_ros.ros.description import Description
 from tempopt_ros.ros.frames import Frames
 from tempopt_ros.ros.gateway import Gateway, pause_arm
 from tempopt_ros.ros.goal_servers import GoalServers, GoalTopics
+from tempopt_ros.ros.gripper import GripperLink
 from tempopt_ros.ros.intake import Intake
 from tempopt_ros.ros.lanes import QUEUE, Lane
+from tempopt_ros.ros.pendant import Pendant
 from tempopt_ros.ros.running import RunningNode, new_worker, release_memory, run
 from tempopt_ros.ros.rviz.goal_marker import GoalMarker
 from tempopt_ros.ros.rviz.markers import Markers
@@ -81,6 +83,7 @@ class PlannerNode(RunningNode):
         self._feed = StateFeed(self, settings["joint_states_topic"], settings["controller"])
         link = settings["controller"], settings["use_action"], self._urgent, self._feed.has_controller
         self._controller = ControllerLink(self, *link)
+        self._gripper = GripperLink(self, settings["gripper"], self._urgent) if settings["gripper"] else None
         self._goal_topics = GoalTopics(self, self._gateway)
         self._moveit_topics = None
         if settings["moveit"] and find_spec("moveit_msgs"):
@@ -88,6 +91,7 @@ class PlannerNode(RunningNode):
 
             self._moveit_topics = MoveItTopics(self, self._gateway, self._scene_lane, self._urgent)
         self.create_service(Trigger, "~/stop", self._stop, qos_profile=QUEUE, callback_group=self._urgent)
+        self._pendant = Pendant(self, self._gateway)
         self.every(_PERIOD, self._look_round)
         self.every(1.0, self._each_second)
         self._urgent.start()
@@ -169,7 +173,8 @@ class PlannerNode(RunningNode):
         self._planner = planner = prepared.result()
         self._readings = Readings(planner.robot, ArmClock(self), poll=lambda: self._feed.poll(self._readings))
         runtime = new_worker, time.monotonic, self.main_lane.after_backlog
-        commander = Commander(planner, self._readings, self._controller, *runtime)
+        commander = Commander(planner, self._readings, self._controller, *runtime, self._gripper)
+        commander.event_listeners.append(self._pendant.announce)
         self._gateway.commander = commander
         self._apply_options()
         scales = commander.scales

@@ -16,6 +16,7 @@ from tempopt_ros.ros.conversions import NANO, simulator_message, time_message, t
 from tempopt_ros.ros.description import Description
 from tempopt_ros.ros.isolation import DriverWatch
 from tempopt_ros.ros.running import Inbox, RunningNode, best_effort, run
+from tempopt_ros.ros.simulator_gripper import SimulatorGripper
 from tempopt_ros.simulation.arm import SimulatedArm
 from tempopt_ros.simulation.controller import PERIOD, Message
 
@@ -69,6 +70,7 @@ class SimulatorNode(RunningNode):
         if self._arm:
             before = self._arm.time
             self._catch_up(self._arm)
+            self._gripper.catch_up(self._arm.time / NANO, self._options.get(parameters.SimulatorOptions))
             if self._time:
                 self._time.publish(self._arm.time)
             if self._arm.time != before:
@@ -86,7 +88,8 @@ class SimulatorNode(RunningNode):
         arm = SimulatedArm(robot, posture, 0)
         arm.step()  # compiles its kernel
         arm.time = self._now()
-        self._arm, self._others, self._action = arm, robot.other_joints, None
+        self._gripper = SimulatorGripper(self, robot, self._settings["gripper"], self._settings["parallel_gripper"])
+        self._arm, self._action = arm, None
         self._inbox = Inbox(self, JointTrajectory, f"{controller}/joint_trajectory", best_effort(10))
         try:
             from tempopt_ros.ros.simulator_action import SimulatorAction
@@ -131,10 +134,11 @@ class SimulatorNode(RunningNode):
         arm.controller.set_active(options.controller_state == "active")
 
     def _publish_state(self, arm: SimulatedArm) -> None:
-        still = [0.0] * len(self._others)
+        others = self._gripper.positions
+        still = [0.0] * len(others)
         state = JointState(
-            name=[*arm.controller.joint_names, *self._others],
-            position=[*arm.position.tolist(), *self._others.values()],
+            name=[*arm.controller.joint_names, *others],
+            position=[*arm.position.tolist(), *others.values()],
             velocity=arm.velocity.tolist() + still,
             effort=arm.torque.tolist() + still,
         )

@@ -1,0 +1,141 @@
+"""Carries out the grips, releases and waits at which the arm has halted, and changes the scene as they happen."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+
+from tempopt_ros.collision.scene import Scene
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.execution import gripping
+from tempopt_ros.execution.departures import NotYet
+from tempopt_ros.execution.driver import Driver
+from tempopt_ros.execution.gripping import Gripper, GripperResult
+from tempopt_ros.execution.requests import Job, Worker, as_refusal
+from tempopt_ros.execution.tasks import Task
+from tempopt_ros.model.trajectory import Action, Trajectory
+
+
+@dataclass(eq=False)
+class _Act:
+    """A grip or a release under way. A stop lets it end, as a gripper that is halted half-way may or may not hold."""
+
+    job: Job
+    task: Task
+    action: Action
+    began: float
+    awaits_gripper: bool = False
+
+
+class Performer:
+    """`begin_update` notes a change of the scene, and its result is called once that is made."""
+
+    def __init__(
+        self,
+        scene: Scene,
+        driver: Driver,
+        gripper: Gripper | None,
+        worker: Worker,
+        begin_update: Callable[[], Callable[[], None]],
+    ) -> None:
+        self._gripper = gripper
+        self._scene, self._driver, self._worker = scene, driver, worker
+        self._begin_update = begin_update
+        self._act: _Act | None = None
+        self._awaiting: tuple[Task, Action] | None = None  # an event that has been announced, and waits
+
+    @property
+    def acting(self) -> bool:
+        return self._act is not None
+
+    @property
+    def awaited_event(self) -> Action | None:
+        task = self._driver.waiting_task
+        return task.due if task and self._awaiting and self._awaiting[0] is task else None
+
+    def check_gripper(self, trajectory: Trajectory) -> None:
+        """Refuse to begin a task that the gripper could not finish."""
+        actions = [action for action in trajectory.actions if action.kind != "event"]
+        if not (self._gripper and actions):
+            return
+        for action in actions:
+            gripping.goal_for(action, self._driver.readings.options)
+        if not self._gripper.connect():
+            raise NotYet(Code.NO_CONTROLLER, f"no gripper action is served on {self._gripper.name}; see `gripper`")
+
+    def end_wait(self) -> Action | None:
+        """Let the arm go on from the event that it waits at, if it does."""
+        if (event := self.awaited_event) and self._awaiting:
+            self._awaiting[0].complete(event)
+            self._awaiting = None
+        return event
+
+    def step(self, may_begin: bool) -> None:
+        driver, now = self._driver, self._driver.readings.clock()
+        job, task = driver.job, driver.waiting_task
+        if self._act:
+            self._watch_gripper(self._act, now)
+        elif may_begin and job and task and task.due and now >= task.rests_until and not self.awaited_event:
+            self._begin(_Act(job, task, task.due, now))
+
+    def _begin(self, act: _Act) -> None:
+        task, action = act.task, act.action
+        if action.kind == "event":
+            self._awaiting = task, action
+            task.announce(action)
+            return
+        self._act, task.acting = act, True
+        try:
+            if action.name not in self._scene:
+                raise PlanningError(Code.INVALID_REQUEST, f"'{action.name}' left the scene before its {action.kind}")
+            self.check_gripper(task.trajectory)
+            task.announce(action)
+            if self._gripper:
+                act.awaits_gripper = True
+                goal = gripping.goal_for(action, self._driver.readings.options)
+                self._gripper.send(goal, partial(self._hear_gripper, act))
+            else:
+                self._change_scene(act)
+        except Exception as error:
+            self._end(act, error)
+
+    def _watch_gripper(self, act: _Act, now: float) -> None:
+        timeout = self._driver.readings.options.gripper_timeout
+        if act.awaits_gripper and self._gripper and now - act.began > timeout:
+            self._fail(act, f"gave no result within gripper_timeout, {timeout:g} s")
+            self._gripper.cancel()
+
+    def _hear_gripper(self, act: _Act, result: GripperResult) -> None:
+        if not act.awaits_gripper:
+            return
+        act.awaits_gripper = False
+        if objection := gripping.objection(act.action, result, self._driver.readings.options):
+            self._fail(act, objection)
+        else:
+            self._change_scene(act)
+
+    def _fail(self, act: _Act, cause: str) -> None:
+        assert self._gripper
+        message = f"the {act.action.kind} of '{act.action.name}' failed: {self._gripper.name} {cause}"
+        self._end(act, PlanningError(Code.CONTROLLER_FAILED, message))
+
+    def _change_scene(self, act: _Act) -> None:
+        """On the worker, since another thread may keep the scene locked for long."""
+        self._driver.readings.expect(act.action.joints)
+        posture = act.task.trajectory.at(act.action.time).position
+        work = partial(self._scene.perform, act.action, posture)
+        self._worker(work, partial(self._scene_changed, act, self._begin_update()))
+
+    def _scene_changed(self, act: _Act, end_update: Callable[[], None], result: Future) -> None:
+        self._end(act, result.exception())
+        end_update()
+
+    def _end(self, act: _Act, error: BaseException | None) -> None:
+        self._act, act.task.acting, act.awaits_gripper = None, False, False
+        if error is None:
+            act.task.rests_until = act.began + act.action.dwell
+            act.task.complete(act.action)
+        elif act.job.ending:
+            act.job.warnings.append(as_refusal(error).message)
+        else:
+            act.job.end(as_refusal(error))

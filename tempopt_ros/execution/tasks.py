@@ -1,0 +1,80 @@
+"""How far a job has got along its trajectory and its actions."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import inf
+
+from tempopt_ros.model.splicing import hold, section
+from tempopt_ros.model.trajectory import Action, Trajectory
+
+SAME_TIME = 1e-6  # s
+
+Announce = Callable[[Action], None]
+
+
+def halts(action: Action) -> bool:
+    """Whether the arm may go on only once the action is over."""
+    return action.kind != "event" or action.wait
+
+
+class Task:
+    """The controller gets one leg at a time, up to the next halt. So it cannot run past a grip that fails, and the
+    arm holds the same objects throughout a message."""
+
+    def __init__(self, trajectory: Trajectory, announce: Announce) -> None:
+        self.trajectory, self.announce = trajectory, announce
+        self.time = 0.0  # along the trajectory
+        self.done = 0  # actions
+        self.at_halt = False  # whether the arm has arrived at the end of a leg, and not been sent on the next
+        self.acting = False  # whether the outcome of an action is awaited
+        self.rests_until = -inf  # the end of the last action's dwell, on the arm's clock
+
+    @property
+    def next_action(self) -> Action | None:
+        actions = self.trajectory.actions
+        return actions[self.done] if self.done < len(actions) else None
+
+    @property
+    def next_halt(self) -> Action | None:
+        return next(filter(halts, self.trajectory.actions[self.done :]), None)
+
+    @property
+    def due(self) -> Action | None:
+        """The action that the arm is waiting at."""
+        action = self.next_action
+        return action if self.at_halt and action and action.time <= self.time + SAME_TIME else None
+
+    @property
+    def over(self) -> bool:
+        return self.at_halt and not self.next_action and self.time >= self.trajectory.duration - SAME_TIME
+
+    def leg(self) -> Trajectory:
+        """The way from the start, or from the halt that the arm is at, to the next halt or the end."""
+        trajectory, halt = self.trajectory, self.next_halt
+        if not trajectory.actions:
+            return trajectory
+        begin = round(self.time, 9)
+        end = halt.time if halt else trajectory.duration
+        if end - begin <= SAME_TIME:
+            return hold(trajectory.joint_names, trajectory.at(begin).position)
+        leg = replace(section(trajectory, begin, end), actions=())
+        leg.velocities[-1] = leg.accelerations[-1] = 0.0  # the controller refuses what rounding may leave
+        return leg
+
+    def advance(self, time: float) -> None:
+        """Note progress on a leg, and announce the events that it has passed."""
+        halt = self.next_halt
+        self.time = max(self.time, min(time, halt.time if halt else self.trajectory.duration))
+        while (action := self.next_action) and not halts(action) and action.time <= self.time + SAME_TIME:
+            self.done += 1
+            self.announce(action)
+
+    def arrive(self) -> None:
+        if not self.at_halt:  # a doubt about the command can have the arm settle twice in one place
+            self.at_halt = True
+            self.advance(inf)
+
+    def complete(self, action: Action) -> None:
+        """The dwell is waited by the clock, and not sent."""
+        self.done += 1
+        self.advance(action.time + action.dwell)
