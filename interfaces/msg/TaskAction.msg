@@ -7,3 +7,4 @@ string[] joint_names  # the gripper's joints,
 float64[] joints      # and the values that they take
 float64 dwell         # time to rest while the gripper works
 bool wait             # an event at which the arm rests until ~/resume
+string link           # that grips; empty is the tip
