@@ -30,18 +30,19 @@ def test_the_demo_picks_places_and_saves_its_picture(tmp_path):
     with demo(tmp_path) as process:
         output, _ = process.communicate(timeout=FIRST_COMPILE)
     assert process.returncode == 0
-    moves = re.findall(r"^(\w+) +(\S+) ms +(\S+) s +(\S+) rad +(.+)$", output, re.MULTILINE)
-    assert [move[0] for move in moves] == ["pick", "place", "return"]
-    for _, planning, duration, error, via in moves:
-        times = [0, *map(float, re.findall(r"[\d.]+", via)), float(duration)]
-        assert float(planning) > 0 and float(error) < 0.01 and len(times) > 2 and times == sorted(times)
+    events = re.findall(r"^  (\S+) s: (grip|release) part$", output, re.MULTILINE)
+    duration, error = map(float, re.search(r"Moved in (\S+) s, with a tracking error of (\S+) rad", output).groups())
+    assert [kind for _, kind in events] == ["grip", "release"]
+    assert 0 < float(events[0][0]) < float(events[1][0]) < duration and error < 0.01
+    position = re.search(r"the part at \((.*)\) m", output)[1].split(",")
+    assert list(map(float, position)) == pytest.approx([0, 0.64, 0.435], abs=2e-3)
     (picture,) = tmp_path.iterdir()
     assert picture.suffix == ".png" and imread(picture)[:, :, :3].std() > 0.05
 
 
 def test_an_interrupted_demo_leaves_no_process(tmp_path):
     with demo(tmp_path) as process:
-        next(line for line in process.stdout if line.startswith("move"))
+        next(line for line in process.stdout if line.startswith("One request"))
         process.terminate()
         assert process.wait(60) != 0
     assert not list(tmp_path.iterdir())

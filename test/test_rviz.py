@@ -126,6 +126,27 @@ def test_the_preview_plays_the_plan_and_then_falls_silent(client, display):
     assert not client.ros.wait(lambda: shown.arrays > count, 0.3)
 
 
+def test_a_task_is_drawn_with_its_events_and_previewed_with_its_object(client, display):
+    cube = SceneObject(name="cube", type="box", size=[0.03, 0.03, 0.03], position=[0.4, -0.2, 0.3])
+    assert client.result(client.send(AddObjects, "tempopt/add_objects", objects=[cube])).success
+    task = """goal:
+      - {pick: cube, grasps: {position: [0.4, -0.2, 0.3], orientation: [0, 1, 0, 0]}, dwell: 0.3}
+      - {place: cube, poses: {position: [0.4, -0.4, 0.3], orientation: [0, 0, 0, 1]}}"""
+    shown, preview, places = display("Plan and scene"), display("Preview"), []
+    client.wait(lambda: client.plan(task=task).success and client.ros.wait(lambda: preview.markers, 1))
+
+    def ended():
+        places.extend(xyz(marker.pose.position) for marker in preview["preview"][-1:])
+        return not preview.markers
+
+    client.wait(ended)
+    _, y, z = np.transpose(places)
+    assert (y.max(), y.min(), z.min()) == pytest.approx((-0.2, -0.4, 0.3), abs=0.01) and z.max() > 0.35
+    assert {"grip cube", "release cube"} <= {label.text.partition(":")[0] for label in shown["labels"]}
+    assert xyz(shown["ghosts"][-1].pose.position) == pytest.approx((0.4, -0.4, 0.3), abs=1e-3)
+    assert client.result(client.send(RemoveObjects, "tempopt/remove_objects", names=["cube"])).success
+
+
 def test_the_goal_starts_at_the_tool_and_moves_in_six_directions(handle):
     (goal,) = handle.markers.values()
     np.testing.assert_allclose(matrix(goal.pose), DEMO.pose(DEMO.home), atol=1e-3)

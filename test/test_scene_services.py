@@ -117,6 +117,7 @@ def test_what_is_read_can_be_written_back(client, tmp_path):
     [
         (thing(kind="bocks"), "box"),
         (thing(kind="box"), "size"),
+        (thing(kind="compound"), "its parts follow"),
         (thing(kind="box", size=[1, 1]), "3 numbers"),
         (thing(kind="box", size=[1, 0, 1]), "above 0"),
         (thing(kind="box", size=[1, 1, 1], radius=1.0), "radius"),

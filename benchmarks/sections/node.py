@@ -19,6 +19,7 @@ from tempopt_interfaces.msg import Goal, Status
 from tempopt_interfaces.srv import Plan, RemoveObjects
 from trajectory_msgs.msg import JointTrajectory
 
+import tempopt_ros.ros
 from benchmarks import large_obstacles
 from benchmarks.measure import Row
 from benchmarks.reference import Reference
@@ -90,6 +91,7 @@ def ros(reference: Reference) -> Iterator[Row]:
         client.pause(IDLE)
         yield {"Measure": "Idle, % of a core", "Median": 100 * (_processor_seconds(node.pid) - before) / IDLE}
         yield spread("Service round trip less the library call, ms", _service(client, planner, reference))
+        yield spread("`Client.plan` less the bare service call, ms", _wrapped(client, planner, reference))
         yield spread("Goal topic to trajectory less the library call, ms", _topic(client, planner, reference))
         yield spread("Stop to braking trajectory, during a long plan, ms", _stops(client, planner, reference))
         pages = int(Path(f"/proc/{node.pid}/statm").read_text().split()[1])
@@ -113,6 +115,14 @@ def _service(client: Client, planner: Planner, reference: Reference) -> Iterator
     for goal in home + reference.random().uniform(-0.4, 0.4, (reference.count(200), len(home))):
         reply, seconds = _clocked(client.call, Plan.Request(goal=Goal(joints=goal)))
         yield seconds - _clocked(planner.plan, reply.trajectory.points[0].positions, JointGoal(goal))[1]
+
+
+def _wrapped(client: Client, planner: Planner, reference: Reference) -> Iterator[float]:
+    home = planner.robot.home
+    with tempopt_ros.ros.Client() as wrapper:
+        for goal in home + reference.random().uniform(-0.4, 0.4, (reference.count(200), len(home))):
+            bare = _clocked(client.call, Plan.Request(goal=Goal(joints=goal)))[1]
+            yield _clocked(wrapper.plan, JointGoal(goal))[1] - bare
 
 
 def _topic(client: Client, planner: Planner, reference: Reference) -> Iterator[float]:

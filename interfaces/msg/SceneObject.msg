@@ -1,7 +1,7 @@
 # An obstacle, or an object that the arm holds. Zero or empty means "not set". Units are SI.
 
 string name           # entries of one name are parts of one object, which has the pose of the first
-string type           # box, sphere, cylinder, cone, plane, mesh or point_cloud
+string type           # box, sphere, cylinder, cone, plane, mesh or point_cloud; or compound, before its parts
 
 float64[] size        # box: full extents along x, y, z
 float64 radius        # sphere, cylinder, cone; point_cloud: of each point
@@ -17,6 +17,6 @@ float64[] position    # x, y, z
 float64[] orientation # quaternion x, y, z, w
 string frame          # a link of the robot or a TF frame; empty is `link`, or else the root of the URDF
 
-string link           # the link that holds it; empty for an obstacle
+string link           # the link that holds it, or <tip>; empty for an obstacle
 string[] touch        # with `link`: the links and obstacles that it may touch
 float64 mass          # loads the arm while it is held

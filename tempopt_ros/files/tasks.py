@@ -48,8 +48,8 @@ def write_task(task: Mapping[str, Any]) -> str:
     options = {key: value for key, value in given.items() if key not in ("goal", "via", "constraints", "payload")}
     checked = MoveOptions.of(**options)
     given |= {key: getattr(checked, key) for key in options}
-    if "goal" in given:
-        check_step(given["goal"], "the goal")
+    if "goal" in task:
+        check_step(task["goal"], "the goal")
     if via := _via(given.pop("via", ())):
         given["via"] = via
     if constraints := constraints_of(given.pop("constraints", ()), PathOptions()):

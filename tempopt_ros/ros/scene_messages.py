@@ -19,6 +19,7 @@ from tempopt_ros.ros.conversions import pose_matrix, position_and_quaternion, xy
 
 FramePose = Callable[..., Array]  # a frame's name, and optionally a stamp, to its pose in the root frame
 
+TIP = "<tip>"  # as a `link`, for a client that does not know the tip's name
 KINDS = {shape: kind for kind, shape in SHAPES.items()}
 _FIELDS = {  # of each type: those that it needs, and those that it may have
     "box": (["size"], []),
@@ -28,6 +29,7 @@ _FIELDS = {  # of each type: those that it needs, and those that it may have
     "plane": ([], ["normal"]),
     "mesh": (["vertices", "triangles"], []),
     "point_cloud": (["points"], ["radius"]),
+    "compound": ([], []),  # the pose and the own mass of the object whose parts follow
 }
 _MESH_FILE = (["file"], ["scale"])
 _GEOMETRY = ("size", "radius", "height", "normal", "points", "vertices", "triangles", "file", "scale")
@@ -96,6 +98,8 @@ def make_shape(kind: str, **fields: Any) -> Shape:
     if "file" in fields:
         scale = fields.pop("scale", [1.0])
         return Mesh.from_file(fields.pop("file"), scale[0] if len(scale) == 1 else scale, **fields)
+    if kind == "compound":
+        return Shape(**fields)
     return _cone(**fields) if kind == "cone" else SHAPES[kind](**fields)
 
 
@@ -106,25 +110,36 @@ def shape_from(entry: SceneObject) -> Shape:
 
 
 def entries_of(name: str, shape: Shape, frame: str, **holding: Any) -> list[SceneObject]:
-    """An object as one entry for each of its parts."""
+    """An object as one entry for each of its parts, after one for the whole if the parts do not tell all."""
+    pieces = list(shape.pieces())
+    if isinstance(shape, Compound) and (shape.mass or not _same_pose(shape.pose, pieces[0].pose)):
+        pieces.insert(0, shape)
     entries = []
-    for piece in shape.pieces():
+    for piece in pieces:
         kind = KINDS[type(piece)]
         needed, optional = _FIELDS[kind]
         fields = (*needed, *optional, "position", "orientation", "mass")
         values = {field: _flat(getattr(piece, field)) for field in fields}
         entries.append(SceneObject(name=name, type=kind, frame=frame, **values, **holding))
-    if entries and isinstance(shape, Compound):
-        entries[0].mass += shape.mass
     return entries
 
 
-def joined(pieces: Sequence[Shape], pose: Array) -> Shape:
+def assembled(shapes: Sequence[Shape]) -> Shape:
+    """The shapes of one name's entries as a single object, which has the pose of the first."""
+    first, *parts = shapes
+    if type(first) is not Shape:
+        parts.insert(0, first)
+    if not parts or any(type(part) is Shape for part in parts):
+        raise PlanningError(Code.INVALID_REQUEST, "an entry of the type `compound` comes first, and its parts follow")
+    return joined(parts, first.pose, 0.0 if first is parts[0] else first.mass)
+
+
+def joined(pieces: Sequence[Shape], pose: Array, mass: float = 0.0) -> Shape:
     """Pieces that are placed in one frame as a single object, whose own pose in that frame is `pose`."""
-    if len(pieces) == 1 and np.allclose(pieces[0].pose, pose, rtol=0, atol=1e-12):
+    if len(pieces) == 1 and not mass and _same_pose(pieces[0].pose, pose):
         return pieces[0]
     inverse = np.linalg.inv(pose).astype(float)
-    return Compound([piece.transformed(inverse) for piece in pieces]).transformed(pose)
+    return Compound([piece.transformed(inverse) for piece in pieces], mass=mass).transformed(pose)
 
 
 def relative(frame_pose: FramePose, frame: str, link: str, *stamp: object) -> Array:
@@ -151,6 +166,10 @@ def number_count(shape: Shape) -> int:
     """How many numbers its meshes and clouds have."""
     parts = getattr(shape, "shapes", [shape])
     return sum(np.size(getattr(part, field, ())) for part in parts for field in ("points", "vertices", "triangles"))
+
+
+def _same_pose(first: Array, second: Array) -> bool:
+    return np.allclose(first, second, rtol=0, atol=1e-12)
 
 
 def _flat(value: Any) -> Any:

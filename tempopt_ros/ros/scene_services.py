@@ -20,11 +20,12 @@ from tempopt_ros.ros.frames import Frames
 from tempopt_ros.ros.gateway import pause_arm
 from tempopt_ros.ros.lanes import QUEUE, Lane
 from tempopt_ros.ros.scene_messages import (
+    TIP,
     Part,
     about,
+    assembled,
     check_current,
     entries_of,
-    joined,
     number_count,
     omissions,
     relative,
@@ -89,14 +90,15 @@ class SceneServices:
                 first, frame_pose = parts[0][0], self._frames.transform
                 if any(entry.link != first.link for entry, _ in parts):
                     raise PlanningError(Code.INVALID_REQUEST, "its parts must all have the same `link`")
+                link = self._scene.robot.tip if first.link == TIP else first.link
                 pieces = [
-                    shape.transformed(relative(frame_pose, entry.frame, first.link)) if entry.frame else shape
+                    shape.transformed(relative(frame_pose, entry.frame, link)) if entry.frame else shape
                     for entry, shape in parts
                 ]
-                shape = pieces[0] if len(pieces) == 1 else joined(pieces, pieces[0].pose)
+                shape = assembled(pieces)
                 touch = {other for entry, _ in parts for other in entry.touch}
-                if first.link:
-                    self._scene.attach(name, first.link, shape=shape, touch=touch)
+                if link:
+                    self._scene.attach(name, link, shape=shape, touch=touch)
                 elif touch:
                     raise PlanningError(Code.INVALID_REQUEST, "`touch` needs the `link` that holds it")
                 else:

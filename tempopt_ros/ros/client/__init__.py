@@ -1,0 +1,1 @@
+"""The planner node as a Python object, for programs that command it."""
