@@ -117,3 +117,11 @@ def test_machine_tending(run):
     inserting = oracle.sampled(trajectory, *trajectory.via_times[6:8])
     assert oracle.tool_speeds(names["robot"], inserting).max() <= 0.02
     assert [action.name for action in trajectory.actions if action.wait] == ["door open", "chuck closed"]
+
+
+def test_dispensing(run):
+    names = run("dispensing")
+    laying = oracle.sampled(names["trajectory"], names["opened"] + 0.6, names["closed"] - 0.6, period=0.01)
+    places, _ = oracle.tool_poses(names["robot"], laying.q)
+    assert oracle.distances_from_path(places, names["points"]).max() < 1.2e-3
+    np.testing.assert_allclose(oracle.tool_speeds(names["robot"], laying), names["SPEED"], rtol=0.05)

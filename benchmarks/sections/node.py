@@ -152,7 +152,7 @@ def _stops_behind(client: Client, sender: Connection, reference: Reference) -> I
 
     Each is timed from its sending to that of the brake. One that comes after the brake does not count.
     """
-    shares, window = list(np.linspace(0, 1, reference.count(30), endpoint=False)), LONGEST_WINDOW
+    shares, window = list(np.linspace(0, 1, reference.count(10), endpoint=False)), LONGEST_WINDOW
     for direction in cycle((1, -1)):
         if not shares:
             return
