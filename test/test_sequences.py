@@ -39,6 +39,10 @@ def test_no_sequence_breaks_an_invariant(first):
     assert sum(each["messages"] for each in counts) > 40
 
 
+def test_noise_on_an_arm_that_has_long_settled_is_not_taken_for_motion():
+    assert TaskSequence(903).play()["ok"]
+
+
 @pytest.mark.parametrize("first", range(0, 100, 20))
 def test_no_sequence_with_tasks_breaks_an_invariant(first):
     counts = [TaskSequence(seed).play() for seed in range(first, first + 20)]
