@@ -13,12 +13,12 @@ LIMBS = {
     "left_arm": ("waist", "revolute", "0 1 0.3", "0 0.12 0.43", _ROD),
     "left_forearm": ("left_arm", "revolute", "0 0 1", "0.25 0 0", _BAR),
     "left_hand": ("left_forearm", "revolute", "0 1 0", "0.25 0 0", _ROD),
+    "thumb": ("left_forearm", "revolute", "0 0 1", "0.1 0 0.1", _BAR),
     "right_arm": ("waist", "revolute", "0.2 0 1", "0 -0.12 0.43", _BAR),
     "right_forearm": ("right_arm", "prismatic", "1 0.2 0", "0.3 0 0", _ROD),
     "right_hand": ("right_forearm", "revolute", "0 0.4 1", "0.25 0 0", _BAR),
     "post": ("base", "revolute", "0 0 1", "0.85 0 0.02", _BAR),
     "boom": ("post", "revolute", "0 1 0", "0 0 0.4", _ROD),
-    "thumb": ("left_forearm", "revolute", "0 0 1", "0.1 0 0.1", _BAR),
 }
 TIPS = "left_hand", "right_hand", "boom", "thumb"  # the last returns to the first branch
 

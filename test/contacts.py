@@ -106,6 +106,7 @@ class Judge:
     def __init__(self, scene):
         robot, self.shapes = scene.robot, pin.GeometryModel()
         self.model, self.data, self.names = robot.model, robot.model.createData(), []
+        self.coupling = robot.kinematics.coupling()
         items = [(solid.link, solid.link, *each) for solid in robot.solids for each in _coal_solids(solid)]
         items += [
             (name, held.link, *each) for name, held in scene.attached.items() for each in _coal_shapes(held.shape)
@@ -127,7 +128,7 @@ class Judge:
         """The pairs of names that are within `margin`."""
         for request in self.placed.collisionRequests:
             request.security_margin = margin
-        pin.computeCollisions(self.model, self.data, self.shapes, self.placed, np.array(posture), False)
+        pin.computeCollisions(self.model, self.data, self.shapes, self.placed, self.coupling @ posture, False)
         pairs = zip(self.shapes.collisionPairs, self.placed.collisionResults, strict=True)
         return [{self.names[pair.first], self.names[pair.second]} for pair, result in pairs if result.isCollision()]
 
@@ -146,7 +147,7 @@ class Judge:
         for request in self.placed.collisionRequests:
             request.security_margin = 0.0
         manager = pin.BroadPhaseManager_DynamicAABBTreeCollisionManager(self.model, self.shapes, self.placed)
-        touches = (pin.computeCollisions(self.model, self.data, manager, np.array(q), True) for q in postures)
+        touches = (pin.computeCollisions(self.model, self.data, manager, self.coupling @ q, True) for q in postures)
         return next((index for index, touch in enumerate(touches) if touch), None)
 
 

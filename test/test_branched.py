@@ -39,7 +39,7 @@ def true_jacobian(posture, link):
 
 
 def test_poses_and_jacobians_match_pinocchio():
-    assert TREE.kinematics.parents.tolist() == [0, 1, 2, 3, 1, 5, 6, 0, 8, 3, 7]
+    assert TREE.kinematics.parents.tolist() == [0, 1, 2, 3, 3, 1, 6, 7, 0, 9, 8]
     for posture in random_postures(TREE, 5):
         for link, pose in zip(LIMBS, true_poses(posture)[1:], strict=True):
             (frame,), (jacobian,) = tip_motion(TREE.kinematics_to(link), posture[None])

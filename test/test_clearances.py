@@ -72,7 +72,7 @@ def test_clearances_lie_just_under_the_true_distances(request, name):
         rows = [max(a.parentJoint, b.parentJoint) - 1 + joints * (b.name not in scene.objects) for a, b in pairs]
         for posture in random_postures(scene.robot, 8, seed):
             if world.contact(posture) is None:
-                pin.computeDistances(judge.model, judge.data, judge.shapes, judge.placed, posture)
+                pin.computeDistances(judge.model, judge.data, judge.shapes, judge.placed, judge.coupling @ posture)
                 true = np.full(2 * joints, np.inf)
                 np.minimum.at(true, rows, [result.min_distance for result in judge.placed.distanceResults])
                 read = world.clearances(posture[None], 0.2)[0][0]

@@ -1,5 +1,7 @@
 """Every factor's Jacobian against central differences of its own values, and the values against the true curve."""
 
+from dataclasses import replace
+
 import numpy as np
 import oracle
 import pytest
@@ -69,6 +71,7 @@ FACTORS = {
     "joint limits": lambda: JointLimits(chain_at(random_knots()), RANGES, RATES, np.ones((STEPS, 7, 4))),
     "effort": lambda: Effort(Dynamics(ARM, gravity=False), ARM.limits, np.ones(STEPS), 1.0, 1.0, 3),
     "torque limits": lambda: TorqueLimits(HEAVY, ARM.limits, samples(), 1.0),
+    "damped torque": lambda: TorqueLimits(HEAVY, replace(ARM.limits, damping=np.full(7, 5.0)), samples(), 1.0),
     "exact poses": lambda: Poses(ARM.kinematics, LAYOUT, EXACT, True),
     "loose poses": lambda: Poses(ARM.kinematics, LAYOUT, LOOSE, False),
     "tilt": factor_of(Upright(0.2)),

@@ -19,7 +19,7 @@ def physical_arm(robot, payload):
     model = spec.compile()
     model.opt.timestep = 2.5e-4
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
-    model.dof_damping[:] = model.dof_frictionloss[:] = 0  # the planner models neither
+    model.dof_damping[:] = model.dof_frictionloss[:] = 0  # the arm has neither
     return model, mujoco.MjData(model)
 
 

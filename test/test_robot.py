@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.robot.kinematics import Kinematics, tip_motion
+from tempopt_ros.robot.kinematics import DRIVE, Kinematics, tip_motion
 from tempopt_ros.robot.report import report
 from tempopt_ros.robot.robot import DEMO, Robot
 
@@ -76,9 +76,11 @@ def test_kinematics_follow_a_tree_of_joints():
     """Joint 1 carries two branches, joints 2 and 3, and joint 4 is on the first of them."""
     random, parents = np.random.default_rng(0), np.array([0, 1, 1, 2, 4])
     offsets = np.array([pin.exp6(twist).homogeneous[:3] for twist in random.normal(size=(5, 6))])
-    kinematics = Kinematics(offsets, np.array([False, True, False, False]), parents)
+    slides = np.array([False, True, False, False])
+    drives = np.array([(j, not slide, slide) for j, slide in enumerate(slides)], DRIVE)
+    kinematics = Kinematics(offsets, parents, drives, slides, ~slides)
     model, posture = pin.Model(), random.normal(size=4)
-    for offset, sliding, parent in zip(*kinematics, strict=False):
+    for offset, sliding, parent in zip(offsets, slides, parents, strict=False):
         kind = pin.JointModelPZ() if sliding else pin.JointModelRZ()
         model.addJoint(int(parent), kind, pin.SE3(offset[:, :3].copy(), offset[:, 3].copy()), f"j{model.njoints}")
     tip = model.addFrame(pin.Frame("tip", 4, 0, pin.SE3(np.vstack([offsets[4], [0, 0, 0, 1]])), pin.FrameType.BODY))
@@ -204,7 +206,6 @@ def test_a_collision_mesh_that_is_missing_or_broken_is_refused(tmp_path, content
         ("<box size", "<cone size", "unknown collision shape 'cone'"),
         ('mimic joint="left_joint"', 'mimic joint="nail_joint"', "mimic each other"),
         ('mimic joint="left_joint"', 'mimic joint="lost"', "mimics an unknown joint"),
-        ('mimic joint="left_joint"', 'mimic joint="bend_joint"', "coupled joints cannot be planned"),
     ],
 )
 def test_a_broken_urdf_is_refused_with_its_cause(old, new, cause):

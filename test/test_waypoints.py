@@ -40,7 +40,7 @@ def paths(robot, points, postures):
     """(points, postures, 3)"""
     data, placed = robot.model.createData(), []
     for posture in postures:
-        pin.framesForwardKinematics(robot.model, data, posture)
+        pin.framesForwardKinematics(robot.model, data, robot.kinematics.coupling() @ posture)
         poses = [data.oMf[robot.model.getFrameId(link, pin.BODY)] for link, _ in points]
         placed.append(
             np.vstack([own @ at.rotation.T + at.translation for at, (_, own) in zip(poses, points, strict=True)])

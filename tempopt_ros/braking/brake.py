@@ -75,17 +75,18 @@ def _course(
     powers[:-1] = _BEZIER_TO_POWERS @ points / (np.diff(knots)[:, None] ** np.arange(6))[..., None]
     powers[:, 0] = trajectory.positions
 
-    grid, torques = np.empty(0), np.empty((0, 3, points.shape[2]))
+    grid, torques = np.empty(0), np.empty((0, 4, points.shape[2]))
     if dynamics is not None:
         grid = np.union1d(np.linspace(time, horizon, TORQUE_SAMPLES), knots[(time < knots) & (knots < horizon)])
         q, v, a = trajectory.at(grid)
         still = np.zeros_like(q)
         gravity = dynamics.torques(q, still, still)
-        torques = np.empty((len(grid), 3, q.shape[1]))
+        torques = np.empty((len(grid), 4, q.shape[1]))
         torques[:, 0] = gravity
         torques[:, 1] = dynamics.torques(q, v, a) - gravity
         torques[:, 2] = dynamics.torques(q, still, v) - gravity
-    bounds = np.array([limits.acceleration, limits.jerk, torque_share * limits.torque])
+        torques[:, 3] = limits.damping * v
+    bounds = np.array([limits.acceleration, limits.jerk, torque_share * limits.usable_torque])
     return Course(knots.copy(), powers, bounds, grid, torques, expected)
 
 

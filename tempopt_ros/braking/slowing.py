@@ -4,8 +4,9 @@ With s the trajectory's own time, r = ds/dt goes from 1 to 0, and u = dr/dt is l
 
     velocity = q' r        acceleration = q'' r² + q' u        torque = gravity + moving r² + inertial u
 
-A constant r of at most 1 keeps every limit that the trajectory kept. So a state is safe if u can be eased back to 0
-from it, and each step brakes as hard as leads to a safe state.
+Damping adds `viscous` r to the torque, and counts only where that makes it larger. A constant r of at most 1 keeps
+every limit that the trajectory kept, but for rare cases of damping, which the caller's check finds. So a state is safe
+if u can be eased back to 0 from it, and each step brakes as hard as leads to a safe state.
 """
 
 from typing import NamedTuple
@@ -29,7 +30,7 @@ class Course(NamedTuple):
     powers: Array  # (knots, 6, joints): the polynomial from each knot on, in rising powers of the time since
     limits: Array  # (3, joints): acceleration, jerk, torque
     grid: Array  # the times at which `torques` are known; empty if they do not matter
-    torques: Array  # (grid, 3, joints): gravity, moving, inertial
+    torques: Array  # (grid, 4, joints): gravity, moving, inertial, viscous
     expected: float  # a guess at the stop's duration
 
 
@@ -175,6 +176,8 @@ def _overloads(course: Course, s: float, r: float, u: float) -> bool:
         gravity = table[i, 0, j] + share * (table[i + 1, 0, j] - table[i, 0, j])
         moving = table[i, 1, j] + share * (table[i + 1, 1, j] - table[i, 1, j])
         inertial = table[i, 2, j] + share * (table[i + 1, 2, j] - table[i, 2, j])
-        if abs(gravity + moving * r * r + inertial * u) > max(course.limits[2, j], abs(gravity + moving)):
+        viscous = table[i, 3, j] + share * (table[i + 1, 3, j] - table[i, 3, j])
+        needed, asked = gravity + moving * r * r + inertial * u, gravity + moving
+        if max(abs(needed), abs(needed + viscous * r)) > max(course.limits[2, j], abs(asked), abs(asked + viscous)):
             return True
     return False

@@ -75,7 +75,10 @@ class Arm:
         self._forest = model.planted_with(trees)
         self.loads = tuple(load for held in attached.values() if (load := load_of(held.shape, held.link)).mass)
 
-        joints, bodies = len(robot.joint_names), np.array([robot.links[link].body for link, _ in self._mounts], int)
+        moving, bodies = (
+            len(robot.kinematics.drives),
+            np.array([robot.links[link].body for link, _ in self._mounts], int),
+        )
         checks: list[tuple] = [
             (part, OBSTACLES, -(part in self.cores), 0.0, 1.0, 0, 0) for part in np.flatnonzero(bodies)
         ]
@@ -85,7 +88,7 @@ class Arm:
                     checks.append((*sorted((part, other), key=lambda each: -bodies[each]), 0, 0.0, 1.0, 0, 0))
         table = np.concatenate([np.array(checks, CHECK), model.checks])
         own, listed = table["other"] != OBSTACLES, table["row"] >= 0
-        table["row"][listed] = (bodies[table["part"]] - 1 + joints * own)[listed]
+        table["row"][listed] = (bodies[table["part"]] - 1 + moving * own)[listed]
         self._checks = table[np.lexsort((bodies[table["other"]] * own, -table["row"]))]
 
     def space(self, robot: Robot) -> Space:

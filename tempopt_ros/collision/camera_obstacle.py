@@ -131,9 +131,13 @@ def _loaded_arm_trees(robot: Robot, held: Mapping[str, Attachment], posture: Arr
 
 def _workspace(robot: Robot, held: Mapping[str, Attachment]) -> tuple[Array, float]:
     """The centre and radius of a ball that the arm, with what it holds, can never leave."""
-    offsets, sliding, _ = robot.kinematics
-    travel = np.maximum(np.abs(robot.limits.lower), np.abs(robot.limits.upper))[sliding]
-    chain_length = np.linalg.norm(offsets[1:-1, :, 3], axis=1).sum() + travel.sum()
+    offsets, drives = robot.kinematics.offsets, robot.kinematics.drives
+    slides = drives[drives["slide"] != 0]
+    travel = np.maximum(np.abs(robot.limits.lower), np.abs(robot.limits.upper))[slides["joint"]] * np.abs(
+        slides["slide"]
+    )
+    on_root = robot.kinematics.parents[:-1, None] == 0  # these are measured from the first body
+    chain_length = np.linalg.norm(offsets[:-1, :, 3] - on_root * offsets[0, :, 3], axis=1).sum() + travel.sum()
     parts = [(solid.link, solid_tree(solid), solid.placement) for solid in robot.solids]
     parts += [(each.link, tree, pose) for each in held.values() for tree, pose in shape_trees(each.shape)]
     extents = [_extent(tree, robot.links[link].offset @ pose) for link, tree, pose in parts if robot.links[link].body]

@@ -140,16 +140,17 @@ def _add_gradient(kinematics: Kinematics, frames: Array, body: int, term: Array,
     while body != other:
         if body < other:  # a joint that carries the other body has the opposite effect
             body, other, share = other, body, -share
-        j, joint = body - 1, pose_at(frames, body)
-        gradient[j] += share * dot(joint[2], way if kinematics.sliding[j] else minus(moment, cross(joint[3], way)))
-        body = kinematics.parents[j]
+        drive, joint = kinematics.drives[body - 1], pose_at(frames, body)
+        swing = minus(moment, cross(joint[3], way))
+        gradient[drive.joint] += share * (drive.turn * dot(joint[2], swing) + drive.slide * dot(joint[2], way))
+        body = kinematics.parents[body - 1]
 
 
 @kernel
 def fill_clearances(space: Space, postures: Array, reach: float, distances: Array, gradients: Array) -> None:
     """Set the rows that are within `reach`, and add to their gradients."""
     checks = space.checks
-    frames, terms = np.empty((postures.shape[1] + 2, 3, 4)), np.empty((_TERMS, 8))
+    frames, terms = np.empty((len(space.kinematics.drives) + 2, 3, 4)), np.empty((_TERMS, 8))
     memory = np.empty(2 * DEPTH, np.int64), np.empty(DEPTH), np.empty(len(space.obstacles.parts) + 1, np.int64)
     for at in range(len(postures)):
         place_bodies(space.kinematics, postures[at], frames)

@@ -44,7 +44,7 @@ def self_checks(robot: Robot, forest: Forest) -> Records:
         asked_for = pair <= named or pair in robot.enabled_pairs
         kept[indices] = asked_for or touching[:, indices].any(axis=1).mean() < _ALWAYS
 
-    moved_by = [set(robot.kinematics.joints_to(body)) for body in bodies]
+    moved_by = [set(robot.kinematics.bodies_to(body)) for body in bodies]
     for check, touches, readings in zip(checks, touching.T, distances.T, strict=True):
         free = np.sort(readings[~touches])
         close = len(free) > 0 and free[len(free) // 4] < _CLOSE

@@ -42,7 +42,7 @@ def alone(robot: Robot, forest: Forest, mounts: Sequence[tuple[str, Array]], che
     bodies = [robot.links[link].body for link, _ in mounts]
     arm, _ = placed(forest, [robot.links[link].offset @ pose for link, pose in mounts], bodies)
     centers, radii = np.stack([arm.parts[axis] for axis in "xyz"], axis=1), arm.parts["radius"]
-    balls = np.zeros((len(robot.joint_names) + 1, 4))
+    balls = np.zeros((len(robot.kinematics.drives) + 1, 4))
     for body in set(bodies):
         own = arm.parts["body"] == body
         middle = ((centers[own] - radii[own, None]).min(axis=0) + (centers[own] + radii[own, None]).max(axis=0)) / 2

@@ -3,6 +3,7 @@
 Between two postures, every point of a link stays near the chord between its two places: within an eighth of the
 largest second derivative of its curve. So a convex piece stays in the hull of its two poses grown by that slack, and
 one separating plane clears the whole stretch. What is not cleared is halved, which quarters the slack.
+The bounds hold however the bodies' joints move, so a mimic joint counts as one more, at its own rates.
 """
 
 import math
@@ -53,7 +54,7 @@ class Scratch(NamedTuple):
     frames: Array  # (levels + 1, bodies, 3, 4): at the end of each stretch, and last at the start of the present one
     ends: Array  # (levels,): shares of the way
     pending: Indices  # (levels, 1 + checks): the number of checks that are not yet cleared, and which
-    rates: Array  # (2, joints): bounds on the first and second derivatives over a stretch
+    rates: Array  # (2, moving bodies): bounds on the first and second derivatives of their joints over a stretch
     slack: Array  # (2, bodies, bodies): the Bounds of each body, as seen from each earlier one
     stack: Indices
     found: Indices
@@ -62,14 +63,14 @@ class Scratch(NamedTuple):
 
 @kernel
 def scratch_for(space: Space) -> Scratch:
-    joints = len(space.kinematics.sliding)
+    joints, moving = len(space.kinematics.sliding), len(space.kinematics.drives)
     return Scratch(
         np.empty((_LEVELS, 6, joints)),
-        np.empty((_LEVELS + 1, joints + 2, 3, 4)),
+        np.empty((_LEVELS + 1, moving + 2, 3, 4)),
         np.empty(_LEVELS),
         np.empty((_LEVELS, 1 + len(space.checks)), np.int64),
-        np.empty((2, joints)),
-        np.empty((2, joints + 1, joints + 1)),
+        np.empty((2, moving)),
+        np.empty((2, moving + 1, moving + 1)),
         np.empty(2 * DEPTH, np.int64),
         np.empty(len(space.obstacles.parts) + 1, np.int64),
         np.empty(2, np.int64),
@@ -80,15 +81,16 @@ def scratch_for(space: Space) -> Scratch:
 def _bound_motion(space: Space, scratch: Scratch, level: int) -> None:
     """Fill `scratch.slack`, joint by joint from each body to the root, and then out along the other branches."""
     curve, rates, slack, parents = scratch.curves[level], scratch.rates, scratch.slack, space.kinematics.parents
-    joints, aside = curve.shape[1], scratch.stack
-    for j in range(joints):
+    drives, aside = space.kinematics.drives, scratch.stack
+    for index in range(len(drives)):
+        j, multiplier = drives[index].joint, abs(drives[index].turn + drives[index].slide)
         first = second = 0.0
         for i in range(5):
             first = max(first, abs(curve[i + 1, j] - curve[i, j]))
         for i in range(4):
             second = max(second, abs(curve[i + 2, j] - 2 * curve[i + 1, j] + curve[i, j]))
-        rates[0, j], rates[1, j] = 5 * first, 20 * second
-    for body in range(1, joints + 1):
+        rates[0, index], rates[1, index] = 5 * multiplier * first, 20 * multiplier * second
+    for body in range(1, len(drives) + 1):
         ball = point_at(space.balls, body)
         ends = place(pose_at(scratch.frames[_LEVELS], body), ball), place(pose_at(scratch.frames[level], body), ball)
         bounds, carrier, count = (0.0, 0.0), body, 0
@@ -108,9 +110,9 @@ def _bound_motion(space: Space, scratch: Scratch, level: int) -> None:
 def _across_joint(
     space: Space, scratch: Scratch, level: int, body: int, ends: tuple[Vector, Vector], j: int, bounds: Bounds
 ) -> Bounds:
-    """From a body's bounds as seen from one side of joint j, those from its other side. `ends` are its ball's."""
+    """From a body's bounds as seen from one side of body j + 1's joint, those from the other. `ends` are its ball's."""
     (straying, travel), rate, lever, bend = bounds, scratch.rates[0, j], 1.0, 0.0
-    if not space.kinematics.sliding[j]:
+    if space.kinematics.drives[j].turn:
         # The distance from this axis changes only through the joints between it and the body.
         a, b = pose_at(scratch.frames[_LEVELS], j + 1), pose_at(scratch.frames[level], j + 1)
         u, v = cross(a[2], minus(ends[0], a[3])), cross(b[2], minus(ends[1], b[3]))

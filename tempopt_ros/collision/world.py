@@ -143,7 +143,7 @@ class World:
     def clearances(self, postures: Array, reach: float) -> tuple[Array, Array]:
         """For m postures, smooth signed distances (m, rows) and their gradients (m, rows, joints); inf beyond reach."""
         postures = finite("postures", postures, -1, len(self.robot.joint_names))
-        rows = clearances(self._space, postures, float(reach), 2 * postures.shape[1])
+        rows = clearances(self._space, postures, float(reach), 2 * len(self.robot.kinematics.drives))
         if self._overlaps:
             shifted = excused(self._space, self._overlaps, self._arm.core_of)
             ease_clearances(shifted, self._start, postures, float(reach), *rows)
@@ -248,7 +248,7 @@ def _first_bodies(robot: Robot) -> list[int]:
 def _underfoot(robot: Robot, body: int, space: Space, boxes: Records) -> list[int]:
     """The obstacles that an arm stands on, if its first body only spins above them and can never get clear."""
     joint = robot.kinematics.offsets[body - 1]
-    if robot.kinematics.sliding[body - 1] or abs(joint[2, 2]) < 1 - 1e-9:
+    if robot.kinematics.drives["slide"][body - 1] or abs(joint[2, 2]) < 1 - 1e-9:
         return []
     base = next(robot.parents[link] for link, mount in robot.links.items() if mount.body == body)
     under = (np.abs(boxes["x"] - joint[0, 3]) < boxes["half_x"]) & (np.abs(boxes["y"] - joint[1, 3]) < boxes["half_y"])

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from tempopt_ros.arrays import Array, Indices
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.world import World
 from tempopt_ros.compiled import kernel
 from tempopt_ros.constraints.curve import Samples, chain_rule, evaluate
 from tempopt_ros.em.factor import Factor, Rows
+from tempopt_ros.robot.kinematics import Kinematics
 
 UNIT = 0.1  # m: rows are measured in this, to be of a size with the others
 ROW_RANGE = 0.035  # m beyond the clearance at which a row appears
@@ -20,38 +21,40 @@ ENDS_SLACK = 1e-4  # m, so that a goal at its own clearance is strictly inside i
 
 def wanted_clearances(world: World, clearance: float, postures: Array, goals: Array, caution: float) -> Array:
     """What each row must keep at each of a series of postures. Near `goals` that have less, it shrinks to that."""
-    joints = postures.shape[1]
-    wanted = np.empty((len(postures), 2 * joints))
-    wanted[:, :joints] = clearance
-    wanted[:, joints:] = min(clearance, SELF_CLEARANCE)
+    bodies = len(world.robot.kinematics.drives)
+    wanted = np.empty((len(postures), 2 * bodies))
+    wanted[:, :bodies] = clearance
+    wanted[:, bodies:] = min(clearance, SELF_CLEARANCE)
     at_goals, _ = world.clearances(goals, clearance + ROW_RANGE)
     swing, recovery = SWING * caution, RECOVERY * max(caution, 1.0) ** 2
-    _adjust(wanted, world.robot.kinematics.parents, postures, goals, at_goals, swing, recovery)
+    _adjust(wanted, world.robot.kinematics, postures, goals, at_goals, swing, recovery)
     return wanted
 
 
 @kernel
 def _adjust(
-    wanted: Array, parents: Indices, postures: Array, goals: Array, at_goals: Array, swing: float, recovery: float
+    wanted: Array, kinematics: Kinematics, postures: Array, goals: Array, at_goals: Array, swing: float, recovery: float
 ) -> None:
     """A body nears an obstacle only by the joints that carry it. It may near another body by any earlier joint."""
-    count, joints = postures.shape
-    carried = np.zeros(joints + 1)  # for each body, a distance between two postures over the joints that carry it
-    for i in range(count):
+    parents, drives, bodies = kinematics.parents, kinematics.drives, len(kinematics.drives)
+    carried = np.zeros(bodies + 1)  # for each body, a distance between two postures over the joints that carry it
+    for i in range(len(postures)):
         earlier = 0.0  # the same over every joint so far
-        for j in range(joints):
-            stride = (postures[i, j] - postures[max(i - 1, 0), j]) ** 2
-            carried[j + 1] = carried[np.uintp(parents[j])] + stride
+        for b in range(bodies):
+            j, multiplier = drives[b].joint, drives[b].turn + drives[b].slide
+            stride = (multiplier * (postures[i, j] - postures[max(i - 1, 0), j])) ** 2
+            carried[b + 1] = carried[np.uintp(parents[b])] + stride
             earlier += stride
-            wanted[i, j] += swing * np.sqrt(carried[j + 1])
-            wanted[i, joints + j] += swing * np.sqrt(earlier)
+            wanted[i, b] += swing * np.sqrt(carried[b + 1])
+            wanted[i, bodies + b] += swing * np.sqrt(earlier)
         for goal in range(len(goals)):
             earlier = 0.0
-            for j in range(joints):
-                gap = abs(postures[i, j] - goals[goal, j])
-                carried[j + 1] = max(carried[np.uintp(parents[j])], gap)
+            for b in range(bodies):
+                j, multiplier = drives[b].joint, drives[b].turn + drives[b].slide
+                gap = abs(multiplier * (postures[i, j] - goals[goal, j]))
+                carried[b + 1] = max(carried[np.uintp(parents[b])], gap)
                 earlier = max(earlier, gap)
-                for row, away in ((j, carried[j + 1]), (joints + j, earlier)):
+                for row, away in ((b, carried[b + 1]), (bodies + b, earlier)):
                     wanted[i, row] = min(wanted[i, row], at_goals[goal, row] - ENDS_SLACK + recovery * away)
 
 
@@ -69,7 +72,7 @@ class Clearance(Factor):
         self._reach = clearance + ROW_RANGE
 
     def linearise(self, knots: Array, rows: Rows) -> None:
-        states, slopes = evaluate(knots, self._samples, 1, self.count // 2)
+        states, slopes = evaluate(knots, self._samples, 1, len(self._world.robot.joint_names))
         distances, gradients = self._world.clearances(states[0], self._reach)
         np.divide(distances, UNIT, out=rows.value)
         chain_rule(knots, self._samples, slopes, rows.value, gradients[:, :, None] / UNIT, rows.jacobian)

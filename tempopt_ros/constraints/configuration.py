@@ -50,12 +50,15 @@ def named(flipped: NDArray[np.bool_]) -> str:
 def _sines(kinematics: Kinematics, postures: Array) -> Array:
     """For each part, the sine of an angle that passes zero at its singularity."""
     sliding = kinematics.sliding
-    frames = np.empty((8, 3, 4))
+    frames = np.empty((len(kinematics.drives) + 2, 3, 4))
+    bodies = np.empty(6, np.int64)  # the first that each joint moves
+    for body in range(len(kinematics.drives), 0, -1):
+        bodies[kinematics.drives[body - 1].joint] = body
     sines = np.zeros((len(postures), 3))
     for i in range(len(postures)):
         place_bodies(kinematics, postures[i], frames)
-        first, second, third = pose_at(frames, 1), pose_at(frames, 2), pose_at(frames, 3)
-        fourth, fifth, sixth = pose_at(frames, 4), pose_at(frames, 5), pose_at(frames, 6)
+        first, second, third = pose_at(frames, bodies[0]), pose_at(frames, bodies[1]), pose_at(frames, bodies[2])
+        fourth, fifth, sixth = pose_at(frames, bodies[3]), pose_at(frames, bodies[4]), pose_at(frames, bodies[5])
         forearm_end = _nearest_on_axis(fourth, fifth)
         by_second = _motion(second, sliding[1], forearm_end)
         by_third = _motion(third, sliding[2], forearm_end)

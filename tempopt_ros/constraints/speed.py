@@ -7,13 +7,14 @@ from typing import ClassVar
 import numpy as np
 
 from tempopt_ros.arrays import Array, Indices
+from tempopt_ros.collision.vectors import along, cross
 from tempopt_ros.compiled import kernel
 from tempopt_ros.constraints.ball import face_outward
 from tempopt_ros.constraints.curve import Samples, chain_rule, evaluate
 from tempopt_ros.constraints.rule import PathConstraint, Rule, Span
 from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.model.trajectory import State
-from tempopt_ros.robot.kinematics import Kinematics, tip_motion
+from tempopt_ros.robot.kinematics import Kinematics, place_bodies, tip_motion, tip_twist
 from tempopt_ros.robot.robot import Robot
 
 _ALONG = np.linspace(0, 1, 5)[:, None]  # where the tool is placed to measure the length of its way
@@ -90,26 +91,27 @@ class ToolSpeed(Factor):
 def _velocities(kinematics: Kinematics, states: Array, scale: float, values: Array) -> Array:
     """Fill `values` with the tip's scaled velocity, and return its partials in q and v."""
     _, count, joints = states.shape
-    _, jacobians = tip_motion(kinematics, states[0])
-    partials = np.empty((count, 3, 2, joints))
-    spin = np.empty(3)
-    outer = np.empty(3)
+    frames = np.empty((len(kinematics.drives) + 2, 3, 4))
+    partials = np.zeros((count, 3, 2, joints))
     for i in range(count):
-        linear = jacobians[i, :3]
-        angular = jacobians[i, 3:]
-        for row in range(3):
-            spin[row] = outer[row] = 0.0
-            for j in range(joints):
-                outer[row] += linear[row, j] * states[1, i, j]
-            values[i, row] = scale * outer[row]
+        place_bodies(kinematics, states[0, i], frames)
+        spin = outer = (0.0, 0.0, 0.0)
+        body = kinematics.parents[-1]
+        while body:
+            spin = along(spin, tip_twist(kinematics, frames, body)[1], states[1, i, kinematics.drives[body - 1].joint])
+            body = kinematics.parents[body - 1]
         # A joint turns the velocity that it and the outer joints give, and moves the tip about the inner ones' spin.
-        for j in range(joints):
+        body = kinematics.parents[-1]
+        while body:
+            j = kinematics.drives[body - 1].joint
+            linear, angular = tip_twist(kinematics, frames, body)
+            outer = along(outer, linear, states[1, i, j])
+            spin = along(spin, angular, -states[1, i, j])
+            turned, moved = cross(angular, outer), cross(spin, linear)
             for row in range(3):
-                a, b = (row + 1) % 3, (row + 2) % 3
-                turned = angular[a, j] * outer[b] - angular[b, j] * outer[a]
-                partials[i, row, 0, j] = scale * (turned + spin[a] * linear[b, j] - spin[b] * linear[a, j])
-                partials[i, row, 1, j] = scale * linear[row, j]
-            for row in range(3):
-                spin[row] += angular[row, j] * states[1, i, j]
-                outer[row] -= linear[row, j] * states[1, i, j]
+                partials[i, row, 0, j] += scale * (turned[row] + moved[row])
+                partials[i, row, 1, j] += scale * linear[row]
+            body = kinematics.parents[body - 1]
+        for row in range(3):
+            values[i, row] = scale * outer[row]
     return partials

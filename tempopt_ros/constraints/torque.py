@@ -22,6 +22,7 @@ LIMIT_DRIFT = 0.05  # and a model of a torque that is near its limit, whose valu
 TORQUE_MARGIN = 0.01  # share of a limit that is kept back, as torque swings more between samples than a pose does
 ACCELERATION_UNIT = 4  # limits in which its drift is measured; torque is linear in it, so it ages a model little
 NEAR = 0.7  # share of a limit from which a torque has a row
+DAMPING_BLEND = 0.02  # share of the velocity limit over which damping comes in smoothly as a joint turns round
 
 
 class _Torque(Factor):
@@ -32,9 +33,9 @@ class _Torque(Factor):
         self.count = len(limits.torque)
         self._dynamics = dynamics
         self._samples = samples
-        self._limits = limits.torque
+        self._limits = limits.usable_torque
         self._units = np.array(  # of q, v, a and torque
-            [np.ones(self.count), limits.velocity, ACCELERATION_UNIT * limits.acceleration, limits.torque]
+            [np.ones(self.count), limits.velocity, ACCELERATION_UNIT * limits.acceleration, self._limits]
         )
         self._anchors = np.full((4, len(self.steps), self.count), 1e9)  # q, v, a and torque of each model
         self._partials = np.zeros((len(self.steps), self.count, 3, self.count))
@@ -89,6 +90,8 @@ class Effort(_Torque):
 
 
 class TorqueLimits(_Torque):
+    """As in the verifier, damping counts only where it adds to the motor's load."""
+
     tolerance = 2e-3
     compliance = 1e-4
 
@@ -96,6 +99,8 @@ class TorqueLimits(_Torque):
         super().__init__(dynamics, limits, samples)
         self.upper = usable - TORQUE_MARGIN
         self.lower = TORQUE_MARGIN - usable
+        self._damping = limits.damping / self._limits if limits.damping.any() else None
+        self._blend = DAMPING_BLEND * limits.velocity
 
     def prices(self, rows: Rows) -> Iterator[tuple[str, Indices, Array]]:
         yield "torque", self.steps, np.abs(rows.pull)
@@ -105,12 +110,25 @@ class TorqueLimits(_Torque):
         drifts = _predict(states, self._anchors, self._partials, self._units, rows.value)
         torques = self._dynamics.torques(*states)
         ratios = torques / self._limits
+        if self._damping is not None:
+            ratios, by_velocity = _damped(ratios, states[VELOCITY], self._damping, self._blend)
         near = np.abs(ratios) > NEAR
         rows.value[:] = np.where(near, ratios, np.inf)
         (stale,) = (near.any(axis=1) & (drifts > LIMIT_DRIFT)).nonzero()
         if len(stale):
             self._renew(states[:, stale], torques[stale], stale)
-        chain_rule(knots, self._samples, slopes, rows.value, self._partials, rows.jacobian)
+        partials = self._partials
+        if self._damping is not None:
+            partials, joints = partials.copy(), np.arange(self.count)
+            partials[:, joints, VELOCITY, joints] += by_velocity
+        chain_rule(knots, self._samples, slopes, rows.value, partials, rows.jacobian)
+
+
+def _damped(torques: Array, velocities: Array, damping: Array, blend: Array) -> tuple[Array, Array]:
+    """The larger of each torque with and without damping, smoothed from above, and its slope in the velocity."""
+    middle = torques + damping * velocities / 2
+    spread, speeds = np.sign(middle) * damping / 2, np.hypot(velocities, blend)
+    return middle + spread * speeds, damping / 2 + spread * velocities / speeds
 
 
 @kernel

@@ -335,7 +335,7 @@ class Commander:
         robot = self._planner.robot
         if given.keys() >= set(robot.joint_names):
             return [given[name] for name in robot.joint_names]
-        for name in given.keys() - robot.joint_names - robot.other_joints.keys():
+        for name in given.keys() - robot.joint_names - robot.other_joints.keys() - robot.followers.keys():
             raise unknown("joint", name, robot.joint_names, Code.INVALID_START)
         return [given.get(name, measured) for name, measured in zip(robot.joint_names, self.posture(), strict=True)]
 

@@ -58,8 +58,10 @@ class JointPath:
         if dynamics is not None:
             still = np.zeros_like(q)
             weight = dynamics.torques(q, still, still)
-            spare = np.maximum(limits.torque - np.abs(weight), TINY)
-            self._by_speed["torque"] = np.sqrt(np.abs(dynamics.torques(q, slope, bend) - weight) / spare)
+            spare = np.maximum(limits.usable_torque - np.abs(weight), TINY)
+            moving = np.abs(dynamics.torques(q, slope, bend) - weight) / spare  # grows with the speed's square
+            viscous = limits.damping * np.abs(slope) / spare  # and this with the speed
+            self._by_speed["torque"] = viscous / 2 + np.sqrt(viscous**2 / 4 + moving)
             by_change = np.maximum(by_change, np.abs(dynamics.torques(q, still, slope) - weight) / spare)
         self.top_speeds = 1 / (np.hstack(list(self._by_speed.values())).max(axis=1) + TINY)
         self.top_accelerations = 1 / (by_change.max(axis=1) + TINY)

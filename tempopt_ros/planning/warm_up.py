@@ -37,5 +37,5 @@ def warm_up(make_planner: Callable[..., Any]) -> None:
     planner.scene.add("post", Box((0.2, 0.2, 0.05), position=tip))
     planner.scene.world().leaving(home, ["post"]).is_clear(home, home + swing)
     track(np.eye(2), np.ones((2, 2)), np.eye(2))  # a whole Follow would import much of SciPy
-    six_joints = Kinematics(np.zeros((7, 3, 4)), np.zeros(6, bool), np.arange(7))  # the demo arm has seven
+    six_joints = Kinematics._make(field[:-1] for field in planner.robot.kinematics)  # the demo arm has seven
     sides_of(six_joints, np.zeros((1, 6)))

@@ -58,7 +58,7 @@ def with_waypoints(trajectory: Trajectory, robot: Robot, held: Iterable[Attachme
 
 def _boxes(robot: Robot, held: Iterable[Attachment]) -> _Boxes:
     """Round each body's geometry, the origins of its links, and what it holds."""
-    bounds = np.zeros((2, len(robot.joint_names) + 1, 3))  # the least and the greatest corner
+    bounds = np.zeros((2, len(robot.kinematics.drives) + 1, 3))  # the least and the greatest corner
     for link in robot.links:
         _enclose(bounds, robot, link, np.eye(4), np.zeros((1, 3)))
     for solid in robot.solids:
@@ -113,9 +113,9 @@ def _corners(shape: Shape) -> Array:
 @kernel
 def _point_times(kinematics: Kinematics, boxes: _Boxes, knot_times: Array, curves: Array) -> Array:
     """Cut each step into pieces that are about as long as the tolerance allows."""
-    joints = curves.shape[2]
+    joints, bodies = curves.shape[2], len(kinematics.drives)
     piece = np.empty((6, joints))
-    scratch = np.empty((2, joints)), np.empty(4), np.empty((joints + 2, 3, 4)), np.zeros((joints + 1, 2, 3))
+    scratch = np.empty((2, joints)), np.empty(4), np.empty((bodies + 2, 3, 4)), np.zeros((bodies + 1, 2, 3))
     found = [knot_times[0]]
     for k, curve in enumerate(curves):
         begin, end = knot_times[k], knot_times[k + 1]
@@ -176,15 +176,13 @@ def _displacement(
     place_bodies(kinematics, posture, frames)
     shift = turning = (0.0, 0.0, 0.0)
     worst = 0.0
-    for j, sliding in enumerate(kinematics.sliding):
+    for j, drive in enumerate(kinematics.drives):
         frame, parent = pose_at(frames, j + 1), kinematics.parents[j]
         if parent != j:  # another branch begins
             shift, turning = point_at(twists[parent], 0), point_at(twists[parent], 1)
-        if sliding:
-            shift = along(shift, frame[2], offset[j])
-        else:
-            shift = along(shift, cross(frame[3], frame[2]), offset[j])
-            turning = along(turning, frame[2], offset[j])
+        angle, slide = drive.turn * offset[drive.joint], drive.slide * offset[drive.joint]
+        shift = along(along(shift, frame[2], slide), cross(frame[3], frame[2]), angle)
+        turning = along(turning, frame[2], angle)
         for axis in range(3):
             twists[j + 1, 0, axis], twists[j + 1, 1, axis] = shift[axis], turning[axis]
         center = place(frame, point_at(boxes.centers, j + 1))

@@ -60,6 +60,7 @@ def sample(scene: Scene, motions: Sequence[Motion]) -> list[SampledMotion]:
         for (_, present), rows in zip(scenes, spans, strict=True):
             if len(rows):
                 torque[rows] = _dynamics(present, motion.payload).torques(q[rows], v[rows], a[rows])
+        torque += robot.limits.damping * v + robot.limits.friction * np.sign(v)
         tips, jacobians = tip_motion(robot.kinematics, q)
         speed = np.linalg.norm(np.einsum("mij,mj->mi", jacobians[:, :3], v), axis=1)
         found.append(SampledMotion(motion, scenes, start + times, q, v, a, jerk, torque, tips[:, :, 3], speed))

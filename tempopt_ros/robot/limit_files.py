@@ -23,11 +23,13 @@ _RANGES = {
     "has_position_limits": ("min_position", "max_position"),
     "has_soft_limits": ("soft_lower_limit", "soft_upper_limit"),
 }
+_DRIVE = ("damping", "friction", "rotor_inertia", "gear_ratio")
 _KEYS = {
     *_RATES,
     *(flag for _, flag in _RATES.values()),
     *_RANGES,
     *(key for keys in _RANGES.values() for key in keys),
+    *_DRIVE,
     *("min_velocity", "angle_wraparound", "k_position", "k_velocity"),
 }
 _FACTORS = {f"default_{scale.removesuffix('_scale')}_scaling_factor": scale for scale in SCALES}
@@ -127,14 +129,17 @@ def _joint_limits(entry: Any) -> Iterator[tuple[str, float]]:
         raise ValueError(f"expected keys such as max_velocity, not {entry!r:.80}")
     for key, (kind, flag) in _RATES.items():
         wanted = _flag(entry, flag)
+        if wanted is False and kind == "torque":
+            yield kind, math.inf
         if wanted is False or entry.get(key) is None:
             continue
         value = _number(key, entry[key])
         value = abs(value) if key == "max_deceleration" else value  # Pilz writes it negative
-        if 0 < value < LARGEST:
+        if value > 0:
             yield kind, value
         elif value < 0 or (wanted and not value > 0):  # without the flag, 0 and NaN mean "unknown"
             raise ValueError(f"{key} must be above 0, not {value:g}")
+    yield from _drive(entry)
     backwards = _number("min_velocity", entry.get("min_velocity") or 0)
     if backwards < 0 and _flag(entry, "has_velocity_limits") is not False:
         yield "velocity", -backwards
@@ -151,6 +156,18 @@ def _joint_limits(entry: Any) -> Iterator[tuple[str, float]]:
                 raise ValueError(f"{key} must be a number, not nan")
 
 
+def _drive(entry: dict[str, Any]) -> Iterator[tuple[str, float]]:
+    """Damping, friction, and the rotor's inertia as the joint feels it."""
+    given = {key: _number(key, entry[key]) for key in _DRIVE if entry.get(key) is not None}
+    ratio = given.pop("gear_ratio", 1.0)
+    if not 0 < abs(ratio) < LARGEST:
+        raise ValueError(f"gear_ratio must be a number such as 100, not {ratio:g}")
+    for key, value in given.items():
+        if not 0 <= value < LARGEST:
+            raise ValueError(f"{key} must be from 0 to {LARGEST:g}, not {value:g}")
+        yield key, value * ratio**2 if key == "rotor_inertia" else value
+
+
 def _remarks(entry: dict[str, Any]) -> Iterator[str]:
     for key in sorted(entry.keys() - _KEYS):
         if get_close_matches(key[:80].lower(), _KEYS, cutoff=0.75):  # a misspelt limit must not pass for no limit
@@ -159,6 +176,8 @@ def _remarks(entry: dict[str, Any]) -> Iterator[str]:
     for key, (_, flag) in _RATES.items():
         if _flag(entry, flag) and entry.get(key) is None:
             yield f"has {flag} but no {key}"
+    if entry.get("gear_ratio") is not None and entry.get("rotor_inertia") is None:
+        yield "has gear_ratio but no rotor_inertia"
 
 
 def _flag(entry: dict[str, Any], key: str) -> bool | None:

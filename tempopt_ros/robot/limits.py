@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.robot.mimics import is_periodic
 from tempopt_ros.robot.urdf import Joint
 
 KINDS = ("lower", "upper", "velocity", "acceleration", "jerk", "torque")
@@ -23,7 +24,10 @@ SLIDING_DEFAULTS = {"velocity": 0.1, "acceleration": 0.25}  # m/s, m/s²
 DEFAULT_RAMP = 0.05  # seconds in which the default jerk reaches the acceleration limit
 SMALLEST_RATE, LARGEST = 1e-6, 1e9  # a limit of LARGEST or more is a way of writing "none"
 FURTHEST = 1e6  # rad that a continuous joint may have turned; further out, rounding shows as jerk
+NO_ROOM = 1e-3  # rad or m of range that are only the rounding of two ends that were meant to be equal
+GEARED_RANGE = math.tau  # rad each way, for a continuous joint whose turns matter, as a reading may not count them
 START_RANGE_TOLERANCE = 0.01  # how far outside its range a joint may be read, and still start a motion
+EFFORT_REMEDY = "if the limit is wrong, set max_effort or has_effort_limits: false in a limit file"
 
 
 class CartesianLimits(NamedTuple):
@@ -46,6 +50,9 @@ class Limits:
     jerk: Array
     torque: Array  # inf where unknown
     continuous: NDArray[np.bool_]
+    damping: Array  # torque for each unit of velocity
+    friction: Array  # Coulomb's, a torque
+    rotor_inertia: Array  # as the joint feels it through its gears
     velocity_scale: float = 1.0  # the limit files' default scaling factors
     acceleration_scale: float = 1.0
     cartesian: CartesianLimits | None = None
@@ -54,6 +61,11 @@ class Limits:
     def rates(self) -> Array:
         """The velocity, acceleration and jerk limits as one array, (3, joints)."""
         return np.array([self.velocity, self.acceleration, self.jerk])
+
+    @cached_property
+    def usable_torque(self) -> Array:
+        """What friction leaves of each limit. It always counts against the motor, as its help cannot be relied on."""
+        return self.torque - self.friction
 
     def scaled(self, velocity_scale: float, acceleration_scale: float) -> Self:
         """With a share of the velocity limits, and one of the acceleration and jerk limits."""
@@ -73,7 +85,7 @@ class Bound(NamedTuple):
     """One value that one file gives."""
 
     joint: str  # empty for a scale or a Cartesian limit
-    kind: str  # of KINDS, SCALES or the fields of CartesianLimits
+    kind: str  # of KINDS, SCALES, the fields of CartesianLimits, or damping, friction or rotor_inertia
     value: float
     source: str
 
@@ -89,16 +101,20 @@ def unit(kind: str, sliding: bool) -> str:
 
 
 def merge(
-    chain: Sequence[Joint], from_files: Sequence[Bound], has_inertia: bool
+    chain: Sequence[Joint], followers: Sequence[Joint], from_files: Sequence[Bound], has_inertia: bool
 ) -> tuple[Limits, dict[tuple[str, str], str], list[str]]:
-    """The limits, the source of each by (joint, kind), and what the user should be told."""
-    given = [bound for joint in chain for bound in _urdf_bounds(joint)] + list(from_files)
-    given = [bound for bound in given if bound.looseness < LARGEST and (has_inertia or bound.kind != "torque")]
+    """The limits without friction, the source of each by (joint, kind), and what the user should be told."""
+    from_urdf = [bound for joint in (*chain, *followers) for bound in _urdf_bounds(joint)]
+    replaced = {(bound.joint, bound.kind) for bound in from_files if bound.kind == "torque"}  # URDFs often guess these
+    given = [*(bound for bound in from_urdf if (bound.joint, bound.kind) not in replaced), *from_files]
     best: dict[tuple[str, str], Bound] = {}
-    for bound in given:
-        if bound.looseness < best.setdefault((bound.joint, bound.kind), bound).looseness:
-            best[bound.joint, bound.kind] = bound
+    _tighten(best, (bound for bound in given if has_inertia or bound.kind != "torque"))
     for joint in chain:
+        _complete(joint, best)
+    notes = [note for follower in followers for note in _narrow_leader(follower, best)]
+    for joint in chain:
+        if joint.kind == "continuous" and not is_periodic(joint, followers):
+            notes += _bound_turns(joint, best)
         _complete(joint, best)
 
     def column(kind: str) -> Array:
@@ -107,10 +123,50 @@ def merge(
 
     columns = {kind: column(kind) for kind in KINDS}
     scales = {kind: best["", kind].value for kind in SCALES if ("", kind) in best}
+    columns |= {kind: np.zeros(len(chain)) for kind in ("damping", "friction", "rotor_inertia")}
     continuous = np.isinf(columns["lower"])
     limits = Limits(**columns, **scales, continuous=continuous, cartesian=_cartesian(best))  # type: ignore[arg-type]
-    notes = [*_overruled(from_files, best), *_missing(chain, best, has_inertia)]
+    notes += [*_overruled(from_files, best), *_missing(chain, best, has_inertia)]
     return limits, {key: bound.source for key, bound in best.items()}, notes
+
+
+def _tighten(best: dict[tuple[str, str], Bound], bounds: Iterable[Bound]) -> None:
+    for bound in (each for each in bounds if each.looseness < LARGEST):
+        if bound.looseness < best.setdefault((bound.joint, bound.kind), bound).looseness:
+            best[bound.joint, bound.kind] = bound
+
+
+def _narrow_leader(follower: Joint, best: dict[tuple[str, str], Bound]) -> list[str]:
+    """Hold a leader to its follower's range and rates. The follower has no motor, so its effort does not count."""
+    leader, multiplier, offset = follower.tie
+    own = {kind: best[follower.name, kind] for kind in KINDS if (follower.name, kind) in best}
+    rates, ends = [], []
+    for kind, bound in own.items():
+        source = f"{bound.source}, for {follower.name}"
+        if kind in ("lower", "upper"):
+            side = "lower" if (kind == "lower") == (multiplier > 0) else "upper"
+            ends.append(Bound(leader, side, (bound.value - offset) / multiplier, source))
+        elif kind != "torque":
+            rates.append(Bound(leader, kind, bound.value / abs(multiplier), source))
+    _tighten(best, rates)
+    narrowed = dict(best)
+    _tighten(narrowed, ends)
+    lower, upper = narrowed.get((leader, "lower")), narrowed.get((leader, "upper"))
+    if lower and upper and upper.value - lower.value < NO_ROOM and all(end.source.startswith(URDF) for end in ends):
+        # Vendors forget the sign of the multiplier.
+        return [f"the URDF's range of {follower.name} would leave {leader} no motion, and is ignored"]
+    best.update(narrowed)
+    return []
+
+
+def _bound_turns(joint: Joint, best: dict[tuple[str, str], Bound]) -> list[str]:
+    """Give a range, unless it has one, to a continuous joint whose followers do not come back after a turn."""
+    name = joint.name
+    if (name, "lower") in best or (name, "upper") in best:
+        return []
+    _tighten(best, [Bound(name, "lower", -GEARED_RANGE, DEFAULT), Bound(name, "upper", GEARED_RANGE, DEFAULT)])
+    remedy = "set min_position and max_position in a limit file"
+    return [f"the mimic joints of {name} differ from turn to turn: using one turn each way; {remedy}"]
 
 
 def _cartesian(best: dict[tuple[str, str], Bound]) -> CartesianLimits | None:
@@ -125,7 +181,8 @@ def _cartesian(best: dict[tuple[str, str], Bound]) -> CartesianLimits | None:
 
 def _urdf_bounds(joint: Joint) -> Iterator[Bound]:
     given = joint.limits
-    if joint.kind != "continuous":
+    is_blank = joint.mimic and not (given.get("lower") or given.get("upper"))  # exporters write 0 for both ends
+    if joint.kind != "continuous" and not is_blank:
         for side in ("lower", "upper"):
             if "lower" in given or "upper" in given:
                 yield Bound(joint.name, side, given.get(side, 0.0), URDF)

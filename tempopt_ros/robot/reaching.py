@@ -36,9 +36,10 @@ class IkSolver(NamedTuple):
 def solver_for(kinematics: Kinematics, lower: Array, upper: Array) -> IkSolver:
     joints = len(lower)
     shifts = kinematics.offsets[:, :, 3].tolist()
-    links = [*kinematics.joints_to(kinematics.parents.item(-1))[:-1], joints]  # from the first joint to the tip
-    lever = max(0.25 * sum(math.hypot(*shifts[link]) for link in links), 0.05)
-    shapes: tuple[Any, ...] = (joints, joints, 2, (joints + 2, 3, 4), 6, (6, joints), joints, (6, 7))
+    tip = len(shifts)
+    links = kinematics.bodies_to(tip)[:-1]  # from the tip to the first joint
+    lever = max(0.25 * sum(math.hypot(*shifts[link - 1]) for link in links), 0.05)
+    shapes: tuple[Any, ...] = (joints, joints, 2, (tip + 1, 3, 4), 6, (6, joints), joints, (6, 7))
     return IkSolver(kinematics, lower, upper, lever, np.ones(joints), *map(np.zeros, shapes))
 
 

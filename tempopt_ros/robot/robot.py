@@ -16,13 +16,15 @@ from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError, finite, unknown
 from tempopt_ros.robot.chain import Mount, build_model, chain_to, infer_tip, mount_links
 from tempopt_ros.robot.fixtures import Fixture, with_fixture
+from tempopt_ros.robot.friction import with_friction
 from tempopt_ros.robot.geometry_notes import geometry_notes
 from tempopt_ros.robot.kinematics import Kinematics, place_bodies
 from tempopt_ros.robot.limit_files import read_limits
 from tempopt_ros.robot.limits import Limits, merge
+from tempopt_ros.robot.mimics import followers_of
 from tempopt_ros.robot.sources import Paths, Sources, XacroArguments, as_paths
 from tempopt_ros.robot.srdf import Semantics, read_srdf
-from tempopt_ros.robot.urdf import MOVING, Description, Solid, read_urdf
+from tempopt_ros.robot.urdf import MOVING, Description, Mimic, Solid, read_urdf
 from tempopt_ros.yaml_files import FilePath
 
 __all__ = ["DEMO", "Mount", "Robot", "Solid"]
@@ -69,8 +71,9 @@ class Robot:
         """Load a URDF or xacro file.
 
         `tip` is the link that pose goals are for, and may be left out where only one link can be meant. `limits` are
-        files in MoveIt's schema; the tightest of their values and the URDF's wins. `package_dirs` are packages, or
-        folders of packages, that no sourced workspace provides. `xacro_args` go to both the URDF and the SRDF.
+        files in MoveIt's schema; the tightest of their values and the URDF's wins, but their efforts replace its.
+        `package_dirs` are packages, or folders of packages, that no sourced workspace provides. `xacro_args` go to
+        both the URDF and the SRDF.
         """
         path = _one_path("urdf", urdf)
         sources = Sources(package_dirs, xacro_args, path)
@@ -114,13 +117,17 @@ class Robot:
         names = tuple(joint.name for joint in chain)
         joints = {joint.name: joint for joint in description.joints.values()}
 
-        files = [read_limits(path, names, joints) for path in as_paths("limits", limit_files)]
-        mounts, _ = mount_links(description, chain, tip, {})
-        last_with_mass = max((mounts[link].body for link in description.inertias), default=0)
-        has_inertia = last_with_mass > 0
-        limits, limit_sources, notes = merge(chain, [bound for bounds, _ in files for bound in bounds], has_inertia)
-        notes += [*(note for _, remarks in files for note in remarks), *semantics.notes]
-        if has_inertia and (light := ", ".join(names[last_with_mass:])):
+        followers = followers_of(description, chain)
+        moving = [joint.name for joint in (*chain, *followers)]
+        files = [read_limits(path, moving, joints) for path in as_paths("limits", limit_files)]
+        from_files = [bound for bounds, _ in files for bound in bounds]
+        mounts, kinematics = mount_links(description, chain, tip, {})
+        loaded = {j for link in description.inertias for j in kinematics.joints_to(mounts[link].body)}
+        has_inertia = bool(loaded)
+        limits, limit_sources, notes = merge(chain, followers, from_files, has_inertia)
+        limits, friction_notes = with_friction(limits, chain, followers, from_files)
+        notes += [*friction_notes, *(note for _, remarks in files for note in remarks), *semantics.notes]
+        if has_inertia and (light := ", ".join(name for j, name in enumerate(names) if j not in loaded)):
             notes.append(f"the URDF gives no mass to what {light} moves, so torques are underestimated")
         notes += geometry_notes(description, mounts)
 
@@ -162,17 +169,20 @@ class Robot:
         return {link: joint.parent for link, joint in self.description.joints.items()}
 
     @cached_property
+    def followers(self) -> dict[str, Mimic]:
+        """The mimic joints that move with the planned ones, each with its leader, multiplier and offset."""
+        chain = [joint for joint in self.description.joints.values() if joint.name in self.joint_names]
+        return {joint.name: joint.tie for joint in followers_of(self.description, chain)}
+
+    @cached_property
     def model(self) -> pin.Model:
-        """Pinocchio's model of the chain alone, with one coordinate for each joint. Give each thread its own Data."""
-        model = build_model(self.description, self.joint_names, self.kinematics, self.links)
-        model.lowerPositionLimit, model.upperPositionLimit = self.limits.lower, self.limits.upper
-        model.velocityLimit, model.effortLimit = self.limits.velocity, self.limits.torque
-        return model
+        """Pinocchio's model of the moving bodies, at `kinematics.coupling() @ posture`. Give each thread a Data."""
+        return build_model(self.description, self.kinematics, self.links, self.limits)
 
     def pose(self, posture: ArrayLike, link: str | None = None) -> Array:
         """The pose of a link, by default the tip, as a 4 x 4 matrix in the root frame."""
         body, offset = self._mount(self.tip if link is None else link)
-        frames, pose = np.empty((len(self.joint_names) + 2, 3, 4)), np.eye(4)
+        frames, pose = np.empty((len(self.kinematics.drives) + 2, 3, 4)), np.eye(4)
         place_bodies(self.kinematics, finite("posture", posture, len(self.joint_names)), frames)
         pose[:3] = frames[body] @ offset
         return pose
@@ -180,8 +190,8 @@ class Robot:
     def kinematics_to(self, link: str) -> Kinematics:
         """The kinematics with another link as its tip."""
         body, offset = self._mount(link)
-        offsets, sliding, parents = self.kinematics
-        return Kinematics(np.concatenate([offsets[:-1], offset[None, :3]]), sliding, np.append(parents[:-1], body))
+        offsets = np.concatenate([self.kinematics.offsets[:-1], offset[None, :3]])
+        return self.kinematics._replace(offsets=offsets, parents=np.append(self.kinematics.parents[:-1], body))
 
     def with_frames(self, frames: Mapping[str, tuple[str, Array]]) -> Self:
         """This robot, for kinematics, with further links: each by name, with the link that carries it and its pose."""

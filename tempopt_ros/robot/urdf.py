@@ -49,8 +49,13 @@ class Joint(NamedTuple):
     child: str
     origin: Array  # 4 x 4, in the parent's frame
     axis: Array
-    limits: dict[str, float]  # those given of lower, upper, velocity, effort, soft_lower_limit and so on
+    limits: dict[str, float]  # those given of lower, upper, velocity, effort, soft_lower_limit, damping and so on
     mimic: Mimic | None
+
+    @property
+    def tie(self) -> Mimic:
+        """How it follows an independent joint, which may be itself."""
+        return self.mimic or Mimic(self.name, 1.0, 0.0)
 
     def placement(self, value: float) -> Array:
         """The child's pose in the parent's frame."""
@@ -226,6 +231,7 @@ def _joint(name: str, element: Element, links: dict[str, Element]) -> Joint:
     for tag, keys in {
         "limit": ("lower", "upper", "velocity", "acceleration", "deceleration", "jerk", "effort"),
         "safety_controller": ("soft_lower_limit", "soft_upper_limit"),
+        "dynamics": ("damping", "friction"),
     }.items():
         given = {key: text for each in element.findall(tag) for key in keys if (text := each.get(key)) is not None}
         for key, text in given.items():

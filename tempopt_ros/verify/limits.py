@@ -7,7 +7,7 @@ from tempopt_ros.errors import Code, PlanningError, finite
 from tempopt_ros.model.splicing import section
 from tempopt_ros.model.trajectory import Action, State, Touch, Trajectory
 from tempopt_ros.robot.dynamics import Dynamics
-from tempopt_ros.robot.limits import START_RANGE_TOLERANCE, Limits, check_range
+from tempopt_ros.robot.limits import EFFORT_REMEDY, START_RANGE_TOLERANCE, Limits, check_range
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.verify.peaks import first_excess, highest
 from tempopt_ros.verify.violation import Check, Violation
@@ -81,14 +81,21 @@ def check_torque(
         return None
 
     def usage(states: State) -> np.ndarray:
-        return dynamics.torques(*states) / limits.torque
+        """Without damping and with it, as it may be overstated and must not be relied on to brake."""
+        torques = dynamics.torques(*states)
+        if not limits.damping.any():
+            return torques / limits.usable_torque
+        return np.hstack([torques, torques + limits.damping * states.velocity]) / np.tile(limits.usable_torque, 2)
 
-    ratio, time, joint = highest(trajectory, usage, 1, begin, end)
+    ratio, time, column = highest(trajectory, usage, 1, begin, end)
     if ratio <= 1:
         return None
-    limit = limits.torque[joint]
-    found = f"the torque of {trajectory.joint_names[joint]} is {ratio * limit:.4g} at {time:.3f} s"
-    return Violation(Check.TORQUE, f"{found}, past its limit of {limit:.4g}", ratio=ratio)
+    joint = column % len(limits.torque)
+    torque = ratio * limits.usable_torque[joint] + limits.friction[joint]
+    found = f"the torque of {trajectory.joint_names[joint]} is {torque:.4g} at {time:.3f} s"
+    return Violation(
+        Check.TORQUE, f"{found}, past its limit of {limits.torque[joint]:.4g}; {EFFORT_REMEDY}", ratio=ratio
+    )
 
 
 def check_clear(trajectory: Trajectory, world: World, begin: float = 0.0, end: float = np.inf) -> Violation | None:

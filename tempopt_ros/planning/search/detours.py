@@ -70,7 +70,7 @@ def _shares(route: Route, step: int, leg: Leg) -> bool:
 def _other_turns(leg: Leg, start: Array, postures: Array, most: int) -> Array:
     """The postures with up to `most` joints gone the other way round, where their ranges allow."""
     limits = leg.limits
-    turning = ~leg.segment.world.robot.kinematics.sliding
+    turning = leg.segment.world.robot.kinematics.periodic
     roomy = np.flatnonzero(turning & ~limits.continuous & (limits.upper - limits.lower > 2 * np.pi))
     picks = islice(chain.from_iterable(combinations(roomy, count) for count in range(1, most + 1)), MAX_TURNS)
     chosen = np.array([np.isin(np.arange(len(start)), pick) for pick in picks]).reshape(-1, len(start))

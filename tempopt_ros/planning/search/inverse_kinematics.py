@@ -95,7 +95,7 @@ def _postures(
     least_miss = np.inf
     count = 0
     for j in range(joints):  # a joint with a whole turn of range is let run free, and wrapped afterwards
-        if not solver.kinematics.sliding[j] and upper[j] - lower[j] >= TURN:
+        if solver.kinematics.periodic[j] and upper[j] - lower[j] >= TURN:
             solver.lower[j] = -np.inf
             solver.upper[j] = np.inf
     for i in range(tries):

@@ -19,7 +19,7 @@ from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.search.inverse_kinematics import TURN, nearest_miss, postures
 from tempopt_ros.problem import COINCIDE
 from tempopt_ros.robot.dynamics import LoadedArm
-from tempopt_ros.robot.limits import check_range, unit
+from tempopt_ros.robot.limits import EFFORT_REMEDY, check_range, unit
 from tempopt_ros.robot.pose_error import POSITION, PoseTarget
 from tempopt_ros.robot.robot import Robot
 
@@ -53,13 +53,13 @@ def obstruction(
             robot, contact, contact_code, f"at {name}, {contact.link} touches {contact.other}{remark}"
         )
     if (dynamics := arm.dynamics()) is not None:
-        limits = arm.robot.limits.torque
+        limits = arm.robot.limits.usable_torque
         (needed,) = np.abs(dynamics.torques(*at_rest(posture[None])))
         if (needed > limits).any():
             j = np.argmax(needed / limits)
             message = f"{arm.robot.joint_names[j]} cannot hold the arm and its payload at {name}"
             needs = f"it needs a torque of {needed[j]:.4g}, and has {limits[j]:.4g}"
-            return PlanningError(Code.LIMIT_EXCEEDED, f"{message}: {needs}")
+            return PlanningError(Code.LIMIT_EXCEEDED, f"{message}: {needs}; {EFFORT_REMEDY}")
     return None
 
 
@@ -140,7 +140,7 @@ def pose_postures(leg: Leg, rules: Sequence[Rule], travel: float, effort: int, b
 
 def _nearest_turns(leg: Leg, posture: Array) -> Array:
     """The posture with each joint on the turn that is nearest to a leg's origin, where its range allows."""
-    turned = posture + TURN * np.rint((leg.posture - posture) / TURN) * ~leg.segment.robot.kinematics.sliding
+    turned = posture + TURN * np.rint((leg.posture - posture) / TURN) * leg.segment.robot.kinematics.periodic
     return np.where((leg.limits.lower <= turned) & (turned <= leg.limits.upper), turned, posture)
 
 

@@ -106,5 +106,5 @@ def way_along(legs: Sequence[Leg]) -> Waypoints:
 
 def _wraps(leg: Leg) -> np.ndarray:
     limits = leg.limits
-    turns_freely = (limits.upper - limits.lower > FREE_TURNS) & ~leg.segment.cell.robot.kinematics.sliding
+    turns_freely = (limits.upper - limits.lower > FREE_TURNS) & leg.segment.cell.robot.kinematics.periodic
     return limits.continuous | (turns_freely & (leg.target is not None))

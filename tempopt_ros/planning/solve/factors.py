@@ -149,7 +149,7 @@ def keeps_clearance(problem: Problem, guess: InitialGuess) -> bool:
         return True
     for aims in clearance_aims(problem, guess, density=1.0, caution=0.0):
         distances, _ = aims.world.clearances(aims.postures, problem.settings.clearance + SAMPLED_SHORTFALL)
-        if not (distances > aims.wanted - SAMPLED_SHORTFALL)[:, : guess.layout.joints].all():
+        if not (distances > aims.wanted - SAMPLED_SHORTFALL)[:, : distances.shape[1] // 2].all():
             return False
     return True
 
