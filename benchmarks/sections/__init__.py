@@ -23,6 +23,7 @@ SECTIONS = {
     "grasps": "cells",
     "random_tasks": "cells",
     "orders": "orders",
+    "contours": "contours",
     "retime": "paths",
     "control": "control",
     "control_steps": "control",

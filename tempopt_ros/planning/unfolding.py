@@ -27,6 +27,8 @@ from tempopt_ros.robot.robot import Robot
 
 MAX_SEGMENTS = 2 * MAX_STEPS  # with those of all alternatives
 SPEED_LIMITS = "velocity_scale", "acceleration_scale", "max_tool_speed"
+ALREADY_THERE = 2.5e-5  # m from a path's first pose, within which the arm may begin the path as it stands
+FIRST_TURN = 0.7  # share of that pose's orientation tolerance, likewise; the optimiser cannot use all of it
 GRIPPER_ROUNDING = 1e-3  # rad or m by which a gripper's joint may be asked past its range, as measured values are
 
 
@@ -129,7 +131,9 @@ class Unfolding:
         limits = {name: getattr(first, name) for name in SPEED_LIMITS}
         for name, own in limits.items():
             limits[name] = min(filter(None, (own, getattr(follow, name))), default=None)
-        first = replace(first, stop=True, position_tolerance=0.0, touch=(*first.touch, *follow.touch), **limits)
+        first = replace(first, stop=True, touch=(*first.touch, *follow.touch), **limits)
+        turn = FIRST_TURN * first.orientation_tolerance
+        first = replace(first, position_tolerance=ALREADY_THERE, orientation_tolerance=turn)
         approach = self._segment(first, replace(where, name=f"the first pose of {where.name}"))
         along = along_contour(self._robot, follow, where.name)
         path = self._segment(replace(follow, stop=True), where)

@@ -1,5 +1,6 @@
 """The postures that take the tool along a contour."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.world import Contact
 from tempopt_ros.constraints.contour import Contour
 from tempopt_ros.constraints.follow import ContourRule
+from tempopt_ros.constraints.pose import error_from
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.trajectory import polyline
 from tempopt_ros.planning.budget import Budget
@@ -25,7 +27,6 @@ FEWEST_POSTURES = 8
 LARGEST_JUMP = 0.08  # rad or m between neighbouring postures; a larger one gets another between them
 HALVINGS = 8  # after which a jump that remains is a singularity
 TILT = 0.6  # share of the room by which the whole contour is tilted, if it cannot be followed as it is
-TILTS = np.vstack([np.zeros(3), np.eye(3), -np.eye(3)])
 
 
 class _Way(NamedTuple):
@@ -79,13 +80,23 @@ def _is_unavoidable(leg: Leg, rule: ContourRule, contact: Contact) -> bool:
 def _traced(leg: Leg, rule: ContourRule, places: Array, budget: Budget) -> tuple[Array, Array, bool]:
     """Places, the postures that inverse kinematics finds there one after another, and whether the tool is tilted."""
     refusals = []
-    for tilt in TILTS if rule.may_turn else TILTS[:1]:
+    for tilt in _tilts(rule, leg.posture):
         budget.check("following the path")
         try:
             return *_followed(leg, rule.contour, places, tilt), bool(tilt.any())
         except PlanningError as refusal:
             refusals.append(refusal)
     raise refusals[0]
+
+
+def _tilts(rule: ContourRule, origin: Array) -> Iterator[Array]:
+    """Rotation vectors for the whole contour: none, that which the tool has at the origin, and one about each axis."""
+    yield np.zeros(3)
+    if rule.may_turn:
+        contour = rule.contour
+        (first,) = _targets(contour, contour.places[:1], np.zeros(3))
+        yield first.rotation @ error_from(first, rule.kinematics, origin)[3:]
+        yield from TILT * contour.rooms[:, 1].min() * np.vstack([np.eye(3), -np.eye(3)])
 
 
 def _followed(leg: Leg, contour: Contour, places: Array, tilt: Array) -> tuple[Array, Array]:
@@ -139,6 +150,6 @@ def _targets(contour: Contour, places: Array, tilt: Array) -> list[PoseTarget]:
     frames = contour.frames(places)
     rotations = frames[:, :, :3]
     if tilt.any():
-        rotations = Rotation.from_rotvec(TILT * contour.rooms[:, 1].min() * tilt).as_matrix() @ rotations
+        rotations = Rotation.from_rotvec(tilt).as_matrix() @ rotations
     poses = zip(frames[:, :, 3], rotations, strict=True)
     return [PoseTarget(position, rotation, contour.mode, LEAST_DISTANCE, LEAST_ANGLE) for position, rotation in poses]

@@ -31,12 +31,13 @@ RULE_SHARE = 0.9  # of a constraint's bound
 CENTERING = 20.0  # 1/m²: price of a whole room's turn from the contour, against the squared joint travel for each metre
 NEAR_SINGULAR = 0.1  # the Jacobian's least singular value, from which on a smaller one is priced
 SINGULARITY = 300.0  # 1/m²: and the price of none at all
+MOST_COST = 200.0  # 1/m²: about the most that is left once the swing past a singularity has been spread out
 NUDGE = 1e-6  # rad or m, for differences
 LIMIT_MARGIN = 0.05  # rad or m kept from each joint's limit
 CLEARANCE = 0.015  # m that is aimed for, if the path touches something
-EXACT = 1e-6  # m or rad
-LONGEST_SHIFT = 0.3  # rad of any joint in one iteration
-STOPPING = StoppingRule(gap=0.02, iterations=40)
+EXACT, NEAR_ENOUGH = 1e-6, 2e-5  # m or rad by which the contour is missed: as aimed for, and at most
+LONGEST_SHIFT = 0.2  # rad of any joint in one iteration
+STOPPING = StoppingRule(gap=0.05, iterations=40)
 
 
 def has_freedom(leg: Leg, rule: ContourRule) -> bool:
@@ -68,7 +69,10 @@ def relaxed(
 
     lengths = np.diff(places)
     scales = limits.velocity.min() / limits.velocity
-    unit_cost = 1 / ((np.diff(postures, axis=0) * scales) ** 2 / lengths[:, None]).sum().clip(places[-1])
+    nearness = partial(_nearness_to_singularity, rule.kinematics, 3 if contour.mode == POSITION else 6)
+    travel_cost = ((np.diff(postures, axis=0) * scales) ** 2 / lengths[:, None]).sum()
+    singular_cost = SINGULARITY * np.gradient(places) @ nearness(postures)[0][:, 0] ** 2
+    unit_cost = 1 / np.clip(travel_cost + singular_cost, places[-1], MOST_COST * places[-1])  # for an optimum near 1
     prices = unit_cost * np.gradient(places)[first:, None]  # of the length that each posture stands for
     exact = TRANSLATION if rule.may_turn or contour.mode == POSITION else np.eye(6)
     factors = [
@@ -79,8 +83,7 @@ def relaxed(
     if rule.may_turn:
         rooms = contour.at(contour.rooms, places[first:])[:, 1]
         factors.append(_InABall(errors(ROTATION / rooms[:, None, None]), knots, first, TURN_SHARE, CENTERING * prices))
-    nearness = partial(_nearness_to_singularity, rule.kinematics, 3 if contour.mode == POSITION else 6)
-    if nearness(postures)[0].any():
+    if singular_cost:
         factors.append(_AtPostures(nearness, knots, first, -np.inf, np.inf))
         factors[-1].weight = SINGULARITY * prices
     for each in smooth_rules(leg.rules):
@@ -98,7 +101,7 @@ def relaxed(
     for _ in solver:
         budget.check("following the path")
     misses, _ = errors(exact)(knots[first:, :joints].copy())
-    return knots[:, :joints].copy() if np.abs(misses).max() < 10 * EXACT else postures
+    return knots[:, :joints].copy() if np.abs(misses).max() < NEAR_ENOUGH else postures
 
 
 def _nearness_to_singularity(kinematics: Kinematics, rows: int, postures: Array) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ from tempopt_ros.collision.course import Cell
 from tempopt_ros.compiled import kernel
 from tempopt_ros.constraints.configuration import has_sides, named, sides_after, sides_of
 from tempopt_ros.constraints.rule import Rule, narrowed
-from tempopt_ros.constraints.small_steps import allowed_travel
+from tempopt_ros.constraints.small_steps import LEAST_TRAVEL, allowed_travel
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.steps import Follow
 from tempopt_ros.planning.budget import Budget
@@ -42,7 +42,6 @@ SAME_SIDE_BATCHES = 6  # of inverse kinematics, before a pose counts as out of t
 POSE_SLACK = 2e-3  # m and rad: a step is taken for small even if the pose before it is then met a little differently
 LINE_TRAVEL = 1.5  # rad that a rough search lets a joint move on a line
 BLOCKED = 2.0  # times its time, for a contour from which the optimiser must still push the arm out of contact
-LOCAL_LEEWAY = 0.3  # rad by which a contour may move its first posture, if only a small step leads there
 _NO_ESTIMATE = PlanningError(Code.UNREACHABLE, "out of reach")  # the full search says why
 _ENDS_THE_SEARCH = Code.TIMEOUT, Code.PREEMPTED, Code.INVALID_REQUEST, Code.UNKNOWN_FRAME
 
@@ -271,7 +270,10 @@ class Extender:
     def _along_contour(self, route: Route, leg: Leg, next_rules: Sequence[Rule]) -> list[Route]:
         """The contour may be easier from another posture at its first pose, to which the leg before then leads."""
         *earlier, approach = route.legs
-        leeway = 0.0 if approach.has_fixed_path else LOCAL_LEEWAY if approach.is_local else np.inf
+        leeway = 0.0 if approach.has_fixed_path else np.inf
+        if leeway and approach.is_local:  # its small step must stay a small motion
+            before = earlier[-1].posture if earlier else self._problem.start.position
+            leeway = max(LEAST_TRAVEL - np.abs(route.end - before).max(), 0.0)
         path = trace_contour(leg, leeway, self._budget)
         first, *corners, last = path.postures
         if leeway and np.abs(first - route.end).sum() > ON_A_CONTOUR:
