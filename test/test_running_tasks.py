@@ -130,6 +130,17 @@ def test_an_obstacle_on_a_later_leg_is_met_with_what_the_arm_then_holds():
     assert outcome.code == "collision" and "cube touches crumb" in outcome.message and cube_is(rig, "held")
 
 
+@pytest.mark.parametrize(("shift", "yaw", "is_gripped"), [(0.002, 0.02, True), (0.02, 0, False), (0, 0.3, False)])
+def test_an_object_that_has_been_moved_is_not_gripped(shift, yaw, is_gripped):
+    rig = cell()
+    outcomes = rig.move([PICK])
+    rig.run(0.2)
+    rig.change_scene(lambda scene: scene.move("cube", CUBE.position + np.array([shift, 0, 0]), turned(yaw)))
+    outcome = rig.outcome(outcomes)
+    assert outcome.success == cube_is(rig, "held") == bool(rig.gripper.goals) == is_gripped
+    assert is_gripped or "has moved" in outcome.message
+
+
 def test_an_object_that_has_left_the_scene_is_not_gripped():
     rig = cell()
     outcomes = rig.move(CYCLE)

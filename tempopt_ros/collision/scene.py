@@ -102,6 +102,10 @@ class Scene:
         with self._lock:
             return dict(self._unreadable)
 
+    def peek(self, name: str) -> Shape | None:
+        """The obstacle of that name, if any. Unlike `objects`, this never waits for a change that is under way."""
+        return self._objects.get(name)
+
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and (name in self._objects or name in self._attached)
 

@@ -86,8 +86,7 @@ class Performer:
             return
         self._act, task.acting = act, True
         try:
-            if action.name not in self._scene:
-                raise PlanningError(Code.INVALID_REQUEST, f"'{action.name}' left the scene before its {action.kind}")
+            task.check_object(action, self._scene)
             self.check_gripper(task.trajectory)
             task.announce(action)
             if self._gripper:

@@ -50,9 +50,10 @@ class Preparation:
         """`rate` is that at which it takes over, if it does so in motion."""
         planner, (job, request, departure, _, _) = self._planner, order
         checked = self._look_at_scene(order)
+        objects = planner.scene.objects
         with motions.timing(job):
             start = legs.at_full_speed(departure, rate) if isinstance(departure, Fork) else departure
-            task = Task(self._plan(order._replace(departure=start)), self._announce)
+            task = Task(self._plan(order._replace(departure=start)), self._announce, objects)
         if isinstance(departure, Fork):
             message = legs.from_fork(planner, request, departure, task.leg(), rate)
         else:

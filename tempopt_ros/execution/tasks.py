@@ -1,13 +1,20 @@
 """How far a job has got along its trajectory and its actions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from math import inf
 
+import numpy as np
+
+from tempopt_ros.collision.scene import Scene
+from tempopt_ros.collision.shapes import Shape
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.splicing import hold, section
 from tempopt_ros.model.trajectory import Action, Trajectory
+from tempopt_ros.robot.pose_error import POSE, angles_from
 
 SAME_TIME = 1e-6  # s
+GRASP_DISTANCE, GRASP_ANGLE = 0.005, 0.1  # m and rad by which a camera's noise may move an object that is to be gripped
 
 Announce = Callable[[Action], None]
 
@@ -21,8 +28,10 @@ class Task:
     """The controller gets one leg at a time, up to the next halt. So it cannot run past a grip that fails, and the
     arm holds the same objects throughout a message."""
 
-    def __init__(self, trajectory: Trajectory, announce: Announce) -> None:
+    def __init__(self, trajectory: Trajectory, announce: Announce, objects: Mapping[str, Shape]) -> None:
+        """`objects` are those of the scene that it was planned in."""
         self.trajectory, self.announce = trajectory, announce
+        self._ungripped = {each.name: objects[each.name] for each in trajectory.actions if each.name in objects}
         self.time = 0.0  # along the trajectory
         self.done = 0  # actions
         self.at_halt = False  # whether the arm has arrived at the end of a leg, and not been sent on the next
@@ -47,6 +56,19 @@ class Task:
     @property
     def over(self) -> bool:
         return self.at_halt and not self.next_action and self.time >= self.trajectory.duration - SAME_TIME
+
+    def check_object(self, action: Action, scene: Scene) -> None:
+        """Refuse a grip or release of an object that is gone, or a first grip of one that has been moved."""
+        if action.name not in scene:
+            raise PlanningError(Code.INVALID_REQUEST, f"'{action.name}' left the scene before its {action.kind}")
+        planned, present = self._ungripped.pop(action.name, None), scene.peek(action.name)
+        if planned is None or present is None:
+            return
+        distance = np.linalg.norm(present.pose[:3, 3] - planned.pose[:3, 3])
+        angle = angles_from(planned.pose[:3, :3], present.pose[:3, :3], POSE)
+        if distance > GRASP_DISTANCE or angle > GRASP_ANGLE:
+            moved = f"'{action.name}' has moved by {distance:.3f} m and {angle:.2f} rad since its grasp was planned"
+            raise PlanningError(Code.INVALID_REQUEST, moved)
 
     def leg(self) -> Trajectory:
         """The way from the start, or from the halt that the arm is at, to the next halt or the end."""
