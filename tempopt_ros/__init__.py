@@ -6,6 +6,7 @@ from tempopt_ros.collision.tool import Tool
 from tempopt_ros.constraints.hold import Hold
 from tempopt_ros.constraints.inside import Inside
 from tempopt_ros.constraints.look_at import LookAt
+from tempopt_ros.constraints.relative_pose import RelativePose
 from tempopt_ros.constraints.upright import Upright
 from tempopt_ros.constraints.user import Constraint, Cost
 from tempopt_ros.control.costs import Target
@@ -13,12 +14,13 @@ from tempopt_ros.control.optimise import optimise
 from tempopt_ros.control.system import System
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.goals import JointGoal, Payload, PoseGoal
-from tempopt_ros.model.steps import AnyOf, AnyOrder, Event, Follow, Grip, Pick, Place, Release, Shift
+from tempopt_ros.model.steps import AllOf, AnyOf, AnyOrder, Event, Follow, Grip, Pick, Place, Release, Shift
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
 
 __all__ = [
+    "AllOf",
     "AnyOf",
     "AnyOrder",
     "Box",
@@ -43,6 +45,7 @@ __all__ = [
     "PlanningError",
     "PointCloud",
     "PoseGoal",
+    "RelativePose",
     "Release",
     "Robot",
     "Scene",

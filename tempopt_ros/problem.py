@@ -1,7 +1,7 @@
 """A checked request: a start, and the segments that follow it. The planner solves it, and the verifier judges by it."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.course import Cell
 from tempopt_ros.collision.world import World
+from tempopt_ros.constraints.configuration import PARTS
 from tempopt_ros.constraints.rule import PathConstraint, Rule
-from tempopt_ros.constraints.shorthand import constraints_of
+from tempopt_ros.constraints.shorthand import constraints_of, on_every_arm
+from tempopt_ros.constraints.small_steps import allowed_travel
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.model.goals import Arrival
+from tempopt_ros.model.goals import Arrival, JointGoal
 from tempopt_ros.model.options import PlannerOptions
 from tempopt_ros.model.steps import Shift
 from tempopt_ros.model.trajectory import Action, State
@@ -46,6 +48,15 @@ class Source(NamedTuple):
     places: tuple[tuple[int, int], ...] = ()  # for each AnyOrder round it: that one's number, and its place in it
 
 
+class LinkPose(NamedTuple):
+    robot: Robot  # with the link as its tip
+    target: PoseTarget
+
+    @property
+    def joints(self) -> list[int]:
+        return self.robot.joints_to(self.robot.tip)
+
+
 @dataclass(frozen=True, eq=False)
 class Segment:
     """The way to one goal, with all that holds along it. One with an `action` does that, and stays where it is."""
@@ -58,13 +69,15 @@ class Segment:
     constraints: tuple[PathConstraint, ...] = ()  # those that begin with it
     target: PoseTarget | None = None  # a pose goal in the root frame
     link: str | None = None  # that is to meet the target, if not the tip
-    unnamed: NDArray[np.bool_] | None = None  # the joints that a joint goal leaves where they were
     corridor: Corridor | None = None
     action: Action | None = None  # whose time is not known yet
     continues: bool = False  # whether it ends the way that the segment before began, under that one's constraints
     origin: Array | None = None  # where it begins, if it follows from the segment before
     leaving: tuple[str, ...] = ()  # objects that the tool may be in deep contact with there
     hint: Array | None = None  # a posture that meets the target, to be tried before any is searched for
+    further: tuple[tuple[str | None, PoseTarget], ...] = ()  # of an AllOf: its other links, with their targets
+    given: Mapping[str, float] = field(default_factory=dict)  # and the positions that it gives to joints
+    hand: str | None = None  # the link that it is done with, if it or a goal before has said so
 
     @property
     def name(self) -> str:
@@ -83,7 +96,61 @@ class Segment:
     @cached_property
     def robot(self) -> Robot:
         """With the link or the held object that is to meet the target as its tip."""
-        return self.cell.robot if self.link is None else self.cell.robot.with_tip(self.link)
+        return self._with_tip(self.link)
+
+    @cached_property
+    def poses(self) -> tuple[LinkPose, ...]:
+        """All that it is to meet."""
+        if self.target is None:
+            return ()
+        return LinkPose(self.robot, self.target), *(LinkPose(self._with_tip(link), to) for link, to in self.further)
+
+    def _with_tip(self, link: str | None) -> Robot:
+        return self.cell.robot if link is None else self.cell.robot.with_tip(link)
+
+    @cached_property
+    def unnamed(self) -> NDArray[np.bool_] | None:
+        """The joints that its goal neither names nor needs, if there are any. They are left where they were."""
+        robot, goal = self.cell.robot, self.goal
+        if isinstance(goal, JointGoal) and isinstance(goal.positions, Mapping):
+            unnamed = np.array([joint not in goal.positions for joint in robot.joint_names])
+        elif self.fixed is not None:
+            unnamed = self.fixed & [joint not in self.given for joint in robot.joint_names]
+        else:
+            return None
+        return unnamed if unnamed.any() else None
+
+    @cached_property
+    def fixed(self) -> NDArray[np.bool_] | None:
+        """The joints that are not for its poses to choose, if there are any: those given, and those of no use."""
+        robot = self.cell.robot
+        if self.target is None or not (self.link or self.further or self.given or len(robot.tips) > 1):
+            return None
+        links = [link or robot.tip for link in (self.link, *(link for link, _ in self.further))]
+        if not all(link in robot.links for link in links):  # an object that is gripped on the way here
+            return None
+        useful = {joint for link in links for joint in robot.joints_to(link)}
+        fixed = np.array([joint not in useful or name in self.given for joint, name in enumerate(robot.joint_names)])
+        return fixed if fixed.any() else None
+
+    @property
+    def keeps_sides(self) -> NDArray[np.bool_] | bool:
+        """For each side that `sides_of` lists, whether it is of an arm whose posture the planner chooses."""
+        if self.fixed is None:
+            return self.target is not None
+        return np.repeat([not self.fixed[joints].all() for joints, _ in self.cell.robot.arms], len(PARTS))
+
+    def allowed_travels(self, origin: Array, slack: float) -> Array:
+        """How far each joint may move, by `allowed_travel`. One that moves several links is as free as the freest."""
+        travels = np.full(len(origin), np.inf)
+        is_given = np.array([name in self.given for name in self.cell.robot.joint_names])
+        own = [
+            (set(pose.joints), allowed_travel(pose.robot.pose(origin)[:3], pose.target, slack)) for pose in self.poses
+        ]
+        for joints, _ in own:
+            if not is_given[list(joints)].any():
+                travels[list(joints)] = max(travel for others, travel in own if joints & others)
+        return travels
 
     @property
     def depends_on_origin(self) -> bool:
@@ -117,25 +184,52 @@ class Segment:
         """This segment as it is when it begins at a posture, in the cell that the one before has left."""
         changes: dict = {"cell": cell, "origin": origin}
         leaving = (*before.leaving, *before.goal.touch) if before else ()
-        if self.action:
-            changes["cell"] = self._after_action(cell, origin)
-            leaving += (self.action.name,) * self.does("release")
-        if self.link is not None and self.link in cell.scene and self.link not in cell.robot.links:
-            raise PlanningError(Code.INVALID_REQUEST, f"{self.name} places '{self.link}', which is not held then")
+        hand = changes["hand"] = self._hand_after(before, cell)
+        if action := self.action:
+            if self.does("grip") or (self.does("release") and hand):
+                action = changes["action"] = action._replace(link=self._gripping_link(hand, cell.robot))
+            changes["cell"] = self._after(action, cell, origin)
+            leaving += (action.name,) * self.does("release")
+        for link in self.link, *(link for link, _ in self.further):
+            if link is not None and link in cell.scene and link not in cell.robot.links:
+                raise PlanningError(Code.INVALID_REQUEST, f"{self.name} places '{link}', which is not held then")
         if self.link in cell.scene.robot.links and self.link in cell.scene.attached:
             both = f"'{self.link}', which is both a link and a held object"
             raise PlanningError(Code.INVALID_REQUEST, f"{self.name} places {both}; give the object another name")
         if isinstance(self.goal, Shift):
-            target = _shifted(cell.robot, origin, self.goal)
-            changes.update(target=target, constraints=constraints_of(self.goal.constraints, self.goal, target))
+            link = self.goal.link or (cell.robot.tip_of(hand) if hand and len(cell.robot.tips) > 1 else None)
+            target = _shifted(cell.robot, origin, self.goal, link)
+            constraints = on_every_arm(constraints_of(self.goal.constraints, self.goal, target), cell.robot)
+            changes.update(link=link, target=target, constraints=constraints)
         if self.continues and before:
             own = before.own_rules(cast(Array, before.origin))
             changes["rules"] = (*before.rules, *(rule for rule in own if not rule.fixes_path))
         return copy_with(self, leaving=tuple(dict.fromkeys(leaving)), **changes)
 
-    def _after_action(self, cell: Cell, origin: Array) -> Cell:
+    def _hand_after(self, before: "Segment | None", cell: Cell) -> str | None:
+        """A Shift or an action that names none goes on with the hand of the segment before."""
+        if self.action and self.does("release") and (held := cell.scene.attached.get(self.action.name)):
+            return held.link
+        last = before.hand if before else None
+        if self.action:
+            return self.hand or last
+        if isinstance(self.goal, Shift):
+            return self.goal.link or last
+        if self.target is None or self.further:
+            return None
+        held = cell.scene.attached.get(self.link or "")
+        return held.link if held else self.link or cell.robot.tip
+
+    def _gripping_link(self, hand: str | None, robot: Robot) -> str:
+        """Empty for the tip, which stands for all that is rigid with it."""
+        if hand is None and len(robot.tips) > 1:
+            cause = "follows no pose goal for one link, so give it the link that grips"
+            raise PlanningError(Code.INVALID_GOAL, f"{self.name} {cause}")
+        return "" if hand is None or robot.joints_to(hand) == robot.joints_to(robot.tip) else hand
+
+    def _after(self, action: Action, cell: Cell, origin: Array) -> Cell:
         try:
-            return cell.after(cast(Action, self.action), origin)
+            return cell.after(action, origin)
         except PlanningError as error:
             raise PlanningError(error.code, f"{self.name}: {error}") from None
 
@@ -147,8 +241,8 @@ def copy_with(item: Item, **changes: object) -> Item:
     return copy
 
 
-def _shifted(robot: Robot, posture: Array, shift: Shift) -> PoseTarget:
-    tool = robot.pose(posture)
+def _shifted(robot: Robot, posture: Array, shift: Shift, link: str | None) -> PoseTarget:
+    tool = robot.pose(posture, link)
     axes = tool if shift.frame == "tool" else robot.fixed_frame(robot.root if shift.frame == "root" else shift.frame)
     return PoseTarget(tool[:3, 3] + axes[:3, :3] @ np.asarray(shift.offset), tool[:3, :3].copy())
 

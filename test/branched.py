@@ -1,9 +1,6 @@
 """A robot whose joints form a tree."""
 
-from unittest.mock import patch
-
-from tempopt_ros.robot import robot as robot_module
-from tempopt_ros.robot.chain import chain_to
+from tempopt_ros import Robot
 
 _BAR, _ROD = '<box size="0.05 0.04 0.2"/>', '<cylinder radius="0.025" length="0.2"/>'
 
@@ -34,12 +31,4 @@ def _limb(name, parent, kind, axis, origin, shape):
 URDF = f'<robot name="tree"><link name="base"/>{"".join(_limb(name, *limb) for name, limb in LIMBS.items())}</robot>'
 _JOINED = [(parent, link) for link, (parent, *_) in LIMBS.items()]
 SRDF = f"""<robot>{"".join(f'<disable_collisions link1="{a}" link2="{b}"/>' for a, b in _JOINED)}</robot>"""
-
-
-def _joints_to_every_tip(description, _):
-    return tuple({joint.name: joint for tip in TIPS for joint in chain_to(description, tip)}.values())
-
-
-# A robot is loaded with one tip, so the loader is handed the joints of them all.
-with patch.object(robot_module, "chain_to", _joints_to_every_tip):
-    TREE = robot_module.Robot.from_xml(URDF, tip="right_hand", srdf=SRDF)
+TREE = Robot.from_xml(URDF, tip=TIPS, srdf=SRDF).with_tip("right_hand")

@@ -125,3 +125,13 @@ def test_dispensing(run):
     places, _ = oracle.tool_poses(names["robot"], laying.q)
     assert oracle.distances_from_path(places, names["points"]).max() < 1.2e-3
     np.testing.assert_allclose(oracle.tool_speeds(names["robot"], laying), names["SPEED"], rtol=0.05)
+
+
+def test_two_arms(run):
+    names = run("two_arms")
+    robot, trajectory = names["robot"], names["trajectory"]
+    np.testing.assert_allclose(names["planner"].scene.objects["bar"].position, (0.35, 0.05, 0.07), atol=2e-4)
+    carrying = trajectory.at(np.linspace(*trajectory.via_times[1:3], 100)).position
+    left, right = (np.array([robot.pose(posture, tip)[:3, 3] for posture in carrying]) for tip in robot.tips)
+    np.testing.assert_allclose(np.linalg.norm(left - right, axis=1), 0.36, atol=0.002)
+    assert min(left[:, 2].max(), right[:, 2].max()) > 0.15

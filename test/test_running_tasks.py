@@ -102,6 +102,12 @@ def test_a_task_that_the_gripper_could_not_finish_is_not_begun(trouble, code):
     assert rig.outcome(rig.move(CYCLE)).code == code and not rig.sent
 
 
+def test_a_grip_by_a_link_that_the_gripper_is_not_on_is_not_begun():
+    rig = cell()
+    outcome = rig.outcome(rig.move([Grip("cube", link="link4")]))
+    assert "drives only the gripper at the tip" in outcome.message and not rig.sent
+
+
 @pytest.mark.parametrize("interruption", ["stop", "goal"])
 @pytest.mark.parametrize(
     ("events", "after", "where"), [(0, 0.3, "untouched"), (1, 0.1, "held"), (1, 0.6, "held"), (2, 0.1, "placed")]

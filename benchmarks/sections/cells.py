@@ -29,7 +29,7 @@ def pallet(reference: Reference) -> Iterator[Row]:
     (whole,) = race([{}], {"whole pallet": lambda _: planner.plan(cell.start, cell.steps)})
     _judge(reference, arm.referee, whole, [cell])
     (motion,) = whole.answers
-    sides = sides_of(planner.robot.kinematics, motion.positions)
+    sides = sides_of(planner.robot, motion.positions)
     flips = int(((sides.min(axis=0) < 0) & (sides.max(axis=0) > 0)).sum())
 
     # Each cycle from the same start and scene: as one request, and as its moves one by one.

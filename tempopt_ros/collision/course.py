@@ -53,8 +53,9 @@ class Cell:
         if action.kind == "event":
             return self
         robot, held = self.scene.robot, self.scene.attached.get(action.name)
-        pose = robot.pose(posture, held and held.link).round(POSE_DECIMALS) + 0.0  # adding zero turns -0.0 into it
-        key = action.kind, action.name, tuple(action.joints.items()), pose.tobytes()
+        link = held.link if held else action.link or None
+        pose = robot.pose(posture, link).round(POSE_DECIMALS) + 0.0  # adding zero turns -0.0 into it
+        key = action.kind, action.name, action.link, tuple(action.joints.items()), pose.tobytes()
         if key not in self._later:
             later = Cell(self.scene, self._floor, self._payload)
             later.scene.perform(action, posture)

@@ -202,7 +202,7 @@ class Scene:
         with self.change():
             if action.kind == "grip":
                 self._check_loose(action.name)
-                self.attach(action.name, posture=posture)
+                self.attach(action.name, link=action.link or None, posture=posture)
             elif action.kind == "release":
                 self.detach(action.name, posture)
             self.robot = self._robot.with_joints(action.joints)

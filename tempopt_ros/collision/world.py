@@ -100,6 +100,17 @@ class World:
             space.ignored[touch.part, touch.other] = True
         return self._changed(self._plain, overlaps, posture) if overlaps or self._overlaps else self
 
+    def without(self, joints: Iterable[int]) -> "World":
+        """This world without all that some joints move, so that the rest of the robot can be searched alone."""
+        absent = frozenset(joints)
+        if absent and absent not in self._without:
+            kinematics, checks = self.robot.kinematics, self._plain.checks
+            bodies = [body for body in range(len(kinematics.parents)) if absent & {*kinematics.joints_to(body)}]
+            kept = checks[~(np.isin(checks["body"], bodies) | np.isin(checks["base"], bodies))]
+            space = self._plain._replace(checks=kept)
+            self._without[absent] = self._changed(space, list(self._overlaps.values()), self._start)
+        return self._without.get(absent, self)
+
     @property
     def has_obstacles(self) -> bool:
         return bool(self._obstacles.names)
@@ -167,6 +178,7 @@ class World:
         self._space = with_copies(plain, self._obstacles.boxes, overlaps) if overlaps else plain
         self._resting = self._at_rest(self._space)
         self._touching: dict[frozenset[str], World] = {}
+        self._without: dict[frozenset[int], World] = {}
 
     def _changed(self, plain: Space, overlaps: Sequence[Overlap], start: Array) -> "World":
         world = copy.copy(self)
@@ -220,7 +232,8 @@ class World:
         return space
 
     def _tool_parts(self) -> NDArray[np.bool_]:
-        return self._plain.arm.parts["body"] == self.robot.links[self.robot.tip].body
+        bodies = [[self.robot.links[tip].body] for tip in self.robot.tips]
+        return (self._plain.arm.parts["body"] == bodies).any(axis=0)
 
     def _named(self, names: Container[str]) -> NDArray[np.bool_]:
         return np.array([name in names for name in self._obstacles.names], bool)

@@ -11,22 +11,25 @@ from tempopt_ros.arrays import Array
 from tempopt_ros.collision.vectors import Pose, Vector, along, cross, dot, minus, norm, pose_at
 from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.robot.kinematics import Kinematics, place_bodies
+from tempopt_ros.robot.robot import Robot
 
 PARTS = "shoulder", "elbow", "wrist"
 SINGULAR = 0.01  # a sine below which the arm is taken to be on neither side
 PARALLEL = 0.1  # a sine below which two axes count as parallel
 
 
-def has_sides(kinematics: Kinematics) -> bool:
-    return len(kinematics.sliding) == 6
+def has_sides(robot: Robot) -> bool:
+    return any(len(joints) == 6 for joints, _ in robot.arms)
 
 
-def sides_of(kinematics: Kinematics, postures: Array) -> Array:
-    """The sides of each posture, (postures, 3). Only an arm of six joints has any."""
-    if not has_sides(kinematics):
-        return np.zeros((len(postures), len(PARTS)))
-    sines = _sines(kinematics, np.ascontiguousarray(postures))
-    return np.sign(sines) * (np.abs(sines) > SINGULAR)
+def sides_of(robot: Robot, postures: Array) -> Array:
+    """The sides of each posture, (postures, 3 for each arm). Only an arm of six joints has any."""
+    sines = np.zeros((len(postures), len(robot.arms), len(PARTS)))
+    for arm, (joints, kinematics) in enumerate(robot.arms):
+        if len(joints) == 6:
+            sines[:, arm] = side_sines(kinematics, postures.take(joints, axis=1))
+    sides = np.sign(sines) * (np.abs(sines) > SINGULAR)
+    return sides.reshape(len(postures), len(robot.arms) * len(PARTS))
 
 
 def sides_after(before: Array, sides: Array) -> Array:
@@ -34,20 +37,20 @@ def sides_after(before: Array, sides: Array) -> Array:
     return np.where(sides == 0, before, sides)
 
 
-def flips_along(kinematics: Kinematics, postures: Array) -> NDArray[np.bool_]:
-    """Which parts change sides from each posture to the next, (postures - 1, 3)."""
-    sides = sides_of(kinematics, postures)
+def flips_along(robot: Robot, postures: Array) -> NDArray[np.bool_]:
+    """Which parts change sides from each posture to the next, as `sides_of` lists them."""
+    sides = sides_of(robot, postures)
     for i in range(1, len(sides) if sides.any() else 0):
         sides[i] = sides_after(sides[i - 1], sides[i])
     return sides[:-1] * sides[1:] < 0
 
 
 def named(flipped: NDArray[np.bool_]) -> str:
-    return " and ".join(part for part, flips in zip(PARTS, flipped, strict=True) if flips)
+    return " and ".join(part for index, part in enumerate(PARTS) if flipped[index :: len(PARTS)].any())
 
 
 @kernel
-def _sines(kinematics: Kinematics, postures: Array) -> Array:
+def side_sines(kinematics: Kinematics, postures: Array) -> Array:
     """For each part, the sine of an angle that passes zero at its singularity."""
     sliding = kinematics.sliding
     frames = np.empty((len(kinematics.drives) + 2, 3, 4))

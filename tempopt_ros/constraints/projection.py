@@ -21,6 +21,8 @@ DAMPING = 1e-4  # against rows of unit length; it keeps steps short where rows c
 POSE_WEIGHT = 100.0  # of a target's rows against a rule's: in a conflict, the target is met and the rule loses room
 POSE_MET = 2e-5  # m and rad
 
+Aims = tuple[Kinematics, Sequence[PoseTarget]]  # for one link: a target for all postures, or one for each
+
 
 def broken(rules: Sequence[Rule], postures: Array) -> NDArray[np.bool_]:
     """Which postures break some rule."""
@@ -43,14 +45,14 @@ def distance_outside(rules: Sequence[PostureRule], postures: Array) -> float:
 
 def projected(rules: Sequence[PostureRule], postures: Array, limits: Limits) -> Array:
     """Postures nearby that keep the rules with room to spare, as far as Gauss-Newton steps find them."""
-    return _project(rules, postures, limits, None)[0]
+    return projected_on_poses(rules, postures, limits, ())[0]
 
 
 def projected_on_targets(
     rules: Sequence[PostureRule], postures: Array, limits: Limits, kinematics: Kinematics, targets: Sequence[PoseTarget]
 ) -> Array:
     """As `projected`, for postures that meet one target, or one each. One that would lose it is left alone."""
-    moved, misses_target = _project(rules, postures, limits, _TargetRows(kinematics, targets))
+    moved, misses_target = projected_on_poses(rules, postures, limits, [(kinematics, targets)])
     return np.where(misses_target[:, None], postures, moved)
 
 
@@ -69,22 +71,26 @@ class _TargetRows:
                 yield errors[:, part], partials[:, part]
 
 
-def _project(
-    rules: Sequence[PostureRule], postures: Array, limits: Limits, targets: _TargetRows | None
+def projected_on_poses(
+    rules: Sequence[PostureRule], postures: Array, limits: Limits, aims: Sequence[Aims]
 ) -> tuple[Array, NDArray[np.bool_]]:
     """The postures after the steps, and which of them then miss their targets."""
+    targets = [_TargetRows(*each) for each in aims]
     is_free = np.full(postures.shape, limits.lower < limits.upper)
     misses_target = np.zeros(len(postures), bool)
     for iteration in range(MAX_ITERATIONS + 1):
         excesses = [_excess(*rule.rows(postures), rule.is_ball, AIMED_USAGE) for rule in rules]
-        errors, jacobians, sizes = zip(*excesses, strict=True)
-        is_moving = np.concatenate(sizes, axis=1).max(axis=1) > ACCEPTED_USAGE
-        if targets is not None:
-            misses, partials = map(np.hstack, zip(*targets.at(postures), strict=True))
+        errors, jacobians = [each[0] for each in excesses], [each[1] for each in excesses]
+        is_moving = np.zeros(len(postures), bool)
+        for _, _, sizes in excesses:
+            is_moving |= sizes.max(axis=1) > ACCEPTED_USAGE
+        if targets:
+            rows = [part for each in targets for part in each.at(postures)]
+            misses, partials = map(np.hstack, zip(*rows, strict=True))
             misses_target = np.abs(misses).max(axis=1) > POSE_MET
             is_moving |= misses_target
-            errors += (POSE_WEIGHT * misses,)
-            jacobians += (POSE_WEIGHT * partials,)
+            errors.append(POSE_WEIGHT * misses)
+            jacobians.append(POSE_WEIGHT * partials)
         if iteration == MAX_ITERATIONS or not is_moving.any():
             break
         steps = _steps(np.concatenate(errors, axis=1), np.concatenate(jacobians, axis=1), is_moving, is_free)

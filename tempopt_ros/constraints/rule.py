@@ -57,6 +57,7 @@ class Rule:
     needs_short_steps = True  # whether the curve must be able to bend between the goals
     pace = 0.0  # a speed that it limits, if any; the motion needs knots where that changes
     fixes_path = False  # whether it leaves so little room that there is no other way to search for
+    ties_arms = False  # whether one arm must move with another to keep it
     placed_body: int = 0  # a moving body whose whole pose it dictates, so that no clearance can push that aside
 
     def usage(self, states: State) -> Array:

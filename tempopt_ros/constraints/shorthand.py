@@ -1,5 +1,6 @@
 """The keywords that are short for constraints."""
 
+from dataclasses import replace
 from typing import cast
 
 from tempopt_ros.arrays import Array
@@ -13,6 +14,7 @@ from tempopt_ros.model.goals import PoseGoal
 from tempopt_ros.model.options import PathOptions
 from tempopt_ros.model.steps import Shift
 from tempopt_ros.robot.pose_error import PoseTarget
+from tempopt_ros.robot.robot import Robot
 
 MAX_CONSTRAINTS = 100  # in one list
 
@@ -40,3 +42,9 @@ def constraints_of(
         tolerance = cast(PoseGoal | Shift, options).line_tolerance
         constraints.append(StraightLine(line_to, tolerance) if through is None else Arc(line_to, through, tolerance))
     return tuple(constraints)
+
+
+def on_every_arm(constraints: tuple[PathConstraint, ...], robot: Robot) -> tuple[PathConstraint, ...]:
+    """The keywords that limit the tool hold for each tool."""
+    of_tools = [each for each in constraints if isinstance(each, MaxToolSpeed | MaxTilt)]
+    return (*constraints, *(replace(each, link=tip) for each in of_tools for tip in robot.tips if tip != robot.tip))

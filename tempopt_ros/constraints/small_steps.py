@@ -8,6 +8,7 @@ from tempopt_ros.robot.pose_error import PoseTarget, angles_from
 SMALL_DISTANCE, SMALL_ANGLE = 0.05, 0.2  # m and rad
 # How far a joint may move for the least and the greatest small step. A stretched elbow needs 0.7 rad for 5 cm.
 LEAST_TRAVEL, MOST_TRAVEL = 0.4, 1.0
+POSE_SLACK = 2e-3  # m and rad: a step is searched as small even if the pose before it is then met a little differently
 
 
 def allowed_travel(tip: Array, target: PoseTarget, slack: float) -> float:

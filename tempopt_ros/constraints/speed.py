@@ -11,6 +11,7 @@ from tempopt_ros.collision.vectors import along, cross
 from tempopt_ros.compiled import kernel
 from tempopt_ros.constraints.ball import face_outward
 from tempopt_ros.constraints.curve import Samples, chain_rule, evaluate
+from tempopt_ros.constraints.links import frame_of
 from tempopt_ros.constraints.rule import PathConstraint, Rule, Span
 from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.model.trajectory import State
@@ -25,11 +26,12 @@ class MaxToolSpeed(PathConstraint):
     """What the keyword `max_tool_speed` is short for."""
 
     speed: float
+    link: str | None = None
 
     survives_braking: ClassVar[bool] = True
 
     def bind(self, robot: Robot, origin: Array) -> Rule:
-        return _MaxToolSpeed(robot.kinematics, self.speed)
+        return _MaxToolSpeed(frame_of(robot, self.link), self.speed)
 
 
 class _MaxToolSpeed(Rule):

@@ -59,6 +59,9 @@ class Performer:
         if not (self._gripper and actions):
             return
         for action in actions:
+            if action.link:
+                cause = f"the {action.kind} of '{action.name}' is by {action.link}"
+                raise PlanningError(Code.INVALID_REQUEST, f"{cause}, but `gripper` drives only the gripper at the tip")
             gripping.goal_for(action, self._driver.readings.options)
         if not self._gripper.connect():
             raise NotYet(Code.NO_CONTROLLER, f"no gripper action is served on {self._gripper.name}; see `gripper`")

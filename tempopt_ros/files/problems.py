@@ -147,6 +147,9 @@ def _bare_robot(entry: Entry) -> Robot:
     def paths(each: Entry) -> list[Path]:
         return [one.path() for one in each.one_or_more()]
 
+    def names(each: Entry) -> list[str]:
+        return [] if each.value is None else [one.text() for one in each.one_or_more()]
+
     def arguments(each: Entry) -> dict[str, Any]:
         return {name: one.value for name, one in each.mapping().items()}
 
@@ -158,6 +161,8 @@ def _bare_robot(entry: Entry) -> Robot:
         limits=paths,
         package_dirs=paths,
         xacro_args=arguments,
+        tip=names,
+        hold=names,
     )
 
 

@@ -13,6 +13,7 @@ from tempopt_ros.collision.shapes import Box, Plane, Sphere
 from tempopt_ros.constraints.hold import Hold
 from tempopt_ros.constraints.inside import Inside
 from tempopt_ros.constraints.look_at import LookAt
+from tempopt_ros.constraints.relative_pose import RelativePose
 from tempopt_ros.constraints.rule import PathConstraint
 from tempopt_ros.constraints.shorthand import MAX_CONSTRAINTS
 from tempopt_ros.constraints.upright import Upright
@@ -34,6 +35,7 @@ STEPS: dict[str, Any] = {
     "event": steps.Event,
     "pick": steps.Pick,
     "place": steps.Place,
+    "all_of": steps.AllOf,
     "any_of": steps.AnyOf,
     "any_order": steps.AnyOrder,
 }
@@ -43,6 +45,7 @@ CONSTRAINTS: dict[str, Callable[..., PathConstraint]] = {
     "look_at": LookAt,
     "inside": Inside,
     "hold": Hold,
+    "relative_pose": RelativePose,
 }
 REGIONS: dict[str, Callable[..., Any]] = {"box": Box, "sphere": Sphere, "plane": Plane}
 
@@ -69,7 +72,7 @@ class StepReader:
         if self._count > MAX_STEPS:
             raise entry.refusal(f"a task has at most {MAX_STEPS:,} steps and poses")
         if not isinstance(entry.value, dict):
-            return JointGoal(read_posture(entry, self._robot))
+            return JointGoal(self._positions(entry))
         key = _step_key(entry)
         members = partial(self.steps, depth=depth)
         step = entry.build(
@@ -97,7 +100,9 @@ class StepReader:
             each.mapping(keywords(PoseGoal), required=["position"])
         return [self.step(each) for each in listed]
 
-    def _positions(self, entry: Entry) -> Array | dict[str, float]:
+    def _positions(self, entry: Entry) -> Array | dict[str, float] | str:
+        if isinstance(entry.value, str) and entry.value != "home" and entry.value in self._robot.states:
+            return entry.value
         if isinstance(entry.value, dict):
             return _by_joint(entry, self._robot.joint_names)
         return read_posture(entry, self._robot)
@@ -122,8 +127,12 @@ def read_per_joint(entry: Entry, robot: Robot) -> Array:
 def read_posture(entry: Entry, robot: Robot) -> Array:
     if not isinstance(entry.value, str):
         return read_per_joint(entry, robot)
+    whole = {name: state for name, state in robot.states.items() if len(state) == len(robot.joint_names)}
+    if entry.value in whole:
+        return np.array([whole[entry.value][joint] for joint in robot.joint_names])
     if entry.value.strip().lower() != "home":
-        raise entry.refusal(f"expected a list of numbers, a mapping by joint name or 'home', not {entry.value!r:.80}")
+        names = ", ".join(map(repr, dict.fromkeys(["home", *(name for name in whole if "/" not in name)])))
+        raise entry.refusal(f"expected a list of numbers, a mapping by joint name or {names}, not {entry.value!r:.80}")
     return robot.home
 
 

@@ -69,16 +69,19 @@ class Arrival(PathOptions):
 
 @dataclass(frozen=True, eq=False)
 class JointGoal(Arrival):
-    """Joint positions, root to tip or by name. Joints that are not named stay where they were."""
+    """Joint positions, root to tip or by name, or the name of an SRDF's group state.
 
-    positions: ArrayLike | Mapping[str, float]
+    Joints that are not named stay where they were.
+    """
+
+    positions: ArrayLike | Mapping[str, float] | str
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if isinstance(self.positions, Mapping):
             named = self.positions.items()
             vars(self).update(positions={name: float(_goal_numbers(f"joint {name}", value)) for name, value in named})
-        else:
+        elif not isinstance(self.positions, str):
             vars(self).update(positions=_goal_numbers("the goal's positions", self.positions, -1))
 
 

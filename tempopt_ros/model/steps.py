@@ -1,7 +1,7 @@
 """The steps of a task, besides its goals. A list of steps is a step too."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from itertools import islice
 from typing import Any, ClassVar, TypeAlias
 
@@ -16,6 +16,7 @@ MAX_ALTERNATIVES = 1000
 MAX_UNORDERED = 1000
 MAX_POSES = 100_000  # of one Follow
 MAX_STEPS = 100_000  # in a request, with those of all its alternatives
+MAX_AT_ONCE = 32  # goals of one AllOf
 MAX_NESTING = 16
 LONGEST_SHIFT = 100.0  # m
 
@@ -24,15 +25,18 @@ LONGEST_SHIFT = 100.0  # m
 class Shift(Arrival):
     """A straight move of the tool from the previous goal. The offset is along the axes of `frame`.
 
-    That is "root", "tool", or a fixed frame of the robot.
+    That is "root", "tool", or a fixed frame of the robot. Of several arms, it moves that of `link`, or else that of
+    the goal before.
     """
 
     offset: ArrayLike
     frame: str = "root"
     line_tolerance: float = line_tolerance()
+    link: str | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        _check_link(self)
         vars(self).update(offset=finite("Shift's offset", self.offset, 3, code=Code.INVALID_GOAL))
         if not isinstance(self.frame, str):
             raise _refusal(f"Shift's frame must be 'root', 'tool' or a link's name, not {self.frame!r:.80}")
@@ -49,6 +53,26 @@ class Follow(Arrival):
     def __post_init__(self) -> None:
         super().__post_init__()
         vars(self).update(poses=_poses("Follow takes", self.poses, 2, MAX_POSES))
+
+
+@dataclass(frozen=True, eq=False)
+class AllOf(Arrival):
+    """Goals for several links or joints, met at one instant. Its own keywords say when, and on which way."""
+
+    goals: Sequence[JointGoal | PoseGoal]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        goals = tuple(islice(self.goals, MAX_AT_ONCE + 1)) if np.iterable(self.goals) else ()
+        if not 0 < len(goals) <= MAX_AT_ONCE or not all(isinstance(goal, JointGoal | PoseGoal) for goal in goals):
+            raise _refusal(f"AllOf takes 1 to {MAX_AT_ONCE} JointGoals or PoseGoals")
+        for number, goal in enumerate(goals, 1):
+            for keyword in fields(Arrival):
+                if getattr(goal, keyword.name) != keyword.default:
+                    raise _refusal(f"goal {number} of an AllOf has its own {keyword.name}; give that to the AllOf")
+            if isinstance(goal, PoseGoal) and (goal.line or goal.arc is not None):
+                raise _refusal(f"goal {number} of an AllOf has a line or an arc, which only a goal by itself can have")
+        vars(self).update(goals=goals)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,12 +98,20 @@ def _gripper_dwell() -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Grip(_Named):
-    """At rest, the scene's object is attached to the tool where it is, and the gripper's `joints` take their values."""
+    """At rest, the scene's object is attached where it is, and the gripper's `joints` take their values.
+
+    It is held by `link`, or else by the link that the goal before was for.
+    """
 
     joints: Mapping[str, float] | None = None
     dwell: float = _gripper_dwell()
+    link: str | None = field(default=None, kw_only=True)
 
     kind: ClassVar[str] = "grip"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_link(self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,8 +189,8 @@ class AnyOrder:
         vars(self).update(steps=_members("AnyOrder", self.steps, MAX_UNORDERED))
 
 
-Goal = JointGoal | PoseGoal | AnyOf
-Leaf = JointGoal | PoseGoal | Shift | Follow | Grip | Release | Event | Pick | Place
+Goal = JointGoal | PoseGoal | AllOf | AnyOf
+Leaf = JointGoal | PoseGoal | AllOf | Shift | Follow | Grip | Release | Event | Pick | Place
 Step: TypeAlias = Leaf | AnyOf | AnyOrder | Sequence["Step"]
 
 
@@ -195,6 +227,11 @@ def _poses(subject: str, given: Any, fewest: int, most: int) -> tuple[PoseGoal, 
     if not fewest <= len(poses) <= most or not all(isinstance(pose, PoseGoal) for pose in poses):
         raise _refusal(f"{subject} {fewest} to {most:,} PoseGoals")
     return poses
+
+
+def _check_link(step: Shift | Grip) -> None:
+    if not isinstance(step.link, str | None):
+        raise _refusal(f"{type(step).__name__}'s link must be a name, not {step.link!r:.80}")
 
 
 def _refusal(message: str) -> PlanningError:

@@ -36,6 +36,7 @@ class Action(NamedTuple):
     joints: Mapping[str, float] = {}  # the values that the gripper's joints take
     dwell: float = 0.0
     wait: bool = False
+    link: str = ""  # that grips or releases, if not the tip
 
 
 class Touch(NamedTuple):

@@ -51,7 +51,10 @@ class Leg(NamedTuple):
 def leg_from(origin: Array, segment: Segment) -> Leg:
     """A leg of the segment that begins at a posture, and as yet goes nowhere."""
     rules = (*segment.rules, *segment.own_rules(origin))
-    return Leg(segment, origin, rules, narrowed(segment.limits, rules), segment.target)
+    limits = narrowed(segment.limits, rules)
+    if segment.unnamed is not None and segment.has_fixed_path and not any(rule.ties_arms for rule in rules):
+        limits = limits.holding(segment.unnamed, origin)  # no other way is searched for, so none has to make way
+    return Leg(segment, origin, rules, limits, segment.target)
 
 
 def start_leg(problem: Problem, first: Leg) -> Leg:
@@ -79,7 +82,7 @@ def motion_of(problem: Problem, route: Sequence[Leg]) -> list[Leg]:
             legs[-1] = _merged(last, leg, is_final)
             continue
         if leg.segment.depends_on_origin:
-            legs[-1] = last._replace(target=None)
+            legs[-1] = last._replace(target=None, rest=last.rest or _leaves_an_arm(legs, leg))
             if origin_has_moved:
                 rebound = leg_from(last.posture, leg.segment)
                 posture = _within(leg.posture, rebound.limits)
@@ -99,6 +102,15 @@ def _rests(route: Sequence[Leg]) -> list[bool]:
     return rests[::-1]
 
 
+def _leaves_an_arm(legs: Sequence[Leg], leg: Leg) -> bool:
+    """Whether the next leg has nothing to do for an arm that the last one moves. That arm stops at its goal."""
+    unnamed, arms = leg.segment.unnamed, leg.segment.cell.robot.arms
+    if unnamed is None or len(arms) == 1 or len(legs) == 1 or any(rule.ties_arms for rule in leg.rules):
+        return False
+    stops = unnamed & (legs[-1].posture != legs[-2].posture)
+    return any(stops[joints].any() and unnamed[joints[-1]] for joints, _ in arms)
+
+
 def _within(posture: Array, limits: Limits) -> Array:
     return np.clip(posture, limits.lower, limits.upper)
 
@@ -114,7 +126,7 @@ def _can_merge(last: Leg, leg: Leg, nearness: float) -> bool:
 def _merged(last: Leg, leg: Leg, is_final: bool) -> Leg:
     """Unless the two are one pose with no constraint between them, the optimiser may not change the posture."""
     is_one_pose = leg.segment.is_marker
-    if last.target is not None and leg.target is not None and not leg.segment.constraints:
+    if last.target is not None and leg.target is not None and not (leg.segment.constraints or leg.segment.further):
         numbers = [np.concatenate(target, axis=None) for target in (last.target, leg.target)]  # type: ignore[arg-type]
         is_one_pose = np.ptp(numbers, axis=0).max() <= COINCIDE
     return last._replace(

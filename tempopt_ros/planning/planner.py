@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.course import Cell, Stretch, stretches
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.constraints.rule import PathConstraint
@@ -18,6 +19,7 @@ from tempopt_ros.model.steps import Step
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.cycles import solve
+from tempopt_ros.planning.ik import free_postures
 from tempopt_ros.planning.request import Conditions, problem_along_path, problem_to_goals, start_state
 from tempopt_ros.planning.stopping import Brakes
 from tempopt_ros.planning.warm_up import warm_up
@@ -103,6 +105,16 @@ class Planner:
             raise PlanningError(Code.INVALID_REQUEST, f"{wanted}, not {deviation}")
         conditions, budget = self._begin(constraints, payload, cancel, options)
         return _with_waypoints(solve(problem_along_path(conditions, points, float(deviation)), budget), conditions.cell)
+
+    def ik(self, goal: Step, near: ArrayLike | None = None) -> list[Array]:
+        """Free postures that meet a goal, the quickest from `near` first. There may be none.
+
+        `near` is by default the robot's home. Joints that the goal does not need are as they are there.
+        """
+        conditions, budget = self._begin((), None, None, {})
+        robot = conditions.cell.robot
+        posture = robot.home if near is None else finite("near", near, len(robot.joint_names))
+        return free_postures(conditions, goal, posture, budget)
 
     def with_waypoints(self, trajectory: Trajectory) -> Trajectory:
         """The same curve, with enough points that straight lines between them stay within 0.5 mm of it at every link.

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.course import Cell
 from tempopt_ros.constraints.overspeed import coasting_velocity
-from tempopt_ros.constraints.shorthand import constraints_of
+from tempopt_ros.constraints.shorthand import constraints_of, on_every_arm
 from tempopt_ros.errors import Code, PlanningError, finite
 from tempopt_ros.model.goals import JointGoal
 from tempopt_ros.model.options import MoveOptions, PlannerOptions
@@ -62,7 +62,8 @@ def problem_to_goals(conditions: Conditions, start: State, goal: Step, via: Iter
     world = cell.world_from(start.position)
     if refusal := obstruction(world, cell.arm, cell.robot, start.position, "the start", Code.START_IN_COLLISION):
         raise refusal
-    rules = tuple(constraint.bind(cell.robot, start.position) for constraint in constraints_of(constraints, options))
+    asked = on_every_arm(constraints_of(constraints, options), cell.robot)
+    rules = tuple(constraint.bind(cell.robot, start.position) for constraint in asked)
     check_start(rules, start)
     unfolding = Unfolding(cell, world.robot.limits.widened(start.position), rules, options)
     nodes = unfolding.nodes(steps, names)

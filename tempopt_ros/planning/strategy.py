@@ -197,7 +197,8 @@ def _straight(search: _Search) -> None:
 
 def _round_obstacles(search: _Search) -> None:
     """Search for ways round for as long as one may beat the best motion so far."""
-    problem, routes, seeds = search.problem, search.routes, search.problem.settings.seeds
+    problem, routes = search.problem, search.routes
+    seeds = max(problem.settings.seeds // len(problem.robot.arms), 1)  # each takes a search for every arm
     detour_factor = 1 + ACCEPTED_DETOUR / seeds
     tried = 0
     estimate_to_beat = np.inf
@@ -292,9 +293,9 @@ def _meet_deadlines(quickest: Trajectory, problem: Problem) -> Trajectory | Viol
 
 def _flips(problem: Problem, trajectory: Trajectory) -> Iterator[str]:
     """A note for each pose that is met in another configuration."""
-    kinematics = problem.robot.kinematics
-    if problem.settings.configuration == "prefer" and has_sides(kinematics):
+    robot = problem.robot
+    if problem.settings.configuration == "prefer" and has_sides(robot):
         postures = trajectory.at([0.0, *trajectory.via_times, trajectory.duration]).position
-        for segment, flipped in zip(problem.segments, flips_along(kinematics, postures), strict=True):
-            if segment.target is not None and flipped.any():
+        for segment, flipped in zip(problem.segments, flips_along(robot, postures), strict=True):
+            if (flipped := flipped & segment.keeps_sides).any():
                 yield f"the arm flips its {named(flipped)}, as {segment.name} is out of reach in the same configuration"

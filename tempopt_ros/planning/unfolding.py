@@ -1,23 +1,35 @@
 """From the user's steps to the segments and alternatives of a `Problem`. A Pick or a Place is several simpler steps."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from itertools import count
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.course import Cell
 from tempopt_ros.collision.obstacles import FLOOR
 from tempopt_ros.collision.shapes import rotation_matrix
 from tempopt_ros.constraints.rule import Rule
-from tempopt_ros.constraints.shorthand import constraints_of
-from tempopt_ros.errors import Code, PlanningError, unknown
+from tempopt_ros.constraints.shorthand import constraints_of, on_every_arm
+from tempopt_ros.errors import Code, PlanningError, finite, unknown
 from tempopt_ros.model.goals import Arrival, JointGoal, PoseGoal
 from tempopt_ros.model.options import MoveOptions
-from tempopt_ros.model.steps import MAX_STEPS, AnyOf, AnyOrder, Event, Follow, Grip, Pick, Place, Release, Shift, Step
+from tempopt_ros.model.steps import (
+    MAX_STEPS,
+    AllOf,
+    AnyOf,
+    AnyOrder,
+    Event,
+    Follow,
+    Grip,
+    Pick,
+    Place,
+    Release,
+    Shift,
+    Step,
+)
 from tempopt_ros.model.trajectory import Action
 from tempopt_ros.planning.poses import along_contour, point_in_root, target_of
 from tempopt_ros.problem import Alternatives, Node, Segment, Source, Unordered, copy_with
@@ -77,6 +89,10 @@ class Unfolding:
         match step:
             case Follow():
                 return self._follow(step, where)
+            case AllOf():
+                return (self._all_of(step, where),)
+            case JointGoal(positions=str(name)):
+                return (self._segment(copy_with(step, positions=self._robot.state(name)), where),)
             case Arrival():
                 return (self._segment(step, where),)
             case Grip() | Release() | Event():
@@ -92,6 +108,20 @@ class Unfolding:
                 places = [where.as_item(number, index) for index in range(len(step.steps))]
                 return (Unordered(where.name, tuple(map(self._unfold, step.steps, places))),)
         return tuple(node for each in step for node in self._unfold(each, where.choosing(0)))
+
+    def _all_of(self, goal: AllOf, where: _Where) -> Segment:
+        given = _given_positions(self._robot, [each for each in goal.goals if isinstance(each, JointGoal)], where.name)
+        poses = [each for each in goal.goals if isinstance(each, PoseGoal)]
+        if not poses:
+            keywords = {keyword.name: getattr(goal, keyword.name) for keyword in fields(Arrival)}
+            return self._segment(JointGoal(given, **keywords), where)
+        links = [pose.link or self._robot.tip for pose in poses]
+        for name in links:
+            if links.count(name) > 1:
+                raise PlanningError(Code.INVALID_GOAL, f"{where.name} has two poses for '{name}'; give each its link")
+        self.is_task |= any(link in self._cell.scene for link in links)
+        (link, target), *further = ((pose.link, target_of(self._robot, pose)) for pose in poses)
+        return replace(self._segment(goal, where), link=link, target=target, further=tuple(further), given=given)
 
     def _pick(self, pick: Pick, where: _Where) -> tuple[Node, ...]:
         def approach(grasp: PoseGoal, choice: int) -> tuple[Node, ...]:
@@ -147,7 +177,8 @@ class Unfolding:
             self._check_objects([step.name], where)
             action = Action(0.0, step.kind, step.name, self._gripper(step.joints or {}, where), step.dwell)
         stay = JointGoal({}, stop=action.wait or not isinstance(step, Event), dwell=action.dwell)
-        return self._segment(stay, where, action=action)
+        segment = self._segment(stay, where, action=action)
+        return copy_with(segment, hand=step.link) if isinstance(step, Grip) else segment
 
     def _segment(self, goal: Arrival, where: _Where, action: Action | None = None, continues: bool = False) -> Segment:
         if (number := next(self._numbers)) > MAX_SEGMENTS:
@@ -156,21 +187,21 @@ class Unfolding:
             )
         if goal.touch:
             self._check_objects([name for name in goal.touch if name != FLOOR], where)
-        link = target = line_to = through = unnamed = None
+        link = target = line_to = through = None
         if isinstance(goal, PoseGoal):
             link, target = goal.link, target_of(self._robot, goal)
             through = None if goal.arc is None else point_in_root(self._robot, goal, goal.arc)
             line_to = target if goal.line or through is not None else None
         elif isinstance(goal, Shift):
             target = line_to = PoseTarget(np.asarray(goal.offset), np.eye(3))  # until it is known where it begins
-        elif isinstance(goal, JointGoal):
-            unnamed = _unnamed(self._robot, goal)
-        self.is_task |= bool(action or goal.touch or link or continues or isinstance(goal, Shift))
+        is_for_an_object = link is not None and link in self._cell.scene
+        self.is_task |= bool(action or goal.touch or is_for_an_object or continues or isinstance(goal, Shift))
         source = Source(where.name, number, where.step, where.choice or 0, where.places)
         constraints = constraints_of(goal.constraints, goal, line_to, through)
+        constraints = constraints and on_every_arm(constraints, self._robot)
         limits = self._limits_for(goal)
         return Segment(
-            source, goal, self._cell, limits, self._rules, constraints, target, link, unnamed, None, action, continues
+            source, goal, self._cell, limits, self._rules, constraints, target, link, None, action, continues
         )
 
     def _limits_for(self, goal: Arrival) -> Limits:
@@ -212,8 +243,15 @@ def _one_of(where: _Where, options: Sequence[tuple[Node, ...]]) -> tuple[Node, .
     return options[0] if len(options) == 1 else (Alternatives(where.name, tuple(options)),)
 
 
-def _unnamed(robot: Robot, goal: JointGoal) -> NDArray[np.bool_] | None:
-    if not isinstance(goal.positions, Mapping):
-        return None
-    unnamed = np.array([joint not in goal.positions for joint in robot.joint_names])
-    return unnamed if unnamed.any() else None
+def _given_positions(robot: Robot, goals: Iterable[JointGoal], name: str) -> dict[str, float]:
+    """Those of several joint goals together, refused if they contradict one another."""
+    given: dict[str, float] = {}
+    for goal in goals:
+        positions = robot.state(goal.positions) if isinstance(goal.positions, str) else goal.positions
+        if not isinstance(positions, Mapping):
+            listed = finite(name, positions, len(robot.joint_names), code=Code.INVALID_GOAL)
+            positions = dict(zip(robot.joint_names, listed.tolist(), strict=True))
+        for joint, position in positions.items():
+            if given.setdefault(joint, position) != position:
+                raise PlanningError(Code.INVALID_GOAL, f"{name} puts {joint} at both {given[joint]:g} and {position:g}")
+    return given

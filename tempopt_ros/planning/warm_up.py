@@ -8,7 +8,7 @@ import numpy as np
 
 from tempopt_ros.collision.cavities import load_kernels
 from tempopt_ros.collision.shapes import Box, PointCloud
-from tempopt_ros.constraints.configuration import sides_of
+from tempopt_ros.constraints.configuration import side_sines
 from tempopt_ros.constraints.contour import track
 from tempopt_ros.constraints.look_at import LookAt
 from tempopt_ros.model.goals import JointGoal, PoseGoal
@@ -38,4 +38,4 @@ def warm_up(make_planner: Callable[..., Any]) -> None:
     planner.scene.world().leaving(home, ["post"]).is_clear(home, home + swing)
     track(np.eye(2), np.ones((2, 2)), np.eye(2))  # a whole Follow would import much of SciPy
     six_joints = Kinematics._make(field[:-1] for field in planner.robot.kinematics)  # the demo arm has seven
-    sides_of(six_joints, np.zeros((1, 6)))
+    side_sines(six_joints, np.zeros((1, 6)))

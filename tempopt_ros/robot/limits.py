@@ -74,6 +74,11 @@ class Limits:
         velocity, acceleration, jerk = self.rates * [[velocity_scale], [acceleration_scale], [acceleration_scale]]
         return replace(self, velocity=velocity, acceleration=acceleration, jerk=jerk)
 
+    def holding(self, joints: NDArray[np.bool_], posture: Array) -> Self:
+        """With the ranges of some joints narrowed to their positions in a posture."""
+        lower, upper = np.where(joints, posture, [self.lower, self.upper])
+        return replace(self, lower=lower, upper=upper, continuous=self.continuous & ~joints)
+
     def widened(self, posture: Array) -> Self:
         """With each range wide enough to hold a posture."""
         if ((self.lower <= posture) & (posture <= self.upper)).all():

@@ -1,4 +1,4 @@
-"""The robot: a chain of joints with its limits, masses and collision geometry."""
+"""The robot: a chain or tree of joints with its limits, masses and collision geometry."""
 
 import copy
 from collections.abc import Mapping
@@ -14,10 +14,11 @@ from numpy.typing import ArrayLike
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError, finite, unknown
-from tempopt_ros.robot.chain import Mount, build_model, chain_to, infer_tip, mount_links
+from tempopt_ros.robot.chain import Mount, build_model, infer_tip, mount_links
 from tempopt_ros.robot.fixtures import Fixture, with_fixture
 from tempopt_ros.robot.friction import with_friction
 from tempopt_ros.robot.geometry_notes import geometry_notes
+from tempopt_ros.robot.groups import Names, named_states, names_of, planned_joints, select_group
 from tempopt_ros.robot.kinematics import Kinematics, place_bodies
 from tempopt_ros.robot.limit_files import read_limits
 from tempopt_ros.robot.limits import Limits, merge
@@ -39,13 +40,15 @@ class Robot:
 
     description: Description
     urdf: str  # the URDF's text, with any xacro expanded
-    tip: str
-    joint_names: tuple[str, ...]  # root to tip
+    tip: str  # that goals are for, unless they name a link
+    tips: tuple[str, ...]  # one for each arm
+    joint_names: tuple[str, ...]  # root to tip, for each tip in turn
     limits: Limits
     limit_sources: Mapping[tuple[str, str], str]  # by (joint, kind of limit)
     has_inertia: bool
     disabled_pairs: frozenset[frozenset[str]] | None  # None without an SRDF
     home: Array
+    states: Mapping[str, Mapping[str, float]]  # the SRDF's group states, by "name" and by "group/name"
     notes: tuple[str, ...]  # what the user should be told once
     other_joints: Mapping[str, float]  # the independent joints outside the chain, and where they stand
     enabled_pairs: frozenset[frozenset[str]] = frozenset()  # that the SRDF says to check, however they are joined
@@ -62,11 +65,13 @@ class Robot:
     def from_urdf(
         cls,
         urdf: FilePath,
-        tip: str | None = None,
+        tip: Names = None,
         srdf: FilePath | None = None,
         limits: Paths = (),
         package_dirs: Paths = (),
         xacro_args: XacroArguments = None,
+        group: str | None = None,
+        hold: Names = (),
     ) -> Self:
         """Load a URDF or xacro file.
 
@@ -74,26 +79,32 @@ class Robot:
         files in MoveIt's schema; the tightest of their values and the URDF's wins, but their efforts replace its.
         `package_dirs` are packages, or folders of packages, that no sourced workspace provides. `xacro_args` go to
         both the URDF and the SRDF.
+
+        Several tips, or a `group` of the SRDF, give a robot with several arms. Joints in `hold`, or outside the group,
+        stay where they are measured.
         """
         path = _one_path("urdf", urdf)
         sources = Sources(package_dirs, xacro_args, path)
-        return cls._build(sources.read(path), str(path), tip, srdf, limits, sources)
+        return cls._build(sources.read(path), str(path), tip, srdf, limits, sources, group, hold)
 
     @classmethod
     def from_xml(
         cls,
         text: str,
-        tip: str | None = None,
+        tip: Names = None,
         srdf: FilePath | None = None,
         limits: Paths = (),
         package_dirs: Paths = (),
         xacro_args: XacroArguments = None,
+        group: str | None = None,
+        hold: Names = (),
     ) -> Self:
         """As `from_urdf`, for the text of a URDF, which may not be xacro. In both, `srdf` may be a path or text."""
         if not isinstance(text, str | bytes):
             raise PlanningError(Code.INVALID_REQUEST, f"the description must be text, not {text!r:.80}")
         sources = Sources(package_dirs, xacro_args)
-        return cls._build(sources.parse(text, "robot_description"), "robot_description", tip, srdf, limits, sources)
+        xml = sources.parse(text, "robot_description")
+        return cls._build(xml, "robot_description", tip, srdf, limits, sources, group, hold)
 
     @classmethod
     def demo(cls) -> Self:
@@ -105,15 +116,21 @@ class Robot:
         cls,
         xml: ElementTree.Element,
         origin: str,
-        tip: str | None,
+        given_tips: Names,
         srdf: FilePath | None,
         limit_files: Paths,
         sources: Sources,
+        group: str | None,
+        hold: Names,
     ) -> Self:
         description = read_urdf(xml, origin, sources)
         semantics = _semantics(srdf, description, sources)
-        tip = tip or infer_tip(description, semantics.groups)
-        chain = chain_to(description, tip)
+        tips, outside = names_of("tip", given_tips), set[str]()
+        if group:
+            tips, outside = select_group(description, semantics.named_groups, group, tips)
+        tips = tips or (infer_tip(description, semantics.groups),)
+        tip = tips[0]
+        chain = planned_joints(description, tips, names_of("hold", hold), outside)
         names = tuple(joint.name for joint in chain)
         joints = {joint.name: joint for joint in description.joints.values()}
 
@@ -140,6 +157,7 @@ class Robot:
             description=description,
             urdf=text,
             tip=tip,
+            tips=tips,
             joint_names=names,
             limits=limits,
             limit_sources=limit_sources,
@@ -147,6 +165,7 @@ class Robot:
             disabled_pairs=semantics.disabled_pairs,
             enabled_pairs=semantics.enabled_pairs,
             home=_home(names, limits, semantics),
+            states=named_states(semantics.postures, names),
             notes=tuple(notes),
             other_joints={name: 0.0 for name in others if name not in names},
         )
@@ -178,6 +197,34 @@ class Robot:
     def model(self) -> pin.Model:
         """Pinocchio's model of the moving bodies, at `kinematics.coupling() @ posture`. Give each thread a Data."""
         return build_model(self.description, self.kinematics, self.links, self.limits)
+
+    @cached_property
+    def arms(self) -> tuple[tuple[list[int], Kinematics], ...]:
+        """For each tip: the joints that move it, from the root on, and the kinematics of those alone."""
+        if len(self.tips) == 1:
+            return ((list(range(len(self.joint_names))), self.kinematics),)
+        joints = {joint.name: joint for joint in self.description.joints.values()}
+        arms = []
+        for tip in self.tips:
+            own = self.joints_to(tip)
+            chain = [joints[self.joint_names[index]] for index in own]
+            arms.append((own, mount_links(self.description, chain, tip, self.other_joints)[1]))
+        return tuple(arms)
+
+    def joints_to(self, link: str) -> list[int]:
+        """The places in `joint_names` of the joints that move a link, from the root on."""
+        return self.kinematics.joints_to(self._mount(link).body)[::-1]
+
+    def tip_of(self, link: str) -> str:
+        """The tip of the arm that a link belongs to. Of several that are as near to it, `tip` comes first."""
+        own = set(self.joints_to(link))
+        return max((self.tip, *self.tips), key=lambda tip: len(own.intersection(self.joints_to(tip))))
+
+    def state(self, name: str) -> Mapping[str, float]:
+        """The positions that a group state of the SRDF gives to the planned joints."""
+        if name not in self.states:
+            raise unknown("group state", name, self.states, Code.INVALID_GOAL)
+        return self.states[name]
 
     def pose(self, posture: ArrayLike, link: str | None = None) -> Array:
         """The pose of a link, by default the tip, as a 4 x 4 matrix in the root frame."""
@@ -226,7 +273,7 @@ class Robot:
         return self if others == self.other_joints else replace(self, other_joints=others)
 
     def with_tool(self, tool: Fixture, link: str | None = None) -> Self:
-        """This robot with a `Tool` fixed to a link, by default the tip. The tool centre point is its new tip."""
+        """This robot with a `Tool` fixed to a link, by default the tip. Its centre point is that arm's new tip."""
         if not isinstance(tool, Fixture):
             raise PlanningError(Code.INVALID_REQUEST, f"the tool must be a Tool, not {tool!r:.80}")
         link = self.tip if link is None else link
@@ -235,7 +282,9 @@ class Robot:
         if tool.name in self.links:
             message = f"the robot already has a link '{tool.name}': give the tool another name"
             raise PlanningError(Code.INVALID_REQUEST, f"{message} or, to change tools, start from the bare robot")
-        return replace(self, description=with_fixture(self.description, tool, link), tip=tool.name)
+        replaced = self.tip_of(link)
+        tips = tuple(tool.name if tip == replaced else tip for tip in self.tips)
+        return replace(self, description=with_fixture(self.description, tool, link), tip=tool.name, tips=tips)
 
     def _mount(self, link: str) -> Mount:
         if not isinstance(link, str) or link not in self.links:
@@ -243,7 +292,8 @@ class Robot:
         return self.links[link]
 
     def __repr__(self) -> str:
-        return f"Robot({self.name!r}, {len(self.joint_names)} joints from {self.root!r} to {self.tip!r})"
+        tips = " and ".join(map(repr, self.tips))
+        return f"Robot({self.name!r}, {len(self.joint_names)} joints from {self.root!r} to {tips})"
 
 
 def _one_path(name: str, path: FilePath) -> Path:
@@ -265,7 +315,8 @@ def _semantics(srdf: FilePath | None, description: Description, sources: Sources
 def _home(names: tuple[str, ...], limits: Limits, semantics: Semantics) -> Array:
     """The SRDF's ready or home posture if it keeps the limits, or else the middle of each range."""
     for wanted in _HOME_NAMES:
-        for name, values in semantics.postures:
+        each_group = [(state.name, state.positions) for state in semantics.postures]
+        for name, values in (*each_group, *named_states(semantics.postures, names).items()):
             posture = np.array([values.get(joint, np.nan) for joint in names])
             if name.lower() == wanted and (limits.lower <= posture).all() and (posture <= limits.upper).all():
                 return posture

@@ -1,18 +1,21 @@
 """What an SRDF adds to a URDF: pairs of links that need no check, named postures, and where chains end."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.robot.groups import Group, GroupState, read_groups
 from tempopt_ros.robot.urdf import Description, blame, numbers
 
 
 class Semantics(NamedTuple):
     disabled_pairs: frozenset[frozenset[str]] | None = None
-    postures: tuple[tuple[str, dict[str, float]], ...] = ()  # names repeat between groups
+    postures: tuple[GroupState, ...] = ()  # names repeat between groups
     groups: tuple[frozenset[str], ...] = ()  # the links that each group names or moves
     notes: tuple[str, ...] = ()
     enabled_pairs: frozenset[frozenset[str]] = frozenset()
+    named_groups: Mapping[str, Group] = {}
 
 
 def read_srdf(robot: Element, origin: str, description: Description) -> Semantics:
@@ -39,7 +42,7 @@ def read_srdf(robot: Element, origin: str, description: Description) -> Semantic
         with blame(f"{origin}, group_state '{state.get('name')}'"):
             known_joints = [each for each in state.findall("joint") if each.get("name") in joints]
             values = {each.attrib["name"]: numbers(each, "value", 1)[0] for each in known_joints}
-        postures.append((state.get("name", ""), values))
+        postures.append(GroupState(state.get("name", ""), state.get("group", ""), values))
 
     groups, flanges = [], {each.get("parent_link", "") for each in robot.findall("end_effector")}
     for group in robot.findall("group"):  # a nested group is also listed by itself
@@ -53,4 +56,4 @@ def read_srdf(robot: Element, origin: str, description: Description) -> Semantic
         members |= moved
         groups.append(frozenset(members & links))
     notes = (f"{origin} names links that the URDF does not have: {strangers:.200}",) if strangers else ()
-    return Semantics(known, tuple(postures), tuple(groups), notes, enabled)
+    return Semantics(known, tuple(postures), tuple(groups), notes, enabled, read_groups(robot, description))

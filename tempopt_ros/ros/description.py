@@ -65,10 +65,12 @@ class Description:
         settings = self._settings
         urdf, tip, limits = settings["urdf"], settings["tip"], list(map(self.file, settings["limits"]))
         if urdf == "demo":
-            urdf, tip, srdf = DEMO / "arm.urdf", tip or "tool", srdf or DEMO / "arm.srdf"
+            urdf, tip, srdf = DEMO / "arm.urdf", tip if any(tip) else "tool", srdf or DEMO / "arm.srdf"
             limits.append(DEMO / "joint_limits.yaml")
         arguments = tip, self.file(srdf), limits, settings["package_dirs"], settings["xacro_args"]
-        robot = Robot.from_urdf(self.file(urdf), *arguments) if urdf else Robot.from_xml(text, *arguments)
+        selection = {"group": settings.get("group"), "hold": settings.get("hold")}
+        load = partial(Robot.from_urdf, self.file(urdf)) if urdf else partial(Robot.from_xml, text)
+        robot = load(*arguments, **selection)
         return with_tool(robot, self._tool_entry(tool)) if (tool := settings.get("tool")) else robot
 
     def _tool_entry(self, tool: str | dict[str, Any]) -> Entry:

@@ -30,7 +30,9 @@ ROBOT = {
         "", "SRDF or xacro file. With no `urdf`, empty takes `robot_description_semantic` if there is one."
     ),
     "robot_description_semantic": Setting("", "The text of an SRDF, in place of the file or the topic."),
-    "tip": Setting("", "The link that pose goals are for. It may be left out where only one link can be meant."),
+    "tip": Setting([], "The link that pose goals are for, or one for each arm. It may be left out where it is clear."),
+    "group": Setting("", "[The SRDF's group](groups.md) to plan for. Other joints stay where they are measured."),
+    "hold": Setting([], "Joints that are not planned, and stay where they are measured."),
     "limits": Setting([], "Joint limit files in MoveIt's schema. The tightest value wins."),
     "package_dirs": Setting([], "Packages, or folders of packages, that no sourced workspace provides."),
     "xacro_args": Setting([], "Arguments for xacro, each as `name:=value`."),

@@ -21,7 +21,7 @@ def check_course(trajectory: Trajectory, cell: Cell) -> Violation | None:
 def _checks(trajectory: Trajectory, cell: Cell) -> Iterator[Violation | None]:
     limits = cell.robot.limits
     yield check_rest(trajectory) or check_rates(trajectory, limits)
-    for time, kind, name, _, dwell, wait in trajectory.actions:
+    for time, kind, name, _, dwell, wait, _ in trajectory.actions:
         if (wait or kind != "event") and np.abs(trajectory.at(time + dwell * _IN_A_DWELL).velocity).max() > RESTING:
             yield Violation(Check.REQUEST, f"the arm does not rest for the {kind} {name!r:.80}", Code.INVALID_REQUEST)
     yield from _check_strokes(trajectory, cell)

@@ -18,6 +18,7 @@ from tempopt_ros.constraints.small_steps import allowed_travel
 from tempopt_ros.errors import Code
 from tempopt_ros.model.goals import JointGoal
 from tempopt_ros.model.splicing import section
+from tempopt_ros.model.steps import AllOf
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.problem import COINCIDE, Problem, Segment, runs_of
 from tempopt_ros.robot.kinematics import tip_motion
@@ -121,7 +122,7 @@ def _check_goals(problem: Problem, segments: Sequence[Segment], postures: Array)
     """`postures` are the start, and then those at which the goals are met."""
     robot, configuration = problem.robot, problem.settings.configuration
     tips, _ = tip_motion(robot.kinematics, postures)
-    flips = flips_along(robot.kinematics, postures) if configuration == "keep" else None
+    flips = flips_along(robot, postures) if configuration == "keep" else None
     for i, segment in enumerate(segments):
         target = segment.target
         before, reached = (
@@ -133,14 +134,28 @@ def _check_goals(problem: Problem, segments: Sequence[Segment], postures: Array)
             continue
         if not _meets_pose(reached, target):
             yield _missed(f"the motion misses {segment.name}")
-        if flips is not None and flips[i].any():
-            message = f"the arm flips its {named(flips[i])} for {segment.name}"
+        if isinstance(segment.goal, AllOf) and not _meets_all(segment, postures[i + 1]):
+            yield _missed(f"the motion misses {segment.name}")
+        if flips is not None and (flipped := flips[i] & segment.keeps_sides).any():
+            message = f"the arm flips its {named(flipped)} for {segment.name}"
             yield Violation(Check.CONFIGURATION, message, Code.NO_SOLUTION)
         may_go_far = configuration == "any" or segment.is_roundabout
-        allowed = np.inf if may_go_far else allowed_travel(before, target, slack=0.0) + TRAVEL_ERROR
-        if allowed < np.inf and np.abs(postures[i + 1] - postures[i]).max() > allowed:
+        if not may_go_far and _goes_too_far(segment, before, *postures[i : i + 2]):
             message = f"the small step to {segment.name} is a large motion"
             yield Violation(Check.CONFIGURATION, message, Code.NO_SOLUTION)
+
+
+def _goes_too_far(segment: Segment, tip: Array, origin: Array, posture: Array) -> bool:
+    """Whether a small step, from that frame of the tip, is a large motion."""
+    if isinstance(segment.goal, AllOf):
+        return bool((np.abs(posture - origin) > segment.allowed_travels(origin, slack=0.0) + TRAVEL_ERROR).any())
+    allowed = allowed_travel(tip, cast(PoseTarget, segment.target), slack=0.0) + TRAVEL_ERROR
+    return allowed < np.inf and np.abs(posture - origin).max() > allowed
+
+
+def _meets_all(segment: Segment, posture: Array) -> bool:
+    meets_poses = all(_meets_pose(robot.pose(posture)[:3], target) for robot, target in segment.poses)
+    return meets_poses and _meets_joints(segment.robot, JointGoal(segment.given), posture, posture)
 
 
 def _meets_joints(robot: Robot, goal: JointGoal, before: Array, posture: Array) -> bool:

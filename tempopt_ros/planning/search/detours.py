@@ -1,17 +1,21 @@
 """Ways round obstacles, and round what constraints forbid, for the legs that cannot go straight."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain, combinations, islice
 
 import numpy as np
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.collision.world import World
 from tempopt_ros.constraints.projection import broken, distance_outside, smooth_rules
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg
+from tempopt_ros.planning.search.arm_paths import path_by_arms
 from tempopt_ros.planning.search.constrained_paths import constrained_path
 from tempopt_ros.planning.search.paths import free_path
 from tempopt_ros.planning.search.routes import Route
+from tempopt_ros.robot.limits import Limits
 
 MAX_TURNS = 64  # other ways round for each posture
 _ALONG = np.linspace(0, 1, 11)[1:-1, None]  # where a straight way is tested against the rules
@@ -52,13 +56,20 @@ def with_detours(
             if rules := smooth_rules(leg.rules):
                 path = constrained_path(world, rules, leg.limits, start, ends, attempt, samples, budget)
             else:
-                path = free_path(world, start, ends, attempt, budget.deadline, samples, budget.cancel, leg.limits)
+                search = partial(_free_path, attempt, samples, budget)
+                path = path_by_arms(world, start, ends, leg.limits, attempt, search)
             if path is None:
                 return None
             leg = leg._replace(corners=path[1:-1], posture=path[-1])
         found.append(leg)
         step += leg.goals
     return found
+
+
+def _free_path(
+    attempt: int, samples: int, budget: Budget, world: World, start: Array, ends: Array, limits: Limits
+) -> Array | None:
+    return free_path(world, start, ends, attempt, budget.deadline, samples, budget.cancel, limits)
 
 
 def _shares(route: Route, step: int, leg: Leg) -> bool:
@@ -71,6 +82,8 @@ def _other_turns(leg: Leg, start: Array, postures: Array, most: int) -> Array:
     """The postures with up to `most` joints gone the other way round, where their ranges allow."""
     limits = leg.limits
     turning = leg.segment.world.robot.kinematics.periodic
+    if leg.segment.fixed is not None:
+        turning = turning & ~leg.segment.fixed
     roomy = np.flatnonzero(turning & ~limits.continuous & (limits.upper - limits.lower > 2 * np.pi))
     picks = islice(chain.from_iterable(combinations(roomy, count) for count in range(1, most + 1)), MAX_TURNS)
     chosen = np.array([np.isin(np.arange(len(start)), pick) for pick in picks]).reshape(-1, len(start))

@@ -9,21 +9,25 @@ import numpy as np
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.world import Contact, World
 from tempopt_ros.constraints.pose import error_from
-from tempopt_ros.constraints.projection import broken, projected_on_targets, smooth_rules
+from tempopt_ros.constraints.projection import broken, projected_on_poses, smooth_rules
 from tempopt_ros.constraints.rule import Rule, at_rest
+from tempopt_ros.constraints.small_steps import POSE_SLACK
 from tempopt_ros.errors import Code, PlanningError, finite, unknown
 from tempopt_ros.model.goals import JointGoal
+from tempopt_ros.model.steps import AllOf
 from tempopt_ros.model.trajectory import State
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg
+from tempopt_ros.planning.search.arm_postures import Combinations, making_way
 from tempopt_ros.planning.search.inverse_kinematics import TURN, nearest_miss, postures
-from tempopt_ros.problem import COINCIDE
+from tempopt_ros.problem import COINCIDE, LinkPose
 from tempopt_ros.robot.dynamics import LoadedArm
-from tempopt_ros.robot.limits import EFFORT_REMEDY, check_range, unit
+from tempopt_ros.robot.limits import EFFORT_REMEDY, Limits, check_range, unit
 from tempopt_ros.robot.pose_error import POSITION, PoseTarget
 from tempopt_ros.robot.robot import Robot
 
 FEW_BATCHES, MANY_BATCHES = 4, 40  # before a pose counts as out of reach, and before one in reach counts as blocked
+STILL_BATCHES = 6  # before joints that a goal does not need may have to make way for it
 FIRST_TRIES, LATER_TRIES = 16, 32  # starts of inverse kinematics in a batch
 LEAST_DISTANCE, LEAST_ANGLE = 1e-4, 4e-4  # m and rad by which a pose may be missed if no posture meets it exactly
 SAME_ORIENTATION = 1e-6  # rad
@@ -78,10 +82,10 @@ def constraint_refusal(rules: Sequence[Rule], posture: Array, name: str) -> Plan
 
 
 def joint_posture(leg: Leg) -> Array:
-    """The posture of a joint goal, for a leg that is still at its origin."""
+    """The posture with the positions that a goal gives, for a leg that is still at its origin."""
     segment = leg.segment
     names = segment.robot.joint_names
-    positions = cast(JointGoal, segment.goal).positions
+    positions = segment.goal.positions if isinstance(segment.goal, JointGoal) else segment.given
     if isinstance(positions, Mapping):
         for joint in positions.keys() - names:
             raise unknown("joint", joint, names, Code.INVALID_GOAL)
@@ -98,44 +102,64 @@ def joint_posture(leg: Leg) -> Array:
 
 def pose_postures(leg: Leg, rules: Sequence[Rule], travel: float, effort: int, budget: Budget) -> Iterator[Array]:
     """Batches of postures that meet a leg's target, and the rules where they can, within `travel` of its origin."""
-    robot = leg.segment.robot
-    origin = leg.posture
+    segment, origin = leg.segment, leg.posture
+    poses = segment.poses
+    if not segment.given and all(_is_within_tolerance(pose, origin) for pose in poses):
+        yield origin[None].copy()
+    if segment.hint is not None and travel == np.inf and not (effort or segment.further):
+        target = search_target(poses[0].target, aiming(leg, rules))
+        yield postures(segment.robot, target, _nearest_turns(leg, segment.hint), _choosing(leg, leg.limits), tries=1)
     limits = leg.limits
-    target = cast(PoseTarget, leg.target)
-    if target.position_tolerance:
-        distance, angle = np.linalg.norm(error_from(target, robot.kinematics, origin).reshape(2, 3), axis=1)
-        if distance <= target.position_tolerance and angle <= max(target.orientation_tolerance, SAME_ORIENTATION):
-            yield origin[None].copy()
-    if leg.segment.hint is not None and travel == np.inf and not effort:
-        hint = _nearest_turns(leg, leg.segment.hint)
-        yield postures(robot, search_target(target, aiming(leg, rules)), hint, limits, tries=1)
     attempts = range(effort, effort + MANY_BATCHES)
     first_tries = FIRST_TRIES
     if travel < np.inf:
-        lower, upper = np.maximum(limits.lower, origin - travel), np.minimum(limits.upper, origin + travel)
+        travels = segment.allowed_travels(origin, POSE_SLACK) if isinstance(segment.goal, AllOf) else travel
+        lower, upper = np.maximum(limits.lower, origin - travels), np.minimum(limits.upper, origin + travels)
         limits = replace(limits, lower=lower, upper=upper)
-        attempts = range(FEW_BATCHES)
-        first_tries = 1
+        if np.max(travels) < np.inf:
+            attempts, first_tries = range(FEW_BATCHES), 1
+    choosing = _choosing(leg, limits)
+    combinations = Combinations(poses, segment.world, origin, choosing) if segment.further else None
+    if segment.given:
+        limits = limits.holding(np.isin(segment.robot.joint_names, list(segment.given)), choosing.lower)
     is_in_reach = False
     for number, attempt in enumerate(attempts):
-        if number == FEW_BATCHES and not is_in_reach:
+        if number == FEW_BATCHES * len(poses) and not is_in_reach:
             return
         budget.check("searching for postures")
         # The first search ignores tolerances, so that a tolerance never leads to a worse posture than none.
-        wanted = target if attempt else target._replace(position_tolerance=0.0, orientation_tolerance=0.0)
-        found = postures(
-            robot,
-            search_target(wanted, aiming(leg, rules)),
-            origin,
-            limits,
-            LATER_TRIES if attempt else first_tries,
-            attempt,
-        )
+        aims = [_aim(pose, aiming(leg, rules) if pose is poses[0] else (), is_exact=not attempt) for pose in poses]
+        tries = LATER_TRIES if attempt else first_tries
+        if combinations:
+            found = combinations.batch(aims, tries, attempt)
+        else:
+            found = postures(*aims[0], origin, choosing, tries, attempt)
         is_in_reach |= len(found) > 0
+        if number >= STILL_BATCHES and segment.unnamed is not None:
+            found = making_way(found, np.flatnonzero(segment.unnamed).tolist(), segment.world, limits, attempt)
         if (smooth := smooth_rules(rules)) and (is_broken := broken(smooth, found)).any():
-            aims = [search_target(target, ())]
-            found[is_broken] = projected_on_targets(smooth, found[is_broken], limits, robot.kinematics, aims)
+            kept = [(robot.kinematics, [search_target(target, ())]) for robot, target in poses]
+            moved, misses = projected_on_poses(smooth, found[is_broken], limits, kept)
+            found[is_broken] = np.where(misses[:, None], found[is_broken], moved)
         yield found
+
+
+def _is_within_tolerance(pose: LinkPose, posture: Array) -> bool:
+    robot, target = pose
+    if not target.position_tolerance:
+        return False
+    distance, angle = np.linalg.norm(error_from(target, robot.kinematics, posture).reshape(2, 3), axis=1)
+    return distance <= target.position_tolerance and angle <= max(target.orientation_tolerance, SAME_ORIENTATION)
+
+
+def _aim(pose: LinkPose, rules: Sequence[Rule], is_exact: bool) -> LinkPose:
+    target = pose.target._replace(position_tolerance=0.0, orientation_tolerance=0.0) if is_exact else pose.target
+    return LinkPose(pose.robot, search_target(target, rules))
+
+
+def _choosing(leg: Leg, limits: Limits) -> Limits:
+    """The limits with only those joints free that a leg's poses choose."""
+    return limits if leg.segment.fixed is None else limits.holding(leg.segment.fixed, joint_posture(leg))
 
 
 def _nearest_turns(leg: Leg, posture: Array) -> Array:
@@ -161,6 +185,8 @@ def search_target(target: PoseTarget, rules: Sequence[Rule]) -> PoseTarget:
 
 def out_of_reach(leg: Leg, travel: float) -> PlanningError:
     """Why no posture within `travel` of a leg's origin meets its target."""
+    if leg.segment.further or leg.segment.given:
+        return _not_all_in_reach(leg, travel)
     robot = leg.segment.robot
     target = cast(PoseTarget, leg.target)
     if travel < np.inf and (refusal := _joint_in_the_way(leg, search_target(target, aiming(leg, leg.rules)), travel)):
@@ -176,6 +202,20 @@ def out_of_reach(leg: Leg, travel: float) -> PlanningError:
     position = ", ".join(f"{value:.4g}" for value in target.position)
     where = f"{leg.segment.name} at ({position}) is out of reach{leg.kept_still}"
     return PlanningError(Code.UNREACHABLE, f"{where}: {cause}")
+
+
+def _not_all_in_reach(leg: Leg, travel: float) -> PlanningError:
+    """That of the first pose which cannot be met even by itself, if there is one."""
+    segment, limits = leg.segment, _choosing(leg, leg.limits)
+    travels = segment.allowed_travels(leg.posture, POSE_SLACK) if travel < np.inf else np.full(len(leg.posture), np.inf)
+    for pose in segment.poses:
+        alone = replace(segment, link=pose.robot.tip, target=pose.target, further=(), given={})
+        own_limits = limits if segment.given else leg.limits
+        own = Leg(alone, np.clip(leg.posture, limits.lower, limits.upper), (), own_limits, pose.target)
+        own_travel = travels[pose.joints].max()
+        if not any(map(len, pose_postures(own, (), own_travel, 0, Budget.from_now(np.inf)))):
+            return out_of_reach(own, own_travel)
+    return PlanningError(Code.UNREACHABLE, f"{segment.name} is out of reach: its poses can be met, but not at once")
 
 
 def _joint_in_the_way(leg: Leg, target: PoseTarget, travel: float) -> PlanningError | None:

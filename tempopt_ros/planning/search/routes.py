@@ -12,9 +12,9 @@ from tempopt_ros.collision.course import Cell
 from tempopt_ros.compiled import kernel
 from tempopt_ros.constraints.configuration import has_sides, named, sides_after, sides_of
 from tempopt_ros.constraints.rule import Rule, narrowed
-from tempopt_ros.constraints.small_steps import LEAST_TRAVEL, allowed_travel
+from tempopt_ros.constraints.small_steps import LEAST_TRAVEL, POSE_SLACK, allowed_travel
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.model.steps import Follow
+from tempopt_ros.model.steps import AllOf, Follow
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import ON_A_CONTOUR, Leg, leg_from
 from tempopt_ros.planning.search.alternatives import DeadEnd
@@ -39,7 +39,6 @@ from tempopt_ros.robot.travel_time import rest_to_rest
 FLIP_COST = 1e6  # s: no saving of time makes up for a change of configuration
 FAILURE_COST = 1e3  # s: nor for taking an alternative again for which no way round the obstacles was found
 SAME_SIDE_BATCHES = 6  # of inverse kinematics, before a pose counts as out of the present configuration's reach
-POSE_SLACK = 2e-3  # m and rad: a step is taken for small even if the pose before it is then met a little differently
 LINE_TRAVEL = 1.5  # rad that a rough search lets a joint move on a line
 BLOCKED = 2.0  # times its time, for a contour from which the optimiser must still push the arm out of contact
 _NO_ESTIMATE = PlanningError(Code.UNREACHABLE, "out of reach")  # the full search says why
@@ -93,7 +92,7 @@ class Extender:
         self._beam = beam
         self._retry = retry
         self._rough = rough
-        self._kinematics = problem.robot.kinematics
+        self._robot = problem.robot
         self._configuration = problem.settings.configuration
         self._keeps_sides = self._configuration == "keep" or (self._configuration == "prefer" and not retry.may_flip)
         self._refusals: list[PlanningError] = []  # of the present segment
@@ -102,8 +101,8 @@ class Extender:
 
     def at_start(self) -> Route:
         start = self._problem.start.position
-        keeps_sides = self._keeps_sides and has_sides(self._kinematics)
-        return Route((), start, sides=sides_of(self._kinematics, start[None])[0] if keeps_sides else None)
+        keeps_sides = self._keeps_sides and has_sides(self._robot)
+        return Route((), start, sides=sides_of(self._robot, start[None])[0] if keeps_sides else None)
 
     def along(self, routes: list[Route], segment: Segment, following: Node | None, width: int) -> list[Route] | DeadEnd:
         """Up to `width` routes to the segment's end, from which the `following` step may begin."""
@@ -190,7 +189,7 @@ class Extender:
         for route in routes:
             begun = self._begun(segment, route)
             travel = self._allowed_travel(begun, route.end)
-            if travel < np.inf or segment.depends_on_origin or segment.has_fixed_path:
+            if travel < np.inf or begun.depends_on_origin or segment.has_fixed_path:
                 yield [route], begun, travel
             else:
                 sharing.setdefault(begun.cell, ([], begun, np.inf))[0].append(route)
@@ -201,6 +200,8 @@ class Extender:
             return LINE_TRAVEL
         if segment.target is None or self._configuration == "any" or segment.is_roundabout:
             return np.inf
+        if isinstance(segment.goal, AllOf):
+            return segment.allowed_travels(origin, POSE_SLACK).min()
         (tip,), _ = tip_motion(segment.robot.kinematics, origin[None])
         return allowed_travel(tip, segment.target, POSE_SLACK)
 
@@ -251,7 +252,7 @@ class Extender:
         """For each candidate, best first: the route to come from, the posture on its nearest turn, and the time."""
         costs_so_far = np.array([[route.cost] * len(candidates) for route in routes])
         if leg.target is not None and routes[0].sides is not None:
-            flipped = np.array([route.sides for route in routes])[:, None] * sides_of(self._kinematics, candidates) < 0
+            flipped = np.array([route.sides for route in routes])[:, None] * sides_of(self._robot, candidates) < 0
             costs_so_far += FLIP_COST * flipped.sum(axis=2)
         ends = np.array([route.end for route in routes])
         origins, totals, placed = _link(ends, costs_so_far, candidates, leg.limits.rates, leg.segment.limits.continuous)
@@ -290,8 +291,8 @@ class Extender:
         sides, flips = None, 0
         refusal = constraint_refusal(rules, leg.posture, segment.name)
         if route.sides is not None:
-            sides = sides_after(route.sides, sides_of(self._kinematics, leg.posture[None])[0])
-            flipped = (route.sides * sides < 0) & (leg.target is not None)
+            sides = sides_after(route.sides, sides_of(self._robot, leg.posture[None])[0])
+            flipped = (route.sides * sides < 0) & segment.keeps_sides
             flips = int(flipped.sum())
             if flips and self._configuration == "keep":
                 cause = f"the arm would have to flip its {named(flipped)}, and configuration is 'keep'"

@@ -59,7 +59,10 @@ def neighbouring(leg: Leg, known: Sequence[Array], seeds: Array) -> Iterator[Leg
 
 
 def has_spare_joints(leg: Leg) -> bool:
-    return leg.target is not None and not leg.has_fixed_path and (len(leg.posture) > 6 or leg.target.mode != POSE)
+    """Only for one pose that every joint serves."""
+    if leg.target is None or leg.has_fixed_path or leg.segment.further or leg.segment.fixed is not None:
+        return False
+    return len(leg.posture) > 6 or leg.target.mode != POSE
 
 
 def _begins_in_contact(route: Route) -> bool:

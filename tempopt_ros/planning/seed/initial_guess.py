@@ -157,6 +157,8 @@ class InitialGuess:
             states[knot, POSITION] = leg.posture
             if not self._has_freedom(leg):
                 state_roles[knot, POSITION] = PINNED
+            elif leg.segment.fixed is not None:
+                state_roles[knot, POSITION, leg.segment.fixed] = PINNED
             if leg.rest:
                 states[knot, VELOCITY:] = 0.0
                 state_roles[knot, VELOCITY:] = PINNED
@@ -171,8 +173,11 @@ class InitialGuess:
 
     def _has_freedom(self, leg: Leg) -> bool:
         """Whether nearby postures meet the leg's goal too."""
-        if (target := leg.target) is None:
+        if leg.target is None:
             return False
-        free_joints = int(np.count_nonzero(leg.limits.lower < leg.limits.upper))
-        has_tolerance = target.position_tolerance + target.orientation_tolerance > 0
-        return free_joints > POSE_COORDINATES or target.mode != POSE or has_tolerance
+        is_free = leg.limits.lower < leg.limits.upper
+        if leg.segment.fixed is not None:
+            is_free &= ~leg.segment.fixed
+        targets = [pose.target for pose in leg.segment.poses]
+        is_loose = any(each.mode != POSE or each.position_tolerance or each.orientation_tolerance for each in targets)
+        return is_loose or int(np.count_nonzero(is_free)) > POSE_COORDINATES * len(targets)

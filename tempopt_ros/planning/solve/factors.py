@@ -52,8 +52,8 @@ def coupling_factors(problem: Problem, guess: InitialGuess, refinement: Refineme
     poses = defaultdict(list)  # for each link or held object
     for knot, leg in zip(ends[1:], legs, strict=True):
         if leg.target is not None and (position_roles[knot] != PINNED).any():
-            robot = problem.robot if leg.segment.link is None else leg.segment.robot
-            poses[robot].append((knot, leg.target, leg.posture))
+            for robot, target in leg.segment.poses:
+                poses[problem.robot if robot is leg.segment.cell.robot else robot].append((knot, target, leg.posture))
     factors = [factor for robot, own in poses.items() for factor in pose_factors(robot.kinematics, guess.layout, own)]
     if refinement.clearance:
         caution = refinement.density  # each objection of the verifier raises both

@@ -104,13 +104,13 @@ def _converge(problem: Problem, guess: InitialGuess, refinement: Refinement, bud
 
 def _check_configuration(problem: Problem, guess: InitialGuess) -> Violation | None:
     """The optimiser may meet a pose at another posture than the search chose, but not in another configuration."""
-    kinematics = problem.robot.kinematics
+    robot = problem.robot
     has_freedom = [leg.target is not None for leg in guess.legs[1:]]
-    if problem.settings.configuration == "any" or not any(has_freedom) or not has_sides(kinematics):
+    if problem.settings.configuration == "any" or not any(has_freedom) or not has_sides(robot):
         return None
     chosen = np.array([leg.posture for leg in guess.legs])
     reached = guess.chain.knots[guess.ends, guess.layout.position]
-    needless_flips = flips_along(kinematics, reached) & ~flips_along(kinematics, chosen)
+    needless_flips = flips_along(robot, reached) & ~flips_along(robot, chosen)
     if not needless_flips[has_freedom].any():
         return None
     return Violation(Check.CONFIGURATION, "the arm changes its configuration for no need", Code.NO_SOLUTION)

@@ -1,7 +1,6 @@
 """How much the optimiser attends to, and what it adds when the verifier objects."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +28,7 @@ class Refinement(NamedTuple):
     density: float = 1.0  # of the samples of the curve
     usable: float = 0.99  # share of a sampled limit; the rest is for what happens between samples
     derating: float = 1.0  # share of the acceleration limits that the motors seem to manage
-    keeps_unnamed_still: bool = True  # on the way to a joint goal that leaves joints out
+    keeps_unnamed_still: bool = True  # on the way to a goal that leaves joints out
     fixed_postures: bool = False  # whether each pose is met at the posture that the search chose
     tube_radius: float = np.inf  # m from a fixed path that the tool may go, if less than its tolerance
 
@@ -39,8 +38,7 @@ class Refinement(NamedTuple):
         return cls(clearance=has_detour, keeps_unnamed_still=any(leg.segment.unnamed is not None for leg in legs))
 
     def with_clearance(self) -> "Refinement":
-        """Any joint may then have to make way."""
-        return self._replace(clearance=True, keeps_unnamed_still=False)
+        return self._replace(clearance=True)
 
     def initial_guess(self, problem: Problem, legs: Sequence[Leg]) -> InitialGuess:
         has_shape = any(rule.needs_short_steps for leg in legs for rule in leg.rules)
@@ -50,9 +48,7 @@ class Refinement(NamedTuple):
         fineness = self.density if way_matters else 0.0
         guess = InitialGuess(problem, legs, fineness, self.derating)
         if self.keeps_unnamed_still:
-            for index, (before, leg) in enumerate(pairwise(legs)):
-                if leg.segment.unnamed is not None and before.rest and leg.rest and leg.corners is None:
-                    guess.keep_still(index, leg.segment.unnamed)
+            _keep_unnamed_still(problem, guess)
         return guess
 
     def after(
@@ -85,6 +81,18 @@ class Refinement(NamedTuple):
         if check is Check.JOINT_LIMITS and problem.starts_moving:  # its first steps were too long
             return denser, True
         return None
+
+
+def _keep_unnamed_still(problem: Problem, guess: InitialGuess) -> None:
+    """From one rest to the next, the joints that no goal names and that the search did not have to move."""
+    first, is_idle = 0, (problem.start.velocity == 0) & (problem.start.acceleration == 0)
+    for index, leg in enumerate(guess.legs[1:]):
+        is_left_out = leg.segment.unnamed is not None and not any(rule.ties_arms for rule in leg.rules)
+        is_idle &= is_left_out and leg.segment.unnamed & (guess.travel[index] == 0)
+        if leg.rest:
+            for each in range(first, index + 1):
+                guess.keep_still(each, is_idle)
+            first, is_idle = index + 1, np.ones_like(is_idle)
 
 
 def _is_on_placed_path(time: float, legs: Sequence[Leg], departures: Array) -> bool:

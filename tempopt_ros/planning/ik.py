@@ -1,0 +1,63 @@
+"""Inverse kinematics for the user: the free postures that meet a goal."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.model.goals import JointGoal, PoseGoal
+from tempopt_ros.model.steps import AllOf, AnyOf, Step
+from tempopt_ros.planning.budget import Budget
+from tempopt_ros.planning.legs import leg_from
+from tempopt_ros.planning.request import Conditions
+from tempopt_ros.planning.search.inverse_kinematics import DISTINCT, TURN
+from tempopt_ros.planning.search.postures import (
+    FEW_BATCHES,
+    constraint_refusal,
+    joint_posture,
+    obstruction,
+    pose_postures,
+)
+from tempopt_ros.planning.unfolding import Unfolding
+from tempopt_ros.problem import Segment, segments_in
+from tempopt_ros.robot.travel_time import rest_to_rest
+
+
+def free_postures(conditions: Conditions, goal: Step, near: Array, budget: Budget) -> list[Array]:
+    """Distinct ones, the quickest from `near` first."""
+    goals = goal.goals if isinstance(goal, AnyOf) else (goal,)
+    if not all(isinstance(each, JointGoal | PoseGoal | AllOf) for each in goals):
+        wanted = "ik takes a PoseGoal, a JointGoal, an AllOf, or an AnyOf of those"
+        raise PlanningError(Code.INVALID_GOAL, f"{wanted}, not {goal!r:.80}")
+    cell, limits = conditions.cell, conditions.cell.robot.limits
+    near = np.clip(near, limits.lower, limits.upper)
+    nodes = Unfolding(cell, limits, (), conditions.options).nodes([goal], ["the goal"])
+    found = [each for segment in segments_in(nodes) for each in _of(segment.following(None, cell, near), near, budget)]
+    found = [posture + TURN * np.rint((near - posture) / TURN) * limits.continuous for posture in found]
+    distinct: list[Array] = []
+    for posture in sorted(found, key=lambda posture: rest_to_rest(np.abs(posture - near), limits.rates)):
+        if not distinct or np.abs(posture - distinct).max(axis=1).min() > DISTINCT:
+            distinct.append(posture)
+    return distinct
+
+
+def _of(segment: Segment, near: Array, budget: Budget) -> Iterator[Array]:
+    """From the first batch that has any, and from the next few."""
+    leg = leg_from(near, segment)
+    world = segment.cell.world.touching(segment.goal.touch)
+    rules = [rule for rule in leg.rules if not rule.fixes_path]
+
+    def free(batch: Array) -> list[Array]:
+        name, code = segment.name, Code.GOAL_IN_COLLISION
+        kept = (posture for posture in batch if not constraint_refusal(rules, posture, name))
+        return [posture for posture in kept if not obstruction(world, segment.arm, segment.robot, posture, name, code)]
+
+    if leg.target is None:
+        yield from free(joint_posture(leg)[None])
+        return
+    batches = map(free, pose_postures(leg, rules, np.inf, 0, budget))
+    yield from next(filter(None, batches), [])
+    for batch in islice(batches, FEW_BATCHES - 1):
+        yield from batch
