@@ -14,7 +14,7 @@ PACKAGE = Path(tempopt_ros.__file__).parent
 LAYERS = [
     *("arrays", "errors", "compiled", "clock", "linear_systems", "yaml_files", "model", "robot", "collision", "em"),
     *("constraints", "problem", "verify", "control", "braking", "planning", "execution", "simulation"),
-    *("files", "plots", "ros", "cli"),
+    *("diagnosis", "files", "plots", "ros", "cli"),
 ]
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")
 

@@ -10,14 +10,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from tempopt_ros.cli.check import check
 from tempopt_ros.cli.plan import plan
-from tempopt_ros.cli.terminal import Exit, complain, say
+from tempopt_ros.cli.terminal import Exit, complain
 from tempopt_ros.cli.verify import verify
 from tempopt_ros.errors import PlanningError
 from tempopt_ros.files.output import PICTURES, spare_picture, suffix_of
-from tempopt_ros.files.problems import read_problems
-from tempopt_ros.robot.report import report
-from tempopt_ros.robot.robot import Robot
 
 _DEMO_PICTURE = Path("tempopt_demo.png")
 
@@ -45,18 +43,6 @@ def _tune_process() -> None:
         del sys.modules[blas]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-
-
-def _check(urdf: Path | None, **options: Any) -> Exit:
-    if urdf and urdf.suffix.lower() not in (".yaml", ".yml", ".json"):
-        robot = Robot.from_urdf(urdf, **options)
-    elif any(options.values()):
-        complain("these options describe a URDF or xacro file, which is not given")
-        return Exit.BAD_INPUT
-    else:
-        robot = read_problems(urdf).robot if urdf else Robot.demo()
-    say(report(robot))
-    return Exit.DONE
 
 
 def _demo(picture: Path | None) -> Exit:
@@ -99,14 +85,18 @@ def _parser() -> argparse.ArgumentParser:
     add("source", type=Path, metavar="PROBLEM", help="a YAML or JSON problem file")
     add("files", type=Path, nargs="+", metavar="TRAJECTORY", help="a .json or .csv file for each of its problems")
 
-    add = command("check", _check, "print a robot's chain, each limit and where it came from, and any problem")
+    add = command("check", check, "print a robot's chain and limits, and what would stop its first plan")
     add("urdf", type=Path, nargs="?", metavar="FILE", help="a URDF, xacro or problem file (default: the demo arm)")
-    add("--tip", metavar="LINK", help="the link that pose goals are for")
+    add("--tip", metavar="LINK", action="append", help="the link that pose goals are for; once for each arm")
+    add("--group", metavar="NAME", help="the SRDF's group to plan for")
     add("--srdf", metavar="FILE", help="names the pairs of links that may touch")
     many = {"nargs": "+", "action": "extend", "default": []}
+    add("--hold", metavar="JOINT", help="joints that are not planned", **many)
     add("--limits", metavar="FILE", help="joint_limits.yaml files; the tightest value wins", **many)
     add("--package-dirs", metavar="FOLDER", help="where package:// names are found", **many)
     add("--xacro-args", metavar="NAME:=VALUE", help="arguments of the xacro files", **many)
+    add("--write-srdf", type=Path, metavar="FILE", help="write an SRDF that mends the contacts found")
+    add("--write-limits", type=Path, metavar="FILE", help="write a limit file that mends the efforts found")
 
     add = command("demo", _demo, "run the planner and a simulated arm as ROS nodes on this machine only")
     add("--plot", dest="picture", type=Path, metavar="FILE", help=f"default: {_DEMO_PICTURE}")

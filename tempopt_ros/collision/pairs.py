@@ -1,6 +1,7 @@
 """Which of the robot's solids are checked against each other, and which of those the optimiser can steer by."""
 
 from collections import defaultdict
+from collections.abc import Container, Sequence
 from itertools import permutations
 
 import numpy as np
@@ -21,18 +22,13 @@ def self_checks(robot: Robot, forest: Forest) -> Records:
     """The checks between solids. Their rows are 0, or -1 where only the proof looks at them."""
     links, named = [solid.link for solid in robot.solids], set().union(*robot.disabled_pairs or ())
     bodies = np.array([robot.links[link].body for link in links])
-    skipped = set(robot.disabled_pairs or ()) | {pair for pair in _neighbours(robot) if not pair <= named}
+    skipped = set(robot.disabled_pairs or ()) | {pair for pair in neighbours(robot) if not pair <= named}
     skipped -= robot.enabled_pairs
-    pairs = [
-        (part, other)
-        for part, other in permutations(range(len(links)), 2)
-        if bodies[part] > bodies[other] and frozenset((links[part], links[other])) not in skipped
-    ]
-    checks = np.array([(*pair, row, 0.0, 1.0, 0, 0) for row, pair in enumerate(pairs)], CHECK)
-    space = alone(robot, forest, [(solid.link, solid.placement) for solid in robot.solids], checks)
-    lower, upper = np.where(robot.limits.continuous, [[-np.pi], [np.pi]], [robot.limits.lower, robot.limits.upper])
-    sources = [*robot.kinematics, *space.arm, checks, lower, upper]
-    touching, distances = cached(lambda: _sample(space, lower, upper), sources)
+    pairs = solid_pairs(robot, skipped)
+    space, postures = space_of(robot, forest, pairs), random_postures(robot)
+    checks = space.checks.copy()
+    sources = [*robot.kinematics, *space.arm, checks, postures]
+    touching, distances = cached(lambda: sample_contacts(space, postures), sources)
 
     # One piece of a tool may always touch a link, and another only when the wrist folds.
     pieces = [part if link in robot.description.tools else None for part, link in enumerate(links)]
@@ -55,7 +51,30 @@ def self_checks(robot: Robot, forest: Forest) -> Records:
     return checks[kept]
 
 
-def _neighbours(robot: Robot) -> set[frozenset[str]]:
+def solid_pairs(robot: Robot, skipped: Container[frozenset[str]]) -> list[tuple[int, int]]:
+    """The solids that are on different bodies, the later body's first, but for those of the `skipped` links."""
+    links = [solid.link for solid in robot.solids]
+    bodies = [robot.links[link].body for link in links]
+    return [
+        (part, other)
+        for part, other in permutations(range(len(links)), 2)
+        if bodies[part] > bodies[other] and frozenset((links[part], links[other])) not in skipped
+    ]
+
+
+def space_of(robot: Robot, forest: Forest, pairs: Sequence[tuple[int, int]]) -> Space:
+    """The bare arm, with a row of clearances for each pair."""
+    checks = np.array([(*pair, row, 0.0, 1.0, 0, 0) for row, pair in enumerate(pairs)], CHECK)
+    return alone(robot, forest, [(solid.link, solid.placement) for solid in robot.solids], checks)
+
+
+def random_postures(robot: Robot) -> Array:
+    """The same ones each time, from all over the joints' ranges."""
+    lower, upper = np.where(robot.limits.continuous, [[-np.pi], [np.pi]], [robot.limits.lower, robot.limits.upper])
+    return np.random.default_rng(0).uniform(lower, upper, (_SAMPLES, len(lower)))
+
+
+def neighbours(robot: Robot) -> set[frozenset[str]]:
     """Each link of the URDF that has geometry, with the nearest one above it that has too."""
     solid, pairs = {each.link for each in robot.solids}, set()
     for link in solid - set(robot.description.tools):
@@ -64,9 +83,8 @@ def _neighbours(robot: Robot) -> set[frozenset[str]]:
     return pairs
 
 
-def _sample(space: Space, lower: Array, upper: Array) -> tuple[np.ndarray, Array]:
-    """For random postures and each check, whether the solids touch, and how far apart their spheres are."""
-    postures = np.random.default_rng(0).uniform(lower, upper, (_SAMPLES, len(lower)))
+def sample_contacts(space: Space, postures: Array) -> tuple[np.ndarray, Array]:
+    """For each posture and each check, whether the solids touch, and how far apart their spheres are."""
     distances, _ = clearances(space, postures, _CLOSE, len(space.checks))
     touching = np.zeros(distances.shape, bool)
     for at, index in np.argwhere(distances <= 0):

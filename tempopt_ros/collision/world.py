@@ -29,6 +29,7 @@ from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.robot import Robot
 
 _STAND = 0.007  # m by which what the arm stands on may be above its base's origin, or clear of its first link
+_PARALLEL = 1 - 1e-9  # the least cosine between two axes that count as parallel
 _NOWHERE = np.empty(0)
 _LINE = np.linspace(0.0, 1.0, 6)[:, None]
 
@@ -55,6 +56,8 @@ class World:
         for body in _first_bodies(robot):
             for obstacle in _underfoot(robot, body, space, obstacles.boxes):
                 ignored[bare.arm.parts["body"] == body, obstacle] = True
+        if self.floor is not None:
+            ignored[np.isin(bare.arm.parts["body"], _driving_bodies(robot)), -1] = True
         for part in arm.held:
             ignored[part] |= self._named(arm.attached[arm.names[part]].touch)
         ignored[arm.cores] = True
@@ -258,14 +261,32 @@ def _first_bodies(robot: Robot) -> list[int]:
     return [body for body, parent in enumerate(robot.kinematics.parents[:-1].tolist(), 1) if parent == 0]
 
 
+def _driving_bodies(robot: Robot) -> list[int]:
+    """The bases that drive on the floor: a level planar joint moves them, and no other."""
+    bodies = []
+    for names in robot.description.planar.values():
+        turn = next(joint for joint in robot.description.joints.values() if joint.name == names[-1])
+        normal = robot.pose(robot.home, turn.child)[:3, :3] @ turn.axis
+        movers = {robot.joint_names[index] for index in robot.joints_to(turn.child)}
+        if abs(normal[2]) > _PARALLEL and movers <= set(names):
+            bodies.append(robot.links[turn.child].body)
+    return bodies
+
+
 def _underfoot(robot: Robot, body: int, space: Space, boxes: Records) -> list[int]:
     """The obstacles that an arm stands on, if its first body only spins above them and can never get clear."""
     joint = robot.kinematics.offsets[body - 1]
-    if robot.kinematics.drives["slide"][body - 1] or abs(joint[2, 2]) < 1 - 1e-9:
+    if robot.kinematics.drives["slide"][body - 1]:
+        return []
+    up = robot.links[robot.description.mounted or robot.root].offset[:3, 2]  # away from the wall or ceiling it is on
+    if abs(joint[:, 2] @ up) < _PARALLEL:
         return []
     base = next(robot.parents[link] for link, mount in robot.links.items() if mount.body == body)
-    under = (np.abs(boxes["x"] - joint[0, 3]) < boxes["half_x"]) & (np.abs(boxes["y"] - joint[1, 3]) < boxes["half_y"])
-    under &= boxes["z"] + boxes["half_z"] < robot.links[base].offset[2, 3] + _STAND
+    centers = np.stack([boxes[axis] for axis in "xyz"], axis=1)
+    halves = np.stack([boxes[f"half_{axis}"] for axis in "xyz"], axis=1)
+    off_axis = (centers - joint[:, 3]) @ (np.eye(3) - np.outer(up, up))
+    under = (np.abs(off_axis) <= halves).all(axis=1)
+    under &= centers @ up + halves @ np.abs(up) < robot.links[base].offset[:3, 3] @ up + _STAND
 
     def always_near(obstacle: int) -> bool:
         checks = space.checks[(space.checks["body"] == body) & (space.checks["other"] == OBSTACLES)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.constraints.rule import PathConstraint, Rule
-from tempopt_ros.errors import Code, PlanningError, unknown
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.trajectory import State
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.robot import Robot
@@ -34,7 +34,7 @@ class Hold(PathConstraint):
     def bind(self, robot: Robot, origin: Array) -> Rule:
         for name in self.joints:
             if name not in robot.joint_names:
-                raise unknown("joint", name, robot.joint_names)
+                raise robot.not_planned(name)
         return _Hold(self.joints, [robot.joint_names.index(name) for name in self.joints], origin)
 
 

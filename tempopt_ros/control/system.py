@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from tempopt_ros.arrays import Array
 from tempopt_ros.control.functions import Function, differences, refusal, shape_of, square, stacked
 from tempopt_ros.em.stochastic.transition import LinearModel, apply
-from tempopt_ros.errors import finite, unknown
+from tempopt_ros.errors import finite
 from tempopt_ros.linear_systems import whiteners
 from tempopt_ros.robot.dynamics import Dynamics, Load
 from tempopt_ros.robot.robot import Robot
@@ -160,7 +160,7 @@ class _Arm(System):
         names = robot.joint_names
         passive = set(passive)
         for name in passive - set(names):
-            raise unknown("joint", name, names)
+            raise robot.not_planned(name)
         if not robot.has_inertia:
             raise refusal(f"{robot.name} has no masses, so it has no dynamics; add <inertial> elements to its links")
         if passive and compensate_gravity:

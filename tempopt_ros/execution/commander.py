@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.errors import Code, PlanningError, unknown
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.departures import NotYet
 from tempopt_ros.execution.dispatcher import Dispatcher
 from tempopt_ros.execution.driver import Driver, Phase
@@ -336,7 +336,7 @@ class Commander:
         if given.keys() >= set(robot.joint_names):
             return [given[name] for name in robot.joint_names]
         for name in given.keys() - robot.joint_names - robot.other_joints.keys() - robot.followers.keys():
-            raise unknown("joint", name, robot.joint_names, Code.INVALID_START)
+            raise robot.not_planned(name, Code.INVALID_START)
         return [given.get(name, measured) for name, measured in zip(robot.joint_names, self.posture(), strict=True)]
 
     def _keep_news(self, job: Job) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from tempopt_ros import clock
 from tempopt_ros.arrays import Array
 from tempopt_ros.constraints.shorthand import constraints_of
-from tempopt_ros.errors import Code, PlanningError, unknown
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.departures import SAME_POSTURE, Departure, Fork
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.readings import wrapped
@@ -24,6 +24,7 @@ from tempopt_ros.model.splicing import join
 from tempopt_ros.model.steps import leaves
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
+from tempopt_ros.robot.robot import Robot
 
 AT_REST = 1e-6  # the velocity and acceleration with which a given trajectory may start
 
@@ -72,7 +73,7 @@ def plan_move(
         if isinstance(departure, Fork):
             raise PlanningError(Code.ARM_MOVING, "a given path or trajectory starts at rest, but the arm is moving")
         await_scene(planner, request, cancel)
-        given = _in_chain_order(request.trajectory or plan(planner, request, cancel), planner.robot.joint_names)
+        given = _in_chain_order(request.trajectory or plan(planner, request, cancel), planner.robot)
         request.adapted(planner).verify(given, request.payload)
         _check_start(planner, given, (position, measured), options.start_tolerance)
         return led_in(planner, planner.with_waypoints(given), position, request)
@@ -101,20 +102,21 @@ def _bound(request: Request) -> bool:
     return not all(constraint.survives_braking for constraint in constraints)
 
 
-def columns(names: list[str] | tuple[str, ...], chain: tuple[str, ...]) -> list[int]:
+def columns(names: list[str] | tuple[str, ...], robot: Robot) -> list[int]:
     """Where each joint of the chain stands among names that must be the chain's, in any order."""
+    chain = robot.joint_names
     for name in names:
         if name not in chain:
-            raise unknown("joint", name, chain)
+            raise robot.not_planned(name)
     if sorted(names) != sorted(chain):
         raise PlanningError(Code.INVALID_REQUEST, f"the joints must be {', '.join(chain)}, each named once")
     return [names.index(name) for name in chain]
 
 
-def _in_chain_order(given: Trajectory, chain: tuple[str, ...]) -> Trajectory:
-    order = columns(given.joint_names, chain)
+def _in_chain_order(given: Trajectory, robot: Robot) -> Trajectory:
+    order = columns(given.joint_names, robot)
     rows = {name: getattr(given, name).take(order, axis=1) for name in ("positions", "velocities", "accelerations")}
-    return replace(given, joint_names=chain, **rows)
+    return replace(given, joint_names=robot.joint_names, **rows)
 
 
 def _check_start(planner: Planner, given: Trajectory, postures: tuple[Array, ...], tolerance: float) -> None:

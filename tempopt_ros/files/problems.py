@@ -122,7 +122,7 @@ def _readers(robot: Robot, top: Entry) -> dict[str, Callable[[Entry], Any]]:
         "name": Entry.text,
         "planner": lambda entry: entry.build(PlannerOptions),
         "scene": lambda entry: scene_file(entry.path()) if isinstance(entry.value, str) else read_contents(entry),
-        "other_joints": lambda entry: {key: x.number() for key, x in entry.mapping(robot.other_joints).items()},
+        "other_joints": lambda entry: _other_joints(entry, robot),
         "start": lambda entry: _start(entry, robot),
         "start_velocity": lambda entry: read_per_joint(entry, robot),
         "start_acceleration": lambda entry: read_per_joint(entry, robot),
@@ -132,16 +132,27 @@ def _readers(robot: Robot, top: Entry) -> dict[str, Callable[[Entry], Any]]:
     }
 
 
+def _other_joints(entry: Entry, robot: Robot) -> dict[str, float]:
+    for name in entry.mapping():
+        if name not in robot.other_joints and robot.has_joint(name):
+            raise entry.refusal(robot.not_measured(name).message)
+    return {name: each.number() for name, each in entry.mapping(robot.other_joints).items()}
+
+
 def _robot(entry: Entry) -> Robot:
-    tool = entry.mapping().get("tool") if isinstance(entry.value, dict) else None
-    return _bare_robot(entry) if tool is None or tool.value is None else with_tool(_bare_robot(entry), tool)
+    robot = _bare_robot(entry)
+    keys = entry.mapping() if isinstance(entry.value, dict) else {}
+    given = {key: each for key, each in keys.items() if each.value is not None}
+    if "placed" in given:
+        robot = given["placed"].build(robot.placed)
+    return with_tool(robot, given["tool"]) if "tool" in given else robot
 
 
 def _bare_robot(entry: Entry) -> Robot:
     if entry.value == "demo":
         return Robot.demo()
     if "urdf" in (keys := entry.mapping()) and keys["urdf"].value == "demo":
-        entry.mapping(["urdf", "tool"])
+        entry.mapping(["urdf", "tool", "placed"])
         return Robot.demo()
 
     def paths(each: Entry) -> list[Path]:
@@ -155,7 +166,7 @@ def _bare_robot(entry: Entry) -> Robot:
 
     return entry.build(
         Robot.from_urdf,
-        ["tool"],
+        ["tool", "placed"],
         urdf=Entry.path,
         srdf=Entry.path,
         limits=paths,

@@ -104,6 +104,7 @@ class StepReader:
         if isinstance(entry.value, str) and entry.value != "home" and entry.value in self._robot.states:
             return entry.value
         if isinstance(entry.value, dict):
+            _refuse_unplanned(entry, self._robot)
             return _by_joint(entry, self._robot.joint_names)
         return read_posture(entry, self._robot)
 
@@ -120,8 +121,16 @@ def read_per_joint(entry: Entry, robot: Robot) -> Array:
     """A number for each joint, root to tip or by name."""
     if not isinstance(entry.value, dict):
         return entry.numbers(len(robot.joint_names))
+    _refuse_unplanned(entry, robot)
     named = entry.mapping(robot.joint_names, required=robot.joint_names)
     return np.array([named[joint].numbers() for joint in robot.joint_names])
+
+
+def _refuse_unplanned(entry: Entry, robot: Robot) -> None:
+    """Keys that the URDF does not have are left to be refused as any unknown key is."""
+    for name in entry.mapping():
+        if name not in robot.joint_names and robot.has_joint(name):
+            raise entry.refusal(robot.not_planned(name).message)
 
 
 def read_posture(entry: Entry, robot: Robot) -> Array:

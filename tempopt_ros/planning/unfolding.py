@@ -227,7 +227,7 @@ class Unfolding:
         for name, position in positions.items():
             mimic = name in joints and joints[name].mimic
             if name not in self._robot.other_joints and not (mimic and mimic.leader in positions):
-                refusal = unknown("gripper joint", name, self._robot.other_joints)
+                refusal = self._robot.not_measured(name)
                 raise PlanningError(Code.INVALID_GOAL, f"{where.name}: {refusal}")
             lower, upper = joints[name].limits.get("lower", -np.inf), joints[name].limits.get("upper", np.inf)
             if (

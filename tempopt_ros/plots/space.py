@@ -47,7 +47,7 @@ def draw_space(axes: Axes3D, motions: Sequence[SampledMotion], floor: float | No
     left = [shape for name, shape in after.objects.items() if name in moved]
     earlier = _triangles([*taken, *held_shapes(before, first).values(), *_carried(motions)])
     loads = _triangles([*left, *held_shapes(after, last).values()])
-    chain = [robot.root, *(joint.child for joint in robot.description.path_to(robot.tip))]
+    chain = _spine(robot)
     spine = np.array([robot.pose(last, link)[:3, 3] for link in chain])
     pieces = [piece for name, shape in after.objects.items() if name not in moved for piece in shape.pieces()]
     pieces.sort(key=lambda piece: np.linalg.norm(path[::10] - piece.pose[:3, 3], axis=1).min())
@@ -216,3 +216,12 @@ def _text(group: Sequence[Moment]) -> str:
 def _line(moment: Moment) -> str:
     words = plain(moment.words, 24)
     return f"{words}{' at' * moment.is_event} {moment.time:.2f} s".strip() if moment.time else words
+
+
+def _spine(robot: Robot) -> list[str]:
+    """The links from the robot's own base to its tip. Where it is mounted, or has driven from, is no part of it."""
+    description = robot.description
+    links = [robot.root, *(joint.child for joint in description.path_to(robot.tip))]
+    turns = {names[-1] for names in description.planar.values()}
+    bases = {description.mounted, *(link for link, joint in description.joints.items() if joint.name in turns)}
+    return links[max((index for index, link in enumerate(links) if link in bases), default=0) :]

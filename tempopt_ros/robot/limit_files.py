@@ -9,7 +9,7 @@ from typing import Any
 from tempopt_ros import yaml_files
 from tempopt_ros.errors import Code, PlanningError, unknown
 from tempopt_ros.robot.limits import LARGEST, SCALES, Bound, CartesianLimits
-from tempopt_ros.robot.urdf import blame
+from tempopt_ros.robot.urdf import Description, blame
 
 # Each key, with the kind of limit that it sets and the flag that goes with it.
 _RATES = {
@@ -43,7 +43,7 @@ _SETTINGS = ("cartesian_limits", *_FACTORS, *_ENLARGING)  # beside joint_limits
 _SCHEMA = "joint_limits: {<joint>: {max_velocity: ..., max_acceleration: ...}}"
 
 
-def read_limits(path: Path, chain: Collection[str], every_joint: Collection[str]) -> tuple[list[Bound], list[str]]:
+def read_limits(path: Path, chain: Collection[str], description: Description) -> tuple[list[Bound], list[str]]:
     """The bounds that a file sets on the chain, and what the user should be told about it."""
     content = yaml_files.load(path)
     bounds, notes, named = list[Bound](), list[str](), list[str]()
@@ -72,6 +72,9 @@ def read_limits(path: Path, chain: Collection[str], every_joint: Collection[str]
     if named and not any(name in chain for name in named):
         found = f"it names {', '.join(named):.200}, but the chain has {', '.join(chain)}"
         raise PlanningError(Code.INVALID_FILE, f"{path} matches no joint: {found}")
+    for name in description.planar.keys() & named:
+        notes.append(f"{path}: the entry of {name} is ignored; name {', '.join(description.planar[name])} instead")
+    every_joint = {*description.planar, *(joint.name for joint in description.joints.values())}
     if strangers := [name for name in named if name not in every_joint]:
         notes.append(f"{path} names joints that the URDF does not have: {', '.join(strangers):.200}")
     return bounds, notes

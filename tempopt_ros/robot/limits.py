@@ -212,6 +212,9 @@ def _complete(joint: Joint, best: dict[tuple[str, str], Bound]) -> None:
             message = f"{name} cannot move: its {kind} limit is {rate.value:g} ({rate.source})"
             raise PlanningError(Code.INVALID_FILE, message)
 
+    for side in ("lower", "upper"):
+        if (end := joint.limits.get(f"default_{side}")) is not None:
+            best.setdefault((name, side), Bound(name, side, end, DEFAULT))
     lower, upper = best.get((name, "lower")), best.get((name, "upper"))
     if lower and upper:
         if lower.value >= upper.value:
@@ -238,6 +241,11 @@ def _missing(chain: Sequence[Joint], best: dict[tuple[str, str], Bound], has_ine
             values = {f"{best[each.name, kind].value:g} {unit(kind, each.kind == 'prismatic')}" for each in joints}
             used = f"full acceleration in {DEFAULT_RAMP:g} s" if kind == "jerk" else " or ".join(sorted(values))
             yield f"no {kind} limit for {_listed(joints, chain)}: using {used}; set max_{kind} in a limit file"
+    for joint in (each for each in chain if "default_upper" in each.limits):
+        lower, upper = best[joint.name, "lower"], best[joint.name, "upper"]
+        if DEFAULT in (lower.source, upper.source):
+            used = f"{lower.value:g} to {upper.value:g} m"
+            yield f"no range for {joint.name}: using {used}; set min_position and max_position in a limit file"
     if not has_inertia:
         yield "the URDF gives the moving links no mass, so torque is not checked"
     elif joints := [joint for joint in chain if (joint.name, "torque") not in best]:

@@ -1,12 +1,14 @@
 """What `tempopt check` prints: the chain, each limit and where it came from, and any problem."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from tempopt_ros.robot.limits import DEFAULT, KINDS, SCALES, URDF, unit
 from tempopt_ros.robot.robot import Robot
 
 
-def report(robot: Robot) -> str:
+def report(robot: Robot, findings: Iterable[str] = ()) -> str:
     labels = {source: source for source in (URDF, DEFAULT)}
     files = [source for source in dict.fromkeys(robot.limit_sources.values()) if source not in labels]
     labels |= {source: f"[{number}]" for number, source in enumerate(files, 1)}
@@ -24,7 +26,7 @@ def report(robot: Robot) -> str:
 
     count, pairs = len(robot.joint_names), robot.disabled_pairs
     lines = [
-        f"{robot.name}: {count} joint{'s' * (count > 1)} from {robot.root} to {robot.tip}",
+        f"{robot.name}: {count} joint{'s' * (count > 1)} from {robot.root} to {' and '.join(robot.tips)}",
         "",
         *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
         "",
@@ -44,6 +46,6 @@ def report(robot: Robot) -> str:
         lines.append(f"Cartesian limits, for MoveIt's LIN requests: {', '.join(values)}")
     if robot.other_joints:
         lines.append(f"Outside the chain, at zero until measured: {', '.join(robot.other_joints)}")
-    if robot.notes:
-        lines += ["", "Problems:", *(f"- {note}" for note in robot.notes)]
+    if problems := [*findings, *robot.notes]:
+        lines += ["", "Problems:", *(f"- {problem}" for problem in problems)]
     return "\n".join(lines)

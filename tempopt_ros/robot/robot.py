@@ -14,15 +14,18 @@ from numpy.typing import ArrayLike
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError, finite, unknown
+from tempopt_ros.robot import planar
 from tempopt_ros.robot.chain import Mount, build_model, infer_tip, mount_links
 from tempopt_ros.robot.fixtures import Fixture, with_fixture
 from tempopt_ros.robot.friction import with_friction
 from tempopt_ros.robot.geometry_notes import geometry_notes
 from tempopt_ros.robot.groups import Names, named_states, names_of, planned_joints, select_group
+from tempopt_ros.robot.joint_roles import role_of
 from tempopt_ros.robot.kinematics import Kinematics, place_bodies
 from tempopt_ros.robot.limit_files import read_limits
 from tempopt_ros.robot.limits import Limits, merge
 from tempopt_ros.robot.mimics import followers_of
+from tempopt_ros.robot.placement import placed
 from tempopt_ros.robot.sources import Paths, Sources, XacroArguments, as_paths
 from tempopt_ros.robot.srdf import Semantics, read_srdf
 from tempopt_ros.robot.urdf import MOVING, Description, Mimic, Solid, read_urdf
@@ -31,7 +34,7 @@ from tempopt_ros.yaml_files import FilePath
 __all__ = ["DEMO", "Mount", "Robot", "Solid"]
 
 DEMO = Path(__file__).parent / "demo"
-_HOME_NAMES = ("ready", "home", "default")
+HOME_NAMES = ("ready", "home", "default")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -123,20 +126,28 @@ class Robot:
         group: str | None,
         hold: Names,
     ) -> Self:
-        description = read_urdf(xml, origin, sources)
-        semantics = _semantics(srdf, description, sources)
+        standing = planar.split_planar(read_urdf(xml, origin, sources))
+        srdf_xml, srdf_origin = load_srdf(srdf, sources)
+        description = planar.with_virtual_joint(standing, srdf_xml)
+        srdf_xml = planar.spelled_out(srdf_xml, description)
+        semantics = read_srdf(srdf_xml, srdf_origin, description) if srdf else Semantics()
         tips, outside = names_of("tip", given_tips), set[str]()
         if group:
             tips, outside = select_group(description, semantics.named_groups, group, tips)
-        tips = tips or (infer_tip(description, semantics.groups),)
+        is_guessed = not tips
+        tips = tips or (infer_tip(standing, planar.without_bases(semantics.groups, description)),)
         tip = tips[0]
-        chain = planned_joints(description, tips, names_of("hold", hold), outside)
+        wheeled = planar.wheeled(description, srdf_xml)
+        held = planar.expanded(description, [*names_of("hold", hold), *wheeled])
+        chain = planned_joints(description, tips, held, outside)
         names = tuple(joint.name for joint in chain)
-        joints = {joint.name: joint for joint in description.joints.values()}
 
         followers = followers_of(description, chain)
         moving = [joint.name for joint in (*chain, *followers)]
-        files = [read_limits(path, moving, joints) for path in as_paths("limits", limit_files)]
+        files = [read_limits(path, moving, description) for path in as_paths("limits", limit_files)]
+        if all(joint.parent in standing.links for joint in chain):
+            description = standing  # nothing measures a virtual joint, so one that is not planned for is left out
+        joints = {joint.name: joint for joint in description.joints.values()}
         from_files = [bound for bounds, _ in files for bound in bounds]
         mounts, kinematics = mount_links(description, chain, tip, {})
         loaded = {j for link in description.inertias for j in kinematics.joints_to(mounts[link].body)}
@@ -147,6 +158,9 @@ class Robot:
         if has_inertia and (light := ", ".join(name for j, name in enumerate(names) if j not in loaded)):
             notes.append(f"the URDF gives no mass to what {light} moves, so torques are underestimated")
         notes += geometry_notes(description, mounts)
+        notes += [f"the SRDF's motion_model says that {name} cannot move sideways, so it is held" for name in wheeled]
+        if is_guessed:
+            notes.append(f"no tip was given, so goals are for '{tip}', after {names[-1]}; give tip to choose another")
 
         others = [name for name, joint in joints.items() if joint.kind in MOVING and not joint.mimic]
         try:
@@ -266,6 +280,32 @@ class Robot:
             raise PlanningError(Code.UNKNOWN_FRAME, message)
         return offset.copy()
 
+    def placed(self, position: ArrayLike, orientation: ArrayLike | None = None) -> Self:
+        """This robot with the URDF's root at a pose in a new root frame, "world", in which gravity points down z."""
+        return replace(self, description=placed(self.description, position, orientation))
+
+    @property
+    def base_height(self) -> float:
+        """In the root frame, of the link that carries the first joint."""
+        first = next(joint for joint in self.description.joints.values() if joint.name == self.joint_names[0])
+        return float(self.fixed_frame(first.parent)[2, 3])
+
+    def has_joint(self, name: str) -> bool:
+        """Whether the description has a joint of that name, in the plan or not."""
+        return role_of(self.description, self.joint_names, name) is not None
+
+    def not_planned(self, name: str, code: Code = Code.INVALID_REQUEST) -> PlanningError:
+        """The refusal of a name that is not in `joint_names`."""
+        if role := role_of(self.description, self.joint_names, name):
+            return PlanningError(code, f"the joint '{name}' is not in the plan: {role}")
+        return unknown("joint", name, self.joint_names, code)
+
+    def not_measured(self, name: str) -> PlanningError:
+        """The refusal of a name that is not in `other_joints`."""
+        if role := role_of(self.description, self.joint_names, name):
+            return PlanningError(Code.INVALID_REQUEST, f"the joint '{name}' cannot be set as a gripper's is: {role}")
+        return unknown("gripper joint", name, self.other_joints)
+
     def with_joints(self, values: Mapping[str, float]) -> Self:
         """This robot with joints outside the chain at other values, in range or not. Other names are ignored."""
         known = {name: float(finite(name, values[name])) for name in self.other_joints if name in values}
@@ -303,18 +343,19 @@ def _one_path(name: str, path: FilePath) -> Path:
     return paths[0]
 
 
-def _semantics(srdf: FilePath | None, description: Description, sources: Sources) -> Semantics:
+def load_srdf(srdf: FilePath | None, sources: Sources) -> tuple[ElementTree.Element, str]:
+    """The XML of an SRDF that is given as a path or as text, and what to call it. It is empty if none is given."""
     if not srdf:
-        return Semantics()
+        return ElementTree.Element("robot"), ""
     if isinstance(srdf, str) and srdf.lstrip().startswith("<"):
-        return read_srdf(sources.parse(srdf, "the SRDF"), "the SRDF", description)
+        return sources.parse(srdf, "the SRDF"), "the SRDF"
     path = _one_path("srdf", srdf)
-    return read_srdf(sources.read(path), str(path), description)
+    return sources.read(path), str(path)
 
 
 def _home(names: tuple[str, ...], limits: Limits, semantics: Semantics) -> Array:
     """The SRDF's ready or home posture if it keeps the limits, or else the middle of each range."""
-    for wanted in _HOME_NAMES:
+    for wanted in HOME_NAMES:
         each_group = [(state.name, state.positions) for state in semantics.postures]
         for name, values in (*each_group, *named_states(semantics.postures, names).items()):
             posture = np.array([values.get(joint, np.nan) for joint in names])

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -11,11 +11,13 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.robot.packages import manifests, named
 from tempopt_ros.yaml_files import MAX_BYTES, FilePath, read_bytes
 
 Paths = FilePath | Iterable[FilePath] | None
 XacroArguments = Mapping[str, Any] | Iterable[str] | None  # a mapping, or "name:=value" as on xacro's command line
 
+_WORKSPACE_DEPTH = 6  # folders below one of `package_dirs` that a package may be
 _XACRO_LOCK = threading.Lock()  # xacro keeps its state in globals
 
 
@@ -37,14 +39,20 @@ class Sources:
         self.installed = [Path(prefix, "share") for prefix in prefixes if prefix]
         self.above = list(description.absolute().parents) if description else []
         self.arguments = _arguments(xacro_args)
+        self._manifests = cache(manifests)
 
     def packages(self, name: str) -> Iterator[Path]:
-        """Each folder that may be the package: a search folder can be its parent or the package itself."""
-        for folder in self.given + self.installed + self.above:
-            if os.path.isdir(folder / name):  # noqa: PTH112 (Path.is_dir raises on an overlong name)
-                yield folder / name
-            if name in (folder.name, _package_name(folder)):
-                yield folder
+        """Each folder that may be the package, the likeliest first. Folders are listed only when that is needed."""
+        for folder in self.given:
+            yield from named(folder, name)
+            yield from self._manifests(folder, _WORKSPACE_DEPTH).get(name, ())
+        for folder in self.installed + self.above:
+            yield from named(folder, name)
+        for folder in self.above:
+            yield from self._manifests(folder, 1).get(name, ())
+        # A folder that has the name, though its manifest has another.
+        for folder in self.given + self.above:
+            yield from named(folder, name, despite_manifest=True)
 
     def package(self, name: str) -> str:
         for folder in self.packages(name):
@@ -58,16 +66,17 @@ class Sources:
         scheme, _, rest = uri.rpartition("://")
         if scheme in ("package", "model"):
             package, _, rest = rest.partition("/")
-            folders = list(self.packages(package)) or [Path(self.package(package))]
+            first, folders = Path(self.package(package)), self.packages(package)
         elif scheme in ("file", ""):
-            folders = [*self.above[:1], *self.given] or [Path.cwd()]
+            places = [*self.above[:1], *self.given] or [Path.cwd()]
+            first, folders = places[0], iter(places)
         else:
             raise PlanningError(Code.INVALID_FILE, f"cannot open '{uri}': use package://, file:// or a path")
         for folder in folders:
             for path in (folder / rest, folder / unquote(rest)):
                 if os.path.isfile(path):  # noqa: PTH113
                     return path
-        raise PlanningError(Code.INVALID_FILE, f"cannot find '{uri}': there is no {folders[0] / rest}")
+        raise PlanningError(Code.INVALID_FILE, f"cannot find '{uri}': there is no {first / rest}")
 
     def shown_as(self, uri: str, path: Path) -> str:
         """A name by which RViz can load the file: it knows installed packages only."""
@@ -112,16 +121,29 @@ class Sources:
                 xacro.process_doc(document, mappings=dict(self.arguments))
                 return str(document.toxml())
             except Exception as error:  # expressions in the file can raise anything
-                cause = " ".join(str(error).split())
-                raise PlanningError(Code.INVALID_FILE, f"xacro fails on {origin} (check xacro_args): {cause}") from None
+                raise PlanningError(Code.INVALID_FILE, _xacro_failure(error, xacro.filestack[-1])) from None
             finally:
                 substitution_args._eval_find = substitution_args._eval_dict["find"] = own_find
 
 
-def _package_name(folder: Path) -> str | None:
-    with suppress(OSError, ValueError, ElementTree.ParseError):
-        return ElementTree.parse(folder / "package.xml").findtext("name", "").strip()
-    return None
+def _xacro_failure(error: BaseException, file: str) -> str:
+    """One sentence with the first cause, which xacro wraps once for each expression that it was in."""
+    from xacro.substitution_args import ArgException
+
+    while cause := getattr(error, "exc", None):
+        error = cause
+    match error:
+        case PlanningError():
+            return f"xacro fails on {file}: {error}"
+        case ArgException():
+            return f"xacro fails on {file}: it needs the argument '{error}', so add {error}:=VALUE to xacro_args"
+        case OSError():
+            reason = f"cannot open {error.filename}"
+        case KeyError():
+            reason = f"there is no key {error}"
+        case _:
+            reason = " ".join(str(error).split())
+    return f"xacro fails on {file} (check xacro_args): {reason:.400}"
 
 
 def _arguments(given: XacroArguments) -> dict[str, str]:

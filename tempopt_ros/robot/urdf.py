@@ -7,7 +7,7 @@ cannot read, and gives its reasons on stderr only.
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
@@ -76,6 +76,8 @@ class Description:
     solids: tuple[Solid, ...]
     visible: frozenset[str] = frozenset()  # the links that have a <visual>
     tools: tuple[str, ...] = ()  # the links that `with_tool` has added, which the URDF lacks
+    planar: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the three joints that each planar one became
+    mounted: str = ""  # the link that `placed` has fixed to a new root
 
     @property
     def links(self) -> list[str]:
@@ -95,7 +97,7 @@ def read_urdf(robot: Element, origin: str, sources: Sources) -> Description:
     inertias, solids = {}, []
     for name, element in links.items():
         with blame(f"{origin}, link '{name}'"):
-            solids += [_solid(name, each, sources) for each in element.findall("collision")]
+            solids += [solid for each in element.findall("collision") for solid in _solids(name, each, sources)]
             if (inertial := element.find("inertial")) is not None and (inertia := _inertia(inertial)).mass > 0:
                 inertias[name] = inertia
     for name, element in _named(robot, "joint", origin).items():
@@ -176,32 +178,40 @@ def _inertia(inertial: Element) -> pin.Inertia:
     return pin.Inertia(mass, pose[:3, 3].copy(), (turned + turned.T) / 2)
 
 
-def _solid(link: str, collision: Element, sources: Sources) -> Solid:
+def _solids(link: str, collision: Element, sources: Sources) -> list[Solid]:
     shapes = list(_child(collision, "geometry"))
     if len(shapes) != 1:
         raise ValueError(f"<geometry> must hold one shape, not {len(shapes)}")
     (shape,) = shapes
-    if shape.tag == "mesh":
+    kind, pose = shape.tag.rpartition("}")[2], _origin(collision)  # Drake's capsule has a namespace
+    if kind == "mesh":
         uri, scale = shape.get("filename", "").strip(), numbers(shape, "scale", 3, "1 1 1")
         path = sources.find(uri)
         if not all(scale):
             raise ValueError(f"the scale of the mesh {path} must not be 0")
         mesh = _coal_mesh(*read_mesh(path, np.array(scale)))
-        return Solid(link, mesh, _origin(collision), sources.shown_as(uri, path), tuple(scale))
+        return [Solid(link, mesh, pose, sources.shown_as(uri, path), tuple(scale))]
     primitives = {
         "box": (coal.Box, {"size": 3}),
         "sphere": (coal.Sphere, {"radius": 1}),
         "cylinder": (coal.Cylinder, {"radius": 1, "length": 1}),
+        "capsule": (coal.Cylinder, {"radius": 1, "length": 1}),  # and a sphere on each end
     }
-    if shape.tag not in primitives:
-        raise unknown("collision shape", shape.tag, [*primitives, "mesh"])
-    make, keys = primitives[shape.tag]
+    if kind not in primitives:
+        raise unknown("collision shape", kind, [*primitives, "mesh"])
+    make, keys = primitives[kind]
     sizes = [size for key, count in keys.items() for size in numbers(shape, key, count)]
     if min(sizes) < 0:
-        raise ValueError(f"a {shape.tag} cannot have the negative size {min(sizes):g}")
-    geometry = make(*sizes)
-    geometry.computeLocalAABB()
-    return Solid(link, geometry, _origin(collision))
+        raise ValueError(f"a {kind} cannot have the negative size {min(sizes):g}")
+    solids = [Solid(link, make(*sizes), pose)]
+    if kind == "capsule":
+        radius, length = sizes
+        for height in (-length / 2, length / 2):
+            end = pin.SE3(np.eye(3), np.array([0.0, 0.0, height]))
+            solids.append(Solid(link, coal.Sphere(radius), pose @ end.homogeneous))
+    for solid in solids:
+        solid.geometry.computeLocalAABB()
+    return solids
 
 
 def _coal_mesh(vertices: Array, triangles: Indices) -> Any:
@@ -224,7 +234,7 @@ def _joint(name: str, element: Element, links: dict[str, Element]) -> Joint:
     for link in (parent, child):
         if link not in links:
             raise unknown("link", link, links)
-    if kind not in MOVING:
+    if kind in ("fixed", "floating"):
         return Joint(name, kind, parent, child, _origin(element), np.zeros(3), {}, None)
 
     limits = {}
@@ -239,11 +249,18 @@ def _joint(name: str, element: Element, links: dict[str, Element]) -> Joint:
                 limits[key] = float(text)  # may be huge or infinite, to mean none
                 if math.isnan(limits[key]):
                     raise ValueError("not a number")
+    if kind == "planar":
+        return Joint(name, kind, parent, child, _origin(element), _normal(element.find("axis")), limits, None)
     mimic = None
     if (tie := element.find("mimic")) is not None:
         mimic = Mimic(tie.get("joint", ""), *numbers(tie, "multiplier", 1, "1"), *numbers(tie, "offset", 1, "0"))
     axis = _unit(element.find("axis"), "xyz", 3, "1 0 0")
     return Joint(name, kind, parent, child, _origin(element), axis, limits, mimic)
+
+
+def _normal(axis: Element | None) -> Array:
+    """Of a planar joint. Where the URDF gives none it is z, as in MoveIt."""
+    return _unit(axis, "xyz", 3) if any(numbers(axis, "xyz", 3, "0 0 0")) else np.eye(3)[2]
 
 
 def _leader(joint: Joint, joints: dict[str, Joint]) -> Mimic | None:

@@ -126,7 +126,7 @@ def request_from(message: Any, robot: Robot, frame_pose: Callable[[str], Array])
         raise PlanningError(Code.INVALID_REQUEST, "a request with a `path` cannot have `via` or `start`")
     check_count("points", len(message.path.points), MAX_PATH_POINTS)
     names = message.path.joint_names or robot.joint_names
-    path = _rows(message.path, "positions", len(names)).take(columns(names, robot.joint_names), axis=1)
+    path = _rows(message.path, "positions", len(names)).take(columns(names, robot), axis=1)
     return Request(path=path, deviation=message.deviation or Request.deviation, options=options, **given)
 
 

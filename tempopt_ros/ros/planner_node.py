@@ -221,8 +221,7 @@ class PlannerNode(RunningNode):
         self._cloud.lane.start()
 
     def _planner_options(self, robot: Robot) -> PlannerOptions:
-        first = next(joint for joint in robot.description.joints.values() if joint.name == robot.joint_names[0])
-        return self._options.get(PlannerOptions, base=float(robot.fixed_frame(first.parent)[2, 3]))
+        return self._options.get(PlannerOptions, base=robot.base_height)
 
     def _apply_options(self) -> None:
         if commander := self._gateway.commander:

@@ -12,7 +12,7 @@ from tempopt_ros.constraints.pose import error_from
 from tempopt_ros.constraints.projection import broken, projected_on_poses, smooth_rules
 from tempopt_ros.constraints.rule import Rule, at_rest
 from tempopt_ros.constraints.small_steps import POSE_SLACK
-from tempopt_ros.errors import Code, PlanningError, finite, unknown
+from tempopt_ros.errors import Code, PlanningError, finite
 from tempopt_ros.model.goals import JointGoal
 from tempopt_ros.model.steps import AllOf
 from tempopt_ros.model.trajectory import State
@@ -88,7 +88,7 @@ def joint_posture(leg: Leg) -> Array:
     positions = segment.goal.positions if isinstance(segment.goal, JointGoal) else segment.given
     if isinstance(positions, Mapping):
         for joint in positions.keys() - names:
-            raise unknown("joint", joint, names, Code.INVALID_GOAL)
+            raise segment.robot.not_planned(joint, Code.INVALID_GOAL)
         posture = np.array([positions.get(name, origin) for name, origin in zip(names, leg.posture, strict=True)])
     else:
         posture = finite(segment.name, positions, len(names), code=Code.INVALID_GOAL)

@@ -116,7 +116,7 @@ class Requests:
         if not all(map(self._is_held, state.attached_collision_objects)):
             raise PlanningError(Code.INVALID_START, "attach objects in the scene, not in a request's robot state")
         if given and given.keys().isdisjoint(chain) and not state.is_diff:
-            raise unknown("joint", next(iter(given)), chain, Code.INVALID_START)
+            raise self._robot.not_planned(next(iter(given)), Code.INVALID_START)
         if not given.keys() >= set(chain):
             given = dict(zip(chain, self._posture(), strict=True)) | given
         return finite("the start state", [given[name] for name in chain], -1, code=Code.INVALID_START)

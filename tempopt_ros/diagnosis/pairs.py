@@ -1,0 +1,101 @@
+"""Which pairs of links touch over random postures, and which of them the evidence allows an SRDF to disable."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tempopt_ros.arrays import Array
+from tempopt_ros.collision.arm import link_model
+from tempopt_ros.collision.pairs import neighbours, sample_contacts, solid_pairs, space_of
+from tempopt_ros.collision.trees import plant
+from tempopt_ros.diagnosis.motors import where_found
+from tempopt_ros.robot.robot import Robot
+from tempopt_ros.robot.urdf import MOVING, Joint
+
+MOST = 0.5  # a machine that hit itself in a larger share of its postures could not be used, so its shapes are too large
+_PARALLEL = 0.9999  # the least cosine between the stages of a telescope
+
+
+class Pair(NamedTuple):
+    links: tuple[str, str]
+    is_problem: bool  # the planner checks it, and would soon refuse a request for it
+    reason: str  # to disable it, in the SRDF's one word; empty if it must stay checked
+    evidence: str
+
+
+def survey(robot: Robot, postures: Array) -> list[Pair]:
+    """Each pair that the SRDF does not disable, and that is adjacent or touches somewhere."""
+    links = [solid.link for solid in robot.solids]
+    checked = {frozenset((links[check["part"]], links[check["other"]])) for check in link_model(robot).checks}
+    named = set().union(*robot.disabled_pairs or ())
+    adjacent = {pair for pair in neighbours(robot) - robot.enabled_pairs if not pair <= named}
+    retracted = np.where(robot.kinematics.sliding, np.clip(0.0, robot.limits.lower, robot.limits.upper), robot.home)
+    touching = _touching(robot, np.vstack([robot.home, retracted, postures]))
+
+    pairs = []
+    for pair in sorted({*touching, *adjacent}, key=sorted):
+        at_home, when_retracted, *at_random = touching.get(pair, np.zeros(len(postures) + 2, bool)).tolist()
+        share, between = float(np.mean(at_random)), _joints_between(robot, *pair)
+        unplanned = [joint.name for joint in between if _leader(joint) not in robot.joint_names]
+        where = where_found(at_home, share)
+        if len({robot.links[link].body for link in pair}) == 1:
+            pairs.append(
+                Pair((min(pair), max(pair)), False, "Adjacent", "are adjacent, and the plan moves them as one")
+            )
+            continue
+        if pair in robot.enabled_pairs:
+            verdict = "", "the SRDF's enable_collisions asks for the check"
+        elif pair in adjacent:
+            verdict = "Adjacent", "no link with geometry lies between them"
+        elif pair not in checked:
+            verdict = "Always", "they are built to overlap"
+        elif when_retracted and _is_telescope(robot, *pair):
+            where = f"when retracted and {where}"
+            verdict = "Default", "they are on stages of a telescope, which nest"
+        elif share <= MOST:
+            verdict = "", "they are apart in most postures, so the collision may be real"
+        elif unplanned:
+            verdict = "", f"that may be due to {', '.join(unplanned)}, taken to be at zero until measured"
+        else:
+            verdict = "Default", "that is so often that their shapes are probably larger than the parts"
+        reason, why = verdict
+        is_problem = pair in checked and (at_home or share > MOST or bool(reason))
+        pairs.append(Pair((min(pair), max(pair)), is_problem, reason, f"touch {where}; {why}"))
+    return pairs
+
+
+def _touching(robot: Robot, postures: Array) -> dict[frozenset[str], NDArray[np.bool_]]:
+    """For each pair of links that touches at all, the postures at which it does."""
+    forest = plant(link_model(robot).trees)
+    solids = solid_pairs(robot, robot.disabled_pairs or ())
+    contacts, _ = sample_contacts(space_of(robot, forest, solids), postures)
+    touching: dict[frozenset[str], NDArray[np.bool_]] = defaultdict(lambda: np.zeros(len(postures), bool))
+    for pair, column in zip(solids, contacts.T, strict=True):
+        if column.any():
+            touching[frozenset(robot.solids[each].link for each in pair)] |= column
+    return dict(touching)
+
+
+def _moving_joints(robot: Robot, link: str) -> dict[str, Joint]:
+    return {joint.name: joint for joint in robot.description.path_to(link) if joint.kind in MOVING}
+
+
+def _joints_between(robot: Robot, link: str, other: str) -> list[Joint]:
+    first, second = _moving_joints(robot, link), _moving_joints(robot, other)
+    return [joint for name, joint in (first | second).items() if (name in first) != (name in second)]
+
+
+def _leader(joint: Joint) -> str:
+    return joint.mimic.leader if joint.mimic else joint.name
+
+
+def _is_telescope(robot: Robot, link: str, other: str) -> bool:
+    """Whether one link carries the other on several parallel slides in a row. Carriages on one rail do not count."""
+    inner, outer = sorted((_moving_joints(robot, link).keys(), _moving_joints(robot, other).keys()), key=len)
+    between = _joints_between(robot, link, other)
+    if not inner <= outer or len(between) < 2 or any(joint.kind != "prismatic" for joint in between):
+        return False
+    axes = np.array([robot.pose(robot.home, joint.child)[:3, :3] @ joint.axis for joint in between])
+    return bool((np.abs(axes @ axes[0]) > _PARALLEL).all())
