@@ -33,7 +33,9 @@ ROBOT = {
     "tip": Setting([], "The link that pose goals are for, or one for each arm. It may be left out where it is clear."),
     "group": Setting("", "[The SRDF's group](groups.md) to plan for. Other joints stay where they are measured."),
     "hold": Setting([], "Joints that are not planned, and stay where they are measured."),
-    "limits": Setting([], "Joint limit files in MoveIt's schema. The tightest value wins."),
+    "limits": Setting(
+        [], "Joint limit files in MoveIt's schema. The tightest value wins, but an effort replaces the URDF's."
+    ),
     "package_dirs": Setting([], "Packages, or folders of packages, that no sourced workspace provides."),
     "xacro_args": Setting([], "Arguments for xacro, each as `name:=value`."),
     "controller": Setting("joint_trajectory_controller", "Name of the trajectory controller."),
