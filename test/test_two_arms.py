@@ -275,6 +275,17 @@ goal: [right/turned, {all_of: [{position: [0.5, 0.4, 0.4], link: a}, {positions:
     assert write_task(read_task(text, robot)) == text
 
 
+def test_the_parameters_of_a_node_choose_the_joints():
+    pytest.importorskip("rclpy")
+    from tempopt_ros.ros.description import Description
+    from tempopt_ros.ros.parameters import ROBOT
+
+    settings = {name: setting.default for name, setting in ROBOT.items()}
+    settings |= {"robot_description": URDF, "robot_description_semantic": SRDF}
+    assert Description(None, settings | {"group": "arms"}).offer()().joint_names == ARMS.joint_names
+    assert Description(None, settings | {"tip": list(HANDS), "hold": ["waist"]}).offer()().tips == HANDS
+
+
 def test_the_code_in_the_manual_runs(monkeypatch):
     monkeypatch.chdir(Path(__file__).parents[1])
     names = {}

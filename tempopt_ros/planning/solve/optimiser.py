@@ -32,6 +32,7 @@ from tempopt_ros.verify.violation import Check, Violation
 ROUNDS = 4  # of optimising and verifying, after which another way is likelier to succeed
 IN_THE_OPEN = StoppingRule(gap=0.01, iterations=60)
 NEAR_OBSTACLES = StoppingRule(gap=0.2, iterations=30)  # iterations cost far more, and the last ones gain little
+FURTHER_ARM_ITERATIONS = 20  # arms share one step length, so each holds the others back
 NEAR_OBSTACLES_SHIFT = 0.2  # rad that a joint may move in an iteration, as only the nearest obstacles have rows
 NOWHERE = 5e-5  # a motion that goes no further than this is not worth optimising
 
@@ -90,6 +91,7 @@ def _converge(problem: Problem, guess: InitialGuess, refinement: Refinement, bud
     if refinement.clearance:
         chain.max_shift[layout.position] = NEAR_OBSTACLES_SHIFT
     gap, iterations = NEAR_OBSTACLES if refinement.clearance else IN_THE_OPEN
+    iterations += FURTHER_ARM_ITERATIONS * (len(problem.robot.arms) - 1)
     leg_count = len(guess.legs) - 1
     rule = StoppingRule(gap, iterations + leg_count)  # each leg has a duration of its own to settle
     solver = Solver(chain, factors, price, rule, curved=layout.position if couplings else None)
