@@ -156,9 +156,11 @@ def test_a_move_is_paused_slowed_and_resumed(client, watcher):
 
 
 INTERRUPTED = """
+import signal
 import rclpy
 from tempopt_ros import JointGoal
 from tempopt_ros.ros import Client
+signal.signal(signal.SIGINT, signal.default_int_handler)  # as in a terminal; a background job inherits it ignored
 {}
 client.move(JointGoal({{"joint1": 1.0}}), duration=8)
 """
