@@ -1,7 +1,7 @@
 """A checked request: a start, and the segments that follow it. The planner solves it, and the verifier judges by it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -307,7 +307,8 @@ class Problem:
 
     def along(self, segments: Iterable[Segment]) -> "Problem":
         """The same with these segments for its steps."""
-        return replace(self, steps=tuple(segments))
+        steps = tuple(segments)
+        return self if steps == self.steps else copy_with(self, steps=steps)
 
     def begun(self, segment: Segment, before: Segment | None, origin: Array) -> Segment:
         """A segment as it is when it begins at a posture. The first has none `before` it."""

@@ -1,6 +1,5 @@
 """The named objects round the arm, and those that it holds."""
 
-import copy
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -50,7 +49,7 @@ class Scene:
         other = Scene.__new__(Scene)
         with self._lock:
             contents = {"_objects": self.objects, "_attached": self.attached, "_unreadable": self.unreadable}
-            vars(other).update(vars(self), **contents, _lock=threading.RLock(), _worlds=copy.copy(self._worlds))
+            vars(other).update(vars(self), **contents, _lock=threading.RLock(), _worlds=self._worlds.fork())
         return other
 
     @property

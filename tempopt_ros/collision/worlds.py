@@ -32,6 +32,12 @@ class Worlds:
         self._contents: tuple[float | None, dict[str, Shape]] = None, {}
         self._obstacles = Once(partial(Obstacles, {}, None, None))
 
+    def fork(self) -> "Worlds":
+        """Another that goes on from the same preparations."""
+        other = Worlds.__new__(Worlds)
+        vars(other).update(vars(self))
+        return other
+
     def request(
         self,
         robot: Robot,

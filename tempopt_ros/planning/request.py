@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.course import Cell
+from tempopt_ros.collision.world import World
 from tempopt_ros.constraints.overspeed import coasting_velocity
 from tempopt_ros.constraints.shorthand import constraints_of, on_every_arm
 from tempopt_ros.errors import Code, PlanningError, finite
@@ -59,15 +61,24 @@ def steps_of(goal: Step, via: Iterable[Step] | None) -> tuple[list[Step], list[s
 def problem_to_goals(conditions: Conditions, start: State, goal: Step, via: Iterable[Step] | None = ()) -> Problem:
     cell, settings, options, constraints = conditions
     steps, names = steps_of(goal, via)
-    world = cell.world_from(start.position)
-    if refusal := obstruction(world, cell.arm, cell.robot, start.position, "the start", Code.START_IN_COLLISION):
-        raise refusal
+    world = _start_world(cell, start.position)
     asked = on_every_arm(constraints_of(constraints, options), cell.robot)
     rules = tuple(constraint.bind(cell.robot, start.position) for constraint in asked)
     check_start(rules, start)
     unfolding = Unfolding(cell, world.robot.limits.widened(start.position), rules, options)
     nodes = unfolding.nodes(steps, names)
     return Problem(start, nodes, settings, cell, options.duration, unfolding.is_task or world is not cell.world)
+
+
+def _start_world(cell: Cell, posture: Array) -> World:
+    """The cell's own, or one in which light contact at the start may be left."""
+    check = partial(obstruction, arm=cell.arm, robot=cell.robot, posture=posture, name="the start")
+    if not check(cell.world, contact_code=Code.COLLISION):
+        return cell.world
+    world = cell.world_from(posture)
+    if refusal := check(world, contact_code=Code.START_IN_COLLISION):
+        raise refusal
+    return world
 
 
 def problem_along_path(conditions: Conditions, path: Array, deviation: float) -> Problem:

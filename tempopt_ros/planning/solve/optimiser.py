@@ -1,7 +1,6 @@
 """One way through the goals becomes a verified trajectory, by EM."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -25,7 +24,7 @@ from tempopt_ros.planning.solve.factors import (
 from tempopt_ros.planning.solve.fallback import stop_and_go
 from tempopt_ros.planning.solve.refinement import CURABLE, Refinement
 from tempopt_ros.planning.solve.timeline import trajectory_of
-from tempopt_ros.problem import Problem
+from tempopt_ros.problem import Problem, copy_with
 from tempopt_ros.verify.request import check_request
 from tempopt_ros.verify.violation import Check, Violation
 
@@ -56,7 +55,7 @@ def optimise(problem: Problem, legs: Sequence[Leg], budget: Budget) -> Trajector
         trajectory = trajectory_of(problem, legs, guess.chain.durations, guess.states, guess.ends)
         violation = check_request(trajectory, problem) or _check_configuration(problem, guess)
         if violation is None:
-            return replace(trajectory, explanation=explain(problem, guess, solver.sites))
+            return copy_with(trajectory, explanation=explain(problem, guess, solver.sites))
         violations.append(violation)
         departures = np.cumsum(np.r_[0.0, guess.leg_durations] + [leg.dwell for leg in legs])
         if (remedy := refinement.after(violation, problem, legs, departures)) is None:
