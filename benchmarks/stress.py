@@ -24,6 +24,7 @@ from tempopt_interfaces.srv import AddObjects, Plan, RemoveObjects
 from trajectory_msgs.msg import JointTrajectory
 
 from tempopt_ros import Box, Planner, PlanningError, Robot
+from tempopt_ros.execution.sender import YEARS_AWAY
 from tempopt_ros.ros.conversions import trajectory_from
 from tempopt_ros.ros.processes import Processes
 
@@ -116,6 +117,9 @@ class Client:
 
 def is_valid(message: JointTrajectory, judge: Planner) -> bool:
     """Rates are judged on SciPy's rebuilding of the curve, and torque and contact by a verifier in this process."""
+    if len(message.points) == 1:  # a halt, sent when joint states may have frozen: too far off to move the arm
+        (point,) = message.points
+        return not point.velocities and point.time_from_start.sec >= YEARS_AWAY
     trajectory, limits = trajectory_from(message), ROBOT.limits
     knots = np.stack([trajectory.positions, trajectory.velocities, trajectory.accelerations], axis=1)
     curves = [BPoly.from_derivatives(trajectory.times, knots[:, :, joint]) for joint in range(knots.shape[2])]
