@@ -39,6 +39,10 @@ def test_no_sequence_breaks_an_invariant(first):
     assert sum(each["messages"] for each in counts) > 40
 
 
+def test_an_arm_that_sets_off_after_a_long_rest_is_not_taken_for_resting():
+    assert Sequence(6397).play()["ok"]
+
+
 def test_noise_on_an_arm_that_has_long_settled_is_not_taken_for_motion():
     assert TaskSequence(903).play()["ok"]
 

@@ -18,7 +18,7 @@ from tempopt_ros.execution.posture_log import PostureLog
 from tempopt_ros.robot.robot import Robot
 
 QUIET = 0.1  # s for which a joint must stay within the noise to count as resting
-ANCHOR_LIFE = 0.3  # s; a joint may settle almost the noise away from its anchor, where noise would pass for motion
+ANCHOR_LIFE = 0.15  # s; a joint may settle almost the noise away from its anchor, where noise would pass for motion
 FINGERS_QUIET = 0.5  # s for which fingers may stand short of their goal, as before they set off, and be on their way
 HISTORY = 128  # readings kept: over a tenth of a second at 1 kHz
 GAP = 3  # usual intervals without a reading that make a gap,
@@ -87,7 +87,8 @@ class _Joint:
     names: Sequence[str] = ()  # of the message that gave it, which tells publishers apart
     anchor: float = math.nan  # where it last moved to,
     moved: float = -math.inf  # and when
-    anchored: float = -math.inf  # when the anchor was set, which it also is after a long rest
+    anchored: float = -math.inf  # when the anchor was set, which it also is after a long rest,
+    next_anchor: float = math.nan  # and where the joint was then; a newer place could hide the start of a motion
 
     def unwrapped(self, reported: float, unbroken: bool) -> float:
         """Some drivers wrap every angle to ±π, whatever the joint's range. Only an unbroken series can show that."""
@@ -256,9 +257,11 @@ class Readings:
         position = joint.unwrapped(reported, arrived - joint.arrived <= self.options.state_timeout)
         change = position - joint.anchor
         if abs(math.remainder(change, math.tau) if joint.continuous else change) > self.options.rest_noise:
-            joint.anchor, joint.moved, joint.anchored = position, arrived, arrived
+            joint.anchor = joint.next_anchor = position
+            joint.moved = joint.anchored = arrived
         elif math.isnan(change) or arrived - joint.anchored > ANCHOR_LIFE:
-            joint.anchor, joint.anchored = position, arrived
+            joint.anchor = position if math.isnan(change) else joint.next_anchor
+            joint.next_anchor, joint.anchored = position, arrived
         joint.reported, joint.position, joint.velocity, joint.arrived = reported, position, velocity, arrived
 
     def _record(self, stamp: int, arrived: float) -> None:
