@@ -43,13 +43,16 @@ def kernel(function: Function) -> Function:
     """
     compiler = numba.njit(cache=_can_keep_kernels(), nogil=True, **_SETTINGS)
     # Numba notices edits only to a kernel's own file, so the folder is named after every source that it can use.
-    users_folder, config.CACHE_DIR = config.CACHE_DIR, str(CACHE / "kernels" / _digest(function.__module__))
+    digest = _digest(function.__module__)
+    folder = str(CACHE / "kernels" / digest)
+    users_folder, config.CACHE_DIR = config.CACHE_DIR, folder
     try:
         dispatcher: Any = compiler(function)
     finally:
         config.CACHE_DIR = users_folder
     if is_jitted(dispatcher) and _can_keep_kernels():
-        dispatcher._cache._cache_file.__class__ = _CheckedFiles
+        # Numba's own files go by the source's place and date, so a moved or reinstalled package would compile again.
+        dispatcher._cache._cache_file = _CheckedFiles(folder, dispatcher._cache._impl.filename_base, digest)
     return dispatcher
 
 

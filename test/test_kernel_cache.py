@@ -1,5 +1,9 @@
 """A damaged kernel cache is rebuilt. Each new kernel object reads the disk as a new process would."""
 
+import runpy
+import sys
+import types
+
 import pytest
 
 from tempopt_ros import compiled
@@ -16,8 +20,8 @@ def doubled(number):
     return 2 * number
 
 
-def hits():
-    kernel = compiled.kernel(doubled)
+def hits(function=doubled):
+    kernel = compiled.kernel(function)
     assert kernel(21) == 42
     return sum(kernel.stats.cache_hits.values())
 
@@ -30,3 +34,16 @@ def test_a_damaged_file_is_compiled_again_once(tmp_path, monkeypatch, pattern, d
     (file,) = tmp_path.rglob(pattern)
     file.write_bytes(DAMAGE[damage](file.read_bytes()))
     assert [hits(), hits()] == [0, 1]
+
+
+def test_the_same_source_in_another_place_is_not_compiled_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiled, "CACHE", tmp_path)
+    found = []
+    for place in "old", "new":
+        source = tmp_path / place / "moved.py"
+        source.parent.mkdir()
+        source.write_text("def doubled(number):\n    return 2 * number\n")
+        monkeypatch.setitem(sys.modules, "moved", module := types.ModuleType("moved"))
+        module.__file__ = str(source)
+        found.append(hits(runpy.run_path(str(source), run_name="moved")["doubled"]))
+    assert found == [0, 1]
