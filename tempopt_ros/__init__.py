@@ -15,6 +15,7 @@ from tempopt_ros.control.system import System
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.goals import JointGoal, Payload, PoseGoal
 from tempopt_ros.model.steps import AllOf, AnyOf, AnyOrder, Event, Follow, Grip, Pick, Place, Release, Shift
+from tempopt_ros.model.tracking import Tracking
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
@@ -54,6 +55,7 @@ __all__ = [
     "System",
     "Target",
     "Tool",
+    "Tracking",
     "Trajectory",
     "Upright",
     "optimise",

@@ -1,0 +1,84 @@
+"""How the real joints follow their command."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tempopt_ros.arrays import Array
+from tempopt_ros.errors import Code, PlanningError, finite
+
+EachJoint = float | Sequence[float] | Array  # one number for all joints, or one for each
+LONGEST_LAG = 1.0  # s; more is milliseconds given for seconds
+RANGES = {
+    "lag": (0.0, LONGEST_LAG, "s"),
+    "stiffness": (1e-3, 1e9, "N m/rad"),
+    "damping": (1e-3, 1e9, "N m s/rad"),  # an undamped joint would never settle
+    "spread": (0.0, 0.99, "(a share)"),  # at 1, a gain could be nothing
+    "noise": (0.0, 0.1, "rad"),
+}
+
+
+class JointTracking(NamedTuple):
+    """A `Tracking` as arrays with an entry for each joint."""
+
+    lag: Array
+    stiffness: Array | None
+    damping: Array | None
+    spread: Array
+    noise: Array
+
+
+@dataclass(frozen=True)
+class Tracking:
+    """How the real joints follow their command. Each field is one number, or one for each joint.
+
+    Args:
+        lag: The time constant in seconds of a first-order lag, as on a position-controlled arm.
+        stiffness: The position gain of a torque-controlled arm, in N m/rad (N/m for a sliding joint).
+        damping: Its velocity gain, in N m s/rad. It is given together with `stiffness`.
+        spread: The share within which these are known.
+        noise: The standard deviation of the error that they leave unexplained, in rad (m for a sliding joint).
+    """
+
+    lag: EachJoint = 0.0
+    stiffness: EachJoint | None = None
+    damping: EachJoint | None = None
+    spread: EachJoint = 0.25
+    noise: EachJoint = 0.0
+
+    def __post_init__(self) -> None:
+        if (self.stiffness is None) != (self.damping is None):
+            raise PlanningError(Code.INVALID_REQUEST, "tracking needs both stiffness and damping, or neither")
+        for name in self._given():
+            object.__setattr__(self, name, _checked(name, getattr(self, name)))
+
+    def per_joint(self, joint_names: Sequence[str]) -> JointTracking:
+        """Its numbers for these joints. A list of another length is refused."""
+        arrays = {name: _for_joints(name, getattr(self, name), joint_names) for name in self._given()}
+        return JointTracking(
+            arrays["lag"], arrays.get("stiffness"), arrays.get("damping"), arrays["spread"], arrays["noise"]
+        )
+
+    def _given(self) -> list[str]:
+        return ["lag", "spread", "noise"] if self.stiffness is None else list(RANGES)
+
+
+def _checked(name: str, value: EachJoint) -> float | tuple[float, ...]:
+    """A field as a float or a tuple, so that trackings compare, hash and print plainly."""
+    listed = isinstance(value, (list, tuple)) or bool(getattr(value, "ndim", 0))
+    numbers = finite(f"tracking's {name}", value, *[-1] * listed)
+    lowest, highest, unit = RANGES[name]
+    is_flag = np.asarray(value).dtype == bool
+    if is_flag or not numbers.size or numbers.min() < lowest or numbers.max() > highest:
+        span = f"from {lowest:g} to {highest:g} {unit}, as one number or one for each joint"
+        raise PlanningError(Code.INVALID_REQUEST, f"tracking's {name} must be {span}, not {value!r:.80}")
+    return tuple(numbers.tolist()) if listed else float(numbers)
+
+
+def _for_joints(name: str, value: float | tuple[float, ...], joint_names: Sequence[str]) -> Array:
+    if isinstance(value, tuple) and len(value) != len(joint_names):
+        wanted = f"one for each of the {len(joint_names)} joints ({', '.join(joint_names)})"
+        raise PlanningError(Code.INVALID_REQUEST, f"tracking's {name} has {len(value)} numbers; give one, or {wanted}")
+    return np.full(len(joint_names), value)
