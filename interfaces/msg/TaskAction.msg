@@ -8,3 +8,4 @@ float64[] joints      # and the values that they take
 float64 dwell         # time to rest while the gripper works
 bool wait             # an event at which the arm rests until ~/resume
 string link           # that grips; empty is the tip
+float64[] pose        # of the object then, as x, y, z and a quaternion in the root frame; empty is not checked
