@@ -41,11 +41,14 @@ class Code(StrEnum):
 
 
 class PlanningError(Exception):
-    """A refusal: `code` gives its kind and the message its cause."""
+    """A refusal: `code` gives its kind and the message its cause.
 
-    def __init__(self, code: Code, message: str) -> None:
+    `involved` names what touches and then what it touches, or the object that is not where a step needs it.
+    """
+
+    def __init__(self, code: Code, message: str, involved: Iterable[str] = ()) -> None:
         super().__init__(code, message)
-        self.code, self.message = code, message
+        self.code, self.message, self.involved = code, message, tuple(involved)
 
     def __str__(self) -> str:
         return self.message

@@ -192,7 +192,9 @@ class Segment:
             leaving += (action.name,) * self.does("release")
         for link in self.link, *(link for link, _ in self.further):
             if link is not None and link in cell.scene and link not in cell.robot.links:
-                raise PlanningError(Code.INVALID_REQUEST, f"{self.name} places '{link}', which is not held then")
+                raise PlanningError(
+                    Code.INVALID_REQUEST, f"{self.name} places '{link}', which is not held then", [link]
+                )
         if self.link in cell.scene.robot.links and self.link in cell.scene.attached:
             both = f"'{self.link}', which is both a link and a held object"
             raise PlanningError(Code.INVALID_REQUEST, f"{self.name} places {both}; give the object another name")
@@ -231,7 +233,7 @@ class Segment:
         try:
             return cell.after(action, origin)
         except PlanningError as error:
-            raise PlanningError(error.code, f"{self.name}: {error}") from None
+            raise PlanningError(error.code, f"{self.name}: {error}", [action.name]) from None
 
 
 def copy_with(item: Item, **changes: object) -> Item:

@@ -157,3 +157,10 @@ def test_an_item_that_is_out_of_reach_is_named():
     with pytest.raises(PlanningError, match=r"item 2 of the goal at \(3, 0, 0\) is out of reach") as refusal:
         Planner(DEMO).plan(HOME, AnyOrder([*panned(1), PoseGoal((3, 0, 0)), *panned(-1)]))
     assert refusal.value.code == "unreachable"
+
+
+def test_a_refusal_names_what_is_involved_apart_from_its_words():
+    cell, items = stacks([((-0.2, 0), (0.2, 0)), ((0.2, 0), (0.0, 0))])
+    with pytest.raises(PlanningError) as refusal:
+        cell.planner().plan(HOME, items[0])
+    assert refusal.value.involved == ("box 0", "box 1")

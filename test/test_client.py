@@ -117,6 +117,16 @@ def test_a_task_moves_the_arm_and_the_object_and_a_listener_may_resume_it(client
     assert client.scene.objects["ball"].position == pytest.approx(np.add(start, (0, 0.1, 0)), abs=2e-3)
 
 
+def test_a_stored_plan_is_refused_once_its_part_has_been_moved(client, watcher):
+    place = ARM.pose(watcher.posture())[:3, 3]
+    client.scene.add("bead", Sphere(0.01, position=place))
+    stored = client.plan([Grip("bead"), Shift((0, 0.1, 0))])
+    client.scene.add("bead", Sphere(0.01, position=np.add(place, (0.2, 0, 0))))
+    with pytest.raises(PlanningError, match=r"'bead' has moved by 0\.200 m"):
+        client.execute(stored)
+    assert not client.scene.attached
+
+
 def test_a_stored_plan_is_executed_and_another_queued(client, watcher):
     there = client.plan(AWAY)
     assert turned(watcher) == pytest.approx(0, abs=2e-3)

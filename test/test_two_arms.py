@@ -291,3 +291,7 @@ def test_the_code_in_the_manual_runs(monkeypatch):
     names = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", Path("docs/groups.md").read_text("utf-8"), re.DOTALL)), names)
     assert np.allclose(names["robot"].pose(names["trajectory"].positions[-1], RIGHT)[:3, 3], (0.5, -0.15, 0.3))
+
+
+def test_home_is_the_arms_ready_state_though_that_leaves_out_the_waist():
+    assert twins(group="all").home.tolist() == [0.0, *READY, *READY]

@@ -4,17 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from math import inf
 
-import numpy as np
-
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Shape
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.splicing import hold, section
 from tempopt_ros.model.trajectory import Action, Trajectory
-from tempopt_ros.robot.pose_error import POSE, angles_from
+from tempopt_ros.verify.handled import check_unmoved
 
 SAME_TIME = 1e-6  # s
-GRASP_DISTANCE, GRASP_ANGLE = 0.005, 0.1  # m and rad by which a camera's noise may move an object that is to be gripped
 
 Announce = Callable[[Action], None]
 
@@ -62,13 +59,8 @@ class Task:
         if action.name not in scene:
             raise PlanningError(Code.INVALID_REQUEST, f"'{action.name}' left the scene before its {action.kind}")
         planned, present = self._ungripped.pop(action.name, None), scene.peek(action.name)
-        if planned is None or present is None:
-            return
-        distance = np.linalg.norm(present.pose[:3, 3] - planned.pose[:3, 3])
-        angle = angles_from(planned.pose[:3, :3], present.pose[:3, :3], POSE)
-        if distance > GRASP_DISTANCE or angle > GRASP_ANGLE:
-            moved = f"'{action.name}' has moved by {distance:.3f} m and {angle:.2f} rad since its grasp was planned"
-            raise PlanningError(Code.INVALID_REQUEST, moved)
+        if planned and present and (moved := check_unmoved(action, planned.pose, present.pose)):
+            raise moved.refusal()
 
     def leg(self) -> Trajectory:
         """The way from the start, or from the halt that the arm is at, to the next halt or the end."""

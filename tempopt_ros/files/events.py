@@ -86,7 +86,11 @@ def _action(entry: Entry) -> Action:
     def joints(each: Entry) -> dict[str, float]:
         return {joint: position.number() for joint, position in each.mapping().items()}
 
-    action = entry.build(Action, time=Entry.number, kind=kind, name=Entry.text, joints=joints, dwell=Entry.number)
+    def pose(each: Entry) -> tuple[float, ...]:
+        return () if each.value == [] else tuple(each.numbers(7).tolist())
+
+    number = Entry.number
+    action = entry.build(Action, time=number, kind=kind, name=Entry.text, joints=joints, dwell=number, pose=pose)
     if action.dwell < 0:
         raise entry.refusal(f"its dwell must be 0 or more, not {action.dwell:g}")
     return action

@@ -37,6 +37,7 @@ class Action(NamedTuple):
     dwell: float = 0.0
     wait: bool = False
     link: str = ""  # that grips or releases, if not the tip
+    pose: tuple[float, ...] = ()  # of its object then, in the root frame: a position and an (x, y, z, w) quaternion
 
 
 class Touch(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 
 from tempopt_ros.model.trajectory import Touch, Trajectory, Visit
 from tempopt_ros.problem import Problem, Segment, copy_with
+from tempopt_ros.verify.handled import with_pose
 
 SAME_TIME = 2e-6  # s; the end of a dwell that is this near to a knot is that knot
 
@@ -49,7 +50,11 @@ def _nearest_knot(trajectory: Trajectory, time: float) -> float:
 
 def finished(trajectory: Trajectory, passages: Sequence[Passage]) -> Trajectory:
     steps = [list(own) for _, own in groupby(passages, lambda passage: passage.segment.source.step)]
-    actions = tuple(segment.action._replace(time=arrival) for segment, arrival, _ in passages if segment.action)
+    actions = tuple(
+        with_pose(segment.action._replace(time=arrival), segment.cell.scene, trajectory.at(arrival).position)
+        for segment, arrival, _ in passages
+        if segment.action
+    )
     trajectory = copy_with(
         trajectory,
         via_times=tuple(step[-1].arrival for step in steps[:-1]),

@@ -76,7 +76,7 @@ def solve(problem: Problem, budget: Budget) -> tuple[Problem, Trajectory]:
     cause = next((violation for violation in violations if violation.check is not Check.REQUEST), violations[0])
     if refusal := speed_refusal(problem, routes[0].legs, partial(_succeeds, budget=budget)):
         raise refusal
-    raise PlanningError(cause.code, f"no valid motion was found{whence}; in the nearest, {cause}")
+    raise PlanningError(cause.code, f"no valid motion was found{whence}; in the nearest, {cause}", cause.involved)
 
 
 def _succeeds(problem: Problem, budget: Budget) -> bool:

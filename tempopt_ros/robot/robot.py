@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Self
 from xml.etree import ElementTree
@@ -354,12 +355,13 @@ def load_srdf(srdf: FilePath | None, sources: Sources) -> tuple[ElementTree.Elem
 
 
 def _home(names: tuple[str, ...], limits: Limits, semantics: Semantics) -> Array:
-    """The SRDF's ready or home posture if it keeps the limits, or else the middle of each range."""
-    for wanted in HOME_NAMES:
-        each_group = [(state.name, state.positions) for state in semantics.postures]
-        for name, values in (*each_group, *named_states(semantics.postures, names).items()):
-            posture = np.array([values.get(joint, np.nan) for joint in names])
+    """The SRDF's ready or home posture if it keeps the limits. Joints that it leaves out are in mid-range."""
+    middle = np.where(limits.continuous, 0.0, [limits.lower, limits.upper]).mean(axis=0)
+    each_group = [(state.name, state.positions) for state in semantics.postures]
+    merged = list(named_states(semantics.postures, names).items())
+    for states, unnamed in ((each_group + merged, np.full(len(names), np.nan)), (merged, middle)):  # whole ones first
+        for wanted, (name, values) in product(HOME_NAMES, states):
+            posture = np.array([values.get(joint, default) for joint, default in zip(names, unnamed, strict=True)])
             if name.lower() == wanted and (limits.lower <= posture).all() and (posture <= limits.upper).all():
                 return posture
-    lower, upper = np.where(limits.continuous, 0.0, [limits.lower, limits.upper])
-    return (lower + upper) / 2
+    return middle

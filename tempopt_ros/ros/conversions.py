@@ -222,6 +222,7 @@ def action_message(action: Action) -> msg.TaskAction:
     message = msg.TaskAction(time=float(action.time), kind=action.kind, name=action.name, link=action.link)
     message.joint_names, message.joints = list(action.joints), list(map(float, action.joints.values()))
     message.dwell, message.wait = float(action.dwell), bool(action.wait)
+    message.pose = finite("an action's pose", action.pose, -1).tolist()
     return message
 
 
@@ -232,7 +233,8 @@ def action_from(message: msg.TaskAction) -> Action:
     finite("an action's joints", message.joints, -1)
     if not 0 <= message.dwell <= LATEST:
         raise PlanningError(Code.INVALID_REQUEST, f"a dwell must be from 0 to {LATEST:g} s, not {message.dwell}")
-    return Action(message.time, message.kind, message.name, dict(joints), message.dwell, message.wait, message.link)
+    action = Action(message.time, message.kind, message.name, dict(joints), message.dwell, message.wait, message.link)
+    return action._replace(pose=tuple(message.pose))
 
 
 def _visit_message(visit: Visit) -> msg.Visit:

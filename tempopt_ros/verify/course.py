@@ -8,6 +8,7 @@ from tempopt_ros.arrays import Array
 from tempopt_ros.collision.course import Cell, stretches
 from tempopt_ros.errors import Code
 from tempopt_ros.model.trajectory import Trajectory
+from tempopt_ros.verify.handled import check_pose
 from tempopt_ros.verify.limits import RESTING, check_clear, check_rates, check_rest, check_torque
 from tempopt_ros.verify.violation import Check, Violation
 
@@ -21,21 +22,22 @@ def check_course(trajectory: Trajectory, cell: Cell) -> Violation | None:
 def _checks(trajectory: Trajectory, cell: Cell) -> Iterator[Violation | None]:
     limits = cell.robot.limits
     yield check_rest(trajectory) or check_rates(trajectory, limits)
-    for time, kind, name, _, dwell, wait, _ in trajectory.actions:
+    for time, kind, name, _, dwell, wait, *_ in trajectory.actions:
         if (wait or kind != "event") and np.abs(trajectory.at(time + dwell * _IN_A_DWELL).velocity).max() > RESTING:
             yield Violation(Check.REQUEST, f"the arm does not rest for the {kind} {name!r:.80}", Code.INVALID_REQUEST)
-    yield from _check_strokes(trajectory, cell)
+    yield from _check_actions(trajectory, cell)
     for stretch in stretches(cell, trajectory):
         yield check_torque(trajectory, limits, stretch.cell.arm.dynamics(), stretch.begin, stretch.end)
         yield check_clear(trajectory, stretch.world, stretch.begin, stretch.end)
 
 
-def _check_strokes(trajectory: Trajectory, cell: Cell) -> Iterator[Violation | None]:
+def _check_actions(trajectory: Trajectory, cell: Cell) -> Iterator[Violation | None]:
     """Action by action, since several at one instant make only one stretch."""
     for action in trajectory.actions:
         if action.kind != "event":
             posture = trajectory.at(action.time).position
             cell = cell.after(action, posture)
+            yield check_pose(action, cell.scene, posture)
             yield check_gripper(cell, posture, action.time)
 
 
@@ -43,5 +45,5 @@ def check_gripper(cell: Cell, posture: Array, time: float) -> Violation | None:
     """`cell` is that after the action."""
     if contact := cell.gripper_contact(posture):
         message = f"the gripper moves {contact.link} into {contact.other} at {time:.3f} s"
-        return Violation(Check.CONTACT, message, Code.COLLISION)
+        return Violation(Check.CONTACT, message, Code.COLLISION, involved=contact[:2])
     return None

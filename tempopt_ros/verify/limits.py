@@ -15,6 +15,7 @@ from tempopt_ros.verify.violation import Check, Violation
 MAX_POINTS = 1_000_000
 RATE_ALLOWANCE = 1 + 2e-4  # the factor by which a rate may pass its limit: the rounding of times to nanoseconds
 POSITION_ALLOWANCE = 1e-7
+UNIT_ERROR = 1e-3  # in the length of a quaternion that was written with few decimals
 RESTING = 1e-6  # rad/s
 _ORDERS = "position", "velocity", "acceleration", "jerk"
 _SIDES = np.array([[-RATE_ALLOWANCE], [RATE_ALLOWANCE]])
@@ -46,6 +47,10 @@ def _check_actions(trajectory: Trajectory, duration: float) -> None:
     spans = finite("the times of the touches", [time for touch in touches for time in touch[:2]], -1)
     if (np.diff(times) < 0).any() or (spans < 0).any():
         raise PlanningError(Code.INVALID_REQUEST, "actions and touches must lie within the trajectory, in their order")
+    for action in (each for each in actions if np.size(each.pose)):
+        pose = finite(f"the pose of the {action.kind} of {action.name!r:.80}", action.pose, 7)
+        if abs(np.linalg.norm(pose[3:]) - 1) > UNIT_ERROR:
+            raise PlanningError(Code.INVALID_REQUEST, f"the pose of {action.name!r:.80} needs a unit quaternion")
 
 
 def check_limits(trajectory: Trajectory, limits: Limits, dynamics: Dynamics | None) -> Violation | None:
@@ -108,5 +113,5 @@ def check_clear(trajectory: Trajectory, world: World, begin: float = 0.0, end: f
         )
     if contact:
         message = f"{contact.link} touches {contact.other} at {begin + contact.time:.3f} s{world.remark(contact)}"
-        return Violation(Check.CONTACT, message, Code.COLLISION, time=begin + contact.time)
+        return Violation(Check.CONTACT, message, Code.COLLISION, time=begin + contact.time, involved=contact[:2])
     return None

@@ -21,9 +21,10 @@ class Violation(NamedTuple):
     code: Code = Code.LIMIT_EXCEEDED
     ratio: float = 1.0  # of the peak to its limit
     time: float = 0.0  # of a contact
+    involved: tuple[str, ...] = ()  # as in a PlanningError
 
     def __str__(self) -> str:
         return self.message
 
     def refusal(self) -> PlanningError:
-        return PlanningError(self.code, self.message)
+        return PlanningError(self.code, self.message, self.involved)

@@ -55,4 +55,5 @@ def summed_up(name: str, dead_ends: Mapping[int, DeadEnd]) -> DeadEnd:
         alike = f" ({len(others)} more fail in that way)" if others else ""
         causes.append(f"for {f'alternative {first + 1}' if first else 'the first'}, {dead_ends[first].refusal}{alike}")
     message = f"{name}: none of {len(dead_ends)} alternatives is possible; {'; '.join(causes)}"
-    return DeadEnd(dead_ends[0].step, PlanningError(dead_ends[0].refusal.code, message))
+    involved = dict.fromkeys(name for first, *_ in kinds.values() for name in dead_ends[first].refusal.involved)
+    return DeadEnd(dead_ends[0].step, PlanningError(dead_ends[0].refusal.code, message, involved))

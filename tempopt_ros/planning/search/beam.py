@@ -27,10 +27,10 @@ LEAST_SAMPLE = 8  # places in it
 def find_routes(problem: Problem, budget: Budget, retry: Retry | None = None) -> list[Route]:
     """The quickest few routes of those that change the configuration least."""
     retry = retry or Retry()
-    search = _BeamSearch(problem, budget, TASK_BEAM if problem.is_task else BEAM, retry)
+    search = _BeamSearch(Extender(problem, budget, TASK_BEAM if problem.is_task else BEAM, retry))
     found = search.run()
     if isinstance(found, PlanningError) and search.extender.met_dead_end:
-        wider = _BeamSearch(problem, budget, WIDE_BEAM, retry._replace(effort=retry.effort + 1)).run()
+        wider = _BeamSearch(Extender(problem, budget, WIDE_BEAM, retry._replace(effort=retry.effort + 1))).run()
         found = found if isinstance(wider, PlanningError) else wider
     if isinstance(found, PlanningError):
         raise found
@@ -39,7 +39,7 @@ def find_routes(problem: Problem, budget: Budget, retry: Retry | None = None) ->
 
 def rough_routes(problem: Problem, budget: Budget) -> list[Route]:
     """A few routes that are good for estimates alone, or none."""
-    found = _BeamSearch(problem, budget, BEAM, Retry(), rough=True).run()
+    found = _BeamSearch(Extender(problem, budget, BEAM, Retry(), rough=True)).run()
     return [] if isinstance(found, PlanningError) else found
 
 
@@ -54,25 +54,19 @@ class _Sample(NamedTuple):
         return options[self.offset % stride :: stride]
 
 
-class _BeamSearch:
-    """A `rough` one only estimates, and keeps one alternative."""
+class _BeamSearch(NamedTuple):
+    """With a rough extender it only estimates, and keeps one alternative."""
 
-    def __init__(self, problem: Problem, budget: Budget, beam: int, retry: Retry, rough: bool = False) -> None:
-        self._problem = problem
-        self._budget = budget
-        self._beam = beam
-        self._retry = retry
-        self._rough = rough
-        self._sample = _Sample()  # of the alternatives that are searched
-        self.extender = Extender(problem, budget, beam, retry, rough)
+    extender: Extender
+    sample: _Sample = _Sample()  # of the alternatives that are searched
 
     def run(self) -> list[Route] | PlanningError:
-        found = self._through([self.extender.at_start()], self._problem.steps, ())
+        found = self._through([self.extender.at_start()], self.extender.problem.steps, ())
         return found.refusal if isinstance(found, DeadEnd) else found
 
     def _blended(self, routes: list[Route]) -> list[Route]:
         """Estimated anew, since a sum of moves from rest to rest misjudges a task by up to a third."""
-        start = self._problem.start.position
+        start = self.extender.problem.start.position
         return quickest([route._replace(estimate=blended_time(start, route.legs)) for route in routes], len(routes))
 
     def _through(self, routes: list[Route], steps: Sequence[Node], after: Sequence[Node]) -> list[Route] | DeadEnd:
@@ -80,18 +74,18 @@ class _BeamSearch:
         index = 0
         while index < len(steps):
             step = steps[index]
-            end = end_of_decision(steps, index) if self._problem.is_task else index + 1
+            end = end_of_decision(steps, index) if self.extender.problem.is_task else index + 1
             ahead = [node for node in (*steps[end : end + 3], *after) if not getattr(node, "is_marker", False)][:2]
             if isinstance(step, Segment):
                 found = self.extender.along(routes, step, ahead[0] if ahead else None, self._width(ahead))
             else:
-                sampled = self._sample.of(cast(Alternatives, step).options)
+                sampled = self.sample.of(cast(Alternatives, step).options)
                 options = [(*option, *steps[index + 1 : end]) for option in sampled]
                 found = self._choose(routes, step.name, options, ahead)
             if isinstance(found, DeadEnd):
                 return found
             routes, index = found, end
-        return self._blended(routes) if self._problem.is_task else routes
+        return self._blended(routes) if self.extender.problem.is_task else routes
 
     def _choose(
         self, routes: list[Route], name: str, options: Sequence[Sequence[Node]], ahead: Sequence[Node]
@@ -112,21 +106,21 @@ class _BeamSearch:
                 least = min(least, extended[0].cost)
         if not found:
             return summed_up(name, dead_ends)
-        bests = quickest([extended[0] for extended in found], 1 if self._rough else BEAM)
+        bests = quickest([extended[0] for extended in found], 1 if self.extender.rough else BEAM)
         return bests + quickest([route for extended in found for route in extended[1:]], self._width(ahead) - 1)
 
     def _bounds(self, routes: list[Route], options: Sequence[Sequence[Node]]) -> list[float]:
         """About the least that each alternative costs, or zeros if it is as quick to search them all."""
-        if self._rough or len(options) <= FEW_ALTERNATIVES or all(len(option) == 1 for option in options):
+        if self.extender.rough or len(options) <= FEW_ALTERNATIVES or all(len(option) == 1 for option in options):
             return [0.0] * len(options)
-        rough = _BeamSearch(self._problem, self._budget, 1, self._retry, rough=True)
+        rough = self.extender.estimator()
         bounds = []
         for number, option in enumerate(options):
-            rough._sample = _Sample(max(ROUGH_PAIRS // len(options), LEAST_SAMPLE), number)
-            found = rough._through(routes[:1], option, ())
+            sample = _Sample(max(ROUGH_PAIRS // len(options), LEAST_SAMPLE), number)
+            found = _BeamSearch(rough, sample)._through(routes[:1], option, ())
             bounds.append(np.inf if isinstance(found, DeadEnd) else found[0].cost)
         return bounds
 
     def _width(self, ahead: Sequence[Node]) -> int:
-        is_narrow = self._rough or not any(segment.has_fixed_path for segment in segments_in(ahead))
-        return self._beam if is_narrow else WIDE_BEAM
+        is_narrow = self.extender.rough or not any(segment.has_fixed_path for segment in segments_in(ahead))
+        return self.extender.beam if is_narrow else WIDE_BEAM

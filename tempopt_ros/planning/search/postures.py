@@ -70,7 +70,7 @@ def obstruction(
 def contact_refusal(robot: Robot, contact: Contact, code: Code, message: str) -> PlanningError:
     mount = robot.links.get(contact.link)
     is_tool = mount is not None and mount.body == robot.links[robot.tip].body
-    return (ToolBlocked if is_tool and contact.other not in robot.links else PlanningError)(code, message)
+    return (ToolBlocked if is_tool and contact.other not in robot.links else PlanningError)(code, message, contact[:2])
 
 
 def constraint_refusal(rules: Sequence[Rule], posture: Array, name: str) -> PlanningError | None:

@@ -1,6 +1,5 @@
 """Which items of an AnyOrder must come before which, learnt from the refusals of orders that do not work."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -57,19 +56,13 @@ class Precedences:
     def learn(self, failure: Failure) -> bool:
         """Swap an item with one that moves the object in its way, unless that contradicts what is known."""
         item, done, refusal = failure
-        blamed = self._movers_named(refusal, r"(?:touches |')({})(?!\w)")  # touched, or not where a step needs it
+        blamed = [other for name in refusal.involved for other in self.movers.get(name, ())]
         return any(self._add(item, other) if other in done else self._add(other, item) for other in blamed)
 
     def learn_from_motion(self, order: Sequence[int], refusal: PlanningError) -> bool:
         """The same for a whole motion, if it was refused because a held object touched something."""
-        carriers = self._movers_named(refusal, r"(?<!\w)({}) touches ")
+        carriers = self.movers.get(refusal.involved[0], []) if len(refusal.involved) > 1 else []
         return any(self.learn(Failure(item, tuple(order[: order.index(item)]), refusal)) for item in carriers[:1])
-
-    def _movers_named(self, refusal: PlanningError, pattern: str) -> list[int]:
-        names = "|".join(map(re.escape, sorted(self.movers, key=len, reverse=True)))
-        return [
-            item for name in re.findall(pattern.format(names), refusal.message) for item in self.movers.get(name, ())
-        ]
 
     def _add(self, earlier: int, later: int) -> bool:
         if (earlier, later) in self.pairs or self._leads_to(later, earlier):

@@ -87,11 +87,11 @@ class Extender:
     """Takes routes on by one segment. A `rough` one only estimates: it neither follows lines nor looks for contact."""
 
     def __init__(self, problem: Problem, budget: Budget, beam: int, retry: Retry, rough: bool = False) -> None:
-        self._problem = problem
+        self.problem = problem
+        self.beam = beam
+        self.rough = rough
         self._budget = budget
-        self._beam = beam
         self._retry = retry
-        self._rough = rough
         self._robot = problem.robot
         self._configuration = problem.settings.configuration
         self._keeps_sides = self._configuration == "keep" or (self._configuration == "prefer" and not retry.may_flip)
@@ -99,8 +99,12 @@ class Extender:
         self._is_hopeless = False  # whether the tool itself is in the way there, which no other posture cures
         self.met_dead_end = False  # whether a leg failed that other postures before it might have allowed
 
+    def estimator(self) -> "Extender":
+        """A rough one for the same problem, which keeps a single route."""
+        return Extender(self.problem, self._budget, 1, self._retry, rough=True)
+
     def at_start(self) -> Route:
-        start = self._problem.start.position
+        start = self.problem.start.position
         keeps_sides = self._keeps_sides and has_sides(self._robot)
         return Route((), start, sides=sides_of(self._robot, start[None])[0] if keeps_sides else None)
 
@@ -116,17 +120,17 @@ class Extender:
         return extended or DeadEnd(segment.source.step, self._refusals[0])
 
     def _act(self, route: Route, segment: Segment) -> list[Route]:
-        if segment.goal.stop and self._problem.starts_moving and all(each.action for each in route.segments):
+        if segment.goal.stop and self.problem.starts_moving and all(each.action for each in route.segments):
             raise PlanningError(Code.INVALID_START, f"{segment.name} is done at rest, but the start is moving")
         begun = self._begun(segment, route)
-        if not (self._rough or segment.is_marker) and (contact := begun.cell.gripper_contact(route.end)):
+        if not (self.rough or segment.is_marker) and (contact := begun.cell.gripper_contact(route.end)):
             message = f"at {segment.name}, the gripper moves {contact.link} into {contact.other}"
-            self._refusals.append(PlanningError(Code.GOAL_IN_COLLISION, message))
+            self._refusals.append(PlanningError(Code.GOAL_IN_COLLISION, message, contact[:2]))
             return []
         return self._arrive(route, leg_from(route.end, begun), (), 0.0)
 
     def _begun(self, segment: Segment, route: Route) -> Segment:
-        return self._problem.begun(segment, route.legs[-1].segment if route.legs else None, route.end)
+        return self.problem.begun(segment, route.legs[-1].segment if route.legs else None, route.end)
 
     def _rules_on_arrival(self, leg: Leg, segment: Node | None) -> tuple[Rule, ...]:
         """Those of the next segment that the posture before it must keep too, whichever that is.
@@ -145,7 +149,7 @@ class Extender:
     def _extend(self, routes: list[Route], segment: Segment, following: Node | None, width: int) -> list[Route]:
         """The quickest routes that go on along a segment, each to another posture."""
         extended: list[Route] = []
-        is_traced = segment.has_fixed_path and not self._rough
+        is_traced = segment.has_fixed_path and not self.rough
         groups = list(self._groups(routes, segment))
         for group, begun, travel in groups:
             leg = leg_from(group[0].end, begun)
@@ -181,7 +185,7 @@ class Extender:
         """At a speed that is easily held, every clear way along a contour takes as long, so at first one will do."""
         clear = [(route, path) for route in extended if not (path := route.legs[-1].path) or path.is_clear]
         is_easy = any(path and path.has_speed_to_spare and route.flips == fewest_flips for route, path in clear)
-        return len(clear) == self._beam or (is_easy and not self._retry.effort)
+        return len(clear) == self.beam or (is_easy and not self._retry.effort)
 
     def _groups(self, routes: list[Route], segment: Segment) -> Iterator[tuple[list[Route], Segment, float]]:
         """Routes that can share the postures of a goal, the segment after the first, and how far a joint may travel."""
@@ -196,7 +200,7 @@ class Extender:
         yield from sharing.values()
 
     def _allowed_travel(self, segment: Segment, origin: Array) -> float:
-        if self._rough and segment.has_fixed_path:
+        if self.rough and segment.has_fixed_path:
             return LINE_TRAVEL
         if segment.target is None or self._configuration == "any" or segment.is_roundabout:
             return np.inf
@@ -211,7 +215,7 @@ class Extender:
         if not own_rules:
             return routes
         if not routes[0].legs:
-            check_start(own_rules, self._problem.start)
+            check_start(own_rules, self.problem.start)
             return routes
         refusals = [constraint_refusal(own_rules, route.end, route.legs[-1].segment.name) for route in routes]
         self._refusals += filter(None, refusals)
@@ -245,7 +249,7 @@ class Extender:
             ):
                 break
         if not extended and len(self._refusals) == refused_before:
-            self._refusals.append(_NO_ESTIMATE if self._rough else out_of_reach(sought, travel))
+            self._refusals.append(_NO_ESTIMATE if self.rough else out_of_reach(sought, travel))
         return extended
 
     def _quickest_links(self, routes: list[Route], leg: Leg, candidates: Array) -> Iterator[tuple[Route, Array, float]]:
@@ -263,7 +267,7 @@ class Extender:
         postures = trace_line(leg)
         travels = np.abs(postures - route.end).max(axis=0)
         if travels.max() > travel:
-            raise large_motion_refusal(self._problem.robot, travels, leg.segment.name)
+            raise large_motion_refusal(self.problem.robot, travels, leg.segment.name)
         time = rest_to_rest(np.abs(np.diff(postures, axis=0)).sum(axis=0), leg.limits.rates)
         leg = leg._replace(posture=postures[-1], corners=postures[:-1])
         return self._arrive(route, leg, (*leg.rules, *next_rules), time)
@@ -273,7 +277,7 @@ class Extender:
         *earlier, approach = route.legs
         leeway = 0.0 if approach.has_fixed_path else np.inf
         if leeway and approach.is_local:  # its small step must stay a small motion
-            before = earlier[-1].posture if earlier else self._problem.start.position
+            before = earlier[-1].posture if earlier else self.problem.start.position
             leeway = max(LEAST_TRAVEL - np.abs(route.end - before).max(), 0.0)
         path = trace_contour(leg, leeway, self._budget)
         first, *corners, last = path.postures
@@ -307,13 +311,13 @@ class Extender:
     def _obstruction(self, leg: Leg) -> PlanningError | None:
         """A rough search heeds only a blocked tool, and prepares no scene to find one."""
         segment = leg.segment
-        if self._rough and segment.cell is not self._problem.first_cell:
+        if self.rough and segment.cell is not self.problem.first_cell:
             return None
         refusal = obstruction(
             segment.world, segment.arm, segment.robot, leg.posture, segment.name, Code.GOAL_IN_COLLISION
         )
         self._is_hopeless = isinstance(refusal, ToolBlocked) and _is_exact(leg)
-        return None if self._rough and not self._is_hopeless else refusal
+        return None if self.rough and not self._is_hopeless else refusal
 
 
 def _is_exact(leg: Leg) -> bool:
