@@ -43,6 +43,22 @@ def test_an_arm_that_sets_off_after_a_long_rest_is_not_taken_for_resting():
     assert Sequence(6397).play()["ok"]
 
 
+class LossesInPauses(Sequence):
+    def event_weights(self):
+        return {self.goal: 4, self.lose_message: 3, self.pause_or_go_on: 3, self.stop: 1}
+
+    def pause_or_go_on(self):
+        self._slowed = True
+        self._set_speed(float(not self.controller.speed_scaling))
+        self.run(0.3)
+
+
+def test_a_message_that_is_lost_in_a_pause_leaves_the_old_motion_watched():
+    assert Sequence(7669).play()["ok"]
+    counts = [LossesInPauses(seed).play() for seed in (*range(20), 460)]
+    assert sum(each["controller_failed"] for each in counts) > 0
+
+
 def test_noise_on_an_arm_that_has_long_settled_is_not_taken_for_motion():
     assert TaskSequence(903).play()["ok"]
 

@@ -92,9 +92,12 @@ class JointObserver:
         return bool(np.abs(ahead - trajectory.positions[-1]).max() <= self._readings.options.goal_tolerance)
 
     def _bounds(self, window: Window, start: Start, transit: float) -> Bounds:
-        """A lag that is known is fitted again only while the arm sets off: one that stands says nothing of it."""
+        """A lag that is known is fitted again only while the arm sets off: one that stands says nothing of it.
+
+        After a pause it is kept, as another lag could make the motion that was paused pass for the new one.
+        """
         setting_off = start.elapsed < START_UP and not start.shown and self._moves(window)
-        fits_lag = setting_off or not self._knows_lag
+        fits_lag = (setting_off and not start.in_pause) or not self._knows_lag
         schedule = Schedule(start.message.origin, start.elapsed - transit) if fits_lag else None
         reached = min((self._reached_stamp - self._readings.history[-1].stamp) * 1e-9, 0.0)
         return Bounds(start.latest, self._reached, reached, schedule)

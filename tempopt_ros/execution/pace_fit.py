@@ -171,8 +171,12 @@ class PaceFit:
         return bool(self._window.velocities[-1] @ planned < SLOWER * (planned @ planned))
 
     def _fit_older(self, message: Message, pace: Pace) -> Fit:
-        """At a newer message's pace. Where that is paused at its very start, readings leave the time open."""
-        return self._refine(message, pace, [TIME]) if pace.paused else self._fit(message, pace)
+        """At a newer message's pace, or paused where the arm rests: the newer one may have been lost in a pause."""
+        same_pace = self._fit(message, pace)
+        if self._moving().any() and not pace.paused:
+            return same_pace
+        paused = self._projected(message, pace)._replace(rate=0.0)
+        return _closest([same_pace, self._refine(message, paused, [TIME])])
 
     def _rules_out(self, fit: Fit, other: Fit) -> bool:
         """Whether one message's fit shows that another is not playing. The noise of a resting arm shows nothing."""

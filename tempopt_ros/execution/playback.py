@@ -157,12 +157,13 @@ class Playback:
 
     def _expect_start(self, message: Message) -> None:
         """Begin to follow a message from rest. Until it is taken, the controller holds where that begins."""
-        paused = [] if self.messages and self._rests_just_short() else self.messages
+        earlier = [] if self.messages and self._rests_just_short() else self.messages
+        paused = [each for each in earlier if each.end > message.origin + INSTANT]
         self.playing = Message.holding(self._readings.names, message.trajectory.positions[0], message.origin, None)
-        self.messages = [*(each for each in paused if each.end > message.origin + INSTANT), self.playing]
+        self.messages = [*paused, self.playing]
         self._reading = self._readings.fresh_controller_state() or self._readings.history[-1]
         rate = 1.0 if self.pace.paused else self.pace.rate
-        self._start = Start(message, rate, unseen=self.silence, elapsed=-self.silence)
+        self._start = Start(message, rate, unseen=self.silence, elapsed=-self.silence, in_pause=bool(paused))
         self._from_joints.expect(self._start)
         self.pace = Pace(message.origin, rate, self.pace.lag).after(-self.silence - self._transit.usual)
         self.certainty, self.advanced = Certainty.DOUBTED, message.sent

@@ -23,6 +23,7 @@ class Start:
     rate: float  # at which it is expected to be played
     unseen: float  # s from the last reading to its sending, in which the controller's clock may have stood still
     elapsed: float  # s that the controller has run since its sending
+    in_pause: bool = False  # whether it replaces a paused motion, which goes on instead if the message is lost
     shown: bool = False  # whether readings have shown it being played
     timed: bool = False
 
