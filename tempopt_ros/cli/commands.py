@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tempopt_ros.cli.check import check
+from tempopt_ros.cli.fit import fit
 from tempopt_ros.cli.plan import plan
 from tempopt_ros.cli.terminal import Exit, complain
 from tempopt_ros.cli.verify import verify
@@ -97,6 +98,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--xacro-args", metavar="NAME:=VALUE", help="arguments of the xacro files", **many)
     add("--write-srdf", type=Path, metavar="FILE", help="write an SRDF that mends the contacts found")
     add("--write-limits", type=Path, metavar="FILE", help="write a limit file that mends the efforts found")
+
+    add = command("fit", fit, "find each joint's lag in a recording, and print it as the node's parameters")
+    add("source", type=Path, metavar="RECORDING", help="a CSV file of commanded and measured positions")
 
     add = command("demo", _demo, "run the planner and a simulated arm as ROS nodes on this machine only")
     add("--plot", dest="picture", type=Path, metavar="FILE", help=f"default: {_DEMO_PICTURE}")

@@ -75,6 +75,13 @@ class Table:
             raise self.refusal(f"{shown(int(np.isinf(numbers).argmax()))}, which is too large")
         return numbers.reshape(len(self._rows), len(places))
 
+    def skip_rows_without(self, names: Sequence[str]) -> None:
+        """Forget the rows in which all of these columns are empty."""
+        places = [self._place(name) for name in names]
+        self._rows = [(line, row) for line, row in self._rows if any(row[at].strip() for at in places if at < len(row))]
+        if not self._rows:
+            raise self.refusal(f"the column '{names[0]}' is empty")
+
     def texts(self, name: str) -> list[tuple[int, str]]:
         """The cells of a column that are not empty, each after the number of its line."""
         place = self._place(name)

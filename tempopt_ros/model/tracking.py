@@ -2,21 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError, finite
+from tempopt_ros.model.lag_fit import LONGEST_LAG
+from tempopt_ros.model.recording import MOST_NOISE, MOST_SPREAD, identify
 
 EachJoint = float | Sequence[float] | Array  # one number for all joints, or one for each
-LONGEST_LAG = 1.0  # s; more is milliseconds given for seconds
 RANGES = {
     "lag": (0.0, LONGEST_LAG, "s"),
     "stiffness": (1e-3, 1e9, "N m/rad"),
     "damping": (1e-3, 1e9, "N m s/rad"),  # an undamped joint would never settle
-    "spread": (0.0, 0.99, "(a share)"),  # at 1, a gain could be nothing
-    "noise": (0.0, 0.1, "rad"),
+    "spread": (0.0, MOST_SPREAD, "(a share)"),
+    "noise": (0.0, MOST_NOISE, "rad"),
 }
 
 
@@ -53,6 +55,15 @@ class Tracking:
             raise PlanningError(Code.INVALID_REQUEST, "tracking needs both stiffness and damping, or neither")
         for name in self._given():
             object.__setattr__(self, name, _checked(name, getattr(self, name)))
+
+    @classmethod
+    def fit(cls, times: ArrayLike, commanded: ArrayLike, measured: ArrayLike, joint_names: Sequence[str] = ()) -> Self:
+        """Each joint's lag, spread and noise, from positions with a row for each time and a column for each joint.
+
+        Joints that move too little are refused by their `joint_names`, or else by their columns.
+        """
+        lag, spread, noise = identify(times, commanded, measured, joint_names).T
+        return cls(lag, spread=spread, noise=noise)
 
     def per_joint(self, joint_names: Sequence[str]) -> JointTracking:
         """Its numbers for these joints. A list of another length is refused."""
