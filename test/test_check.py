@@ -22,6 +22,16 @@ def turntable(span, *more):
     return urdf(*links, *hand, joint("j", "post", "arm", span=span), *more)
 
 
+# The hand turns 4 mm off its centre, just over the post. It touches within 2.16 rad of zero, and is never 2 mm away.
+WRIST = urdf(
+    link("post", ball(0.1), "0.2 0 0.5"),
+    link("arm", ball(0.01), "0 0 0.8"),
+    link("hand", ball(0.10225), "0.004 0 0.5"),
+    joint("wrist", "arm", "hand", kind="fixed"),
+    joint("j", "post", "arm"),
+)
+
+
 @pytest.fixture
 def check(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -39,18 +49,34 @@ def disabled(path="r.srdf"):
     return {(each.get("link1"), each.get("link2")): each.get("reason") for each in entries}
 
 
-def test_a_pair_that_touches_in_most_postures_is_disabled_with_its_evidence(check, tmp_path):
-    said = check(turntable((-0.55, 0.55)), "--write-srdf", "r.srdf", "--write-limits", "r.yaml")
+def test_a_pair_that_mostly_touches_and_never_parts_is_disabled_with_its_evidence(check, tmp_path):
+    said = check(WRIST, "--write-srdf", "r.srdf", "--write-limits", "r.yaml")
     share = re.search(r"hand and post touch at home and in ([\d.]+)%", said)[1]
-    assert float(share) == pytest.approx(100 * 0.403 / 0.55, abs=5)
+    assert float(share) == pytest.approx(100 * 2.16 / 3, abs=5)
     assert disabled() == {("arm", "hand"): "Adjacent", ("arm", "post"): "Adjacent", ("hand", "post"): "Default"}
     text = (tmp_path / "r.srdf").read_text()
     assert f"in {share}%" in text
     assert text.count("<!--") == 3
     with pytest.raises(PlanningError, match="touches"):
-        Planner(Robot.from_urdf("r.urdf", "hand")).plan([0], JointGoal([0.5]))
-    assert Planner(Robot.from_urdf("r.urdf", "hand", "r.srdf", "r.yaml")).plan([0], JointGoal([0.5])).duration > 0
-    assert "touch" not in check(turntable((-0.55, 0.55)), "--srdf", "r.srdf")
+        Planner(Robot.from_urdf("r.urdf", "hand")).plan([0], JointGoal([2.5]))
+    assert Planner(Robot.from_urdf("r.urdf", "hand", "r.srdf", "r.yaml")).plan([0], JointGoal([2.5])).duration > 0
+    assert "touch" not in check(WRIST, "--srdf", "r.srdf")
+
+
+def test_a_link_that_swings_through_another_in_most_postures_stays_checked(check):
+    assert "may be real (this stays checked)" in check(turntable((-0.55, 0.55)), "--write-srdf", "r.srdf")
+    robot = Robot.from_urdf("r.urdf", "hand", "r.srdf")
+    assert 0.403 < abs(robot.home[0]) < 0.55
+    with pytest.raises(PlanningError, match="hand touches post"):
+        Planner(robot).plan(robot.home, JointGoal([0.0]))
+
+
+def test_a_grippers_home_state_does_not_keep_the_arm_from_getting_one(check, tmp_path):
+    finger = link("finger"), joint("close", "hand", "finger")
+    state = '<group_state name="home" group="gripper"><joint name="close" value="0"/></group_state>'
+    (tmp_path / "old.srdf").write_text(urdf(state))
+    check(turntable((-3, 3), *finger), "--srdf", "old.srdf", "--write-srdf", "r.srdf")
+    assert abs(Robot.from_urdf("r.urdf", "hand", "r.srdf").home[0]) > 0.403
 
 
 def test_a_rare_contact_at_home_stays_checked_and_home_moves(check):

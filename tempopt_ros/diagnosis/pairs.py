@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.arm import link_model
 from tempopt_ros.collision.pairs import neighbours, sample_contacts, solid_pairs, space_of
-from tempopt_ros.collision.trees import plant
+from tempopt_ros.collision.queries import touch_at
+from tempopt_ros.collision.trees import Forest, plant
 from tempopt_ros.diagnosis.motors import where_found
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.robot.urdf import MOVING, Joint
 
-MOST = 0.5  # a machine that hit itself in a larger share of its postures could not be used, so its shapes are too large
+MOST = 0.5  # share of the postures, above which a pair that touches would refuse most goals
+NESTED = 0.01  # m: links that never part further turn within each other, and their shapes have lost the gap
 _PARALLEL = 0.9999  # the least cosine between the stages of a telescope
 
 
@@ -32,7 +34,8 @@ def survey(robot: Robot, postures: Array) -> list[Pair]:
     named = set().union(*robot.disabled_pairs or ())
     adjacent = {pair for pair in neighbours(robot) - robot.enabled_pairs if not pair <= named}
     retracted = np.where(robot.kinematics.sliding, np.clip(0.0, robot.limits.lower, robot.limits.upper), robot.home)
-    touching = _touching(robot, np.vstack([robot.home, retracted, postures]))
+    forest = plant(link_model(robot).trees)
+    touching = _touching(robot, forest, np.vstack([robot.home, retracted, postures]))
 
     pairs = []
     for pair in sorted({*touching, *adjacent}, key=sorted):
@@ -58,17 +61,18 @@ def survey(robot: Robot, postures: Array) -> list[Pair]:
             verdict = "", "they are apart in most postures, so the collision may be real"
         elif unplanned:
             verdict = "", f"that may be due to {', '.join(unplanned)}, taken to be at zero until measured"
+        elif _is_nested(robot, forest, pair, postures):
+            verdict = "Default", f"they never part by {NESTED:g} m, so their shapes are probably larger than the parts"
         else:
-            verdict = "Default", "that is so often that their shapes are probably larger than the parts"
+            verdict = "", "they also get well apart, so the collision may be real"
         reason, why = verdict
         is_problem = pair in checked and (at_home or share > MOST or bool(reason))
         pairs.append(Pair((min(pair), max(pair)), is_problem, reason, f"touch {where}; {why}"))
     return pairs
 
 
-def _touching(robot: Robot, postures: Array) -> dict[frozenset[str], NDArray[np.bool_]]:
+def _touching(robot: Robot, forest: Forest, postures: Array) -> dict[frozenset[str], NDArray[np.bool_]]:
     """For each pair of links that touches at all, the postures at which it does."""
-    forest = plant(link_model(robot).trees)
     solids = solid_pairs(robot, robot.disabled_pairs or ())
     contacts, _ = sample_contacts(space_of(robot, forest, solids), postures)
     touching: dict[frozenset[str], NDArray[np.bool_]] = defaultdict(lambda: np.zeros(len(postures), bool))
@@ -76,6 +80,13 @@ def _touching(robot: Robot, postures: Array) -> dict[frozenset[str], NDArray[np.
         if column.any():
             touching[frozenset(robot.solids[each].link for each in pair)] |= column
     return dict(touching)
+
+
+def _is_nested(robot: Robot, forest: Forest, pair: frozenset[str], postures: Array) -> bool:
+    """A share alone would not tell: an arm on a bench is in that bench in half of its postures."""
+    solids = [each for each in solid_pairs(robot, ()) if {robot.solids[index].link for index in each} == pair]
+    space = space_of(robot, forest, solids)
+    return all(touch_at(space, posture, NESTED) for posture in postures)
 
 
 def _moving_joints(robot: Robot, link: str) -> dict[str, Joint]:

@@ -20,8 +20,7 @@ def srdf_text(robot: Robot, findings: Findings, original: Element) -> str:
     """
     srdf = copy.deepcopy(original)
     srdf.attrib.setdefault("name", robot.name)
-    names_home = any(state.get("name", "").lower() in HOME_NAMES for state in srdf.findall("group_state"))
-    if findings.free_home is not None and not names_home:
+    if findings.free_home is not None and not _names_home(robot):
         _add_home(srdf, robot, findings.free_home)
     for pair in findings.pairs:
         if pair.reason:
@@ -49,6 +48,12 @@ def limits_text(robot: Robot, findings: Findings) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _names_home(robot: Robot) -> bool:
+    """Whether the SRDF gives the whole of the home. A gripper's state of that name does not."""
+    home = dict(zip(robot.joint_names, robot.home, strict=True))
+    return any(name.rpartition("/")[2].lower() in HOME_NAMES and state == home for name, state in robot.states.items())
+
+
 def _add_home(srdf: Element, robot: Robot, posture: Array) -> None:
     """A state belongs to a group, so one is added for it."""
     name, taken = "arm", {group.get("name") for group in srdf.findall("group")}
@@ -58,7 +63,7 @@ def _add_home(srdf: Element, robot: Robot, posture: Array) -> None:
     for tip in robot.tips:
         base = next(joint.parent for joint in robot.description.path_to(tip) if joint.name in robot.joint_names)
         SubElement(group, "chain", base_link=base, tip_link=tip)
-    _comment(srdf, "The middle of the joints' ranges is in contact. Of the random postures, this is the nearest free.")
+    _comment(srdf, "The default home is in contact. Of the random postures, this is the nearest free.")
     state = SubElement(srdf, "group_state", name="home", group=name)
     for joint, position in zip(robot.joint_names, posture.tolist(), strict=True):
         SubElement(state, "joint", name=joint, value=repr(position))
