@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.model.tracking_ranges import LONGEST_LAG
 
 SHORTEST_LAG = 1e-5  # s; at 0 the response has no speed
-LONGEST_LAG = 1.0  # s; more is milliseconds given for seconds
 NEGLIGIBLE_LAG = 0.002  # s; about one control cycle
 LEAST_TRAVEL = 0.02  # rad or m; a shorter move is mostly friction and backlash
 USUAL_LAG = 0.05  # s, to start a fit from

@@ -7,14 +7,13 @@ from numpy.typing import ArrayLike
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError, finite
-from tempopt_ros.model.lag_fit import FEWEST_SAMPLES, LEAST_TRAVEL, LONGEST_LAG, SIGMAS, LagFit, fit_lag
+from tempopt_ros.model.lag_fit import FEWEST_SAMPLES, LEAST_TRAVEL, SIGMAS, LagFit, fit_lag
+from tempopt_ros.model.tracking_ranges import LONGEST_LAG, MOST_NOISE, MOST_SPREAD
 
 MOST_SAMPLES = 1_000_000
 LONGEST_INTERVAL = 0.11  # s between most samples; 10 Hz hardly shows how a joint speeds up
 FURTHEST = 1e6  # rad; beyond it, rounding would pass for noise
 LEAST_SPREAD = 0.1  # as a recording shows only some loads and postures
-MOST_SPREAD = 0.99  # at 1, a gain could be nothing
-MOST_NOISE = 0.1  # rad
 GLITCH = 10  # times the usual change between two samples
 PART = 1.0  # s of the recording in each of which the lag is found again, for the spread
 TELLING = 0.25  # of the most telling part's evidence that another needs to count

@@ -9,17 +9,9 @@ from numpy.typing import ArrayLike
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError, finite
-from tempopt_ros.model.lag_fit import LONGEST_LAG
-from tempopt_ros.model.recording import MOST_NOISE, MOST_SPREAD, identify
+from tempopt_ros.model.tracking_ranges import RANGES
 
 EachJoint = float | Sequence[float] | Array  # one number for all joints, or one for each
-RANGES = {
-    "lag": (0.0, LONGEST_LAG, "s"),
-    "stiffness": (1e-3, 1e9, "N m/rad"),
-    "damping": (1e-3, 1e9, "N m s/rad"),  # an undamped joint would never settle
-    "spread": (0.0, MOST_SPREAD, "(a share)"),
-    "noise": (0.0, MOST_NOISE, "rad"),
-}
 
 
 class JointTracking(NamedTuple):
@@ -62,6 +54,8 @@ class Tracking:
 
         Joints that move too little are refused by their `joint_names`, or else by their columns.
         """
+        from tempopt_ros.model.recording import identify  # here, so that no kernel's cache depends on it
+
         lag, spread, noise = identify(times, commanded, measured, joint_names).T
         return cls(lag, spread=spread, noise=noise)
 
@@ -80,10 +74,10 @@ def _checked(name: str, value: EachJoint) -> float | tuple[float, ...]:
     """A field as a float or a tuple, so that trackings compare, hash and print plainly."""
     listed = isinstance(value, (list, tuple)) or bool(getattr(value, "ndim", 0))
     numbers = finite(f"tracking's {name}", value, *[-1] * listed)
-    lowest, highest, unit = RANGES[name]
+    unit, lowest, highest = RANGES[name]
     is_flag = np.asarray(value).dtype == bool
     if is_flag or not numbers.size or numbers.min() < lowest or numbers.max() > highest:
-        span = f"from {lowest:g} to {highest:g} {unit}, as one number or one for each joint"
+        span = f"from {lowest:g} to {highest:g} {unit}".strip() + ", as one number or one for each joint"
         raise PlanningError(Code.INVALID_REQUEST, f"tracking's {name} must be {span}, not {value!r:.80}")
     return tuple(numbers.tolist()) if listed else float(numbers)
 
