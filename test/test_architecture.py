@@ -13,7 +13,7 @@ import tempopt_ros
 PACKAGE = Path(tempopt_ros.__file__).parent
 LAYERS = [
     *("arrays", "errors", "compiled", "clock", "linear_systems", "yaml_files", "model", "robot", "collision", "em"),
-    *("constraints", "problem", "verify", "control", "braking", "planning", "execution", "simulation"),
+    *("constraints", "tracking", "problem", "verify", "control", "braking", "planning", "execution", "simulation"),
     *("diagnosis", "files", "plots", "ros", "cli"),
 ]
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")

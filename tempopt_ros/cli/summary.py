@@ -5,6 +5,12 @@ from tempopt_ros.model.trajectory import Action, Trajectory
 MOST_VIA_TIMES = 8
 MOST_EVENTS = 100
 MOST_LIMITS = 3
+RELIEFS = {
+    "accuracy": "an accuracy 10% looser",
+    "padding": "10% less padding",
+    "tracking": "10% less tracking error",
+    "settling": "an arm that need not settle",
+}
 
 
 def problem_label(index: int, count: int, name: str) -> str:
@@ -21,7 +27,8 @@ def details(trajectory: Trajectory) -> list[str]:
     lines += [f"order taken, counted from 0: {', '.join(map(str, order))}" for order in trajectory.orders]
     lines += event_lines(trajectory)
     for limit, joint, saving in trajectory.explanation[:MOST_LIMITS]:
-        lines.append(f"10% more {joint or 'tool'} {limit.removeprefix('tool_')} would save {1000 * saving:.0f} ms")
+        relief = RELIEFS.get(limit) or f"10% more {joint or 'tool'} {limit.removeprefix('tool_')}"
+        lines.append(f"{relief} would save {1000 * saving:.0f} ms")
     return lines
 
 

@@ -3,6 +3,9 @@
 A row's soft minimum d solves Σ max(0, d + SOFTNESS - dᵢ)² = SOFTNESS². It is smooth, equals the least distance
 when no other is within SOFTNESS of that, and is never lower by more than SOFTNESS. As farther spheres do not count
 at all, the search can leave them out.
+
+If the joints are known only to within some widths, each dᵢ first loses the most that those can take from it. So a
+body in a slot loses room on both sides, although the row's own gradient may vanish there.
 """
 
 import math
@@ -29,7 +32,7 @@ from tempopt_ros.collision.vectors import (
     turn,
     turn_back,
 )
-from tempopt_ros.compiled import inner, kernel
+from tempopt_ros.compiled import inner, kernel, nested
 from tempopt_ros.robot.kinematics import Kinematics, place_bodies
 
 SOFTNESS = 0.002  # m
@@ -70,6 +73,39 @@ def _settle(terms: Array, count: int, level: float) -> tuple[int, float]:
 
 
 @inner
+def _slope(kinematics: Kinematics, frames: Array, body: int, way: Vector, moment: Vector) -> float:
+    """How fast a point moves along a direction with the joint of one body that carries it."""
+    drive, joint = kinematics.drives[body - 1], pose_at(frames, body)
+    return drive.turn * dot(joint[2], minus(moment, cross(joint[3], way))) + drive.slide * dot(joint[2], way)
+
+
+@nested
+def _loss(kinematics: Kinematics, frames: Array, body: int, other: int, line: tuple[Vector, Vector], doubt: Array) -> float:
+    """What the joints between two bodies can take from a distance. `doubt` holds their widths, then their noise."""
+    worst, squares = 0.0, 0.0
+    while body != other:
+        body, other = max(body, other), min(body, other)
+        slope, joint = abs(_slope(kinematics, frames, body, line[0], line[1])), kinematics.drives[body - 1].joint
+        worst += slope * doubt[0, joint]
+        squares += (slope * doubt[1, joint]) ** 2
+        body = kinematics.parents[body - 1]
+    return worst + math.sqrt(squares)
+
+
+@nested
+def _most_losses(space: Space, frames: Array, doubt: Array, out: Array) -> None:
+    """For each body, a bound on how far the joints' widths and noise can move any point of it."""
+    for body in range(1, len(space.balls)):
+        middle = place(pose_at(frames, body), point_at(space.balls, body))
+        out[body], carrier = 0.0, body
+        while carrier:
+            drive = space.kinematics.drives[carrier - 1]
+            lever = norm(minus(middle, pose_at(frames, carrier)[3])) + space.balls[body, 3]
+            out[body] += (abs(drive.turn) * lever + abs(drive.slide)) * (doubt[0, drive.joint] + doubt[1, drive.joint])
+            carrier = space.kinematics.parents[carrier - 1]
+
+
+@inner
 def _gather(
     space: Space,
     frames: Array,
@@ -78,12 +114,14 @@ def _gather(
     level: float,
     terms: Array,
     memory: tuple[Indices, Array, Indices],
+    doubt: Array,
+    most_loss: float,
 ) -> tuple[int, float]:
     """Add to `terms` a check's distances below `level`: each with its direction, moment and other body."""
     arm, check, (stack, bounds, found) = space.arm, space.checks[index], memory
     part = arm.parts[check.part]
     body = pose_at(frames, part.body)
-    middle, reach = place(body, center(part)), part.radius + max(level, 0.0)
+    middle, reach = place(body, center(part)), part.radius + max(level, 0.0) + most_loss
     if check.other == OBSTACLES:
         others, near = space.obstacles, overlapping(space.boxes, middle, (reach, reach, reach), stack, found)
     else:
@@ -106,6 +144,10 @@ def _gather(
                 a, b = arm.nodes[np.uintp(i)], others.nodes[np.uintp(j)]
                 distance, way = _distance(a, pose, b, points)
                 distance += check.offset
+                if most_loss and distance < level + most_loss:  # a node's loss stands for those of its leaves
+                    outward = turn(base, way)
+                    line = outward, cross(place(base, place(pose, center(a))), outward)
+                    distance -= _loss(space.kinematics, frames, part.body, target.body, line, doubt)
                 if distance < level and (a.child or b.child):
                     at = floor if top > floor and distance > bounds[floor] else top
                     stack[2 * top], stack[2 * top + 1], bounds[top] = stack[2 * at], stack[2 * at + 1], bounds[at]
@@ -134,32 +176,40 @@ def _gather(
 
 
 @inner
-def _add_gradient(kinematics: Kinematics, frames: Array, body: int, term: Array, share: float, gradient: Array) -> None:
-    """Add a share of one distance's gradient. Only the joints between its two bodies change it."""
+def _add_gradient(kinematics: Kinematics, frames: Array, body: int, term: Array, share: float, out: Array) -> None:
+    """Add a share of one distance's slopes in the joints, and in their widths if `out` has room for those too."""
+    joints = len(kinematics.sliding)
     way, moment, other = (term[1], term[2], term[3]), (term[4], term[5], term[6]), int(term[7])
     while body != other:
         if body < other:  # a joint that carries the other body has the opposite effect
             body, other, share = other, body, -share
-        drive, joint = kinematics.drives[body - 1], pose_at(frames, body)
-        swing = minus(moment, cross(joint[3], way))
-        gradient[drive.joint] += share * (drive.turn * dot(joint[2], swing) + drive.slide * dot(joint[2], way))
+        slope, joint = share * _slope(kinematics, frames, body, way, moment), kinematics.drives[body - 1].joint
+        out[joint] += slope
+        if len(out) > joints:
+            out[np.uintp(joints) + joint] -= abs(slope)
         body = kinematics.parents[body - 1]
 
 
 @kernel
-def fill_clearances(space: Space, postures: Array, reach: float, distances: Array, gradients: Array) -> None:
-    """Set the rows that are within `reach`, and add to their gradients."""
-    checks = space.checks
+def fill_clearances(
+    space: Space, postures: Array, doubts: Array, reach: float, distances: Array, gradients: Array
+) -> None:
+    """Set the rows that are within `reach`, and add to their gradients. `doubts` is (postures, 2 or 0, joints)."""
+    checks, most_losses = space.checks, np.zeros(len(space.balls) + 1)  # the last is for OBSTACLES
     frames, terms = np.empty((len(space.kinematics.drives) + 2, 3, 4)), np.empty((_TERMS, 8))
     memory = np.empty(2 * DEPTH, np.int64), np.empty(DEPTH), np.empty(len(space.obstacles.parts) + 1, np.int64)
     for at in range(len(postures)):
         place_bodies(space.kinematics, postures[at], frames)
+        doubt = doubts[at]
+        if len(doubt):
+            _most_losses(space, frames, doubt, most_losses)
         count, level = int(np.int64(0)), reach + SOFTNESS  # not a literal, which would compile twice
         for index in range(len(checks)):
             row = checks[index].row
             if row < 0:
                 continue
-            count, level = _gather(space, frames, index, count, level, terms, memory)
+            most_loss = most_losses[checks[index].body] + most_losses[checks[index].base]
+            count, level = _gather(space, frames, index, count, level, terms, memory, doubt, most_loss)
             if index + 1 < len(checks) and checks[index + 1].row == row:
                 continue
             if level < reach + SOFTNESS:

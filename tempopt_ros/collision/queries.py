@@ -49,7 +49,11 @@ def standing(posture: Array) -> Array:
     return posture[None, None].repeat(6, axis=1)
 
 
-def clearances(space: Space, postures: Array, reach: float, rows: int) -> tuple[Array, Array]:
-    distances, gradients = np.full((len(postures), rows), np.inf), np.zeros((len(postures), rows, postures.shape[1]))
-    fill_clearances(space, postures, reach, distances, gradients)
+def clearances(
+    space: Space, postures: Array, reach: float, rows: int, doubts: Array | None = None
+) -> tuple[Array, Array]:
+    count, joints = postures.shape
+    distances = np.full((count, rows), np.inf)
+    gradients = np.zeros((count, rows, joints if doubts is None else 2 * joints))
+    fill_clearances(space, postures, np.empty((count, 0, 0)) if doubts is None else doubts, reach, distances, gradients)
     return distances, gradients

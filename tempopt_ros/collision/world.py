@@ -154,13 +154,17 @@ class World:
                 break
         return f" ({'; '.join(remarks)})" if remarks else ""
 
-    def clearances(self, postures: Array, reach: float) -> tuple[Array, Array]:
-        """For m postures, smooth signed distances (m, rows) and their gradients (m, rows, joints); inf beyond reach."""
+    def clearances(self, postures: Array, reach: float, doubts: Array | None = None) -> tuple[Array, Array]:
+        """For m postures, smooth signed distances (m, rows) and their gradients (m, rows, joints); inf beyond reach.
+
+        With `doubts`, (m, 2, joints), they are the least for joints that are off by up to the first, and by noise
+        whose reach is the second. The gradients then go on with the slopes in the first.
+        """
         postures = finite("postures", postures, -1, len(self.robot.joint_names))
-        rows = clearances(self._space, postures, float(reach), 2 * len(self.robot.kinematics.drives))
+        rows = clearances(self._space, postures, float(reach), 2 * len(self.robot.kinematics.drives), doubts)
         if self._overlaps:
             shifted = excused(self._space, self._overlaps, self._arm.core_of)
-            ease_clearances(shifted, self._start, postures, float(reach), *rows)
+            ease_clearances(shifted, self._start, postures, doubts, float(reach), *rows)
         return rows
 
     def between(self, ends: Array) -> Space:

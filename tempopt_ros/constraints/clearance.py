@@ -19,13 +19,16 @@ COMPLIANCE = 0.1  # soft enough that a gap narrower than the clearance costs les
 ENDS_SLACK = 1e-4  # m, so that a goal at its own clearance is strictly inside its bound
 
 
-def wanted_clearances(world: World, clearance: float, postures: Array, goals: Array, caution: float) -> Array:
-    """What each row must keep at each of a series of postures. Near `goals` that have less, it shrinks to that."""
+def wanted_clearances(world: World, clearance: float, postures: Array, goals: Array, caution: float, doubts: Array | None = None) -> Array:
+    """What each row must keep at each of a series of postures. Near `goals` that have less, it shrinks to that.
+
+    `doubts` are those of an arm at rest at the goals.
+    """
     bodies = len(world.robot.kinematics.drives)
     wanted = np.empty((len(postures), 2 * bodies))
     wanted[:, :bodies] = clearance
     wanted[:, bodies:] = min(clearance, SELF_CLEARANCE)
-    at_goals, _ = world.clearances(goals, clearance + ROW_RANGE)
+    at_goals, _ = world.clearances(goals, clearance + ROW_RANGE, doubts)
     swing, recovery = SWING * caution, RECOVERY * max(caution, 1.0) ** 2
     _adjust(wanted, world.robot.kinematics, postures, goals, at_goals, swing, recovery)
     return wanted

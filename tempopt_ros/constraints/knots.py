@@ -12,15 +12,16 @@ ORDERS_IN_A_KNOT = 3
 
 
 class KnotLayout:
-    """A knot is [q, v, a, log θ], with the clock before log θ if some goal has a time."""
+    """A knot is [q, v, a, log θ], and before log θ the tracking error if that matters, and the clock if a goal has a time."""
 
-    def __init__(self, joints: int, timed: bool = False) -> None:
+    def __init__(self, joints: int, timed: bool = False, errors: int = 0) -> None:
         self.joints = joints
         self.timed = timed
         self.position = slice(0, joints)
         self.state = slice(0, ORDERS_IN_A_KNOT * joints)
-        self.clock = self.state.stop
-        self.log_duration = self.state.stop + timed
+        self.errors = slice(self.state.stop, self.state.stop + errors)
+        self.clock = self.errors.stop
+        self.log_duration = self.errors.stop + timed
         self.size = self.log_duration + 1
 
     def states(self, knots: NDArray) -> NDArray:
@@ -31,6 +32,11 @@ class KnotLayout:
         chain = Chain(knots, roles)
         chain.orders[self.state] = np.arange(ORDERS_IN_A_KNOT).repeat(self.joints)
         return chain
+
+
+def knots_of(durations: Array, positions: Array, velocities: Array, accelerations: Array) -> Array:
+    """In the plainest layout."""
+    return np.column_stack([positions, velocities, accelerations, np.log(np.append(durations, 1.0))])
 
 
 @inner

@@ -17,6 +17,7 @@ from tempopt_ros.files.tasks import task_readers
 from tempopt_ros.files.tools import with_tool
 from tempopt_ros.files.trajectories import read_path
 from tempopt_ros.model.options import PlannerOptions
+from tempopt_ros.model.tracking import Tracking
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
@@ -120,7 +121,7 @@ def _readers(robot: Robot, top: Entry) -> dict[str, Callable[[Entry], Any]]:
     scene_file = cache(lambda path: read_contents(Entry.load(path, top.inputs)))
     return {
         "name": Entry.text,
-        "planner": lambda entry: entry.build(PlannerOptions),
+        "planner": lambda entry: entry.build(PlannerOptions, tracking=lambda own: own.build(Tracking)),
         "scene": lambda entry: scene_file(entry.path()) if isinstance(entry.value, str) else read_contents(entry),
         "other_joints": lambda entry: _other_joints(entry, robot),
         "start": lambda entry: _start(entry, robot),

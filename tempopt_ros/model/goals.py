@@ -55,6 +55,11 @@ class Arrival(PathOptions):
             wanted = f"time must be above 0 and up to {LATEST:g} s, with the earliest first"
             raise PlanningError(Code.INVALID_GOAL, f"{wanted}, not {self.time}")
 
+    @property
+    def accuracies(self) -> tuple[float | None, ...]:
+        """That of each pose that it asks for."""
+        return ()
+
     @cached_property
     def window(self) -> tuple[float, float]:
         if self.time is None:
@@ -92,7 +97,7 @@ class PoseGoal(Arrival):
     `frame` names a fixed frame of the robot; the default is the root. `free_spin` leaves rotation about the tool
     axis free. With `line`, the tool comes from the previous goal in a straight line and turns evenly along it.
     With `arc`, it comes along the circle through that point. `link` names another link, or a held object, to be
-    placed instead of the tip.
+    placed instead of the tip. `accuracy` is for the real tool, which follows as the planner's `tracking` says.
     """
 
     position: ArrayLike
@@ -105,6 +110,11 @@ class PoseGoal(Arrival):
     link: str | None = None
     arc: ArrayLike | None = None
     line_tolerance: float = line_tolerance()
+    accuracy: float | None = option(None, "m", 1e-4, 10.0, "Distance within which the real tool passes the position.")
+
+    @property
+    def accuracies(self) -> tuple[float | None, ...]:
+        return (self.accuracy,)
 
     def __post_init__(self) -> None:
         super().__post_init__()

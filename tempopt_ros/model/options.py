@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any, NamedTuple, Self
 
 from tempopt_ros.errors import Code, PlanningError, unknown
+from tempopt_ros.model.tracking import Tracking
 
 
 class Option(NamedTuple):
@@ -78,6 +79,12 @@ class PlannerOptions(Checked):
         "Whether a six-joint arm keeps its shoulder, elbow and wrist on their sides for a pose goal: where it can, "
         "always, or not at all. `any` also lets a small step of the tool be a large motion of the arm.",
     )
+    tracking: Tracking | None = None  # how the real joints follow their command; exactly, if None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.tracking, Tracking | None):
+            raise PlanningError(Code.INVALID_REQUEST, f"tracking must be a Tracking, not {self.tracking!r:.80}")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -61,6 +61,10 @@ class AllOf(Arrival):
 
     goals: Sequence[JointGoal | PoseGoal]
 
+    @property
+    def accuracies(self) -> tuple[float | None, ...]:
+        return tuple(accuracy for goal in self.goals for accuracy in goal.accuracies)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         goals = tuple(islice(self.goals, MAX_AT_ONCE + 1)) if np.iterable(self.goals) else ()

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import kernel
 from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.model.band import Band
 
 
 class State(NamedTuple):
@@ -20,10 +21,13 @@ class State(NamedTuple):
 
 
 class BindingLimit(NamedTuple):
-    """A limit that holds the motion back, and the seconds that 10% more of it would save."""
+    """A limit that holds the motion back, and the seconds that 10% more of it would save.
 
-    limit: str  # velocity, acceleration, jerk, torque or tool_speed
-    joint: str  # empty for a limit on the tool
+    For padding and tracking, they are what 10% less of that margin would save; for settling, the whole of the waits.
+    """
+
+    limit: str  # velocity, acceleration, jerk, torque, tool_speed, accuracy; or padding, tracking, settling
+    joint: str  # empty for a limit on the tool, and for a margin
     saving: float
 
 
@@ -116,6 +120,25 @@ class Trajectory:
         times = times.astype(float, order="C")
         states = _sample(self.times, self.positions, self.velocities, self.accelerations, times.ravel())
         return State(*states.reshape(3, *times.shape, len(self.joint_names)))
+
+    @cached_property
+    def band(self) -> Band | None:
+        """The predicted tracking error, which `Planner.predict` sets. It is no field, so a changed copy has none."""
+        return None
+
+    def expected(self, time: ArrayLike) -> Array:
+        """Where the real joints are expected to be at a time, or at each of an array of times."""
+        return self.at(time).position + (self.band.mean(time) if self.band else 0.0)
+
+    def deviation(self, time: ArrayLike) -> Array:
+        """The standard deviation of each joint from that. The ends of the tracking's `spread` count as three."""
+        nothing = np.zeros_like(self.at(time).position)
+        return np.sqrt(np.diagonal(self.band.covariance(time), axis1=-2, axis2=-1)) if self.band else nothing
+
+    def margin(self, time: ArrayLike) -> Array:
+        """How far from that each joint may be: at the ends of `spread`, plus three standard deviations of `noise`."""
+        nothing = np.zeros_like(self.at(time).position)
+        return self.band.margin(time) if self.band else nothing
 
 
 def polyline(joint_names: tuple[str, ...], postures: Array) -> Trajectory:

@@ -32,6 +32,13 @@ class Leg(NamedTuple):
     dwell: float = 0.0
     earliest: float = 0.0
     latest: float = np.inf
+    settling: float = 0.0  # s at the beginning of the dwell in which the real arm catches up; it arrives after them
+
+    def waiting(self, settling: float) -> "Leg":
+        """With that time to settle. The command must get there as much sooner."""
+        more = settling - self.settling
+        earliest, latest = max(self.earliest - more, 0.0) if self.earliest else 0.0, self.latest - more
+        return self._replace(settling=settling, dwell=self.dwell + more, earliest=earliest, latest=latest)
 
     @property
     def has_fixed_path(self) -> bool:

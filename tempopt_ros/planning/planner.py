@@ -2,10 +2,11 @@
 
 import copy
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from tempopt_ros.arrays import Array
@@ -25,6 +26,11 @@ from tempopt_ros.planning.stopping import Brakes
 from tempopt_ros.planning.warm_up import warm_up
 from tempopt_ros.planning.waypoints import with_waypoints
 from tempopt_ros.robot.robot import Robot
+from tempopt_ros.model.band import Band
+from tempopt_ros.model.tracking import Tracking
+from tempopt_ros.problem import Problem
+from tempopt_ros.robot.dynamics import LoadedArm
+from tempopt_ros.tracking.prediction import band_of
 from tempopt_ros.verify.course import check_course
 from tempopt_ros.verify.limits import check_clear, well_formed
 
@@ -44,6 +50,8 @@ class Planner:
             raise PlanningError(Code.INVALID_REQUEST, f"a Planner needs a Robot, not {robot!r:.80}")
         self.options = PlannerOptions.of(**options)
         self.scene = Scene(robot)
+        if self.options.tracking:
+            self.options.tracking.per_joint(robot.joint_names)  # refuses a list of another length
 
     def __copy__(self) -> Self:
         """A planner with the same options, and a scene of its own that holds the same objects."""
@@ -54,6 +62,14 @@ class Planner:
     @property
     def robot(self) -> Robot:
         return self.scene.robot
+
+    def with_tracking(self, tracking: Tracking | None) -> Self:
+        """A planner for joints that follow otherwise. It shares this one's scene."""
+        other = type(self).__new__(type(self))
+        vars(other).update(vars(self), options=replace(self.options, tracking=tracking))
+        if tracking:
+            tracking.per_joint(self.robot.joint_names)
+        return other
 
     def measure(self, joints: Mapping[str, float]) -> None:
         """Set joints outside the chain, such as a gripper's, for the collision checks. Others are ignored."""
@@ -81,7 +97,7 @@ class Planner:
         conditions, budget = self._begin(constraints, payload, cancel, options)
         state = start_state(conditions.cell.robot, start, start_velocity, start_acceleration)
         problem = problem_to_goals(conditions, state, goal, via)
-        return _with_waypoints(solve(problem, budget), conditions.cell)
+        return _solved(problem, budget)
 
     def retime(
         self,
@@ -104,7 +120,7 @@ class Planner:
             wanted = f"deviation must be from {MIN_DEVIATION:g} to {MAX_DEVIATION:g}"
             raise PlanningError(Code.INVALID_REQUEST, f"{wanted}, not {deviation}")
         conditions, budget = self._begin(constraints, payload, cancel, options)
-        return _with_waypoints(solve(problem_along_path(conditions, points, float(deviation)), budget), conditions.cell)
+        return _solved(problem_along_path(conditions, points, float(deviation)), budget)
 
     def ik(self, goal: Step, near: ArrayLike | None = None) -> list[Array]:
         """Free postures that meet a goal, the quickest from `near` first. There may be none.
@@ -124,6 +140,16 @@ class Planner:
         checked = well_formed(trajectory, self.robot)
         knots = {name: getattr(checked, name) for name in ("times", "positions", "velocities", "accelerations")}
         return _with_waypoints(replace(trajectory, **knots), Cell(self.scene))
+
+    def predict(self, trajectory: Trajectory, payload: Payload | None = None) -> Trajectory:
+        """The same trajectory, with the `expected` course, `deviation` and `margin` that this planner's tracking gives.
+
+        What `plan` and `retime` return has them already.
+        """
+        checked, tracking = well_formed(trajectory, self.robot), self.options.tracking
+        predicted = copy.copy(trajectory)
+        vars(predicted).update(band=tracking and _band(checked, tracking, Cell(self.scene, self.options.floor, payload)))
+        return predicted
 
     def stop(self, trajectory: Trajectory, time: float, payload: Payload | None = None) -> Trajectory:
         """Brake along the trajectory's own path from its state at `time`, as hard as the full limits allow.
@@ -175,17 +201,39 @@ class Planner:
 
 
 def _stretch_at(cell: Cell, trajectory: Trajectory, time: float) -> Stretch:
-    """If the actions up to that time do not fit the scene, as when they have been applied, it counts as it is."""
     done = tuple(action for action in trajectory.actions if action.time <= time)
-    try:
-        parts = list(stretches(cell, replace(trajectory, actions=done)))
-    except PlanningError:
-        parts = list(stretches(cell, replace(trajectory, actions=())))
+    parts = _fitting_stretches(cell, replace(trajectory, actions=done))
     return next((part for part in reversed(parts) if part.begin <= time), parts[0])
+
+
+def _fitting_stretches(cell: Cell, trajectory: Trajectory) -> list[Stretch]:
+    """If the actions do not fit the scene, as when they have been applied, it counts as it is."""
+    try:
+        return list(stretches(cell, trajectory))
+    except PlanningError:
+        return list(stretches(cell, replace(trajectory, actions=())))
 
 
 def _brakes(cell: Cell) -> Brakes:
     return Brakes(cell.scene.robot, tuple(cell.scene.attached.values()), cell.arm.dynamics)
+
+
+def _solved(problem: Problem, budget: Budget) -> Trajectory:
+    trajectory = solve(problem, budget)
+    finished = _with_waypoints(trajectory, problem.cell)
+    if tracking := problem.settings.tracking:
+        vars(finished).update(band=_band(trajectory, tracking, problem.cell))
+    return finished
+
+
+def _band(trajectory: Trajectory, tracking: Tracking, cell: Cell) -> Band:
+    def arms() -> Iterator[LoadedArm]:
+        """The load of each step. Only a torque-controlled arm asks for them."""
+        parts = _fitting_stretches(cell, trajectory)
+        places = np.searchsorted([part.begin for part in parts], trajectory.times[:-1], "right") - 1
+        yield from (parts[place].cell.arm for place in places)
+
+    return band_of(trajectory, tracking.per_joint(trajectory.joint_names), arms())
 
 
 def _with_waypoints(trajectory: Trajectory, cell: Cell) -> Trajectory:

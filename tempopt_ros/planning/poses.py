@@ -35,7 +35,8 @@ def target_of(robot: Robot, goal: PoseGoal) -> PoseTarget:
     if goal.frame is not None:
         rotation = robot.fixed_frame(goal.frame)[:3, :3] @ rotation
     angle = 0.0 if goal.orientation is None else goal.orientation_tolerance
-    return PoseTarget(position, rotation, _mode(goal), goal.position_tolerance, angle)
+    distance = min(goal.position_tolerance, (goal.accuracy or np.inf) / 2)  # the rest is for the tracking error
+    return PoseTarget(position, rotation, _mode(goal), distance, angle)
 
 
 def along_contour(robot: Robot, follow: Follow, name: str) -> AlongContour:
@@ -85,6 +86,8 @@ def _check_alike(poses: Sequence[PoseGoal]) -> None:
             cause = "differs from the first in free_spin, or in having an orientation"
         elif pose.arc is not None:
             cause = "has an arc; give more points on it instead"
+        elif pose.accuracy:
+            cause = "has an accuracy, which only the first can have; end the path with a PoseGoal that has one"
         elif given:
             cause = f"has its own {given[0]}; give that to Follow, or split the path there"
         else:

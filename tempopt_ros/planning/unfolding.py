@@ -150,7 +150,7 @@ class Unfolding:
         if back is None:
             return (self._segment(goal, where),)
         passing: dict[str, Any] = {"time": None, "stop": False, "dwell": 0.0, "touch": (), "position_tolerance": 0.0}
-        before = copy_with(goal, position=np.add(goal.position, back), **passing)
+        before = copy_with(goal, position=np.add(goal.position, back), accuracy=None, **passing)
         straight = copy_with(goal, line=True, arc=None, constraints=(), max_tool_speed=None, max_tilt=None)
         first = self._segment(before, replace(where, name=f"the start of the approach of {where.name}"))
         return first, self._segment(straight, where, continues=True)

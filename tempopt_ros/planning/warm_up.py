@@ -13,6 +13,7 @@ from tempopt_ros.constraints.contour import track
 from tempopt_ros.constraints.look_at import LookAt
 from tempopt_ros.model.goals import JointGoal, PoseGoal
 from tempopt_ros.model.steps import AnyOrder, Shift
+from tempopt_ros.model.tracking import Tracking
 from tempopt_ros.robot.kinematics import Kinematics
 from tempopt_ros.robot.robot import Robot
 
@@ -33,6 +34,7 @@ def warm_up(make_planner: Callable[..., Any]) -> None:
     planner.scene.add("post", Box((0.05, 0.05, 0.05), position=tip))
     planner.plan(home - swing, JointGoal(home + swing), constraints=[LookAt((0, 0, -10), 1.0)])
     trajectory = planner.plan(home - swing, JointGoal(home + swing))
+    planner.with_tracking(Tracking(lag=0.03)).plan(home - swing, JointGoal(home + swing))
     planner.stop(trajectory, trajectory.duration / 4)
     planner.scene.add("post", Box((0.2, 0.2, 0.05), position=tip))
     planner.scene.world().leaving(home, ["post"]).is_clear(home, home + swing)

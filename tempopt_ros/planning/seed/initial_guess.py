@@ -1,6 +1,7 @@
 """The chain of knots for a list of legs, as the optimiser first gets it."""
 
 from collections.abc import Sequence
+from copy import copy
 
 import numpy as np
 
@@ -29,12 +30,13 @@ POSE_COORDINATES = 6  # an arm with more joints can move while its tool stands s
 class InitialGuess:
     """Leg i ends at knot `ends[i]`. `fineness` above 0 limits the stride, and `derating` is the polyline's.
 
-    The optimiser moves these knots in place, so afterwards they are its result.
+    The optimiser moves these knots in place, so afterwards they are its result. Each has room for `errors`
+    coordinates of the tracking error.
     """
 
-    def __init__(self, problem: Problem, legs: Sequence[Leg], fineness: float, derating: float) -> None:
+    def __init__(self, problem: Problem, legs: Sequence[Leg], fineness: float, derating: float, errors: int = 0) -> None:
         self.legs = legs
-        self.layout = KnotLayout(len(legs[0].posture), is_timed(legs))
+        self.layout = KnotLayout(len(legs[0].posture), is_timed(legs), errors)
         self.polyline = polyline = TimedPolyline(legs, derating)
         self.travel = np.add.reduceat(np.abs(polyline.spans), polyline.ends[:-1])  # of each joint in each leg
         self.moving_start = MovingStart(problem, legs[1].limits) if problem.starts_moving else None
@@ -87,6 +89,12 @@ class InitialGuess:
         waits = np.zeros(self.ends[-1])
         waits[self.ends[:-1]] = [leg.dwell for leg in self.legs[:-1]]
         return waits
+
+    def frozen(self) -> "InitialGuess":
+        """A copy whose knots stay as they are now."""
+        frozen = copy(self)
+        frozen.chain = self.layout.chain(self.chain.knots.copy(), self.chain.roles)
+        return frozen
 
     def keep_still(self, index: int, joints: np.ndarray) -> None:
         """Pin some joints at their goal's positions, on the leg that begins at knot `ends[index]`."""

@@ -41,6 +41,8 @@ def explain(problem: Problem, guess: InitialGuess, sites: Sites) -> tuple[Bindin
         BindingLimit(kinds[kind], "" if kinds[kind] in of_the_tool else names[joint], float(savings[kind, joint]))
         for kind, joint in zip(*(savings > NEGLIGIBLE * durations.sum()).nonzero(), strict=True)
     ]
+    if settling := sum(leg.settling for leg in guess.legs):
+        found.append(BindingLimit("settling", "", settling))
     return tuple(sorted(found, key=lambda limit: -limit.saving))
 
 

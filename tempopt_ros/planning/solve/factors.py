@@ -19,8 +19,10 @@ from tempopt_ros.constraints.torque import Effort, TorqueLimits
 from tempopt_ros.em.chain import PINNED, Chain
 from tempopt_ros.em.factor import Factor
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
+from tempopt_ros.planning.solve.real_arm import RealArm
 from tempopt_ros.planning.solve.refinement import Refinement
 from tempopt_ros.problem import Problem, runs_of
+from tempopt_ros.tracking.factors import Accuracy, ErrorCap, RealClearance, doubts_of
 
 # Prices of each joint's squared position, velocity, acceleration and jerk, in their limits, against that of time.
 SMOOTHNESS = np.array([0.0, 1e-2, 1e-3, 1e-3])
@@ -40,8 +42,7 @@ SAMPLED_SHORTFALL = 1e-3  # m by which a motion that never had clearance rows ma
 
 class ClearanceAims(NamedTuple):
     world: World
-    samples: Samples
-    postures: Array  # at the samples
+    points: slice  # the samples that lie in it
     wanted: Array  # the clearances that each must keep
 
 
@@ -55,10 +56,14 @@ def coupling_factors(problem: Problem, guess: InitialGuess, refinement: Refineme
             for robot, target in leg.segment.poses:
                 poses[problem.robot if robot is leg.segment.cell.robot else robot].append((knot, target, leg.posture))
     factors = [factor for robot, own in poses.items() for factor in pose_factors(robot.kinematics, guess.layout, own)]
-    if refinement.clearance:
+    # The command lies within the real arm's band nearly always, so beside that it has rows only after an objection.
+    if refinement.clearance and (problem.settings.tracking is None or refinement.density > 1):
         caution = refinement.density  # each objection of the verifier raises both
-        for aims in clearance_aims(problem, guess, refinement.density, caution):
-            factors.append(Clearance(aims.world, aims.samples, problem.settings.clearance, aims.wanted, caution))
+        samples = _samples(guess, refinement.density, least=1)
+        (postures,), _ = evaluate(guess.chain.knots, samples, 1, guess.layout.joints)
+        for world, points, wanted in clearance_aims(problem, guess, samples.steps, postures, caution):
+            own = Samples(samples.steps[points], samples.weights[points])
+            factors.append(Clearance(world, own, problem.settings.clearance, wanted, caution))
     rules = runs_of(leg.rules for leg in legs)
     if not (rules or refinement.torque):
         return factors
@@ -77,6 +82,22 @@ def coupling_factors(problem: Problem, guess: InitialGuess, refinement: Refineme
         )
         factors += rule.factors(span)
     return factors
+
+
+def tracking_factors(problem: Problem, guess: InitialGuess, refinement: Refinement, arm: RealArm) -> Iterator[Factor]:
+    """Those on the real arm, if the knots have room for its error."""
+    if guess.layout.errors.start == guess.layout.errors.stop:
+        return
+    grid = arm.grid(guess.legs, _sample_counts(guess, refinement.density, least=1))
+    errors, passing, aims = arm.chain(guess.layout, guess.legs, grid)
+    yield errors
+    if aims:
+        yield Accuracy(errors, passing, aims, refinement.accuracy)
+    yield from (ErrorCap(errors, place) for place in refinement.tight_places)
+    if refinement.clearance:
+        caution, postures = refinement.density, arm.course(errors.grid).postures
+        for world, points, wanted in clearance_aims(problem, guess, errors.grid.steps, postures, caution, arm):
+            yield RealClearance(errors, points, world, problem.settings.clearance, wanted, caution)
 
 
 def joint_limits(problem: Problem, guess: InitialGuess, chain: Chain, price: float) -> JointLimits:
@@ -128,34 +149,45 @@ def time_factors(guess: InitialGuess, is_coupled: bool) -> Iterator[Factor]:
         yield ShortestSteps(guess.layout, last_steps, SHORTEST_STEP * guess.chain.durations[last_steps])
 
 
-def clearance_aims(problem: Problem, guess: InitialGuess, density: float, caution: float) -> Iterator[ClearanceAims]:
-    """For each run of legs in one scene."""
-    samples = _samples(guess, density, least=1)
+def clearance_aims(
+    problem: Problem, guess: InitialGuess, steps: Indices, postures: Array, caution: float, arm: RealArm | None = None
+) -> Iterator[ClearanceAims]:
+    """For each run of legs in one scene, at postures that lie in those steps."""
     goals = guess.polyline.waypoints[guess.polyline.ends]
     for world, first, end in runs_of([leg.segment.world] for leg in guess.legs[1:]):
-        own = samples.within(guess.ends[first], guess.ends[end])
-        (postures,), _ = evaluate(guess.chain.knots, own, 1, guess.layout.joints)
-        wanted = wanted_clearances(world, problem.settings.clearance, postures, goals[first : end + 1], caution)
+        points, own_goals = slice(*steps.searchsorted((guess.ends[first], guess.ends[end]))), goals[first : end + 1]
+        doubts = arm and doubts_of(0 * own_goals, arm.loop.noise)
+        wanted = wanted_clearances(world, problem.settings.clearance, postures[points], own_goals, caution, doubts)
         for index in range(first, end):
             for body in filter(None, (rule.placed_body for rule in guess.legs[index + 1].rules)):
-                begin, finish = own.steps.searchsorted(guess.ends[index : index + 2])
+                begin, finish = steps[points].searchsorted(guess.ends[index : index + 2])
                 wanted[begin:finish, body - 1] = -np.inf
-        yield ClearanceAims(world, own, postures, wanted)
+        yield ClearanceAims(world, points, wanted)
 
 
-def keeps_clearance(problem: Problem, guess: InitialGuess) -> bool:
+def keeps_clearance(problem: Problem, guess: InitialGuess, arm: RealArm | None = None) -> bool:
     """Whether the knots, as they stand, keep the clearance from the obstacles."""
     if not any(leg.segment.world.has_obstacles for leg in guess.legs):
         return True
-    for aims in clearance_aims(problem, guess, density=1.0, caution=0.0):
-        distances, _ = aims.world.clearances(aims.postures, problem.settings.clearance + SAMPLED_SHORTFALL)
-        if not (distances > aims.wanted - SAMPLED_SHORTFALL)[:, : distances.shape[1] // 2].all():
+    if arm:
+        grid = arm.grid(guess.legs, _sample_counts(guess, density=1.0, least=1))
+        steps, (_, postures, widths, _) = grid.steps, arm.course(grid)
+    else:
+        samples = _samples(guess, density=1.0, least=1)
+        steps, (postures,) = samples.steps, evaluate(guess.chain.knots, samples, 1, guess.layout.joints)[0]
+    for world, points, wanted in clearance_aims(problem, guess, steps, postures, 0.0, arm):
+        doubts = arm and doubts_of(widths[points], arm.loop.noise)
+        distances, _ = world.clearances(postures[points], problem.settings.clearance + SAMPLED_SHORTFALL, doubts)
+        if not (distances > wanted - SAMPLED_SHORTFALL)[:, : distances.shape[1] // 2].all():
             return False
     return True
 
 
 def _samples(guess: InitialGuess, density: float, least: int | Indices) -> Samples:
+    return Samples(*spread_samples(_sample_counts(guess, density, least)))
+
+
+def _sample_counts(guess: InitialGuess, density: float, least: int | Indices) -> Indices:
     postures = guess.chain.knots[:, guess.layout.position]
     travel = np.abs(postures[1:] - postures[:-1]).max(axis=1)
-    counts = np.ceil(density * np.clip(travel / SAMPLE_SPACING, least, MAX_SAMPLES)).astype(np.int64)
-    return Samples(*spread_samples(counts))
+    return np.ceil(density * np.clip(travel / SAMPLE_SPACING, least, MAX_SAMPLES)).astype(np.int64)

@@ -10,7 +10,7 @@ from tempopt_ros.em.solver import Solver, StoppingRule
 from tempopt_ros.errors import Code
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.budget import Budget
-from tempopt_ros.planning.legs import Leg
+from tempopt_ros.planning.legs import Leg, is_timed
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
 from tempopt_ros.planning.seed.moving_start import slowing_down_first
 from tempopt_ros.planning.solve.explanation import explain
@@ -20,15 +20,19 @@ from tempopt_ros.planning.solve.factors import (
     joint_limits,
     keeps_clearance,
     time_factors,
+    tracking_factors,
 )
-from tempopt_ros.planning.solve.fallback import stop_and_go
-from tempopt_ros.planning.solve.refinement import CURABLE, Refinement
+from tempopt_ros.planning.solve.fallback import slowed_until_valid, stop_and_go
+from tempopt_ros.planning.solve.real_arm import RealArm
+from tempopt_ros.planning.solve.refinement import CURABLE, OF_THE_REAL_ARM, Refinement
 from tempopt_ros.planning.solve.timeline import trajectory_of
 from tempopt_ros.problem import Problem, copy_with
 from tempopt_ros.verify.request import check_request
 from tempopt_ros.verify.violation import Check, Violation
 
 ROUNDS = 4  # of optimising and verifying, after which another way is likelier to succeed
+TRACKING_ROUNDS = 4  # more, for objections that only the real arm raises
+SPARE_SETTLING = 1.0  # time constants added to a wait that must be fixed before the motion is known
 IN_THE_OPEN = StoppingRule(gap=0.01, iterations=60)
 NEAR_OBSTACLES = StoppingRule(gap=0.2, iterations=30)  # iterations cost far more, and the last ones gain little
 FURTHER_ARM_ITERATIONS = 20  # arms share one step length, so each holds the others back
@@ -45,38 +49,59 @@ def optimise(problem: Problem, legs: Sequence[Leg], budget: Budget) -> Trajector
     legs = slowing_down_first(problem, legs)
     refinement = Refinement.first(legs)
     guess = refinement.initial_guess(problem, legs)
-    violations = []
-    for _ in range(ROUNDS):
-        solver = _converge(problem, guess, refinement, budget)
-        if not refinement.clearance and not keeps_clearance(problem, guess):
+    violations: list[Violation] = []
+    valid_command: InitialGuess | None = None  # the last that failed only for the real arm
+    while _has_rounds_left(violations):
+        solver, arm = _converge(problem, guess, refinement, budget)
+        if not refinement.clearance and not keeps_clearance(problem, guess, arm):
             refinement = refinement.with_clearance()
             guess = refinement.initial_guess(problem, legs)
-            solver = _converge(problem, guess, refinement, budget)
-        trajectory = trajectory_of(problem, legs, guess.chain.durations, guess.states, guess.ends)
+            solver, arm = _converge(problem, guess, refinement, budget)
+        if arm and not guess.layout.timed:
+            guess.legs = arm.settled(guess.legs)
+        trajectory = trajectory_of(problem, guess.legs, guess.chain.durations, guess.states, guess.ends)
         violation = check_request(trajectory, problem) or _check_configuration(problem, guess)
         if violation is None:
             return copy_with(trajectory, explanation=explain(problem, guess, solver.sites))
         violations.append(violation)
-        departures = np.cumsum(np.r_[0.0, guess.leg_durations] + [leg.dwell for leg in legs])
-        if (remedy := refinement.after(violation, problem, legs, departures)) is None:
+        departures = np.cumsum(np.r_[0.0, guess.leg_durations] + [leg.dwell for leg in guess.legs])
+        if violation.check in OF_THE_REAL_ARM:
+            valid_command = guess.frozen()
+            refinement, needs_new_guess = refinement.for_real_arm(violation, problem, legs, trajectory, departures)
+        elif remedy := refinement.after(violation, problem, legs, departures):
+            refinement, needs_new_guess = remedy
+        else:
             break
-        refinement, needs_new_guess = remedy
         if needs_new_guess:
             guess = refinement.initial_guess(problem, legs)
+    if valid_command and not (problem.starts_moving or is_timed(legs)):
+        steps, states, ends = valid_command.chain.durations, valid_command.states, valid_command.ends
+        if isinstance(slow := slowed_until_valid(problem, legs, steps, states, ends, OF_THE_REAL_ARM), Trajectory):
+            return copy_with(slow, notes=("the whole motion is slowed down, so that the real arm follows it closely",))
     # If a cure only breaks the optimiser, the violation that called for it is the one to tell.
     return next((violation for violation in reversed(violations) if violation.check in CURABLE), violations[0])
+
+
+def _has_rounds_left(violations: Sequence[Violation]) -> bool:
+    of_the_real_arm = sum(violation.check in OF_THE_REAL_ARM for violation in violations)
+    return len(violations) - min(of_the_real_arm, TRACKING_ROUNDS) < ROUNDS
 
 
 def _goes_nowhere(legs: Sequence[Leg]) -> bool:
     return all(np.abs(leg.posture - legs[0].posture).max() <= NOWHERE and not leg.path for leg in legs[1:])
 
 
-def _converge(problem: Problem, guess: InitialGuess, refinement: Refinement, budget: Budget) -> Solver:
+def _converge(problem: Problem, guess: InitialGuess, refinement: Refinement, budget: Budget) -> tuple[Solver, RealArm | None]:
     """Move the guess's own knots to the optimum."""
     layout = guess.layout
     chain = layout.chain(guess.chain.knots, guess.chain.roles.copy())
     price = 1 / chain.durations.sum()  # of a second, so that the whole cost is about 1
     couplings = coupling_factors(problem, guess, refinement, price)
+    arm = problem.settings.tracking and RealArm(problem, guess.legs, chain.knots, guess.ends)
+    if arm:
+        if layout.timed or layout.errors.stop > layout.errors.start:
+            guess.legs = arm.settled(guess.legs, SPARE_SETTLING)
+        couplings += tracking_factors(problem, guess, refinement, arm)
     travels = guess.travel.any(axis=0)
     if not couplings and not travels.all():  # joints with nowhere to go stay still
         is_idle = ~travels & (problem.start.velocity == 0) & (problem.start.acceleration == 0)
@@ -100,7 +125,7 @@ def _converge(problem: Problem, guess: InitialGuess, refinement: Refinement, bud
     budget.check(doing)
     for _ in solver:
         budget.check(doing)
-    return solver
+    return solver, arm
 
 
 def _check_configuration(problem: Problem, guess: InitialGuess) -> Violation | None:

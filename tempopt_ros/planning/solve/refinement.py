@@ -6,9 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
+from tempopt_ros.planning.solve.real_arm import error_size, passes_accurately, tight_place
 from tempopt_ros.problem import Problem
+from tempopt_ros.tracking.factors import TightPlace
 from tempopt_ros.verify.violation import Check, Violation
 
 MORE_MARGIN = 0.005  # share of a sampled limit that each objection keeps back
@@ -16,8 +19,10 @@ FAR_OVER = 1.4  # times a torque limit: the first guess is then too fast to star
 LEAST_DERATING = 0.1  # a larger overload is mostly gravity, which no slower guess cures
 NARROW_TUBE = 4e-5  # m: with it, a held box keeps well within the depth that it may press into its neighbours
 NARROWER = 3  # times, with each further contact
+MORE_ACCURATE = 1.1  # times more than the verifier asks for
+OF_THE_REAL_ARM = Check.TRACKING, Check.ACCURACY
 # What a change of the rows can cure. Anything else means that the optimiser failed.
-CURABLE = Check.CONTACT, Check.TORQUE, Check.CONSTRAINT, Check.CONFIGURATION
+CURABLE = Check.CONTACT, Check.TORQUE, Check.CONSTRAINT, Check.CONFIGURATION, *OF_THE_REAL_ARM
 
 
 class Refinement(NamedTuple):
@@ -31,6 +36,8 @@ class Refinement(NamedTuple):
     keeps_unnamed_still: bool = True  # on the way to a goal that leaves joints out
     fixed_postures: bool = False  # whether each pose is met at the posture that the search chose
     tube_radius: float = np.inf  # m from a fixed path that the tool may go, if less than its tolerance
+    accuracy: float = 1.0  # share of a goal's accuracy that the real arm may use
+    tight_places: tuple[TightPlace, ...] = ()
 
     @classmethod
     def first(cls, legs: Sequence[Leg]) -> "Refinement":
@@ -46,7 +53,10 @@ class Refinement(NamedTuple):
         if self.fixed_postures:
             legs = [leg._replace(target=None) for leg in legs]
         fineness = self.density if way_matters else 0.0
-        guess = InitialGuess(problem, legs, fineness, self.derating)
+        errors = error_size(problem)
+        if errors and not (self.clearance or passes_accurately(problem, legs)):
+            errors = 0
+        guess = InitialGuess(problem, legs, fineness, self.derating, errors)
         if self.keeps_unnamed_still:
             _keep_unnamed_still(problem, guess)
         return guess
@@ -81,6 +91,17 @@ class Refinement(NamedTuple):
         if check is Check.JOINT_LIMITS and problem.starts_moving:  # its first steps were too long
             return denser, True
         return None
+
+    def for_real_arm(
+        self, violation: Violation, problem: Problem, legs: Sequence[Leg], trajectory: Trajectory, departures: Array
+    ) -> tuple["Refinement", bool]:
+        """As `after`, for a command that is valid but that the real arm does not follow well enough."""
+        if violation.check is Check.ACCURACY:
+            return self._replace(accuracy=self.accuracy / (MORE_ACCURATE * violation.ratio)), False
+        if not (self.clearance or _is_on_placed_path(violation.time, legs, departures)):
+            return self.with_clearance(), True
+        place = tight_place(problem, legs, trajectory, violation.time, violation.ratio)
+        return self._replace(clearance=True, tight_places=(*self.tight_places, place)), not self.clearance
 
 
 def _keep_unnamed_still(problem: Problem, guess: InitialGuess) -> None:

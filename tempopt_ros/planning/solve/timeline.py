@@ -29,7 +29,9 @@ def trajectory_of(problem: Problem, legs: Sequence[Leg], steps: Array, states: A
         times = np.insert(times, ends[is_resting] + 1, (arrivals + dwells)[is_resting])
         states = np.insert(states, ends[is_resting] + 1, states[ends[is_resting]], axis=0)
     goal_times = [
-        arrival for arrival, leg in zip(arrivals.round(9).tolist(), legs, strict=True) for _ in range(leg.goals)
+        round(arrival + leg.settling, 9)
+        for arrival, leg in zip(arrivals.tolist(), legs, strict=True)
+        for _ in range(leg.goals)
     ]
     return Trajectory(problem.robot.joint_names, *_rounded(times, states), tuple(goal_times[:-1]))
 

@@ -1,0 +1,1 @@
+"""The real arm in the optimiser: its error along the chain, and the factors on it."""
