@@ -94,9 +94,9 @@ def test_a_malformed_trajectory_is_refused(change, cause):
 
 def test_nothing_leaves_a_broken_optimiser_unverified(monkeypatch):
     def hasty(*arguments, converge=optimiser._converge):
-        solver = converge(*arguments)
+        solver, arm = converge(*arguments)
         solver.chain.knots[:, -1] -= 0.1
-        return solver
+        return solver, arm
 
     monkeypatch.setattr(optimiser, "_converge", hasty)
     planner = Planner(ARM, timeout=600)

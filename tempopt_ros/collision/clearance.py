@@ -80,7 +80,9 @@ def _slope(kinematics: Kinematics, frames: Array, body: int, way: Vector, moment
 
 
 @nested
-def _loss(kinematics: Kinematics, frames: Array, body: int, other: int, line: tuple[Vector, Vector], doubt: Array) -> float:
+def _loss(
+    kinematics: Kinematics, frames: Array, body: int, other: int, line: tuple[Vector, Vector], doubt: Array
+) -> float:
     """What the joints between two bodies can take from a distance. `doubt` holds their widths, then their noise."""
     worst, squares = 0.0, 0.0
     while body != other:

@@ -97,14 +97,22 @@ def first_touch_leaving(
 
 
 def ease_clearances(
-    shifted: Space, start: Array, postures: Array, doubts: Array | None, reach: float, distances: Array, gradients: Array
+    shifted: Space,
+    start: Array,
+    postures: Array,
+    doubts: Array | None,
+    reach: float,
+    distances: Array,
+    gradients: Array,
 ) -> None:
     """Near the start, blend the true clearances into those from the copies, as a mesh gives none from within."""
     offsets = (postures - start) / _EASING
     nearness = 1 - (offsets**2).sum(axis=1)
     near = nearness > 0
     weights, slopes = nearness[near, None] ** 2, -4 * nearness[near, None] * offsets[near] / _EASING
-    eased, eased_gradients = clearances(shifted, postures[near], reach, distances.shape[1], None if doubts is None else doubts[near])
+    eased, eased_gradients = clearances(
+        shifted, postures[near], reach, distances.shape[1], None if doubts is None else doubts[near]
+    )
     true = np.minimum(distances[near], reach)
     gains = np.minimum(eased, reach) - true
     gradients[near] += weights[..., None] * (eased_gradients - gradients[near])

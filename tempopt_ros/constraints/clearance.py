@@ -19,7 +19,9 @@ COMPLIANCE = 0.1  # soft enough that a gap narrower than the clearance costs les
 ENDS_SLACK = 1e-4  # m, so that a goal at its own clearance is strictly inside its bound
 
 
-def wanted_clearances(world: World, clearance: float, postures: Array, goals: Array, caution: float, doubts: Array | None = None) -> Array:
+def wanted_clearances(
+    world: World, clearance: float, postures: Array, goals: Array, caution: float, doubts: Array | None = None
+) -> Array:
     """What each row must keep at each of a series of postures. Near `goals` that have less, it shrinks to that.
 
     `doubts` are those of an arm at rest at the goals.

@@ -12,7 +12,7 @@ ORDERS_IN_A_KNOT = 3
 
 
 class KnotLayout:
-    """A knot is [q, v, a, log θ], and before log θ the tracking error if that matters, and the clock if a goal has a time."""
+    """A knot is [q, v, a, log θ]. Before log θ come the tracking error and the clock, where they matter."""
 
     def __init__(self, joints: int, timed: bool = False, errors: int = 0) -> None:
         self.joints = joints

@@ -14,9 +14,11 @@ from tempopt_ros.collision.course import Cell, Stretch, stretches
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.constraints.rule import PathConstraint
 from tempopt_ros.errors import Code, PlanningError, finite
+from tempopt_ros.model.band import Band
 from tempopt_ros.model.goals import Payload
 from tempopt_ros.model.options import MoveOptions, PlannerOptions
 from tempopt_ros.model.steps import Step
+from tempopt_ros.model.tracking import Tracking
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.cycles import solve
@@ -25,11 +27,9 @@ from tempopt_ros.planning.request import Conditions, problem_along_path, problem
 from tempopt_ros.planning.stopping import Brakes
 from tempopt_ros.planning.warm_up import warm_up
 from tempopt_ros.planning.waypoints import with_waypoints
-from tempopt_ros.robot.robot import Robot
-from tempopt_ros.model.band import Band
-from tempopt_ros.model.tracking import Tracking
 from tempopt_ros.problem import Problem
 from tempopt_ros.robot.dynamics import LoadedArm
+from tempopt_ros.robot.robot import Robot
 from tempopt_ros.tracking.prediction import band_of
 from tempopt_ros.verify.course import check_course
 from tempopt_ros.verify.limits import check_clear, well_formed
@@ -148,7 +148,9 @@ class Planner:
         """
         checked, tracking = well_formed(trajectory, self.robot), self.options.tracking
         predicted = copy.copy(trajectory)
-        vars(predicted).update(band=tracking and _band(checked, tracking, Cell(self.scene, self.options.floor, payload)))
+        vars(predicted).update(
+            band=tracking and _band(checked, tracking, Cell(self.scene, self.options.floor, payload))
+        )
         return predicted
 
     def stop(self, trajectory: Trajectory, time: float, payload: Payload | None = None) -> Trajectory:

@@ -34,15 +34,17 @@ class Grid(NamedTuple):
 
     def with_rests(self, steps: Indices, waited: Array) -> Self:
         """With more points after some steps: a row of `waited` for each."""
-        return self.merged(Grid(steps.repeat(waited.shape[1]), np.ones(waited.size), waited.ravel(), 0 * waited.ravel()))
+        return self.merged(
+            Grid(steps.repeat(waited.shape[1]), np.ones(waited.size), waited.ravel(), 0 * waited.ravel())
+        )
 
     def merged(self, other: "Grid") -> Self:
         fields = [np.concatenate(pair) for pair in zip(self, other, strict=True)]
         order = np.lexsort(fields[2::-1])
-        return self._make(field[order] for field in fields)
+        return type(self)(*(field[order] for field in fields))
 
     def part(self, points: slice | np.ndarray) -> Self:
-        return self._make(field[points] for field in self)
+        return type(self)(self.steps[points], self.shares[points], self.waited[points], self.delays[points])
 
     def times(self, durations: Array) -> Array:
         """Of each point from the beginning of its step."""

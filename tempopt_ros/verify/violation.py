@@ -12,6 +12,8 @@ class Check(Enum):
     CONTACT = auto()
     CONSTRAINT = auto()
     CONFIGURATION = auto()
+    TRACKING = auto()  # the command is free, but the real arm may not be
+    ACCURACY = auto()  # of the real arm at a goal or an action
     REQUEST = auto()  # the start, the goals, their times, and a path to keep near
 
 

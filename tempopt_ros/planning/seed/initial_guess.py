@@ -34,7 +34,9 @@ class InitialGuess:
     coordinates of the tracking error.
     """
 
-    def __init__(self, problem: Problem, legs: Sequence[Leg], fineness: float, derating: float, errors: int = 0) -> None:
+    def __init__(
+        self, problem: Problem, legs: Sequence[Leg], fineness: float, derating: float, errors: int = 0
+    ) -> None:
         self.legs = legs
         self.layout = KnotLayout(len(legs[0].posture), is_timed(legs), errors)
         self.polyline = polyline = TimedPolyline(legs, derating)

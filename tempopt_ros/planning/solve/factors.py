@@ -156,7 +156,7 @@ def clearance_aims(
     goals = guess.polyline.waypoints[guess.polyline.ends]
     for world, first, end in runs_of([leg.segment.world] for leg in guess.legs[1:]):
         points, own_goals = slice(*steps.searchsorted((guess.ends[first], guess.ends[end]))), goals[first : end + 1]
-        doubts = arm and doubts_of(0 * own_goals, arm.loop.noise)
+        doubts = doubts_of(0 * own_goals, arm.loop.noise) if arm else None
         wanted = wanted_clearances(world, problem.settings.clearance, postures[points], own_goals, caution, doubts)
         for index in range(first, end):
             for body in filter(None, (rule.placed_body for rule in guess.legs[index + 1].rules)):
@@ -176,7 +176,7 @@ def keeps_clearance(problem: Problem, guess: InitialGuess, arm: RealArm | None =
         samples = _samples(guess, density=1.0, least=1)
         steps, (postures,) = samples.steps, evaluate(guess.chain.knots, samples, 1, guess.layout.joints)[0]
     for world, points, wanted in clearance_aims(problem, guess, steps, postures, 0.0, arm):
-        doubts = arm and doubts_of(widths[points], arm.loop.noise)
+        doubts = doubts_of(widths[points], arm.loop.noise) if arm else None
         distances, _ = world.clearances(postures[points], problem.settings.clearance + SAMPLED_SHORTFALL, doubts)
         if not (distances > wanted - SAMPLED_SHORTFALL)[:, : distances.shape[1] // 2].all():
             return False

@@ -91,13 +91,15 @@ def _goes_nowhere(legs: Sequence[Leg]) -> bool:
     return all(np.abs(leg.posture - legs[0].posture).max() <= NOWHERE and not leg.path for leg in legs[1:])
 
 
-def _converge(problem: Problem, guess: InitialGuess, refinement: Refinement, budget: Budget) -> tuple[Solver, RealArm | None]:
+def _converge(
+    problem: Problem, guess: InitialGuess, refinement: Refinement, budget: Budget
+) -> tuple[Solver, RealArm | None]:
     """Move the guess's own knots to the optimum."""
     layout = guess.layout
     chain = layout.chain(guess.chain.knots, guess.chain.roles.copy())
     price = 1 / chain.durations.sum()  # of a second, so that the whole cost is about 1
     couplings = coupling_factors(problem, guess, refinement, price)
-    arm = problem.settings.tracking and RealArm(problem, guess.legs, chain.knots, guess.ends)
+    arm = RealArm(problem, guess.legs, chain.knots, guess.ends) if problem.settings.tracking else None
     if arm:
         if layout.timed or layout.errors.stop > layout.errors.start:
             guess.legs = arm.settled(guess.legs, SPARE_SETTLING)

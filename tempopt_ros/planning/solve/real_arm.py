@@ -88,7 +88,7 @@ class RealArm:
         return self.loop.follow(self._knots, grid, self._state)
 
     def chain(self, layout: KnotLayout, legs: Sequence[Leg], grid: Grid) -> tuple[ErrorChain, Indices, list[Aim]]:
-        """The error's transition on the grid; and the aims that are passed on the move, each with a point added to it."""
+        """The error's transition on the grid; and the aims that are passed on the move, each with a new point."""
         passed = [(i, aim) for i, demand in self._demands.items() for aim in demand.aims if not legs[i].rest]
         steps = self._ends[[index for index, _ in passed]]
         if passed:
