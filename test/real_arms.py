@@ -9,14 +9,14 @@ FRANKA_GAINS = {"stiffness": [600, 600, 600, 600, 250, 150, 50], "damping": [30,
 
 
 def commands(trajectory, afterwards=0.0):
-    """Times, positions and velocities, up to some seconds after the end."""
+    """Times and positions, up to some seconds after the end."""
     knots = np.stack([trajectory.positions, trajectory.velocities, trajectory.accelerations], axis=1)
     curve, times = (
         BPoly.from_derivatives(trajectory.times, knots),
         np.arange(0, trajectory.duration + afterwards, PERIOD),
     )
     held = np.minimum(times, trajectory.duration)
-    return times, curve(held), curve(held, 1)
+    return times, curve(held)
 
 
 def lagging(positions, lags):
@@ -57,7 +57,7 @@ class TorqueArm:
             model.dof_frictionloss = 0
         self.bodies = self._real.nbody
 
-    def follow(self, positions, velocities, stiffness, damping, masses=1.0, sags=True):
+    def follow(self, positions, stiffness, damping, masses=1.0, sags=True):
         """`masses` scales each body. Unless the arm `sags`, it is compensated for its real ones."""
         mujoco, model = self._mujoco, self._real
         model.body_mass = self._nominal.body_mass * masses
@@ -66,9 +66,8 @@ class TorqueArm:
         compensated = self._nominal if sags else model
         data, still, real = mujoco.MjData(model), mujoco.MjData(compensated), np.empty_like(positions)
         data.qpos, gravity = positions[0], np.empty(model.nv)
-        for tick, (position, velocity) in enumerate(
-            zip(positions, np.vstack([velocities[1:], velocities[-1:]]), strict=True)
-        ):
+        velocities = np.diff(positions, axis=0, append=positions[-1:]) / PERIOD  # over each tick, as MuJoCo's are
+        for tick, (position, velocity) in enumerate(zip(positions, velocities, strict=True)):
             real[tick] = still.qpos = data.qpos
             mujoco.mj_kinematics(compensated, still)
             mujoco.mj_comPos(compensated, still)

@@ -31,7 +31,7 @@ def relative(found, wanted):
 
 def test_a_lags_mean_and_covariance_are_those_of_rollouts():
     trajectory, random = planned(lag=LAGS, noise=1e-3), np.random.default_rng(0)
-    times, positions, _ = real_arms.commands(trajectory, 0.3)
+    times, positions = real_arms.commands(trajectory, 0.3)
     lags = LAGS * (1 + 0.25 / 3 * random.normal(size=(2000, 7)))
     real = np.array([real_arms.lagging(positions, each)[::20] for each in lags])
     real += 1e-3 * random.normal(size=real.shape)
@@ -43,7 +43,7 @@ def test_a_lags_mean_and_covariance_are_those_of_rollouts():
 
 def test_the_margin_is_reached_at_the_ends_of_the_spread():
     trajectory = planned(lag=LAGS)
-    times, positions, _ = real_arms.commands(trajectory, 0.5)
+    times, positions = real_arms.commands(trajectory, 0.5)
     ends = [real_arms.lagging(positions, LAGS * factor) - trajectory.expected(times) for factor in (0.75, 1.25)]
     assert (np.abs(ends) < trajectory.margin(times) + 3e-4).all()
     assert relative(np.abs(ends).max(axis=0), trajectory.margin(times)) < 0.01
@@ -53,13 +53,13 @@ def test_the_margin_is_reached_at_the_ends_of_the_spread():
 def test_a_torque_controlled_arm_moves_as_in_mujoco(lag):
     pytest.importorskip("mujoco")
     trajectory, random = planned(lag=lag, **FRANKA_GAINS), np.random.default_rng(0)
-    times, positions, velocities = real_arms.commands(trajectory, 0.5)
+    times, positions = real_arms.commands(trajectory, 0.5)
     arm, expected = real_arms.TorqueArm(ARM.urdf, ARM.joint_names), trajectory.expected(times)
-    lagged = [real_arms.lagging(each, lag) if lag else each for each in (positions, velocities)]
+    lagged = real_arms.lagging(positions, lag) if lag else positions
     gains = np.array([*FRANKA_GAINS.values()])
-    assert relative(expected - positions, arm.follow(*lagged, *gains) - positions) < 0.1
+    assert relative(expected - positions, arm.follow(lagged, *gains) - positions) < 0.1
     for mass in 0.8, 1.2:
-        real = arm.follow(*lagged, *gains * real_arms.corners(random, 2, 7, 0.2), mass, sags=False)
+        real = arm.follow(lagged, *gains * real_arms.corners(random, 2, 7, 0.2), mass, sags=False)
         assert (np.abs(real - expected) < trajectory.margin(times) + 1e-4).mean() > 0.99
 
 
