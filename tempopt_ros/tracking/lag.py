@@ -15,6 +15,7 @@ from tempopt_ros.tracking.closed_loop import LEAST_LAG, SIGMAS, ClosedLoop, Cour
 
 SHORT_STEP = 0.3  # lags; in a shorter step the integrals' recursion is stable only downwards
 HIGHEST_POWER = 14  # from which it then comes down
+COARSEST = 0.04  # s; the error of a longer lag still bends with each change of the command's acceleration
 _NO_SLOPES = Slopes(np.empty((0, 0, 0)), np.empty((0, 0, 0)), 0)
 
 
@@ -26,7 +27,8 @@ class Lag(ClosedLoop):
         self._nominal = np.maximum(tracking.lag, LEAST_LAG)
         self._lags = self._nominal * np.array([1 - tracking.spread, 1 + tracking.spread])
         self.size = self._lags.size
-        self.time_constant = self.resolution = float(self._lags.max())
+        self.time_constant = float(self._lags.max())
+        self.resolution = float(self._lags[1].min(initial=COARSEST, where=tracking.lag > 0))
         self.delay = float(self._nominal.sum()) / len(self._nominal)
 
     def start(self, velocity: Array) -> Array:
