@@ -115,6 +115,21 @@ def test_the_floor_at_home_is_reported(check):
     assert "at home, hand touches the floor" in check(urdf(*parts))
 
 
+def test_a_new_home_moves_only_the_joints_that_it_must(check):
+    carriage = link("rail"), joint("slide", "rail", "post", axis="1 0 0", kind="prismatic", span=(-5, 5))
+    check(turntable((-3, 3), *carriage), "--write-srdf", "r.srdf")
+    slide, turn = Robot.from_urdf("r.urdf", "hand", "r.srdf").home
+    assert slide == 0 and abs(turn) > 0.403
+
+
+def test_friction_is_named_where_it_leaves_too_little_to_hold_the_arm(check):
+    drive = joint("j", "base", "hand", axis="0 1 0", effort=60, more='<dynamics friction="20"/>')
+    figures = r"49\.05.*, and has 60.*, of which friction takes 20"
+    assert re.search(figures, check(urdf(link("base"), link("hand", at="0.5 0 0", mass=10), drive)))
+    with pytest.raises(PlanningError, match=figures):
+        Planner(Robot.from_urdf("r.urdf")).plan([0], JointGoal([1]))
+
+
 def test_only_the_motor_that_cannot_hold_the_arm_is_switched_off(check):
     links = link("base"), link("arm", at="0.5 0 0", mass=10), link("hand", at="0.1 0 0", mass=1)
     joints = joint("no: #1", "base", "arm", axis="0 1 0", effort=30), joint("j2", "arm", "hand", axis="0 1 0", effort=9)

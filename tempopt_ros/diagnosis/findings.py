@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.pairs import random_postures
 from tempopt_ros.collision.scene import Scene
-from tempopt_ros.collision.world import Contact
+from tempopt_ros.collision.world import Contact, World
 from tempopt_ros.diagnosis.motors import WeakMotor, weak_motors
 from tempopt_ros.diagnosis.pairs import Pair, survey
 from tempopt_ros.robot.robot import Robot
@@ -51,9 +52,17 @@ def examine(robot: Robot) -> Findings:
     world = Scene(robot).world(None if robot.description.mounted else robot.base_height)
     if not (contact := world.leaving(robot.home).contact(robot.home)):
         return Findings(pairs, motors, None, None)
+    return Findings(pairs, motors, contact, _free_home(robot, world, postures))
 
+
+def _free_home(robot: Robot, world: World, postures: Array) -> Array | None:
+    """The nearest that is free, with each joint back at home that can be, so that a mobile base stays where it is."""
     postures = np.clip(postures.round(_HOME_DECIMALS), robot.limits.lower, robot.limits.upper)
     distances = np.linalg.norm((postures - robot.home) / np.ptp(postures, axis=0).clip(min=1e-9), axis=1)
-    nearest = postures[distances.argsort()]
-    free = (each for margin in (_HOME_MARGIN, 0.0) for each in nearest if world.is_clear(each, each, margin))
-    return Findings(pairs, motors, contact, next(free, None))
+    for margin, posture in product((_HOME_MARGIN, 0.0), postures[distances.argsort()]):
+        if world.is_clear(posture, posture, margin):
+            for is_joint in np.eye(len(posture), dtype=bool):
+                nearer = np.where(is_joint, robot.home, posture)
+                posture = nearer if world.is_clear(nearer, nearer, margin) else posture
+            return posture
+    return None

@@ -6,6 +6,7 @@ import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.robot.dynamics import LoadedArm
+from tempopt_ros.robot.friction import friction_remark
 from tempopt_ros.robot.limits import unit
 from tempopt_ros.robot.robot import Robot
 
@@ -27,7 +28,8 @@ def weak_motors(robot: Robot, postures: Array) -> list[WeakMotor]:
         if (fails := needed > limit).any():
             units, source = unit("torque", robot.kinematics.sliding[index]), robot.limit_sources[name, "torque"]
             where = where_found(fails[0], fails[1:].mean())
-            figures = f"it needs up to {needed.max():.4g} {units}, and has {limit:.4g} ({source})"
+            figures = f"it needs up to {needed.max():.4g} {units}, and has {robot.limits.torque[index]:.4g} ({source})"
+            figures += friction_remark(robot.limits, index)
             motors.append(WeakMotor(name, f"cannot hold the bare arm {where}: {figures}"))
     return motors
 

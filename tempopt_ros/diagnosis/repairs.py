@@ -63,7 +63,7 @@ def _add_home(srdf: Element, robot: Robot, posture: Array) -> None:
     for tip in robot.tips:
         base = next(joint.parent for joint in robot.description.path_to(tip) if joint.name in robot.joint_names)
         SubElement(group, "chain", base_link=base, tip_link=tip)
-    _comment(srdf, "The default home is in contact. Of the random postures, this is the nearest free.")
+    _comment(srdf, "The default home is in contact. This is a free posture near it.")
     state = SubElement(srdf, "group_state", name="home", group=name)
     for joint, position in zip(robot.joint_names, posture.tolist(), strict=True):
         SubElement(state, "joint", name=joint, value=repr(position))

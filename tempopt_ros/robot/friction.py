@@ -43,6 +43,11 @@ def with_friction(
     return limits, list(_notes(np.array(list(columns)), absurd, slowed))
 
 
+def friction_remark(limits: Limits, joint: int) -> str:
+    """What a refusal adds to a joint's effort limit."""
+    return f", of which friction takes {limits.friction[joint]:.4g}" if limits.friction[joint] else ""
+
+
 def _notes(names: np.ndarray, absurd: np.ndarray, slowed: np.ndarray) -> Iterator[str]:
     if absurd.any():
         yield f"the URDF's <dynamics> would hardly let {', '.join(names[absurd])} move, and is ignored; {_REMEDY}"

@@ -22,6 +22,7 @@ from tempopt_ros.planning.search.arm_postures import Combinations, making_way
 from tempopt_ros.planning.search.inverse_kinematics import TURN, nearest_miss, postures
 from tempopt_ros.problem import COINCIDE, LinkPose
 from tempopt_ros.robot.dynamics import LoadedArm
+from tempopt_ros.robot.friction import friction_remark
 from tempopt_ros.robot.limits import EFFORT_REMEDY, Limits, check_range, unit
 from tempopt_ros.robot.pose_error import POSITION, PoseTarget
 from tempopt_ros.robot.robot import Robot
@@ -60,9 +61,10 @@ def obstruction(
         limits = arm.robot.limits.usable_torque
         (needed,) = np.abs(dynamics.torques(*at_rest(posture[None])))
         if (needed > limits).any():
-            j = np.argmax(needed / limits)
+            j = int(np.argmax(needed / limits))
             message = f"{arm.robot.joint_names[j]} cannot hold the arm and its payload at {name}"
-            needs = f"it needs a torque of {needed[j]:.4g}, and has {limits[j]:.4g}"
+            needs = f"it needs a torque of {needed[j]:.4g}, and has {arm.robot.limits.torque[j]:.4g}"
+            needs += friction_remark(arm.robot.limits, j)
             return PlanningError(Code.LIMIT_EXCEEDED, f"{message}: {needs}; {EFFORT_REMEDY}")
     return None
 
