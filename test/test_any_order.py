@@ -1,7 +1,7 @@
 """AnyOrder, judged against plans of the same steps in every order."""
 
 from dataclasses import replace
-from itertools import permutations
+from itertools import cycle, permutations
 
 import numpy as np
 import oracle
@@ -90,6 +90,13 @@ def test_a_goal_that_is_due_early_comes_first_and_one_that_is_due_late_last():
     due = planner.plan(HOME, far).duration + 0.05
     assert planner.plan(HOME, AnyOrder([near, other, replace(far, time=(0, due))])).orders == ((2, 0, 1),)
     assert planner.plan(HOME, AnyOrder([replace(near, time=5.0), other, far])).orders[0][-1] == 0
+
+
+@pytest.mark.parametrize(("count", "stations"), [(4, [0.5]), (8, [0.5, -0.5]), (60, [0.5, -0.5, 0.0])])
+def test_visits_to_the_same_stations_are_taken_in_the_order_of_their_times(count, stations):
+    times = 2.0 + 2 * np.random.default_rng(0).permutation(count)
+    items = [JointGoal(HOME + angle * PAN, time=time) for angle, time in zip(cycle(stations), times)]
+    assert Planner(DEMO, timeout=60).plan(HOME, AnyOrder(items)).orders == (tuple(times.argsort()),)
 
 
 def test_a_wall_between_targets_is_crossed_once():

@@ -64,7 +64,8 @@ class _Orders:
             note = "the timeout cut the search for a quicker order short"
             return replace(trajectory, notes=(*trajectory.notes, note)), passages
         if self._best is None:
-            raise PlanningError(self._refusals[0].code, f"no order was found that works: {self._refusals[0]}")
+            cause = self._refusals[0]
+            raise PlanningError(cause.code, f"no order was found that works: {cause}", cause.involved)
         return self._best
 
     def _find_any(self) -> bool:

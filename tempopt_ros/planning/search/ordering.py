@@ -11,7 +11,15 @@ from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.result import Passage
 from tempopt_ros.planning.search.precedences import Precedences, failures
-from tempopt_ros.planning.search.tours import DRAWS, Ranking, anneal, approach_times, items_of, nearest_first
+from tempopt_ros.planning.search.tours import (
+    DRAWS,
+    Ranking,
+    anneal,
+    approach_times,
+    items_of,
+    nearest_first,
+    soonest_due_first,
+)
 from tempopt_ros.planning.search.visits import has_spare_joints, neighbouring, routes_of, standing, way_along
 from tempopt_ros.problem import Node, Problem, segments_in
 
@@ -139,6 +147,8 @@ class Ordering:
         temperatures = np.geomspace(schedule.hot, schedule.cold, moves)
         has_deadline = np.isfinite(items.waypoints.windows[:, 1]).any()  # which may be worth any detour
         tolerance = np.inf if has_deadline else schedule.tolerance
+        if has_deadline:
+            tours.append(soonest_due_first(items, tours[0]))
         random = np.random.default_rng(0)
         for tour in tours:
             for part in np.array_split(temperatures, moves // MOVES_AT_ONCE + 1):

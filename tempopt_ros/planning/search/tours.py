@@ -80,6 +80,15 @@ def items_of(ways: Sequence[Sequence[Waypoints]], movable: int) -> Items:
     )
 
 
+def soonest_due_first(items: Items, tour: Indices) -> Indices:
+    """The tour with its items in the order of their deadlines, unless that breaks a precedence."""
+    deadlines = np.minimum.reduceat(items.waypoints.windows[:, 1], items.first_waypoints[:-1])
+    ordered, movable = tour.copy(), slice(1, items.movable + 1)
+    ordered[movable] = sorted(tour[movable], key=deadlines.item)
+    earlier, later = np.argsort(items.owners[ordered])[items.precedences.T]
+    return ordered if (earlier < later).all() else tour
+
+
 @inner
 def _span(points: Waypoints, a: int, b: int, j: int) -> float:
     span = points.postures[b, j] - points.postures[a, j]
@@ -268,7 +277,8 @@ def anneal(items: Items, tour: Indices, temperatures: Array, draws: Array, toler
             _suit_neighbours(items, trial, last)
         added = _rough_cost(items, trial, first, last) - _rough_cost(items, tour, first, last)
         is_kept = False
-        if added != 0 and added < accepted + tolerance * unit and _keeps_precedences(items, trial, scratch.places):
+        is_new = added != 0 or trial[first] != tour[first]  # goals at one place tie, but their times may not
+        if is_new and added < accepted + tolerance * unit and _keeps_precedences(items, trial, scratch.places):
             trial_cost = _cost(items, trial, scratch)
             _rank(items, ranking, trial, trial_cost)
             if trial_cost < cost + accepted:
