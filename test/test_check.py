@@ -81,6 +81,8 @@ def test_a_grippers_home_state_does_not_keep_the_arm_from_getting_one(check, tmp
 
 def test_a_rare_contact_at_home_stays_checked_and_home_moves(check):
     assert "hand and post touch at home" in check(turntable((-3, 3)), "--write-srdf", "r.srdf")
+    with pytest.raises(PlanningError, match="that is the robot's home, and `tempopt check` finds a free one"):
+        Planner(Robot.from_urdf("r.urdf", "hand")).plan([0], JointGoal([1]))
     assert ("hand", "post") not in disabled()
     robot = Robot.from_urdf("r.urdf", "hand", "r.srdf")
     assert 0.403 < abs(robot.home[0]) < 0.5

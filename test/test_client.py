@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import nodes
@@ -125,6 +125,13 @@ def test_a_stored_plan_is_refused_once_its_part_has_been_moved(client, watcher):
     with pytest.raises(PlanningError, match=r"'bead' has moved by 0\.200 m"):
         client.execute(stored)
     assert not client.scene.attached
+
+
+def test_a_stored_plan_that_is_malformed_is_refused(client):
+    stored = client.plan([Event("go"), AWAY])
+    for damage in {"positions": np.zeros(2)}, {"actions": [(0, "event")]}, {"joint_names": ("\ud800",) * 7}:
+        with pytest.raises(PlanningError, match="malformed"):
+            client.execute(replace(stored, **damage))
 
 
 def test_a_stored_plan_is_executed_and_another_queued(client, watcher):

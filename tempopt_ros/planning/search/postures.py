@@ -54,6 +54,8 @@ def obstruction(
     if contact := world.contact(posture):
         measured = posture if contact_code == Code.START_IN_COLLISION else None  # too slow for each posture of a search
         remark = world.remark(contact, measured)
+        if measured is not None and contact.other not in world.objects and np.allclose(posture, robot.home):
+            remark += "; that is the robot's home, and `tempopt check` finds a free one"
         return contact_refusal(
             robot, contact, contact_code, f"at {name}, {contact.link} touches {contact.other}{remark}"
         )

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from rcl_interfaces.srv import GetParameters, SetParameters
 from rclpy.node import Node
 from rclpy.parameter import Parameter
+from rclpy.serialization import serialize_message
 from std_srvs.srv import Trigger
 from tempopt_interfaces.action import Move
 from tempopt_interfaces.msg import TaskEvent
@@ -125,7 +126,12 @@ class Client:
         if not isinstance(trajectory, Trajectory) or not isinstance(payload, Payload | None):
             given = f"{type(trajectory).__name__} and {type(payload).__name__}"
             raise PlanningError(Code.INVALID_REQUEST, f"execute takes a Trajectory and perhaps a Payload, not {given}")
-        return self._start("execute", execute_goal(trajectory, payload, bool(queue)), trajectory)
+        try:
+            goal = execute_goal(trajectory, payload, bool(queue))
+            serialize_message(goal)  # a message's fields are not checked before this
+        except (AttributeError, TypeError, ValueError) as error:
+            raise PlanningError(Code.INVALID_REQUEST, f"the trajectory is malformed: {error}") from None
+        return self._start("execute", goal, trajectory)
 
     def stop(self) -> None:
         """Brake along the path and drop every move, whoever asked for it. It does not wait for the arm to rest."""
