@@ -37,6 +37,7 @@ IN_THE_OPEN = StoppingRule(gap=0.01, iterations=60)
 NEAR_OBSTACLES = StoppingRule(gap=0.2, iterations=30)  # iterations cost far more, and the last ones gain little
 FURTHER_ARM_ITERATIONS = 20  # arms share one step length, so each holds the others back
 NEAR_OBSTACLES_SHIFT = 0.2  # rad that a joint may move in an iteration, as only the nearest obstacles have rows
+SEVERAL_ARMS_SHIFT = 0.1  # likewise; with twice the links near obstacles, longer steps keep overshooting
 NOWHERE = 5e-5  # a motion that goes no further than this is not worth optimising
 
 
@@ -115,7 +116,7 @@ def _converge(
         *time_factors(guess, is_coupled=bool(couplings)),
     ]
     if refinement.clearance:
-        chain.max_shift[layout.position] = NEAR_OBSTACLES_SHIFT
+        chain.max_shift[layout.position] = NEAR_OBSTACLES_SHIFT if len(problem.robot.arms) == 1 else SEVERAL_ARMS_SHIFT
     gap, iterations = NEAR_OBSTACLES if refinement.clearance else IN_THE_OPEN
     iterations += FURTHER_ARM_ITERATIONS * (len(problem.robot.arms) - 1)
     leg_count = len(guess.legs) - 1
