@@ -80,7 +80,7 @@ def test_the_sweeps_bounds_hold_between_every_two_bodies():
             path = (np.linalg.inv(poses[:, base]) @ poses[:, body] @ [0.22, 0, 0, 1])[:, :3]
             straying = np.linalg.norm(path - np.linspace(path[0], path[-1], len(shares)), axis=1).max()
             travel = np.linalg.norm(np.diff(path, axis=0), axis=1).sum()
-            assert ([straying, travel] <= scratch.slack[:, body, base] + 1e-12).all()
+            assert ([straying, travel] <= scratch.slack[:2, body, base] + 1e-12).all()
             assert travel > 1e-9 or not scratch.slack[:, body, base].any()  # only the joints between them count
 
 

@@ -153,7 +153,7 @@ def with_rows(*rows, names=("hand", "thing"), **defaults):
         (diff(body(operation=MOVE)), "unknown object"),
         (diff(body(operation=REMOVE)), "unknown object"),
         (diff(ball(operation=b"\7")), "operation"),
-        (diff(link_padding=[msg.LinkPadding(link_name="hand", padding=0.1)]), "padding"),
+        (diff(link_padding=[msg.LinkPadding(link_name="hand", padding=0.6)]), "padding"),
         (with_rows([0, 1]), "a row and a column for each"),
         (with_rows([0, 1], [1]), "a row and a column for each"),
         (with_rows([0, 1], [1, 0], names=["hand", "hand"]), "distinct names"),
@@ -284,7 +284,7 @@ LOSSES = {  # the name, messages of which the last is refused, those that must n
     ),
     "padding": (
         "<link_padding>",
-        [padding(hand=0.1, link3=0.02)],
+        [padding(hand=0.6, link3=np.nan)],
         [padding(hand=0.0), diff(), EMPTY],
         [[padding(hand=0.0), padding(link3=0.0)], [BARE], [body("<link_padding>", REMOVE)]],
     ),
@@ -331,6 +331,15 @@ def test_a_pick_that_failed_for_lack_of_joint_states_can_be_sent_again(cell):
 def test_a_setting_that_asks_for_less_care_does_not_stop_planning(cell):
     cell.planning_scene(padding(hand=-0.01))
     assert not cell.scene.unreadable
+
+
+def test_the_largest_link_padding_becomes_the_scenes(cell):
+    steps = [padding(hand=0.01, link3=0.03), diff(), padding(link3=0.0), padding(link2=0.02)]
+    for message, expected in zip(steps, (0.03, 0.03, 0.01, 0.02), strict=True):
+        assert not cell.send(message) and cell.scene.padding == expected
+    cell.editor.describe(described := msg.PlanningScene(), msg)
+    assert not cell.send(described) and cell.scene.padding == 0.02
+    assert not cell.send(BARE) and cell.scene.padding == 0
 
 
 def test_the_matrix_that_clients_read_is_the_srdfs(cell):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tempopt_ros.arrays import Array, Indices
+from tempopt_ros.collision.bands import TWIST
 from tempopt_ros.collision.containment import holds
 from tempopt_ros.collision.convex import center
 from tempopt_ros.collision.meshes import Hull, mesh_tree
@@ -54,6 +55,7 @@ def _enclosing(shells: list[Array]) -> Indices:
 
 @kernel
 def _find_enclosing(forest: Forest, boxes: Records, stack: Indices, found: Indices, outers: Indices) -> None:
+    twists = np.empty((0, 2, TWIST))
     for shell in range(len(outers)):
         pose = pose_at(forest.poses, shell)
         for index in range(overlapping(boxes, center(forest.parts[shell]), (0.0, 0.0, 0.0), stack, found)):
@@ -61,6 +63,6 @@ def _find_enclosing(forest: Forest, boxes: Records, stack: Indices, found: Indic
             if (
                 outers[shell] < other < shell
                 and holds(forest, other, forest, shell, pose, stack)
-                and not may_touch(forest, shell, pose, pose, forest, other, GRAZE, True, stack)
+                and not may_touch(forest, shell, pose, pose, forest, other, GRAZE, GRAZE, True, stack, twists)
             ):
                 outers[shell] = other

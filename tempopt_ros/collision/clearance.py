@@ -123,7 +123,7 @@ def _gather(
     arm, check, (stack, bounds, found) = space.arm, space.checks[index], memory
     part = arm.parts[check.part]
     body = pose_at(frames, part.body)
-    middle, reach = place(body, center(part)), part.radius + max(level, 0.0) + most_loss
+    middle, reach = place(body, center(part)), part.radius + max(level - check.offset, 0.0) + most_loss
     if check.other == OBSTACLES:
         others, near = space.obstacles, overlapping(space.boxes, middle, (reach, reach, reach), stack, found)
     else:

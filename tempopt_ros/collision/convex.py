@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tempopt_ros.arrays import Array, Indices
+from tempopt_ros.collision.bands import worst_offset
 from tempopt_ros.collision.vectors import (
     Pose,
     Vector,
@@ -120,6 +121,19 @@ def _support(node: Node, points: Array, cells: Indices, direction: Vector) -> Ve
 
 
 @inner
+def _farthest(piece: tuple[Node, Array, Indices], pose: Pose, twists: Array, side: int, direction: Vector) -> Vector:
+    """A placed piece's farthest point in a direction. With `twists`, one as far as the band can take any, or more."""
+    node, points, cells = piece
+    spin = shift = (0.0, 0.0, 0.0)
+    if len(twists):
+        half, way = (node.half_x, node.half_y, node.half_z), times(direction, 1 / norm(direction))
+        spin, shift = worst_offset(twists, side, pose, place(pose, center(node)), half, way)
+        direction = along(way, cross(way, spin), 1.0)
+    point = place(pose, _support(node, points, cells, turn_back(pose, direction)))
+    return along(along(point, cross(spin, point), 1.0), shift, 1.0) if len(twists) else point
+
+
+@inner
 def apart(
     moving: tuple[Node, Array, Indices],
     start: Pose,
@@ -127,6 +141,7 @@ def apart(
     still: tuple[Node, Array, Indices],
     way: Vector,
     gap: float,
+    twists: Array,
 ) -> bool:
     """Whether the hull of a piece at two poses is more than `gap` from another piece: the GJK algorithm.
 
@@ -138,8 +153,8 @@ def apart(
     squared = np.inf
     for step in range(64):
         back = times(way, -1.0)
-        early = place(start, _support(moving[0], moving[1], moving[2], turn_back(start, back)))
-        late = place(end, _support(moving[0], moving[1], moving[2], turn_back(end, back)))
+        early = _farthest(moving, start, twists, int(np.int64(0)), back)  # a literal would compile twice
+        late = _farthest(moving, end, twists, int(np.int64(1)), back)
         new = minus(early if dot(early, way) < dot(late, way) else late, _support(still[0], still[1], still[2], way))
         if dot(new, way) > gap * norm(way):
             return True

@@ -23,20 +23,23 @@ MOST_STRIDES = 100
 
 
 class Cell:
-    """A scene at one moment, with its floor and a payload. It never changes, and is prepared only when it is asked."""
+    """A scene at one moment, with its floor, padding and payload. It never changes, and is prepared only when asked."""
 
-    def __init__(self, scene: Scene, floor: float | None = None, payload: Payload | None = None) -> None:
+    def __init__(
+        self, scene: Scene, floor: float | None = None, payload: Payload | None = None, padding: float = 0.0
+    ) -> None:
         if not isinstance(payload, Payload | None):
             raise PlanningError(Code.INVALID_REQUEST, f"payload must be a Payload, not {payload!r:.80}")
         self.scene = scene.fork()  # only to be read
         self._floor = floor
         self._payload = payload
+        self._padding = max(padding, self.scene.padding)
         self._later: dict[Any, Cell] = {}
         self._cause: tuple[Cell, Action] | None = None  # the cell before, and what was done there
 
     @cached_property
     def world(self) -> World:
-        return self.scene.world(self._floor)
+        return self.scene.world(self._floor).padded(self._padding)
 
     @cached_property
     def arm(self) -> LoadedArm:
@@ -57,7 +60,7 @@ class Cell:
         pose = robot.pose(posture, link).round(POSE_DECIMALS) + 0.0  # adding zero turns -0.0 into it
         key = action.kind, action.name, action.link, tuple(action.joints.items()), pose.tobytes()
         if key not in self._later:
-            later = Cell(self.scene, self._floor, self._payload)
+            later = Cell(self.scene, self._floor, self._payload, self._padding)
             later.scene.perform(action, posture)
             later._cause = self, action
             self._later[key] = later

@@ -121,10 +121,11 @@ def ease_clearances(
 
 
 def _pair(space: Space, part: int, obstacle: int) -> Space:
-    """One part and one obstacle alone. The obstacle has no bounds, so that it can be moved."""
+    """One part and one obstacle alone, without padding. The obstacle has no bounds, so that it can be moved."""
     forest = space.obstacles._replace(parts=space.obstacles.parts[[obstacle]], poses=space.obstacles.poses[[obstacle]])
     forest.parts["radius"] = _UNBOUNDED
     box = np.zeros(1, space.boxes.dtype)
     box["half_x"] = box["half_y"] = box["half_z"] = _UNBOUNDED
     checks = space.checks[(space.checks["part"] == part) & (space.checks["other"] == OBSTACLES)]
-    return space._replace(checks=checks, obstacles=forest, boxes=box, ignored=np.zeros((len(space.ignored), 1), bool))
+    ignored, padding = np.zeros((len(space.ignored), 1), bool), np.zeros_like(space.padding)
+    return Space(space.kinematics, space.arm, space.balls, checks, forest, box, ignored, padding)

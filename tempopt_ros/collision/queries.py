@@ -8,7 +8,7 @@ from tempopt_ros.arrays import Array
 from tempopt_ros.collision.clearance import fill_clearances
 from tempopt_ros.collision.containment import contained
 from tempopt_ros.collision.space import OBSTACLES, Space
-from tempopt_ros.collision.sweeps import scratch_for, sweep
+from tempopt_ros.collision.sweeps import scratch_with, sweep
 from tempopt_ros.compiled import kernel
 
 
@@ -31,7 +31,7 @@ def first_touch(space: Space, curves: Array, margin: float = 0.0) -> Touch | Non
 @kernel
 def find_touch(space: Space, curves: Array, margin: float) -> tuple[int, int, float]:
     """One kernel for all of it, as handing a `Space` to compiled code takes longer than most queries."""
-    scratch = scratch_for(space)
+    scratch = scratch_with(space, curves.shape[2])
     # Nothing gets inside a mesh without crossing its surface, so the start settles that for the whole way.
     check, other = contained(space, curves[0, 0], scratch.frames[0], scratch.stack, scratch.found)
     if check >= 0:

@@ -20,6 +20,7 @@ from tempopt_ros.robot.robot import Robot
 
 MAX_OBJECTS = 100_000
 MAX_ATTACHED = 100
+MAX_PADDING = 0.5  # m
 
 
 class Scene:
@@ -31,6 +32,7 @@ class Scene:
         self._attached: dict[str, Attachment] = {}
         self._unreadable: dict[str, str] = {}
         self._allowed = AllowedCollisions()
+        self._padding = 0.0
         self._lock = threading.RLock()
         self._worlds = Worlds(robot)
         self._latest: tuple[int, float | None, PendingWorld] | None = None
@@ -38,11 +40,12 @@ class Scene:
     def __getstate__(self) -> tuple[Any, ...]:
         """A copy, or a pickled one, has the contents alone. It prepares them again when it is first asked."""
         with self._lock:
-            return self._worlds.first_robot, self._robot, self.objects, self.attached, self.unreadable, self._allowed
+            contents = self.objects, self.attached, self.unreadable, self._allowed, self._padding
+            return self._worlds.first_robot, self._robot, *contents
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         Scene.__init__(self, state[0])
-        self._robot, self._objects, self._attached, self._unreadable, self._allowed = state[1:]
+        self._robot, self._objects, self._attached, self._unreadable, self._allowed, self._padding = state[1:]
 
     def fork(self) -> "Scene":
         """A copy that shares all that has been prepared."""
@@ -77,6 +80,19 @@ class Scene:
         with self._lock:
             self._version += allowed != self._allowed
             self._allowed = allowed
+
+    @property
+    def padding(self) -> float:
+        """The padding that MoveIt's clients have asked for. A planner keeps the larger of this and its own."""
+        return self._padding
+
+    @padding.setter
+    def padding(self, padding: float) -> None:
+        if not 0 <= finite("padding", padding) <= MAX_PADDING:
+            raise PlanningError(Code.INVALID_REQUEST, f"padding must be from 0 to {MAX_PADDING:g} m, not {padding}")
+        with self._lock:
+            self._version += padding != self._padding
+            self._padding = float(padding)
 
     @property
     def version(self) -> int:
@@ -219,9 +235,11 @@ class Scene:
         """Make the changes in a `with` block as one: other threads see all of them, and an error undoes them."""
         with self._lock:
             before = self.objects, self.attached, self.unreadable, self._allowed, self._robot, self._version
+            padding = self._padding
             try:
                 yield
             except BaseException:
+                self._padding = padding
                 self._objects, self._attached, self._unreadable, self._allowed, self._robot, self._version = before
                 self._latest = None
                 raise

@@ -19,12 +19,24 @@ CHECK = np.dtype(
         ("part", np.int64),  # of the arm
         ("other", np.int64),  # a part on an earlier body, or OBSTACLES
         ("row", np.int64),  # of the clearances; -1 leaves it out of them
-        ("offset", float),  # added to its clearance, for parts that are always close
+        ("offset", float),  # added to its clearance, for parts that are always close, or less the padding
         ("roomy", float),  # 1 if a path can be asked to keep them apart by a margin, else 0
         ("body", np.int64),  # that carries `part`
         ("base", np.int64),  # that carries `other`, or OBSTACLES
     ]
 )
+
+# Within a ball round its place at a start or goal, a part needs less distance from some others, and no room for noise.
+RELIEF = np.dtype(
+    [
+        ("part", np.int64),
+        ("own", np.int64),  # 1 if the others are parts of the arm, 0 if they are obstacles
+        *((name, np.int64) for name in ("first", "stop")),  # the range of those
+        *((name, float) for name in ("x", "y", "z", "radius")),  # in the frame of the body that carries them
+        ("distance", float),
+    ]
+)
+NO_RELIEFS = np.empty(0, RELIEF)
 
 
 class Space(NamedTuple):
@@ -35,6 +47,8 @@ class Space(NamedTuple):
     obstacles: Forest
     boxes: Records  # the tree over the obstacles' boxes in the root frame
     ignored: NDArray[np.bool_]  # (parts of the arm, obstacles)
+    padding: Array  # (parts of the arm,): the distance that a sweep proves from the obstacles
+    reliefs: Records = NO_RELIEFS
 
 
 def alone(robot: Robot, forest: Forest, mounts: Sequence[tuple[str, Array]], checks: Records) -> Space:
@@ -49,4 +63,5 @@ def alone(robot: Robot, forest: Forest, mounts: Sequence[tuple[str, Array]], che
         balls[body] = *middle, (np.linalg.norm(centers[own] - middle, axis=1) + radii[own]).max()
     checks, carriers = checks.copy(), np.array([*bodies, OBSTACLES])
     checks["body"], checks["base"] = carriers[checks["part"]], carriers[checks["other"]]
-    return Space(robot.kinematics, arm, balls, checks, plant([]), np.empty(0, NODE), np.empty((len(bodies), 0), bool))
+    ignored, padding = np.empty((len(bodies), 0), bool), np.zeros(len(bodies))
+    return Space(robot.kinematics, arm, balls, checks, plant([]), np.empty(0, NODE), ignored, padding)

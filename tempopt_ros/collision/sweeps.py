@@ -4,6 +4,9 @@ Between two postures, every point of a link stays near the chord between its two
 largest second derivative of its curve. So a convex piece stays in the hull of its two poses grown by that slack, and
 one separating plane clears the whole stretch. What is not cleared is halved, which quarters the slack.
 The bounds hold however the bodies' joints move, so a mimic joint counts as one more, at its own rates.
+
+A curve may stand for a band of postures, as `bands.py` describes. The bounds then hold for each curve that is offset
+from its middle by a constant within the stretch's widest band, and those curves cover the band.
 """
 
 import math
@@ -12,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tempopt_ros.arrays import Array, Indices
+from tempopt_ros.collision.bands import BLOCKS, NOISE, TWIST, WIDTH, ball_shift, set_twist, widest_turn
 from tempopt_ros.collision.convex import BOX, HULL, Node, apart, box_distance, center, extent, nearest_on_segment
 from tempopt_ros.collision.space import OBSTACLES, Space
 from tempopt_ros.collision.trees import DEPTH, Forest, overlapping
@@ -41,21 +45,26 @@ RESOLUTION = 1e-4  # m: a part that moves less than this in a stretch, and is no
 _LEVELS = 48
 _MAX_STRETCHES = 1_000_000  # in one sweep, after which it is given up as not proved
 _COARSE = 0.06  # m of slack above which halving is cheaper than an exact test
+_BAND_RESOLUTION = 0.02  # share of a band's width: a stretch with less travel is not worth halving
 
 # The most margin to keep, that at a curve's start and at its end, and how much it grows from either over the curve.
 Margins = tuple[float, float, float, float]
-Bounds = tuple[float, float]  # on how far any point of a body strays from its chord in a stretch, and on its travel
+# On how far any point of a body strays from its chord in a stretch, on its travel, and on how far the band moves it.
+Bounds = tuple[float, float, float]
 
 
 class Scratch(NamedTuple):
     """The memory of a sweep. Each level is a stretch that waits its turn, half as long as the level before."""
 
-    curves: Array  # (levels, 6, joints): Bézier control points
+    curves: Array  # (levels, 6, columns): Bézier control points, of the joints or of a band
     frames: Array  # (levels + 1, bodies, 3, 4): at the end of each stretch, and last at the start of the present one
     ends: Array  # (levels,): shares of the way
     pending: Indices  # (levels, 1 + checks): the number of checks that are not yet cleared, and which
     rates: Array  # (2, moving bodies): bounds on the first and second derivatives of their joints over a stretch
-    slack: Array  # (2, bodies, bodies): the Bounds of each body, as seen from each earlier one
+    widths: Array  # (BLOCKS, moving bodies): the band's largest over a stretch; 0 without one
+    slack: Array  # (3, bodies, bodies): the Bounds of each body, as seen from each earlier one
+    levers: Array  # (bodies, moving bodies): how far each joint moves a point of each body for a unit, at most
+    twists: Array  # (moving bodies, 2, TWIST): of the joints between a pair, at a stretch's start and end
     stack: Indices
     found: Indices
     culprits: Indices  # the check that failed, and the part or obstacle that it met
@@ -63,14 +72,23 @@ class Scratch(NamedTuple):
 
 @kernel
 def scratch_for(space: Space) -> Scratch:
-    joints, moving = len(space.kinematics.sliding), len(space.kinematics.drives)
+    """For curves without a band."""
+    return scratch_with(space, len(space.kinematics.sliding))
+
+
+@kernel
+def scratch_with(space: Space, columns: int) -> Scratch:
+    moving = len(space.kinematics.drives)
     return Scratch(
-        np.empty((_LEVELS, 6, joints)),
+        np.empty((_LEVELS, 6, columns)),
         np.empty((_LEVELS + 1, moving + 2, 3, 4)),
         np.empty(_LEVELS),
         np.empty((_LEVELS, 1 + len(space.checks)), np.int64),
         np.empty((2, moving)),
-        np.empty((2, moving + 1, moving + 1)),
+        np.zeros((BLOCKS, moving)),
+        np.empty((3, moving + 1, moving + 1)),
+        np.empty((moving + 1, moving)),
+        np.empty((moving, 2, TWIST)),
         np.empty(2 * DEPTH, np.int64),
         np.empty(len(space.obstacles.parts) + 1, np.int64),
         np.empty(2, np.int64),
@@ -81,7 +99,7 @@ def scratch_for(space: Space) -> Scratch:
 def _bound_motion(space: Space, scratch: Scratch, level: int) -> None:
     """Fill `scratch.slack`, joint by joint from each body to the root, and then out along the other branches."""
     curve, rates, slack, parents = scratch.curves[level], scratch.rates, scratch.slack, space.kinematics.parents
-    drives, aside = space.kinematics.drives, scratch.stack
+    drives, aside, joints = space.kinematics.drives, scratch.stack, len(space.kinematics.sliding)
     for index in range(len(drives)):
         j, multiplier = drives[index].joint, abs(drives[index].turn + drives[index].slide)
         first = second = 0.0
@@ -90,20 +108,27 @@ def _bound_motion(space: Space, scratch: Scratch, level: int) -> None:
         for i in range(4):
             second = max(second, abs(curve[i + 2, j] - 2 * curve[i + 1, j] + curve[i, j]))
         rates[0, index], rates[1, index] = 5 * multiplier * first, 20 * multiplier * second
+        for block in range(WIDTH, curve.shape[1] // joints):
+            width = 0.0
+            for i in range(6):
+                width = max(width, curve[i, block * joints + np.int64(j)])
+            scratch.widths[block, index] = multiplier * width
     for body in range(1, len(drives) + 1):
         ball = point_at(space.balls, body)
         ends = place(pose_at(scratch.frames[_LEVELS], body), ball), place(pose_at(scratch.frames[level], body), ball)
-        bounds, carrier, count = (0.0, 0.0), body, 0
+        bounds, carrier, count = (0.0, 0.0, 0.0), body, 0
         for j in range(body - 1, -1, -1):
             if j + 1 == carrier:
                 carrier, bounds = parents[j], _across_joint(space, scratch, level, body, ends, j, bounds)
-                slack[0, body, np.uintp(carrier)], slack[1, body, np.uintp(carrier)] = bounds
+                at = np.uintp(carrier)
+                slack[0, body, at], slack[1, body, at], slack[2, body, at] = bounds
             else:
                 aside[count], count = j, count + 1
         for index in range(count - 1, -1, -1):
             j = aside[index]
-            bounds = slack[0, body, parents[j]], slack[1, body, parents[j]]
-            slack[0, body, j + 1], slack[1, body, j + 1] = _across_joint(space, scratch, level, body, ends, j, bounds)
+            bounds = slack[0, body, parents[j]], slack[1, body, parents[j]], slack[2, body, parents[j]]
+            bounds = _across_joint(space, scratch, level, body, ends, j, bounds)
+            slack[0, body, j + 1], slack[1, body, j + 1], slack[2, body, j + 1] = bounds
 
 
 @inner
@@ -111,23 +136,81 @@ def _across_joint(
     space: Space, scratch: Scratch, level: int, body: int, ends: tuple[Vector, Vector], j: int, bounds: Bounds
 ) -> Bounds:
     """From a body's bounds as seen from one side of body j + 1's joint, those from the other. `ends` are its ball's."""
-    (straying, travel), rate, lever, bend = bounds, scratch.rates[0, j], 1.0, 0.0
+    (straying, travel, offset), rate, lever, bend = bounds, scratch.rates[0, j], 1.0, 0.0
     if space.kinematics.drives[j].turn:
         # The distance from this axis changes only through the joints between it and the body.
         a, b = pose_at(scratch.frames[_LEVELS], j + 1), pose_at(scratch.frames[level], j + 1)
         u, v = cross(a[2], minus(ends[0], a[3])), cross(b[2], minus(ends[1], b[3]))
-        lever = math.sqrt((dot(u, u) + dot(v, v)) / 2) + travel / 2 + space.balls[body, 3]
+        lever = math.sqrt((dot(u, u) + dot(v, v)) / 2) + travel / 2 + offset + space.balls[body, 3]
         bend = rate * (lever * rate + 2 * travel)
     bend += lever * scratch.rates[1, j]
-    return straying + bend / 8, travel + lever * rate
+    scratch.levers[body, j] = lever
+    width = scratch.widths[WIDTH, j] + scratch.widths[NOISE, j]
+    return straying + bend / 8, travel + lever * rate, offset + lever * width
+
+
+@nested
+def _fill_twists(
+    space: Space, scratch: Scratch, level: int, body: int, base: int, pose: Pose, noisy: bool
+) -> tuple[int, float]:
+    """List the joints between two bodies, in the frame that has `pose` on `base`, with their noise if `noisy`.
+
+    Returns their number, and a bound on what the twists miss: each joint bends its own arc, and turns the shifts that
+    the joints nearer to `body` have made.
+    """
+    kinematics, widths = space.kinematics, scratch.widths
+    inner_end, outer_end, count = body, base, 0
+    inner_shift, outer_turn, missed = 0.0, 0.0, 0.0
+    while inner_end != outer_end:
+        j = max(inner_end, outer_end) - 1
+        turns = kinematics.drives[j].turn != 0
+        width, noise = widths[WIDTH, j], noisy * widths[NOISE, j]
+        for side in range(2):
+            frames = scratch.frames[level if side else _LEVELS]
+            joint = relative(compose(pose_at(frames, base), pose), pose_at(frames, j + 1))
+            set_twist(scratch.twists[count, side], joint, turns, width, noise)
+        count += 1
+        angle, shift = turns * (width + noise), scratch.levers[body, j] * (width + noise)
+        if inner_end > outer_end:
+            missed += angle * (shift / 2 + inner_shift)
+            inner_end, inner_shift = kinematics.parents[j], inner_shift + shift
+        else:
+            missed += shift * (angle / 2 + outer_turn)
+            outer_end, outer_turn = kinematics.parents[j], outer_turn + angle
+    return count, missed + outer_turn * inner_shift
+
+
+@inner
+def _relieved(space: Space, part: int, own: bool, other: int, early: Vector, late: Vector) -> float:
+    """The least distance that a relief asks of a pair, if the part is within any at both places; else inf."""
+    distance = np.inf
+    for index in range(len(space.reliefs)):
+        relief = space.reliefs[index]
+        if relief.part == part and relief.own == own and relief.first <= other < relief.stop:
+            away = max(norm(minus(early, center(relief))), norm(minus(late, center(relief))))
+            distance = min(distance, relief.distance) if away <= relief.radius else distance
+    return distance
 
 
 @inner
 def may_touch(
-    arm: Forest, part: int, start: Pose, end: Pose, others: Forest, other: int, gap: float, exact: bool, stack: Indices
+    arm: Forest,
+    part: int,
+    start: Pose,
+    end: Pose,
+    others: Forest,
+    other: int,
+    gap: float,
+    detail: float,
+    exact: bool,
+    stack: Indices,
+    twists: Array,
 ) -> bool:
-    """Whether a part, between two poses in another's frame, may come within `gap` of it."""
-    mine, theirs = arm.parts[part], others.parts[other]
+    """Whether a part, between two poses in another's frame, may come within `gap` of it.
+
+    Pieces smaller than `detail` are not looked into, as that would seldom clear them.
+    """
+    mine, theirs, turn = arm.parts[part], others.parts[other], widest_turn(twists)
     stack[0], stack[1], top = mine.root, theirs.root, 2
     while top:
         top -= 2
@@ -137,17 +220,21 @@ def may_touch(
         half = times(minus(late, early), 0.5)
         distance, way = box_distance(b, along(early, half, 1.0))
         shift = dot(way, half)
-        if distance - max(extent(a, turn_back(start, way)) + shift, extent(a, turn_back(end, way)) - shift) > gap:
+        at_start, at_end = extent(a, turn_back(start, way)) + shift, extent(a, turn_back(end, way)) - shift
+        if len(twists):
+            at_start += ball_shift(twists, int(np.int64(0)), early, a.radius, way)  # a literal would compile twice
+            at_end += ball_shift(twists, int(np.int64(1)), late, a.radius, way)
+        if distance - max(at_start, at_end) > gap:
             continue
         if not exact:
             return True
         if not (a.child and b.child and a.kind == BOX and b.kind == BOX):
             moving = a, arm.points[mine.points :], arm.cells[mine.cells :]
-            if apart(moving, start, end, (b, others.points[theirs.points :], others.cells[theirs.cells :]), way, gap):
+            still = b, others.points[theirs.points :], others.cells[theirs.cells :]
+            if apart(moving, start, end, still, way, gap, twists):
                 continue
-        # Detail that is finer than the gap would seldom clear it.
-        open_a = a.child != 0 and (mine.dent if a.kind == HULL else a.radius) > gap
-        open_b = b.child != 0 and (theirs.dent if b.kind == HULL else b.radius) > gap
+        open_a = a.child != 0 and (mine.dent + turn * a.radius if a.kind == HULL else a.radius) > detail
+        open_b = b.child != 0 and (theirs.dent if b.kind == HULL else b.radius) > detail
         if open_a and not (open_b and b.radius > a.radius):
             stack[top], stack[top + 2], stack[top + 3] = i + a.child, i + a.child + 1, j
         elif open_b:
@@ -191,18 +278,24 @@ def _clear_stretch(space: Space, scratch: Scratch, level: int, margin: float, fi
     """Drop the pending checks that a stretch passes, and return how many are left; or -1 if one fails for good."""
     arm, pending, before, after = space.arm, scratch.pending, scratch.frames[_LEVELS], scratch.frames[level]
     left, group, near, start, end = 0, (0, 0), 0, pose_at(before, 0), pose_at(before, 0)
+    most_padding = 0.0
+    for padding in space.padding:
+        most_padding = max(most_padding, padding)
     for index in pending[level, 1 : 1 + pending[level, 0]]:
         check = space.checks[index]
         body, base, own = check.body, max(check.base, 0), check.other != OBSTACLES
-        slack = scratch.slack[0, body, base]
+        slack, offset = scratch.slack[0, body, base], scratch.slack[2, body, base]
         if (body, check.base) != group:
             group, start, end = (body, check.base), pose_at(before, body), pose_at(after, body)
             if base:
                 start, end = relative(pose_at(before, base), start), relative(pose_at(after, base), end)
-            near = _near_body(space, scratch, body, check.base, start, end, slack + max(margin, GRAZE))
+            reach = slack + offset + max(margin, GRAZE) + (0.0 if own else most_padding)
+            near = _near_body(space, scratch, body, check.base, start, end, reach)
         if near == 0:
             continue
-        part, gap = arm.parts[check.part], slack + max(margin * check.roomy, GRAZE)
+        part, room = arm.parts[check.part], max(margin * check.roomy, GRAZE)
+        padding = 0.0 if own else space.padding[check.part]
+        padded = max(padding + margin * check.roomy, GRAZE)
         early, late = place(start, center(part)), place(end, center(part))
         others = arm if own else space.obstacles
         for at in range(near):
@@ -210,14 +303,23 @@ def _clear_stretch(space: Space, scratch: Scratch, level: int, margin: float, fi
             pose, root = pose_at(others.poses, other), others.nodes[others.parts[other].root]
             if not own and space.ignored[check.part, other]:
                 continue
-            if _ball_clears(root, place_back(pose, early), place_back(pose, late), part.radius + gap):
+            reach = part.radius + slack + offset + padded
+            if _ball_clears(root, place_back(pose, early), place_back(pose, late), reach):
                 continue
+            relieved = _relieved(space, check.part, own, other, early, late)
+            count, missed = 0, 0.0
+            if offset:
+                count, missed = _fill_twists(space, scratch, level, body, base, pose, relieved == np.inf)
+            gap, twists = slack + missed + min(padded, max(relieved, room)), scratch.twists[:count]
             # With a margin there is no call to halve on once the slack, about travel², is well below it.
-            last = final or not scratch.slack[1, body, base] ** 2 > RESOLUTION**2 + margin * check.roomy / 2
+            finest = (RESOLUTION + _BAND_RESOLUTION * offset) ** 2 + margin * check.roomy / 2
+            last = final or not scratch.slack[1, body, base] ** 2 > finest
             mount = pose_at(arm.poses, check.part)
             first, second = relative(pose, compose(start, mount)), relative(pose, compose(end, mount))
             exact = last or (slack < _COARSE and left == 0)
-            if may_touch(arm, check.part, first, second, others, other, gap, exact, scratch.stack):
+            if may_touch(
+                arm, check.part, first, second, others, other, gap, slack + room, exact, scratch.stack, twists
+            ):
                 scratch.culprits[0], scratch.culprits[1] = index, other
                 if last:
                     return -1
@@ -263,7 +365,7 @@ def _sweep_curve(space: Space, scratch: Scratch, margins: Margins) -> float:
 
 @nested
 def sweep(space: Space, scratch: Scratch, curves: Array, margins: Margins) -> float:
-    """How many of a row of quintic Bézier curves, (count, 6, joints), are proved free, with the share of the next.
+    """How many of a row of quintic Bézier curves, (count, 6, columns), are proved free, with the share of the next.
 
     Nothing is said of a solid that is wholly inside a mesh from the start.
     """

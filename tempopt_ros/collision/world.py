@@ -21,6 +21,7 @@ from tempopt_ros.collision.overlaps import (
     measure,
     with_copies,
 )
+from tempopt_ros.collision.padding import paddings, reliefs_at, unpadded
 from tempopt_ros.collision.queries import Touch, clearances, first_touch, touch_at
 from tempopt_ros.collision.space import OBSTACLES, Space
 from tempopt_ros.collision.trees import Records
@@ -30,6 +31,7 @@ from tempopt_ros.robot.robot import Robot
 
 _STAND = 0.007  # m by which what the arm stands on may be above its base's origin, or clear of its first link
 _PARALLEL = 1 - 1e-9  # the least cosine between two axes that count as parallel
+_KEPT_ENDS = 4096  # whose reliefs are remembered; more than a request has via points
 _NOWHERE = np.empty(0)
 _LINE = np.linspace(0.0, 1.0, 6)[:, None]
 
@@ -39,13 +41,27 @@ class Contact(NamedTuple):
     other: str  # a link, an object or "floor"
     time: float = 0.0
 
+    @property
+    def words(self) -> str:
+        return f"{self.link} touches {self.other}"
+
+
+class TooClose(Contact):
+    """Nothing touches, but the padding is not kept."""
+
+    @property
+    def words(self) -> str:
+        return f"{self.link} comes closer to {self.other} than the padding allows"
+
 
 class World:
     """Made by `Scene.world`. It never changes, so threads can share it.
 
     Clearances have two rows for each of the n moving bodies: first n against the obstacles and the floor, then n
-    against the rest of the arm.
+    against the rest of the arm. The first count from the padding.
     """
+
+    padding = 0.0
 
     def __init__(self, robot: Robot, arm: Arm, bare: Space, obstacles: Obstacles) -> None:
         self.robot, self.loads, self.attached = robot, arm.loads, arm.attached
@@ -74,6 +90,16 @@ class World:
         parts, others = space.checks["part"], space.checks["other"]
         kept = (others == OBSTACLES) | ~allowed.table(names, names)[parts, others]
         return self._changed(space._replace(checks=space.checks[kept], ignored=ignored), (), _NOWHERE)
+
+    def padded(self, padding: float) -> "World":
+        """This world, in which motions keep a distance from the obstacles, or near an end what they have there."""
+        if padding == self.padding:
+            return self
+        checks = self._plain.checks.copy()
+        checks["offset"][checks["other"] == OBSTACLES] = -padding
+        world = self._changed(self._plain._replace(checks=checks), list(self._overlaps.values()), self._start)
+        world.padding = padding
+        return world
 
     def touching(self, names: Iterable[str]) -> "World":
         """This world, in which the tool and what it holds may touch the objects of those names, at any depth."""
@@ -129,18 +155,44 @@ class World:
         touch = self._touch_at(self._posture(posture))
         return touch and self._name(touch, 0.0)
 
-    def first_contact(self, trajectory: Trajectory) -> Contact | None:
-        """The earliest contact on the whole curve. None is a proof that there is none."""
+    def keeps_padding(self, posture: Array) -> bool:
+        """Whether the links do that another posture for the same pose might move: all but the first and the tool."""
+        if not self.padding:
+            return True
+        checks = self._plain.checks
+        is_given = self._tool_parts()[checks["part"]] | np.isin(checks["body"], _first_bodies(self.robot))
+        checks = checks[(checks["other"] == OBSTACLES) & ~is_given]
+        return not touch_at(self._plain._replace(checks=checks, padding=paddings(self._arm, self.padding)), posture)
+
+    def lack_of_room(self, end: Array) -> Contact | None:
+        """A pair for which a point of a band has no room beyond the padding."""
+        for part, own, other, *_ in self._reliefs_at(end).tolist():
+            return self._name(Touch(part, other, bool(own), 0.0), 0.0)
+        return None
+
+    def first_contact(self, trajectory: Trajectory, goals: Iterable[Array] = ()) -> Contact | None:
+        """The earliest contact on the whole curve, or else lack of padding. None is a proof that there is neither.
+
+        The padding gives way near the two ends, and near the postures of any further `goals`.
+        """
         curves = finite("the trajectory", trajectory.control_points, -1, 6, len(self.robot.joint_names))
         if not len(curves):
             return self.contact(trajectory.positions[0])
-        touch = self._first_touch(curves, 0.0)
-        return touch and self._name(touch, np.interp(touch.progress, np.arange(len(curves) + 1), trajectory.times))
+        return self.first_contact_on(curves, trajectory.times, [curves[0, 0], *goals, curves[-1, -1]])
+
+    def first_contact_on(self, curves: Array, times: Array, ends: Sequence[Array]) -> Contact | None:
+        """The same for Bézier curves between `times`. They may be those of a band, and then so are the `ends`."""
+        if not (touch := self._first_touch(curves, 0.0, ends)):
+            return None
+        touched = self.padded(0.0)._first_touch(curves, 0.0, ends) if self.padding else touch
+        touch = touched or touch
+        contact = self._name(touch, np.interp(touch.progress, np.arange(len(times)), times))
+        return contact if touched else TooClose(*contact)
 
     def is_clear(self, start: ArrayLike, end: ArrayLike, margin: float = 0.0) -> bool:
         """Whether the straight line between two postures is proved free, by about `margin` if one is given."""
         a, b = self._posture(start), self._posture(end)
-        return self._first_touch((a + _LINE * (b - a))[None], float(finite("margin", margin))) is None
+        return self._first_touch((a + _LINE * (b - a))[None], float(finite("margin", margin)), [a, b]) is None
 
     def remark(self, contact: Contact, posture: Array | None = None) -> str:
         """What a refusal adds to a contact: its depth, given the `posture`, and that of the start if it was allowed."""
@@ -169,7 +221,7 @@ class World:
 
     def between(self, ends: Array) -> Space:
         """What a search needs for motions between some postures. Its paths must still be proved by `first_contact`."""
-        space = self._with_cores(self._space, ends)
+        space = self._with_cores(self._with_padding(ends), ends)
         if not self._overlaps:
             return space
         lasting = self._lasting(ends)
@@ -186,6 +238,7 @@ class World:
         self._resting = self._at_rest(self._space)
         self._touching: dict[frozenset[str], World] = {}
         self._without: dict[frozenset[int], World] = {}
+        self._reliefs: dict[bytes, Records] = {}
 
     def _changed(self, plain: Space, overlaps: Sequence[Overlap], start: Array) -> "World":
         world = copy.copy(self)
@@ -199,15 +252,33 @@ class World:
                 space = excused(space, {index: overlap}, cores)
         return touch_at(space, posture)
 
-    def _first_touch(self, curves: Array, margin: float) -> Touch | None:
-        start, end, cores = curves[0, 0], curves[-1, -1], self._arm.core_of
+    def _first_touch(self, curves: Array, margin: float, ends: Sequence[Array]) -> Touch | None:
+        joints, cores, space = len(self.robot.joint_names), self._arm.core_of, self._with_padding(ends)
+        start, end = ends[0][:joints], ends[-1][:joints]
         if not (lasting := self._lasting([start])):
-            return first_touch(self._with_cores(self._space, [start, end]), curves, margin)
-        space = self._with_cores(self._space, [start])
+            return first_touch(self._with_cores(space, [start, end]), curves, margin)
+        space = self._with_cores(space, [start])
         for part, obstacle, *_ in lasting.values():
             if part in cores:  # once it has left, it is only at the end that it may rest there again
                 space.ignored[[part, cores[part]], obstacle] = False, True
         return first_touch_leaving(self._with_cores(space, [end]), lasting, cores, curves, margin)
+
+    def _with_padding(self, ends: Sequence[Array] | Array) -> Space:
+        """The space for sweeps between some ends. An overlap's copy needs no room, as the part begins right at it."""
+        joints = len(self.robot.joint_names)
+        if not self.padding and not (len(ends) and len(ends[0]) > joints and np.any(np.array(ends)[:, joints:])):
+            return self._space
+        copies = unpadded([overlap.part for overlap in self._overlaps.values()], list(self._overlaps))
+        reliefs = np.concatenate([copies, *map(self._reliefs_at, ends)])
+        return self._space._replace(padding=paddings(self._arm, self.padding), reliefs=reliefs)
+
+    def _reliefs_at(self, end: Array) -> Records:
+        if (reliefs := self._reliefs.get(end.tobytes())) is None:
+            space = self._plain._replace(padding=paddings(self._arm, self.padding))
+            reliefs = reliefs_at(space, self._arm, self._obstacles.names, end)
+            if len(self._reliefs) < _KEPT_ENDS:
+                self._reliefs[end.tobytes()] = reliefs
+        return reliefs
 
     def _lasting(self, postures: Iterable[Array]) -> dict[int, Overlap]:
         """The overlaps that have not been left at one of some postures."""
@@ -233,8 +304,9 @@ class World:
             return space
         space = space._replace(ignored=space.ignored.copy())
         held = np.isin(space.checks["part"], arm.held) & (space.checks["other"] == OBSTACLES)
+        unpadded_held = space._replace(checks=space.checks[held], padding=self._plain.padding)
         for posture in ends:
-            while touch := touch_at(space._replace(checks=space.checks[held]), posture, SKIN):
+            while touch := touch_at(unpadded_held, posture, SKIN):
                 space.ignored[[touch.part, arm.core_of[touch.part]], touch.other] = True, False
         return space
 

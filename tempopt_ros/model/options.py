@@ -70,7 +70,8 @@ class PlannerOptions(Checked):
     """The keywords of `Planner`."""
 
     time_cost: float = option(100.0, "", 1e-6, 1e6, "Price of a second against effort. Lower is slower and gentler.")
-    clearance: float = option(0.005, "m", 0.0, 0.5, "Distance that the optimiser keeps from obstacles.")
+    clearance: float = option(0.005, "m", 0.0, 0.5, "Distance that the optimiser aims to keep beyond the padding.")
+    padding: float = option(0.0, "m", 0.0, 0.5, "Least distance from obstacles, which the verifier proves.")
     floor: float | None = option(None, "m", -100.0, 100.0, "Height in the root frame that the arm stays above.")
     seeds: int = option(3, "", 1, 1000, "Ways round obstacles to try. More give quicker motions and slower plans.")
     timeout: float = option(5.0, "s", 1e-3, 3600.0, "Planning time after which a request is refused.")

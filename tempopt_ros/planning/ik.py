@@ -1,7 +1,7 @@
 """Inverse kinematics for the user: the free postures that meet a goal."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -44,7 +44,7 @@ def free_postures(conditions: Conditions, goal: Step, near: Array, budget: Budge
 
 
 def _of(segment: Segment, near: Array, budget: Budget) -> Iterator[Array]:
-    """From the first batch that has any, and from the next few."""
+    """From the first batch that has any, and from the next few. They keep the padding, if any of them does."""
     leg = leg_from(near, segment)
     world = segment.cell.world.touching(segment.goal.touch)
     rules = [rule for rule in leg.rules if not rule.fixes_path]
@@ -58,6 +58,5 @@ def _of(segment: Segment, near: Array, budget: Budget) -> Iterator[Array]:
         yield from free(joint_posture(leg)[None])
         return
     batches = map(free, pose_postures(leg, rules, np.inf, 0, budget))
-    yield from next(filter(None, batches), [])
-    for batch in islice(batches, FEW_BATCHES - 1):
-        yield from batch
+    found = list(chain(next(filter(None, batches), []), *islice(batches, FEW_BATCHES - 1)))
+    yield from [posture for posture in found if world.keeps_padding(posture)] or found

@@ -164,7 +164,8 @@ class Planner:
         braking = _brakes(now.cell).stop(trajectory, time)
         ahead = [each for each in trajectory.touches if each.end > time and each.begin < time + braking.duration]
         touch = [name for each in ahead if not each.leaving for name in each.names]
-        if contact := check_clear(braking, now.cell.world_from(now.posture, touch, now.leaving)):
+        world = now.cell.world_from(now.posture, touch, now.leaving).padded(0.0)
+        if contact := check_clear(braking, world):
             return replace(braking, notes=(*braking.notes, f"contact cannot be avoided: {contact}"))
         return braking
 
@@ -172,13 +173,17 @@ class Planner:
         """What it takes to stop the arm with what it holds now, for a caller that cannot wait for the scene later."""
         return _brakes(self._cell(payload))
 
-    def verify(self, trajectory: Trajectory, payload: Payload | None = None) -> None:
+    def verify(
+        self, trajectory: Trajectory, payload: Payload | None = None, *, part_of: Trajectory | None = None
+    ) -> None:
         """Refuse a trajectory unless it ends at rest, keeps the full limits and is clear of the present scene.
 
-        The scene and the load change along it as its actions say.
+        The scene and the load change along it as its actions say. If it is `part_of` a longer one, the padding gives
+        way near that one's start and goals too.
         """
         cell = self._cell(payload)
-        if violation := check_course(well_formed(trajectory, cell.robot), cell):
+        goals = _ends_of(well_formed(part_of, cell.robot)) if part_of is not None else []
+        if violation := check_course(well_formed(trajectory, cell.robot), cell, goals):
             raise violation.refusal()
 
     def warm_up(self) -> None:
@@ -190,7 +195,7 @@ class Planner:
         """The scene as it is now. It is prepared first, so that later requests find it ready too."""
         floor = self.options.floor
         self.scene.world(floor, deadline=budget and budget.deadline, cancel=budget and budget.cancel)
-        return Cell(self.scene, floor, payload)
+        return Cell(self.scene, floor, payload, self.options.padding)
 
     def _begin(
         self, constraints: object, payload: Payload | None, cancel: threading.Event | None, options: Mapping[str, Any]
@@ -214,6 +219,10 @@ def _fitting_stretches(cell: Cell, trajectory: Trajectory) -> list[Stretch]:
         return list(stretches(cell, trajectory))
     except PlanningError:
         return list(stretches(cell, replace(trajectory, actions=())))
+
+
+def _ends_of(trajectory: Trajectory) -> list[Array]:
+    return list(trajectory.at([0.0, *trajectory.via_times, trajectory.duration]).position)
 
 
 def _brakes(cell: Cell) -> Brakes:

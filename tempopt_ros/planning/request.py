@@ -96,7 +96,7 @@ def problem_along_path(conditions: Conditions, path: Array, deviation: float) ->
     check_range(names, limits, path[worst], f"point {worst + 1} of the path", Code.INVALID_GOAL)
     if contact := world.first_contact(polyline(names, path)):
         after = f"after point {int(contact.time) + 1} of the path"
-        raise PlanningError(Code.COLLISION, f"{contact.link} touches {contact.other} {after}")
+        raise PlanningError(Code.COLLISION, f"{contact.words} {after}")
     if refusal := obstruction(world, segment.arm, robot, path[-1], "the path's end", Code.GOAL_IN_COLLISION):
         raise refusal
     return problem.along([replace(segment, corridor=Corridor(path, deviation))])

@@ -110,8 +110,8 @@ def _refuse_enlarging(key: str, value: Any) -> None:
     """`value` is a number, or one for each link."""
     for each in value.values() if isinstance(value, dict) else [value]:
         if not (number := _number(key, each)) <= _ENLARGING[key]:
-            remedy = "enlarge the obstacles or the URDF's collision shapes instead, and remove the key"
-            raise ValueError(f"{key} is {number:g}, but this planner does not pad or scale geometry: {remedy}")
+            remedy = "set the planner's `padding` instead, and remove the key"
+            raise ValueError(f"{key} is {number:g}, but a limits file cannot enlarge the geometry: {remedy}")
 
 
 def _cartesian_limits(section: Any) -> Iterator[tuple[str, float]]:

@@ -1,6 +1,6 @@
 """Whether any trajectory may be executed, as the scene and the load change with its actions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -15,11 +15,12 @@ from tempopt_ros.verify.violation import Check, Violation
 _IN_A_DWELL = np.linspace(0, 1, 7)  # shares of it; a quintic that stands still at these does so throughout
 
 
-def check_course(trajectory: Trajectory, cell: Cell) -> Violation | None:
-    return next(filter(None, _checks(trajectory, cell)), None)
+def check_course(trajectory: Trajectory, cell: Cell, goals: Sequence[Array] = ()) -> Violation | None:
+    """The padding gives way near the `goals` as it does near the trajectory's own."""
+    return next(filter(None, _checks(trajectory, cell, goals)), None)
 
 
-def _checks(trajectory: Trajectory, cell: Cell) -> Iterator[Violation | None]:
+def _checks(trajectory: Trajectory, cell: Cell, goals: Sequence[Array]) -> Iterator[Violation | None]:
     limits = cell.robot.limits
     yield check_rest(trajectory) or check_rates(trajectory, limits)
     for time, kind, name, _, dwell, wait, *_ in trajectory.actions:
@@ -28,7 +29,7 @@ def _checks(trajectory: Trajectory, cell: Cell) -> Iterator[Violation | None]:
     yield from _check_actions(trajectory, cell)
     for stretch in stretches(cell, trajectory):
         yield check_torque(trajectory, limits, stretch.cell.arm.dynamics(), stretch.begin, stretch.end)
-        yield check_clear(trajectory, stretch.world, stretch.begin, stretch.end)
+        yield check_clear(trajectory, stretch.world, stretch.begin, stretch.end, goals)
 
 
 def _check_actions(trajectory: Trajectory, cell: Cell) -> Iterator[Violation | None]:

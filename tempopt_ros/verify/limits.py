@@ -1,7 +1,10 @@
 """What any trajectory must keep: its form, the joints' limits, the motors' torque, and no contact."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.collision.world import World
 from tempopt_ros.errors import Code, PlanningError, finite
 from tempopt_ros.model.splicing import section
@@ -22,7 +25,10 @@ _SIDES = np.array([[-RATE_ALLOWANCE], [RATE_ALLOWANCE]])
 
 
 def well_formed(trajectory: Trajectory, robot: Robot) -> Trajectory:
-    """A trajectory from outside as the controller will read it, refused unless the other checks can judge it."""
+    """A trajectory from outside as the controller will read it, refused unless the other checks can judge it.
+
+    It has a via time for every goal that it knows of.
+    """
     names = robot.joint_names
     if not isinstance(trajectory, Trajectory) or tuple(trajectory.joint_names) != names:
         raise PlanningError(Code.INVALID_REQUEST, f"a Trajectory of the joints {', '.join(names)} is needed")
@@ -33,7 +39,10 @@ def well_formed(trajectory: Trajectory, robot: Robot) -> Trajectory:
     q, v, a = (finite(f"the {name}", getattr(trajectory, name), len(times), len(names)) for name in fields)
     check_range(names, robot.limits, q[0], "the trajectory's start", Code.LIMIT_EXCEEDED, START_RANGE_TOLERANCE)
     _check_actions(trajectory, times[-1])
-    return Trajectory(names, times, q, v, a, actions=tuple(trajectory.actions), touches=tuple(trajectory.touches))
+    goal_times = [*trajectory.via_times, *(visit[0] for visit in trajectory.visits)]
+    via_times = tuple(sorted({*finite("the times of the goals", goal_times, -1).tolist()})) if goal_times else ()
+    actions, touches = tuple(trajectory.actions), tuple(trajectory.touches)
+    return Trajectory(names, times, q, v, a, via_times, actions=actions, touches=touches)
 
 
 def _check_actions(trajectory: Trajectory, duration: float) -> None:
@@ -103,15 +112,21 @@ def check_torque(
     )
 
 
-def check_clear(trajectory: Trajectory, world: World, begin: float = 0.0, end: float = np.inf) -> Violation | None:
+def via_postures(trajectory: Trajectory, begin: float = 0.0, end: float = np.inf) -> Array:
+    return trajectory.at(np.array([time for time in trajectory.via_times if begin < time < end])).position
+
+
+def check_clear(
+    trajectory: Trajectory, world: World, begin: float = 0.0, end: float = np.inf, goals: Sequence[Array] = ()
+) -> Violation | None:
+    """The padding gives way near both ends, the via points between them, and any further `goals`."""
     end = min(end, trajectory.duration)
     if begin == end:
         contact = world.contact(trajectory.at(begin).position)
     else:
-        contact = world.first_contact(
-            trajectory if end - begin == trajectory.duration else section(trajectory, begin, end)
-        )
+        part = trajectory if end - begin == trajectory.duration else section(trajectory, begin, end)
+        contact = world.first_contact(part, [*via_postures(trajectory, begin, end), *goals] if world.padding else ())
     if contact:
-        message = f"{contact.link} touches {contact.other} at {begin + contact.time:.3f} s{world.remark(contact)}"
+        message = f"{contact.words} at {begin + contact.time:.3f} s{world.remark(contact)}"
         return Violation(Check.CONTACT, message, Code.COLLISION, time=begin + contact.time, involved=contact[:2])
     return None

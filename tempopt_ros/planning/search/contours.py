@@ -65,7 +65,7 @@ def trace_contour(leg: Leg, leeway: float, budget: Budget) -> JointPath:
             way = way if other.contact else other
     if (contact := way.contact) and _is_unavoidable(leg, rule, contact):
         where = rule.contour.where(np.interp(contact.time, np.arange(len(way.path.places)), way.path.places))
-        touch = f"{contact.link} touches {contact.other} {where}{world.remark(contact)}"
+        touch = f"{contact.words} {where}{world.remark(contact)}"
         raise contact_refusal(robot, contact, Code.COLLISION, f"on the path of {leg.segment.name}, {touch}")
     return way.path
 

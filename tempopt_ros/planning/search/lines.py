@@ -52,7 +52,7 @@ def trace_line(leg: Leg) -> Array:
     tool = robot.links[robot.tip]
     if contact and target.mode == POSE and robot.links.get(contact.link, tool).body == tool.body:
         where = f"after {length * contact.time / count:.3f} of its {length:.3f} m{world.remark(contact)}"
-        touch = f"{contact.link} touches {contact.other} {where}"
+        touch = f"{contact.words} {where}"
         raise contact_refusal(robot, contact, Code.COLLISION, f"on the {line.noun} to {name}, {touch}")
     return postures
 

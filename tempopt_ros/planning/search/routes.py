@@ -233,21 +233,25 @@ class Extender:
         else:
             batches = pose_postures(sought, rules, travel, self._retry.effort, self._budget)
         extended: list[Route] = []
+        cramped: list[Route] = []  # to postures that lack the padding, which are taken only if all do
         refused_before = len(self._refusals)
         for number, candidates in enumerate(batches, 1):
-            earlier = [route.end for route in extended]
+            earlier = [route.end for route in extended + cramped]
             wanted = len(extended) + width
             for route, posture, time in self._quickest_links(routes, leg, candidates):
                 if not any(np.abs(end - posture).max() < DISTINCT for end in earlier):
                     segment = leg.segment if route is routes[0] else self._begun(leg.segment, route)
-                    extended += self._arrive(route, leg._replace(segment=segment, posture=posture), rules, time)
+                    arrived = self._arrive(route, leg._replace(segment=segment, posture=posture), rules, time)
+                    is_cramped = arrived and leg.target and not self.rough and not segment.world.keeps_padding(posture)
+                    (cramped if is_cramped else extended).extend(arrived)
                 if len(extended) == wanted or self._is_hopeless:
                     break
-            extended = quickest(extended, width)
-            if self._is_hopeless or (
-                extended and (extended[0].flips == routes[0].flips or number >= SAME_SIDE_BATCHES)
-            ):
+            extended, cramped = quickest(extended, width), quickest(cramped, width)
+            has_enough = (extended or cramped) and number >= SAME_SIDE_BATCHES
+            if self._is_hopeless or has_enough or (extended and extended[0].flips == routes[0].flips):
                 break
+        if cramped and (not extended or cramped[0].flips < extended[0].flips):
+            return cramped
         if not extended and len(self._refusals) == refused_before:
             self._refusals.append(_NO_ESTIMATE if self.rough else out_of_reach(sought, travel))
         return extended

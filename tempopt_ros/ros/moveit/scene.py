@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.collision.scene import Scene
+from tempopt_ros.collision.scene import MAX_PADDING, Scene
 from tempopt_ros.errors import PlanningError, unknown
 from tempopt_ros.execution.requests import Outcome
 from tempopt_ros.ros.moveit import settings
@@ -58,7 +58,8 @@ class SceneEditor:
         self._sharing = False  # set from another thread
         self._monitoring = False  # whether the message at hand is move_group's own scene
         self._shared: set[str] = set()  # the objects that another server has been sent too
-        self._enlarged: dict[str, dict[str, bool]] = {}  # for PADDING and SCALE, by link
+        self._paddings: dict[str, float] = {}  # by link
+        self._scaled: dict[str, bool] = {}  # by link, whether it is enlarged
 
     def share(self, sharing: bool) -> None:
         """Say whether clients see another server's scene. Clearing that leaves the objects that it never had."""
@@ -115,6 +116,7 @@ class SceneEditor:
         objects = [each for each in world.collision_objects if each.operation != REMOVE or each.id not in taken_names]
 
         yield from self._padding(message)
+        yield from self._scale(message)
         for body in released:
             yield from self.attached_object(body)
         if not state.is_diff and (state.joint_state.name or state.multi_dof_joint_state.joint_names):
@@ -155,6 +157,7 @@ class SceneEditor:
             robot, objects, attached = self._scene.robot, self._scene.objects, self._scene.attached
             scene.allowed_collision_matrix = settings.matrix_message(types, self._scene)
         scene.robot_model_name = robot.name
+        scene.link_padding = [types.LinkPadding(link_name=link, padding=each) for link, each in self._paddings.items()]
         scene.world.collision_objects = [
             object_message(types, name, shape, robot.root) for name, shape in objects.items() if not has_cloud(shape)
         ]
@@ -246,15 +249,26 @@ class SceneEditor:
             self.clear_octomap()
 
     def _padding(self, message: Any) -> Iterator[Refused]:
-        """A setting that asks for more care than we take stops all planning, and one that asks for less does not."""
-        for name, given in (PADDING, settings.padded(message)), (SCALE, settings.scaled(message)):
-            earlier = self._enlarged.get(name, {}) if message.is_diff and name in self._scene.unreadable else {}
-            self._enlarged[name] = links = earlier | given
-            if not any(links.values()):
-                self._unmark(name)
-            elif any(given.values()):
-                enlarged = ", ".join(link for link, larger in links.items() if larger)
-                yield _unsupported(name, f"padding and scaling of links are not supported, as for {enlarged:.200}")
+        """Every link keeps the largest that any has. One that cannot be kept stops all planning."""
+        given, earlier = settings.paddings(message), self._paddings if message.is_diff else {}
+        if PADDING not in self._scene.unreadable:  # it may have been removed by its name
+            earlier = {link: padding for link, padding in earlier.items() if padding <= MAX_PADDING}
+        self._paddings = earlier | given
+        if not (wrong := [link for link, padding in self._paddings.items() if not padding <= MAX_PADDING]):
+            self._scene.padding = max(self._paddings.values(), default=0.0)
+            self._unmark(PADDING)
+        elif given.keys() & wrong:
+            yield _unsupported(PADDING, f"a padding may be {MAX_PADDING:g} m at most, unlike that of {wrong[0]!r:.80}")
+
+    def _scale(self, message: Any) -> Iterator[Refused]:
+        """One that asks for more care than we take stops all planning, and one that asks for less does not."""
+        given = settings.scaled(message)
+        self._scaled = (self._scaled if message.is_diff and SCALE in self._scene.unreadable else {}) | given
+        if not any(self._scaled.values()):
+            self._unmark(SCALE)
+        elif any(given.values()):
+            enlarged = ", ".join(link for link, larger in self._scaled.items() if larger)
+            yield _unsupported(SCALE, f"scaling of links is not supported, as for {enlarged:.200}; use padding")
 
     def _matrix(self, message: Any) -> Iterator[Refused]:
         """One that is refused may have been meant to forbid what is allowed now, so it too stops all planning."""

@@ -15,9 +15,9 @@ from tempopt_ros.ros.moveit.shapes import refusal
 MAX_NAMES = 2000  # in a matrix, which then has four million entries
 
 
-def padded(scene: Any) -> dict[str, bool]:
-    """For each link that the scene gives a padding, whether that enlarges it."""
-    return {f"'{link.link_name}'": not link.padding <= 0 for link in scene.link_padding}
+def paddings(scene: Any) -> dict[str, float]:
+    """By link. One below 0 asks for less care than we take."""
+    return {link.link_name: 0.0 if link.padding <= 0 else link.padding for link in scene.link_padding}
 
 
 def scaled(scene: Any) -> dict[str, bool]:
