@@ -162,7 +162,10 @@ def test_pick_and_place():
     middle = (top + 0.25) / 2
     planner.scene.add("part", Box((0.02, 0.02, 0.25 - top), position=(0.45, 0.25, middle)))
     planner.scene.add("post", Box((0.2, 0.04, 0.2), position=(0.5, 0, top + 0.1)))
-    steps = [Pick("part", [PoseGoal((0.45, 0.25, 0.25), DOWN)]), Place("part", [PoseGoal((0.45, -0.25, middle), (0, 0, 0, 1))])]
+    steps = [
+        Pick("part", [PoseGoal((0.45, 0.25, 0.25), DOWN)]),
+        Place("part", [PoseGoal((0.45, -0.25, middle), (0, 0, 0, 1))]),
+    ]
     motion = planner.plan(ROBOT.home, steps)
     planner.verify(motion)
     grip, release = (event.time / motion.duration for event in motion.events)

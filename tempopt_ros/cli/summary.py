@@ -1,16 +1,11 @@
 """What the commands say about a trajectory."""
 
 from tempopt_ros.model.trajectory import Action, Trajectory
+from tempopt_ros.plots.story import RELIEFS
 
 MOST_VIA_TIMES = 8
 MOST_EVENTS = 100
 MOST_LIMITS = 3
-RELIEFS = {
-    "accuracy": "an accuracy 10% looser",
-    "padding": "10% less padding",
-    "tracking": "10% less tracking error",
-    "settling": "an arm that need not settle",
-}
 
 
 def problem_label(index: int, count: int, name: str) -> str:

@@ -1,13 +1,13 @@
 """Every option, declared once with its unit and range. ROS parameters, file keys and docs derive from here."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
 from tempopt_ros.errors import Code, PlanningError, unknown
-from tempopt_ros.model.tracking import Tracking
+from tempopt_ros.model.tracking import Tracking, for_joints
 
 
 class Option(NamedTuple):
@@ -17,6 +17,7 @@ class Option(NamedTuple):
     highest: float
     meaning: str
     words: tuple[str, ...] = ()  # if it is one of these, and not a number
+    each_joint: bool = False  # whether it may be a list too
 
 
 def option(default: Any, unit: str, lowest: float, highest: float, meaning: str) -> Any:
@@ -24,13 +25,23 @@ def option(default: Any, unit: str, lowest: float, highest: float, meaning: str)
     return field(default=default, metadata={"option": Option(default, unit, lowest, highest, meaning)})
 
 
+def each_joint(default: float | None, unit: str, lowest: float, highest: float, meaning: str) -> Any:
+    """Declare a number for all joints, or a list with one for each."""
+    return field(default=default, metadata={"option": Option(default, unit, lowest, highest, meaning, each_joint=True)})
+
+
 def choice(words: tuple[str, ...], meaning: str) -> Any:
     """Declare one of a few words. The first is the default."""
     return field(default=words[0], metadata={"option": Option(words[0], "", 0.0, 0.0, meaning, words)})
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
+def _number(name: str, value: Any, declared: Option) -> float:
+    default, unit, lowest, highest, *_ = declared
+    whole, is_number = isinstance(default, int), isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and lowest <= value <= highest) or (whole and value % 1):
+        span = f"{'whole number' if whole else 'number'} from {lowest:g} to {highest:g} {unit}".strip()
+        raise PlanningError(Code.INVALID_REQUEST, f"{name} must be a {span}, not {value!r:.80}")
+    return int(float(value)) if whole else float(value)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -50,19 +61,23 @@ class Checked:
         return cls(**{name: value for name, value in values.items() if value is not None})
 
     def __post_init__(self) -> None:
-        for name, (default, unit, lowest, highest, _, words) in self.declared().items():
+        for name, declared in self.declared().items():
             value = getattr(self, name)
-            if value is default:
+            if value is declared.default:
                 continue
-            if words:
-                if not isinstance(value, str) or value not in words:
-                    raise unknown(name, value, words)
-                continue
-            whole = isinstance(default, int)
-            if not (_is_number(value) and lowest <= value <= highest) or (whole and value % 1):
-                span = f"{'whole number' if whole else 'number'} from {lowest:g} to {highest:g} {unit}".strip()
-                raise PlanningError(Code.INVALID_REQUEST, f"{name} must be a {span}, not {value!r:.80}")
-            object.__setattr__(self, name, int(float(value)) if whole else float(value))
+            if declared.words:
+                if not isinstance(value, str) or value not in declared.words:
+                    raise unknown(name, value, declared.words)
+            elif declared.each_joint and isinstance(value, Sequence) and not isinstance(value, str) and value:
+                object.__setattr__(self, name, tuple(_number(name, each, declared) for each in value))
+            else:
+                object.__setattr__(self, name, _number(name, value, declared))
+
+    def check_joints(self, joint_names: Sequence[str]) -> None:
+        """Refuse a list that is not for these joints."""
+        for name, declared in self.declared().items():
+            if declared.each_joint and (value := getattr(self, name)) is not None:
+                for_joints(name, value, joint_names)
 
 
 @dataclass(frozen=True, kw_only=True)

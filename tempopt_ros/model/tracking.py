@@ -61,7 +61,7 @@ class Tracking:
 
     def per_joint(self, joint_names: Sequence[str]) -> JointTracking:
         """Its numbers for these joints. A list of another length is refused."""
-        arrays = {name: _for_joints(name, getattr(self, name), joint_names) for name in self._given()}
+        arrays = {name: for_joints(f"tracking's {name}", getattr(self, name), joint_names) for name in self._given()}
         return JointTracking(
             arrays["lag"], arrays.get("stiffness"), arrays.get("damping"), arrays["spread"], arrays["noise"]
         )
@@ -82,8 +82,8 @@ def _checked(name: str, value: EachJoint) -> float | tuple[float, ...]:
     return tuple(numbers.tolist()) if listed else float(numbers)
 
 
-def _for_joints(name: str, value: float | tuple[float, ...], joint_names: Sequence[str]) -> Array:
+def for_joints(name: str, value: float | tuple[float, ...], joint_names: Sequence[str]) -> Array:
     if isinstance(value, tuple) and len(value) != len(joint_names):
         wanted = f"one for each of the {len(joint_names)} joints ({', '.join(joint_names)})"
-        raise PlanningError(Code.INVALID_REQUEST, f"tracking's {name} has {len(value)} numbers; give one, or {wanted}")
+        raise PlanningError(Code.INVALID_REQUEST, f"{name} has {len(value)} numbers; give one, or {wanted}")
     return np.full(len(joint_names), value)

@@ -13,7 +13,7 @@ from tempopt_ros.plots.curves import draw_curves, quantities
 from tempopt_ros.plots.events import draw_events
 from tempopt_ros.plots.samples import Motion, sample
 from tempopt_ros.plots.space import draw_space
-from tempopt_ros.plots.story import goal_times
+from tempopt_ros.plots.story import RELIEFS, goal_times
 from tempopt_ros.plots.style import GREY, INK, colour, plain, save, styled
 from tempopt_ros.robot.robot import Robot
 
@@ -92,10 +92,13 @@ def _explanation(axes: Axes, robot: Robot, motions: Sequence[Motion]) -> None:
     axes.set(xlim=(0, 1), ylim=(MOST_REASONS - 0.5, -0.5))
     axes.set_axis_off()
     heading = "Time that 10% more of a limit would save" if reasons else "No limit is reported to hold this back"
+    if any(limit in RELIEFS for (limit, _), _ in reasons):
+        heading = "Time that 10% more of a limit, or a smaller margin, would save"
     axes.text(0, -1, heading, weight="bold")
     for row, ((limit, joint), saving) in enumerate(reasons):
         length = 0.5 * saving / max(reasons[0][1], 1e-9)
         shade = colour(robot.joint_names.index(joint)) if joint in robot.joint_names else INK
-        axes.text(0, row, f"{plain(joint, 24)} {plain(limit, 20).replace('_', ' ')}".strip(), va="center")
+        words = RELIEFS.get(limit) or f"{plain(joint, 24)} {plain(limit, 20).replace('_', ' ')}".strip()
+        axes.text(0, row, words, va="center")
         axes.barh(row, length, left=0.38, height=0.62, color=shade)
         axes.text(0.39 + length, row, f"{1000 * saving:.0f} ms", va="center", color=GREY)

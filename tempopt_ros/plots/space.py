@@ -17,10 +17,11 @@ from tempopt_ros.plots.labels import Labels
 from tempopt_ros.plots.samples import SampledMotion
 from tempopt_ros.plots.story import Moment, goal_times, handled, held_shapes, moments, scene_at
 from tempopt_ros.plots.style import FAINT, GREY, HELD, INK, plain
+from tempopt_ros.plots.tube import Tube
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.robot import Robot
 
-ARM, OBSTACLE = "#c9d3de", "#c8a97e"
+ARM, OBSTACLE, TUBE = "#c9d3de", "#c8a97e", "#2a9d8f"
 MOST_LABELS = 12
 MOST_TRIED = 60  # moments, of which those with room get a label
 MOST_LINES = 3  # of a label
@@ -31,6 +32,9 @@ CARRIED = 7  # times along the carrying at which what is held is drawn
 MOST_PIECES = 300  # the nearest to the path are drawn
 MOST_POINTS = 3000  # of each cloud
 SURROUNDINGS = 0.35  # m round the motion, within which obstacles widen the view
+RINGS = 160  # of the tubes, in all
+TUBE_WIDTH = 0.02  # of the view's size, up to which a tube's radius is magnified, so that it shows beside the path
+MAGNIFICATIONS = 1, 2, 5, 10, 20, 50, 100
 _BESIDE = [(x * reach, y * reach) for reach in (6, 24) for y in (1, -1, 0) for x in (0, 1, -1) if x or y]  # pixels
 _LIGHT = np.array([0.35, -0.5, 0.8])
 
@@ -79,13 +83,29 @@ def draw_space(axes: Axes3D, motions: Sequence[SampledMotion], floor: float | No
 
     axes.plot(path[:, 0], path[:, 1], low[2], color=GREY, alpha=0.35, linewidth=1, zorder=1)
     is_long = np.linalg.norm(np.diff(path, axis=0), axis=1).sum() > LONG_PATH * np.linalg.norm(high - low)
-    width = 1.2 if is_long else 3.5
+    has_tube = _draw_tubes(axes, robot, motions, float(np.linalg.norm(high - low)))
+    width = 1.2 if is_long else 2.0 if has_tube else 3.5
     line = Line3DCollection(np.stack([path[:-1], path[1:]], axis=1), cmap="plasma", linewidth=width, zorder=4)
     speed = np.concatenate([each.tool_speed for each in motions])
     line.set(array=speed[1:], clim=(0, max(speed.max(), 1e-3) * 1.1), capstyle="round")
     axes.add_collection(line, autolim=False)
     _mark_moments(axes, robot, motions, low[2], float(np.linalg.norm(high - low)))
     return line
+
+
+def _draw_tubes(axes: Axes3D, robot: Robot, motions: Sequence[SampledMotion], size: float) -> bool:
+    """Tells whether there are any."""
+    rings = max(RINGS // len(motions), 2)
+    if not (tubes := [tube for each in motions if (tube := Tube.of(robot, each.motion.trajectory, rings))]):
+        return False
+    radius = max(tube.radius for tube in tubes)
+    factor = max((each for each in MAGNIFICATIONS if each * radius <= TUBE_WIDTH * size), default=1)
+    faces = np.concatenate([tube.triangles(factor) for tube in tubes])
+    _fill(axes, [(faces, TUBE, 0.22)], zorder=3)
+    caption = f"● the real tool at 3 σ: up to {1000 * radius:.1f} mm"
+    caption += f", drawn {factor} times as wide" * (factor > 1)
+    axes.text2D(0.025, 0.9, caption, color=TUBE, size=9, weight="bold", transform=axes.figure.transFigure)
+    return True
 
 
 def _posed(robot: Robot, parts: Sequence[tuple[str, Array]], posture: Array) -> Array:
@@ -153,7 +173,7 @@ def _frame(axes: Axes3D, low: Array, high: Array, path: Array) -> None:
         axis.line.set_color(FAINT)
 
 
-def _fill(axes: Axes3D, groups: Sequence[tuple[Array, str, float]]) -> None:
+def _fill(axes: Axes3D, groups: Sequence[tuple[Array, str, float]], zorder: int = 2) -> None:
     """Shade triangles, given with a colour and opacity, in one collection so that near ones cover far ones."""
     shades = []
     for triangles, colour, opacity in groups:
@@ -163,7 +183,7 @@ def _fill(axes: Axes3D, groups: Sequence[tuple[Array, str, float]]) -> None:
     if len(faces := np.concatenate([group[0] for group in groups])):
         fill = np.concatenate(shades)
         edges = np.c_[fill[:, :3], fill[:, 3] == 1]  # they close the seams between opaque faces
-        solid = Poly3DCollection(faces, facecolors=fill, edgecolors=edges, linewidth=0.3, zorder=2)
+        solid = Poly3DCollection(faces, facecolors=fill, edgecolors=edges, linewidth=0.3, zorder=zorder)
         axes.add_collection(solid, autolim=False)
 
 

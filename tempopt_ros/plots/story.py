@@ -14,6 +14,12 @@ GOLDEN = 0.6180339887  # steps of this share fill a range evenly, and favour no 
 
 Item = TypeVar("Item")
 Scenes = Sequence[tuple[float, Scene]]  # each with the time from which it holds
+RELIEFS = {  # what each margin's entry in an explanation stands for
+    "accuracy": "an accuracy 10% looser",
+    "padding": "10% less padding",
+    "tracking": "10% less tracking error",
+    "settling": "an arm that need not settle",
+}
 
 
 class Moment(NamedTuple):
