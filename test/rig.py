@@ -8,6 +8,7 @@ import numpy as np
 from tempopt_ros import JointGoal, Planner
 from tempopt_ros.execution.commander import Commander
 from tempopt_ros.execution.messages import Verdict
+from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.readings import ControllerState, Readings
 from tempopt_ros.execution.requests import Request
 from tempopt_ros.simulation.arm import SimulatedArm
@@ -49,21 +50,12 @@ class Rig:
     def __init__(
         self, robot, start=None, controller_state=False, action=False, epoch=EPOCH, period=1e-3, gripper=None, **options
     ):
-        self.robot, self.planner, self.period = robot, Planner(robot), period
-        self.planner.warm_up()
+        self.robot, self.period, self.gripper, self.events = robot, period, gripper, []
         start = np.array(robot.home if start is None else start, dtype=float)
         self.arm = SimulatedArm(robot, start, epoch, round(period * 1e9))
         self.controller = self.arm.controller
         self.cycle = self._cycles_run = 0
-        self.readings = Readings(robot, self._arm_clock)
-        self.readings.options = replace(
-            self.readings.options, **{"velocity_scale": 1.0, "acceleration_scale": 1.0, **options}
-        )
-        workers = map(self._worker, ("planning", "planning", "checking", "planning")).__next__
-        runtime = workers, lambda: self.now, self._after_backlog
-        self.commander = Commander(self.planner, self.readings, self, *runtime, gripper)
-        self.gripper, self.events = gripper, []
-        self.commander.event_listeners.append(self.events.append)
+        self.command(robot, [self], ExecutionOptions(**{"velocity_scale": 1.0, "acceleration_scale": 1.0, **options}))
         self.commands, self.sent, self.aborted = [], [], False
         self._due, self._next_tick, self._last_arrival, self._goal = [], 0.0, 0.0, None
 
@@ -76,6 +68,21 @@ class Rig:
         self.sense = lambda position, velocity: (position, velocity)
         self.relay = lambda *joint_state: joint_state
         self.run(0.2)
+
+    def command(self, robot, links, options, grippers=()):
+        """Make the commander of a robot, whose controllers are behind `links`."""
+        self.planner, self.readings = Planner(robot), Readings(robot, self._arm_clock)
+        self.planner.warm_up()
+        self.readings.options = options
+        workers = map(self._worker, ("planning", "planning", "checking", "planning")).__next__
+        gripper = [self.gripper] if self.gripper else []
+        runtime = workers, lambda: self.now, self._after_backlog
+        self.commander = Commander(self.planner, self.readings, links, *runtime, grippers or gripper)
+        self.commander.event_listeners.append(self.events.append)
+
+    @property
+    def joints(self):
+        return self.robot.joint_names
 
     @property
     def now(self):

@@ -27,14 +27,20 @@ LIGHT_CONTACT, GRAZE = 0.005, 2.5e-4  # m
 DOUBT = 0.45  # s for which joint states may leave the command in doubt after a disturbance
 
 
-@cache
-def small_arm():
+def arm_xml(side="", y=0):
+    """A pan and a tilt joint on the link `base`."""
     limit = f'<limit lower="-3" upper="3" velocity="{SPEED}" acceleration="{ACCELERATION}" jerk="300"/>'
     tip = f'<collision><origin xyz="{REACH} 0 0"/><geometry><sphere radius="{TIP}"/></geometry></collision>'
-    return Robot.from_xml(f"""<robot name="small"><link name="base"/><link name="post"/><link name="arm">{tip}</link>
-      <joint name="pan" type="revolute"><parent link="base"/><child link="post"/><axis xyz="0 0 1"/>{limit}</joint>
-      <joint name="tilt" type="revolute"><parent link="post"/><child link="arm"/><axis xyz="0 1 0"/>{limit}</joint>
-    </robot>""")
+    return f"""<link name="{side}post"/><link name="{side}arm">{tip}</link>
+      <joint name="{side}pan" type="revolute"><parent link="base"/><child link="{side}post"/>
+        <origin xyz="0 {y} 0"/><axis xyz="0 0 1"/>{limit}</joint>
+      <joint name="{side}tilt" type="revolute"><parent link="{side}post"/><child link="{side}arm"/>
+        <axis xyz="0 1 0"/>{limit}</joint>"""
+
+
+@cache
+def small_arm(side=""):
+    return Robot.from_xml(f'<robot name="small"><link name="base"/>{arm_xml(side)}</robot>')
 
 
 def tip_at(postures):
@@ -44,6 +50,8 @@ def tip_at(postures):
 
 class Sequence(Rig):
     """One seed. It raises an AssertionError at the first broken invariant, and counts what it has judged."""
+
+    side = ""  # what the names of its joints begin with
 
     def __init__(self, seed, **options):
         self.random = random = np.random.default_rng(seed)
@@ -56,7 +64,7 @@ class Sequence(Rig):
         link = random.choice(["joint states", "topic", "action"], p=[0.4, 0.3, 0.3])
         period = random.choice([0.002, 0.004, 0.008])
         super().__init__(
-            small_arm(),
+            small_arm(self.side),
             [0.0, 0.0],
             link != "joint states",
             link == "action",
@@ -107,7 +115,7 @@ class Sequence(Rig):
         self.run(0.35)
         last = self.outcome(self.goal())
         assert last.success, f"the last goal failed: {last.message}"
-        assert np.abs(self.arm.position - last.trajectory.positions[-1]).max() < 0.011
+        assert np.abs(self.arm.position - last.trajectory.positions[-1, :2]).max() < 0.011
         assert all(len(outcomes) == 1 for _, outcomes, _ in self.moves), "a job was answered twice"
         return self.counts
 
@@ -116,11 +124,14 @@ class Sequence(Rig):
 
     # Events.
 
+    def posture_within(self, reach):
+        return self.random.uniform(-reach, reach, 2)
+
     def request(self):
         random = self.random
-        via = [JointGoal(random.uniform(-0.3, 0.3, 2), dwell=0.1)] * (random.random() < 0.15)
+        via = [JointGoal(self.posture_within(0.3), dwell=0.1)] * (random.random() < 0.15)
         options = {"velocity_scale": 0.4} if random.random() < 0.2 else {}
-        return Request(JointGoal(random.uniform(-0.45, 0.45, 2)), via, options=options)
+        return Request(JointGoal(self.posture_within(0.45)), via, options=options)
 
     def goal(self):
         outcomes, began = [], []
@@ -177,21 +188,19 @@ class Sequence(Rig):
             self._set_speed(self.random.choice([0.0, 0.0, 0.3, 0.5, 1.0]))
 
     def pause_clock(self):
-        began = self.now
-
-        def set_paused(paused):
-            self._note(f"clock {paused=}")
-            self.clock_paused, self._resumed = paused, self.now
-            if not paused and self._started >= began - START_UP:
-                self._started = self.now
-            if not paused and self._surprised >= began:  # it shows only now
-                self._surprise("after the pause")
-            if not self.use_sim_time:
-                self._set_readable(not paused)
-
         if not self.clock_paused and self._readable and (self.use_sim_time or not self._slowed):
-            set_paused(True)
-            self.after(self.random.choice([0.1, 0.8]), lambda: set_paused(False))
+            self.set_clock_paused(True)
+            self.after(self.random.choice([0.1, 0.8]), lambda: self.set_clock_paused(False))
+
+    def set_clock_paused(self, paused):
+        self._note(f"clock {paused=}")
+        began, self.clock_paused, self._resumed = self._resumed, paused, self.now
+        if not paused and self._started >= began - START_UP:
+            self._started = self.now
+        if not paused and self._surprised >= began:  # it shows only now
+            self._surprise("after the pause")
+        if not self.use_sim_time:
+            self._set_readable(not paused)
 
     def lose_message(self):
         self._losses += not self.action  # an action's requests are sent reliably
@@ -383,11 +392,9 @@ class Sequence(Rig):
         self.log.append(f"{self.now:.3f} {what}")
 
 
-def main(first, count):
-    from task_sequences import TaskSequence  # which builds on this module
-
+def main(kinds, first, count):
     counts, broken = Counter(), 0
-    for seed, kind in product(range(first, first + count), (Sequence, TaskSequence)):
+    for seed, kind in product(range(first, first + count), kinds):
         sequence = kind(seed)
         try:
             counts += sequence.play()
@@ -396,9 +403,11 @@ def main(first, count):
             print(f"{kind.__name__} {seed} at {sequence.now:.3f} s: {error} ({sequence.log[0]})", flush=True)
             if count == 1:
                 print(*sequence.log, sep="\n")
-    print(f"{broken} of {2 * count} sequences broke an invariant: {dict(counts)}")
+    print(f"{broken} of {len(kinds) * count} sequences broke an invariant: {dict(counts)}")
     return bool(broken)
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    from task_sequences import TaskSequence  # which builds on this module
+
+    sys.exit(main((Sequence, TaskSequence), *map(int, sys.argv[1:])))

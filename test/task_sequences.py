@@ -49,7 +49,7 @@ class TaskSequence(Sequence):
             return plain
         steps, holds = [], self.gripper.holds
         for _ in range(random.integers(0, 3)):
-            steps.append(JointGoal(random.uniform(-0.2, 0.2, 2)))
+            steps.append(JointGoal(self.posture_within(0.2)))
             if random.random() < 0.6:
                 steps.append((Release if holds else Grip)("part", dwell=random.choice([0.0, 0.1])))
                 holds = not holds
@@ -85,7 +85,7 @@ class TaskSequence(Sequence):
         self.counts["grips and releases"] += 1
         action, task = self.events[-1], self.commander._driver.job.task
         assert not (self._paused or self._stop_asked), "the gripper was sent a goal after a stop or a pause"
-        miss = np.abs(self.arm.position - task.trajectory.at(action.time).position).max()
+        miss = np.abs(self.arm.position - task.trajectory.at(action.time).position[:2]).max()
         assert miss < 0.011 or not self._readable, "the gripper works in the wrong place"
 
     def _judge_motion(self):

@@ -95,7 +95,7 @@ def rig():
 
 
 def planned(rig, asked):
-    return rig.planner.plan(asked.start, asked.goal, asked.via, **asked.options)
+    return rig.planner.plan(asked.start, asked.goal, asked.via, constraints=asked.constraints, **asked.options)
 
 
 def served(rig, message):
@@ -181,7 +181,7 @@ def test_lines_and_kinematics(rig):
         (request(place(), turn(tolerances=(np.nan, 1, 1))), "tolerances"),
         (request(place(header=Header(frame_id="nowhere"))), "nowhere"),
         (request(joint(), planner_id="LIN"), "LIN"),
-        (request(joint(), group_name="shoulder"), "joint3, which is not in the group"),
+        (request(joint("joint3"), group_name="shoulder"), "Hold"),
         (request(place(), group_name="leg"), "unknown group"),
         (request(place(), planner_id="CIRC"), "circular"),
         (request(joint(), path_constraints=constraints(joint())), "joint_constraints"),
@@ -227,8 +227,8 @@ def test_no_link_name_means_the_last_link_of_the_group(rig, group, link):
         np.testing.assert_allclose(DEMO.pose(planned(rig, asked).positions[-1], link)[:3, 3], end, atol=1.1e-3)
 
 
-def test_an_unknown_group_means_the_tip_if_no_group_of_the_arm_ends_elsewhere():
-    rig, end = rig_for(DEMO, SRDF.replace('tip_link="hand"', 'tip_link="tool"')), (0.4, 0.2, 0.3)
+def test_any_group_means_the_tip_where_the_srdf_has_none():
+    rig, end = rig_for(DEMO, "<robot/>"), (0.4, 0.2, 0.3)
     asked = rig.requests.inverse_kinematics(inverse(end, group="manipulator"))
     np.testing.assert_allclose(asked.goal.position, end)
 
@@ -301,7 +301,7 @@ def test_a_trajectory_for_another_controller_or_for_later_is_refused(rig):
     def asked(controller="/left/arm_controller", names=(), stamp=0):
         joints = trajectory_message(trajectory, stamp)
         given = SimpleNamespace(joint_trajectory=joints, multi_dof_joint_trajectory=MultiDOFJointTrajectory())
-        return execution(SimpleNamespace(trajectory=given, controller_names=names), controller, 50 * 10**9)
+        return execution(SimpleNamespace(trajectory=given, controller_names=names), DEMO, [controller], 50 * 10**9)
 
     trajectory = rig.planner.plan(DEMO.home, JointGoal(DEMO.home + 0.1))
     for request in asked(), asked(names=["arm_controller"], stamp=49 * 10**9), asked(isolation.CONTROLLER, ["any"]):

@@ -6,11 +6,11 @@ from task_sequences import TaskSequence
 
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.execution import legs
+from tempopt_ros.execution.channels import Channels
 from tempopt_ros.execution.dispatcher import Dispatcher
 from tempopt_ros.execution.driver import Driver
 from tempopt_ros.execution.messages import Takeover
 from tempopt_ros.execution.scene_watch import SceneWatch
-from tempopt_ros.execution.sender import Sender
 
 
 @pytest.mark.parametrize("seed", [2086, 3431, 5560, 6746, 8841, 9535])
@@ -88,7 +88,7 @@ def test_the_judge_of_tasks_notices_a_fault(monkeypatch, owner, name, fault, com
     ("owner", "name", "fault", "complaint"),
     [
         (Takeover, "stamp_for", lambda self, message, real=Takeover.stamp_for: real(self, message) + 10**6, "steps"),
-        (Sender, "send_braking", lambda *_: (), "after a stop"),
+        (Channels, "brake", lambda *_: [], "after a stop"),
         (SceneWatch, "step", lambda _: None, "after a stop|hit the ball"),
         (Driver, "_braking", lambda self, job: self._finish(job), "answered while|nobody watches"),
     ],

@@ -1,7 +1,7 @@
 """Serves requests to plan, move and stop, from any thread. Nothing slow is done under its lock."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
@@ -44,11 +44,11 @@ class Commander:
         self,
         planner: Planner,
         readings: Readings,
-        controller: Controller,
+        controllers: Sequence[Controller],
         new_worker: Callable[[], Worker],
         steady: Callable[[], float],
         after_backlog: Callable[[Callable[[], None]], None],
-        gripper: Gripper | None = None,
+        grippers: Sequence[Gripper] = (),
     ) -> None:
         self.event_listeners: list[Callable[[Action], None]] = []
         self.plan_listeners: list[Callable[[Request, Trajectory], None]] = []
@@ -57,10 +57,10 @@ class Commander:
         self.lock = threading.RLock()
         self._planner, self._readings, self._steady, self._after_backlog = planner, readings, steady, after_backlog
         plan_worker, move_worker, scene_worker, queue_worker = (self._guarded(new_worker()) for _ in range(4))
-        self._driver = Driver(readings, controller)
+        self._driver = Driver(readings, controllers)
         self._scene = SceneWatch(planner, self._driver, scene_worker, steady)
         driver, scene = self._driver, self._scene
-        self._performer = Performer(planner.scene, driver, gripper, move_worker, self._begin_own_update)
+        self._performer = Performer(planner.scene, driver, grippers, move_worker, self._begin_own_update)
         preparation = Preparation(planner, driver, scene, self._announce_action)
         self._dispatcher = Dispatcher(preparation, driver, scene, self._performer, move_worker, steady)
         self._queue = MoveQueue(planner, self._dispatcher, queue_worker)
@@ -118,7 +118,7 @@ class Commander:
             try:
                 self.posture()
                 if not self.moving:  # the way to the controller is not changed under a motion
-                    self._driver.sender.check_controller()
+                    self._driver.channels.check()
             except PlanningError as error:
                 return error
         return None
@@ -126,10 +126,10 @@ class Commander:
     def connection(self) -> dict[str, str]:
         """How the controller is reached and followed, for diagnostics."""
         with self.lock:
-            source = "controller_state" if self._readings.fresh_controller_state() else "joint_states"
+            states = [channel.readings.fresh_controller_state() for channel in self._driver.channels]
             return {
-                "sending to": self._driver.controller.name,
-                "progress from": source,
+                "sending to": self._driver.channels.name,
+                "progress from": " and ".join("controller_state" if state else "joint_states" for state in states),
                 "phase": self.phase.name.lower(),
                 "paused": str(self._dispatcher.paused).lower(),
                 "queued moves": str(len(self._queue)),

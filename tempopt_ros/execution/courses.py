@@ -29,6 +29,9 @@ class Course:
         """The leg's time."""
         return float(np.interp(time, self.times, self.leg_times))
 
+    def delayed(self, seconds: float) -> Self:
+        return replace(self, times=self.times + seconds, steady=self.steady + seconds)
+
     def forked(self, origin: float, fork: float, times: Array, leg_times: Array) -> Self:
         """That of a message which repeats this one from `origin` to `fork`, and counts `times` from there."""
         repeated = np.append(origin, self.times[(origin < self.times) & (self.times < fork)])

@@ -1,5 +1,6 @@
 """Where a new motion begins, so that it takes up the controller's command without a step."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -49,16 +50,17 @@ class Fork(NamedTuple):
     now: float  # where the command was when the fork was chosen
 
     @classmethod
-    def ahead(cls, playback: Playback, lead: float) -> "Fork":
-        """The first that the command reaches no sooner than `lead` seconds from now."""
-        parent = playback.current
+    def ahead(cls, playbacks: Sequence[Playback], lead: float) -> "Fork":
+        """The first that no controller reaches sooner than `lead` seconds from now. They all play one message."""
+        parent, now = playbacks[0].current.whole, min(playback.pace.time for playback in playbacks)
         knots = parent.trajectory.times
-        time = cut_after(parent.trajectory, max(playback.time + playback.pace.rate * lead - parent.origin, 1e-9))
-        first = int(np.searchsorted(knots, playback.pace.time - OVERLAP - parent.origin)) - 1
+        reached = max(playback.time + playback.pace.rate * lead for playback in playbacks)
+        time = cut_after(parent.trajectory, max(reached - parent.origin, 1e-9))
+        first = int(np.searchsorted(knots, now - OVERLAP - parent.origin)) - 1
         origin = parent.origin + float(knots[max(first, 0)])
-        if playback.pace.time < origin:  # its start was never seen, so the controller's clock may still stand before it
-            origin -= round(origin - playback.pace.time + SLIVER, 9)
-        return cls(parent, parent.origin + time, origin, playback.pace.time)
+        if now < origin:  # its start was never seen, so the controller's clock may still stand before it
+            origin -= round(origin - now + SLIVER, 9)
+        return cls(parent, parent.origin + time, origin, now)
 
     @property
     def own_time(self) -> float:

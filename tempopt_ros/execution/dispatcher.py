@@ -110,7 +110,7 @@ class Dispatcher:
     def _excess_rate(self) -> float:
         """By how much the present motion's rate is above the override."""
         driver = self._driver
-        course = driver.playback.current.course if driver.phase is Phase.MOVING else None
+        course = driver.current.course if driver.phase is Phase.MOVING else None
         return course.rate - driver.readings.options.speed_override if course else 0.0
 
     def _is_too_fast_for_long(self) -> bool:
@@ -195,8 +195,8 @@ class Dispatcher:
         assert task
         if self._driver.phase is Phase.WAITING:
             if isinstance(departure, Fork):
-                raise NotYet(Code.ARM_MOVING, f"it is not known what {self._driver.controller.name} commands")
-            stopped = None if task.at_halt else self._driver.playback.current.course
+                raise NotYet(Code.ARM_MOVING, f"it is not known what {self._driver.channels.name} commands")
+            stopped = None if task.at_halt else self._driver.current.course
             return partial(self._preparation.going_on, order, task, stopped)
         order.job.began = self._steady()  # the arm moves on meanwhile, so nothing is late
         if isinstance(departure, Fork) and self._ramp_left(departure) <= 0 and self._steady() > self._attempted + RETRY:
@@ -213,7 +213,7 @@ class Dispatcher:
         new = not self._driver.owns(job)
         if new:
             self._performer.check_gripper(plan.task.trajectory)
-        sent = self._driver.send(job, plan.task, plan.departure, plan.message, plan.encoded, plan.brakes)
+        sent = self._driver.send(job, plan.task, plan.departure, plan.message, plan.shares, plan.brakes)
         if sent and new:
             self.on_sent(job)
         return sent

@@ -1,4 +1,4 @@
-"""The state machine that owns the arm's motion. Nothing else sends to the controller, or answers a job that moves.
+"""The state machine that owns the arm's motion. Nothing else sends to a controller, or answers a job that moves.
 
     IDLE ──send──▶ MOVING ──────────────────────────▶ SETTLING ──▶ IDLE
                      │ stop, fault or interrupt          ▲   └───▶ WAITING ──send──▶ MOVING
@@ -11,20 +11,23 @@ controller leaves our messages, and to MOVING when a new job is sent. These hold
   states have frozen, so that the doubt may never end, is the controller told to halt wherever it is.
 - A motion is either watched for its job (MOVING) or being brought to rest.
 - A job is answered only once the command has come to rest or has left its trajectory.
+
+With several controllers these hold for each. When one leaves or falls out of step, the others are stopped.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from enum import Enum, auto
-from typing import Any
 
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution import supervision
-from tempopt_ros.execution.departures import SAME_POSTURE, Departure, Fork, NotYet, Parking, Rest, resting_command
+from tempopt_ros.execution.channel import FROZEN, Channel, Share
+from tempopt_ros.execution.channels import Channels
+from tempopt_ros.execution.departures import SAME_POSTURE, Departure, Fork, NotYet, Rest
 from tempopt_ros.execution.messages import Certainty, Controller, Message, Verdict
 from tempopt_ros.execution.playback import Playback
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.execution.requests import Job, Progress, as_refusal, notify
-from tempopt_ros.execution.sender import BRAKING_TIME, Sender
 from tempopt_ros.execution.tasks import Task
 from tempopt_ros.planning.stopping import Brakes
 
@@ -32,11 +35,9 @@ SETTLING_TIME = 2.0  # s that the arm has to reach the goal once its command has
 EXPLANATION_TIME = 0.3  # s that a controller which has left our trajectory has to halt the arm, and to say why
 LONGEST_DOUBT = 0.6  # s after which a controller whose command cannot be told is left to stop in its own way
 MAX_DEFECTS = 3  # in one motion, after which it cannot be watched any more
-MISJUDGED = 3  # times the usual lead from which a stop that was sent without readings is sent again, sooner
 SOON = 0.04  # s from an action within which the arm is watched closely, so that the action is not late
-MAX_REJECTIONS = 3  # of a stop, after which the controller is left to stop in its own way
-HALTING_TIME = 0.3  # s after which a halt that cannot be seen is sent once more, in case it was lost
-FROZEN = "the joint states froze while the arm was to move, and have not changed since"
+TOGETHER = 0.1  # s that a stop waits for a controller in doubt, so that all stop together and stay on the path
+APART = "the controllers did not stop together on the verified path, so contact cannot be ruled out"
 
 
 class Phase(Enum):
@@ -52,17 +53,16 @@ class Phase(Enum):
 class Driver:
     """It is not thread-safe, and never waits for a scene or a plan."""
 
-    def __init__(self, readings: Readings, controller: Controller) -> None:
-        self.readings, self.controller, self.playback = readings, controller, Playback(readings)
-        self.sender = Sender(readings, controller, self.playback)
+    def __init__(self, readings: Readings, controllers: Sequence[Controller]) -> None:
+        self.readings, self.channels = readings, Channels(readings, controllers)
         self.phase, self.entered = Phase.IDLE, 0.0
         self.job: Job | None = None  # the owner of the motion; the last one while IDLE
         self.brakes: Brakes | None = None
         self._motions: dict[Job, Message] = {}  # the owner's, and those of the jobs that it is taking over from
         self._played: dict[Job, Message] = {}  # for each, the last message that was seen to run along its task
-        self._parking: Parking | None = None
         self._defects = 0
-        self._halted: float | None = None  # when the controller was told to halt, in this phase
+        self._parted = False  # whether the controllers have been seen to go different ways in this motion
+        self._waiting_since: float | None = None  # for a controller in doubt, with the others' stop
         self._steps: dict[Phase, Callable[[Job], Phase]] = {
             Phase.IDLE: self._idle,
             Phase.MOVING: self._moving,
@@ -77,6 +77,15 @@ class Driver:
     def running(self) -> bool:
         """Whether the command may be changing on our account."""
         return self.phase in (Phase.MOVING, Phase.STOPPING, Phase.BRAKING)
+
+    @property
+    def playback(self) -> Playback:
+        """That of the controller which the motion's progress goes by."""
+        return self.channels.hindmost.playback
+
+    @property
+    def current(self) -> Message:
+        return self.playback.current.whole
 
     @property
     def waiting_task(self) -> Task | None:
@@ -98,10 +107,13 @@ class Driver:
     def step(self) -> None:
         """Catch up with the arm, and go through the phases that follow. A defect on the way stops the motion."""
         self.readings.poll()
-        if self.job is None or not (self.playback.messages or self._motions):
+        if not self.channels:
+            with suppress(PlanningError):  # the next move is refused with it
+                self.channels.assign()
+        if self.job is None or not (self._motions or any(channel.playback.messages for channel in self.channels)):
             return
         try:
-            self.playback.observe()
+            self.channels.observe()
             self._note_progress()
             self._follow_phases()
         except Exception as error:
@@ -121,50 +133,51 @@ class Driver:
 
     def departure(self, lead: float) -> Departure:
         """Where a motion has to begin if it is sent within `lead` seconds."""
-        playback = self.playback
-        if playback.frozen:
-            if self.phase is Phase.IDLE and self.readings.clock() - self.sender.halted > HALTING_TIME:
-                self.sender.send_halt()  # the controller may have been inactive when it was last told
-            raise NotYet(Code.STALE_STATE, FROZEN)
+        channels = self.channels
+        channels.assign()
+        for channel in channels:
+            channel.check_thawed(idle=self.phase is Phase.IDLE)
         if self.phase is Phase.IDLE:
-            return resting_command(self.readings, self._parking, self.controller.name)
-        if self.phase is Phase.ABANDONED:
-            raise NotYet(Code.ARM_MOVING, f"{self.controller.name} has left this node's trajectory")
-        if fault := supervision.fault(playback, self.readings, self.controller.name):
+            return channels.resting_command()
+        if self.phase is Phase.ABANDONED or self._parted:
+            raise NotYet(
+                Code.ARM_MOVING, f"{' or '.join(each.name for each in channels)} has left this node's trajectory"
+            )
+        if fault := channels.fault():
             raise fault
-        if playback.standing and playback.certainty is Certainty.SEEN:
-            return Rest(*playback.standing_command())
-        fork = Fork.ahead(playback, self.readings.options.latency + lead)
-        return fork if fork.time < fork.parent.end else Rest(fork.parent.trajectory.positions[-1])
+        return channels.departure(self.readings.options.latency + lead)
 
     def check_rest(self) -> None:
         """Refuse unless the arm rests, while no motion of ours runs."""
-        if self.phase in (Phase.IDLE, Phase.ABANDONED):
-            resting_command(self.readings, self._parking, self.controller.name)
+        if self.channels and self.phase in (Phase.IDLE, Phase.ABANDONED):
+            self.channels.resting_command()
         elif joint := self.readings.moving_joint():
             raise NotYet(Code.ARM_MOVING, f"{joint} is still settling")
 
-    def send(self, job: Job, task: Task, departure: Departure, message: Message, encoded: Any, brakes: Brakes) -> bool:
+    def send(
+        self, job: Job, task: Task, departure: Departure, message: Message, shares: list[Share], brakes: Brakes
+    ) -> bool:
         """Send a message that begins at `departure`. False means that the command has left that behind."""
-        present, playback = self.departure(0.0), self.playback
-        self.sender.check_controller()
+        present, channels = self.departure(0.0), self.channels
+        channels.check()
         if isinstance(departure, Fork):
-            if not (isinstance(present, Fork) and self.sender.is_in_time(departure, message)):
+            if not (isinstance(present, Fork) and all(each.sender.is_in_time(departure, message) for each in channels)):
                 return False
         elif not self._rests_at(departure, present):
             return False
-        if self.phase is Phase.STOPPING or (self.phase is not Phase.IDLE and not self.sender.can_take_over(departure)):
-            raise NotYet(Code.ARM_MOVING, f"it is not known what {self.controller.name} commands")
+        for channel in channels if self.phase is not Phase.IDLE else ():
+            if self.phase is Phase.STOPPING or not channel.sender.can_take_over(departure):
+                raise NotYet(Code.ARM_MOVING, f"it is not known what {channel.name} commands")
         if isinstance(departure, Rest):
-            message.origin = message.fork = playback.resting_time()
-        self.sender.send(message, encoded)
+            channels.place(message)
         self.job, self.brakes, self._motions[job] = job, brakes, message
         if task.at_halt:  # the leg before has no more to say
             self._played.pop(job, None)
         job.task, job.trajectory, task.at_halt = task, task.trajectory, False
-        self._parking = None
-        self.sender.rejected_stops = self._defects = 0
+        self._defects = 0
         self._enter(Phase.MOVING)
+        for channel, share in zip(channels, shares, strict=True):  # last, so that a defect half-way finds an owner
+            channel.send(message, share)
         self.give_feedback()
         return True
 
@@ -176,7 +189,8 @@ class Driver:
 
     def _note_progress(self) -> None:
         """A message runs along the one that it replaces up to its fork, so that job gets on as well."""
-        playback, playing = self.playback, self.playback.playing
+        playback = self.playback
+        playing = playback.playing and playback.playing.whole
         if playing is None or playback.certainty not in (Certainty.SEEN, Certainty.RECKONED):
             return
         for job, motion in self._motions.items():
@@ -191,10 +205,17 @@ class Driver:
         visited = set()
         while self.job and self.phase not in visited:
             visited.add(self.phase)
-            if self.phase not in (Phase.IDLE, Phase.ABANDONED) and self._controller_has_left():
-                self._enter(Phase.ABANDONED)
-            else:
-                self._enter(self._steps[self.phase](self.job))
+            self._enter(self._after_leaving(self.job) or self._steps[self.phase](self.job))
+
+    def _after_leaving(self, job: Job) -> Phase | None:
+        """The phase that is due at once because a controller has left, if any is."""
+        if self.phase in (Phase.IDLE, Phase.ABANDONED) or not (left := self._left_channel()):
+            return None
+        if all(channel.done for channel in self.channels):
+            return Phase.ABANDONED
+        job.end(self._left(job, left))
+        self._parted, left.braked = True, False
+        return None if self.phase in (Phase.STOPPING, Phase.BRAKING) else Phase.STOPPING
 
     def _survive(self, job: Job, defect: Exception) -> None:
         """Brake by what was last known. If even that keeps failing, only the controller can stop the arm."""
@@ -206,111 +227,119 @@ class Driver:
             self._follow_phases()
         except Exception:
             if self._defects > MAX_DEFECTS:
-                self.controller.abort()
-                self.playback.forget()
+                for channel in self.channels:
+                    channel.controller.abort()
+                    channel.playback.forget()
                 self._finish(job)
 
     def _enter(self, phase: Phase) -> None:
+        if phase is Phase.STOPPING and self.phase not in (Phase.STOPPING, Phase.BRAKING):
+            for channel in self.channels:
+                channel.begin_stop()
         if phase is not self.phase:
-            self.phase, self.entered = phase, self.readings.clock()
-            self._halted = None
+            self.phase, self.entered, self._waiting_since = phase, self.readings.clock(), None
 
     def _idle(self, _: Job) -> Phase:
         """A message that was given up for lost can still turn up, and a stop that could not be seen can be missing."""
-        playback = self.playback
-        if playback.certainty is Certainty.SEEN and not playback.ended:
+        playbacks = [channel.playback for channel in self.channels if channel.playback.messages]
+        if any(playback.certainty is Certainty.SEEN and not playback.ended for playback in playbacks):
             return Phase.STOPPING
-        if playback.messages:
+        for playback in playbacks:
             playback.release()
         return Phase.IDLE
 
     def _moving(self, job: Job) -> Phase:
-        playback, name = self.playback, self.controller.name
-        if playback.current is not self._motions[job]:
+        channels, motion = self.channels, self._motions[job]
+        if any(channel.current is not motion for channel in channels):
             return self._fall_back(job)
-        if playback.playing is playback.current and playback.pace.time > playback.current.fork:
+        playbacks = [channel.playback for channel in channels]
+        if all(each.playing is each.current and each.pace.time > motion.fork for each in playbacks):
             self._answer_replaced(job)
         self._measure_tracking(job)
-        if fault := supervision.fault(playback, self.readings, name):
+        skew = channels.skew()
+        self._parted |= bool(skew)
+        if fault := channels.fault() or skew:
             job.end(fault)
-        elif playback.ended:
+        elif all(playback.ended for playback in playbacks):
             return Phase.SETTLING
-        elif stall := supervision.stall(playback, self.readings, name):
-            job.end(stall)
+        for channel in channels:
+            if not channel.playback.ended and (
+                stall := supervision.stall(channel.playback, channel.readings, channel.name)
+            ):
+                job.end(stall)
         return Phase.STOPPING if job.ending else Phase.MOVING
 
     def _stopping(self, job: Job) -> Phase:
-        playback = self.playback
-        if playback.frozen:
-            return self._stopping_blind(job)
-        if playback.ended:
-            return Phase.SETTLING
-        if not playback.replaceable:
-            if self.readings.clock() - self.entered > LONGEST_DOUBT:
-                self.controller.abort()
-            return Phase.STOPPING
-        if not playback.standing:
-            assert self.brakes
-            job.warnings += self.sender.send_braking(self.brakes)
-        elif playback.pace.paused or playback.playing is not playback.current:  # it could still be set going
-            self.sender.send_hold()
-        return Phase.BRAKING
+        live = self.channels.live
+        for channel in live:
+            if channel.braked:
+                channel.watch_brake()
+        due = [channel for channel in live if not (channel.braked or channel.done)]
+        known = [channel for channel in due if not channel.playback.frozen and channel.playback.replaceable]
+        for channel in due:
+            if channel.playback.frozen:
+                job.end(PlanningError(Code.STALE_STATE, FROZEN))
+                channel.halt_unseen()
+            elif channel not in known and self.readings.clock() - self.entered > LONGEST_DOUBT:
+                channel.controller.abort()
+        if all(channel.done for channel in live):
+            return self._finish(job) if any(channel.given_up for channel in live) else Phase.SETTLING
+        if known and (known == due or not self._waits_for_the_rest(job)):
+            self._brake(job, known)
+        return Phase.BRAKING if all(channel.braked or channel.done for channel in live) else Phase.STOPPING
 
-    def _stopping_blind(self, job: Job) -> Phase:
-        """The arm may stand or run on. Braking would make the one jump ahead, and a hold the other back."""
-        job.end(PlanningError(Code.STALE_STATE, FROZEN))
-        if self._halted is None:
-            self._halted = self.readings.clock()
-            self._halt()
-        elif self.readings.clock() - self._halted > HALTING_TIME:
-            self._halt()
-            return self._finish(job)
-        return Phase.STOPPING
+    def _waits_for_the_rest(self, job: Job) -> bool:
+        """Whether a stop is held back for a controller in doubt. That is only while nothing shows a fault."""
+        now = self.readings.clock()
+        self._waiting_since = now if self._waiting_since is None else self._waiting_since
+        faulty = job.ending and job.ending.code in (Code.CONTROLLER_FAILED, Code.NOT_FOLLOWING, Code.STALE_STATE)
+        return not (faulty or any(each.braked for each in self.channels)) and now - self._waiting_since < TOGETHER
 
-    def _halt(self) -> None:
-        """Have the controller stop dead at the posture that it measures itself."""
-        if self.playback.current.verdict is not None:  # on the action
-            self.controller.abort()
-        else:
-            self.sender.send_halt()
+    def _brake(self, job: Job, channels: list[Channel]) -> None:
+        assert self.brakes
+        standing = [channel for channel in channels if channel.playback.standing]
+        job.warnings += self.channels.brake([channel for channel in channels if channel not in standing], self.brakes)
+        for channel in standing:
+            playback = channel.playback
+            if playback.pace.paused or playback.playing is not playback.current:  # it could still be set going
+                channel.hold()
+        for channel in channels:
+            channel.note_braked()
 
     def _braking(self, _: Job) -> Phase:
-        playback = self.playback
-        current, lead = playback.current, self.readings.options.latency + BRAKING_TIME
-        if playback.ended:
+        running = [channel for channel in self.channels.live if not (channel.playback.ended or channel.given_up)]
+        if not running:
             return Phase.SETTLING
-        if self.sender.rejected_stops >= MAX_REJECTIONS:
-            self.controller.abort()
-            return Phase.BRAKING
-        dropped = current.stops is None and current.end > playback.time + lead
-        paused = playback.standing and not current.holds and playback.certainty is Certainty.SEEN
-        misjudged = current.stops is not None and current.fork > playback.time + MISJUDGED * lead
-        if dropped or paused or misjudged:
-            return Phase.STOPPING
-        return Phase.BRAKING
+        for channel in running:
+            if channel.braked:
+                channel.watch_brake()
+        return Phase.BRAKING if all(channel.braked for channel in running) else Phase.STOPPING
 
     def _settling(self, job: Job) -> Phase:
-        playback, readings = self.playback, self.readings
-        if not playback.ended:
+        channels, readings = self.channels, self.readings
+        playbacks = [channel.playback for channel in channels]
+        if not all(playback.ended for playback in playbacks):
             return Phase.STOPPING
-        if playback.current.path is not self._motions.get(job):
+        if any(playback.current.path is not self._motions.get(job) for playback in playbacks):
             job.end(self._not_taken(job))
-        if fault := supervision.fault(playback, readings, self.controller.name):
+        if fault := channels.fault():
             job.end(fault)
-        stopped = job.ending or playback.current.stops
-        if not stopped and job.task and supervision.is_on_the_spot(job.task, playback, readings):
+        braked = any(playback.current.stops for playback in playbacks)
+        stopped, task = job.ending or braked, job.task
+        if not stopped and task and all(supervision.is_on_the_spot(task, c.playback, c.readings) for c in channels):
             return self._arrive(job)
-        problem = None if stopped else supervision.shortfall(playback, readings, self.controller.name)
-        unsettled = playback.certainty is Certainty.DOUBTED or readings.moving_joint()
+        shortfalls = (supervision.shortfall(each.playback, each.readings, each.name) for each in channels)
+        problem = None if stopped else next(filter(None, shortfalls), None)
+        unsettled = any(playback.certainty is Certainty.DOUBTED for playback in playbacks) or readings.moving_joint()
         if (problem or (unsettled and not readings.staleness())) and readings.clock() - self.entered < SETTLING_TIME:
             return Phase.SETTLING
         if problem:
             job.end(problem)
-        if playback.frozen and job.ending:  # nothing has shown that the controller is done
+        if job.ending and any(playback.frozen for playback in playbacks):  # nothing shows that the controller is done
             return Phase.STOPPING
         if job.ending:
             return self._finish(job)
-        return Phase.WAITING if playback.current.stops else self._arrive(job)
+        return Phase.WAITING if braked else self._arrive(job)
 
     def _arrive(self, job: Job) -> Phase:
         assert job.task
@@ -318,38 +347,43 @@ class Driver:
         return self._finish(job) if job.task.over else Phase.WAITING
 
     def _waiting(self, job: Job) -> Phase:
-        if not self.playback.ended:
+        if not all(channel.playback.ended for channel in self.channels):
             return Phase.STOPPING
         self._answer_replaced(job)
-        if fault := supervision.fault(self.playback, self.readings, self.controller.name):
+        if fault := self.channels.fault():
             job.end(fault)
         assert job.task
         over = job.task.over and self.readings.clock() >= job.task.rests_until
         return self._finish(job) if job.ending or over else Phase.WAITING
 
     def _abandoned(self, job: Job) -> Phase:
-        if not self._controller_has_left():  # a message that was on its way has arrived
-            job.end(self._left(job))
+        channels, left = self.channels, self._left_channel()
+        if not (left and all(channel.done for channel in channels)):  # a message that was on its way has arrived
+            job.end(self._left(job, left or channels.hindmost))
             return Phase.STOPPING
-        verdict = self._motions[job].verdict if job in self._motions else None
-        explained = job.ending or verdict not in (Verdict.AWAITED, Verdict.ACCEPTED)
+        share = self._share(job, left)
+        explained = job.ending or not share or share.verdict not in (Verdict.AWAITED, Verdict.ACCEPTED)
         if self.readings.clock() - self.entered < EXPLANATION_TIME and (self.readings.moving_joint() or not explained):
             return Phase.ABANDONED
-        job.end(self._left(job))
-        if self.playback.messages and self.playback.current.verdict is Verdict.FAILED:
-            self.playback.forget()
+        reason = self._left(job, left)
+        job.end(reason)
+        if self._parted and job.ending and job.ending.message != reason.message:  # it was stopped before that was known
+            job.warnings.append(reason.message)
+        for playback in (channel.playback for channel in channels):
+            if playback.messages and playback.current.verdict is Verdict.FAILED:
+                playback.forget()
         return self._finish(job)
 
-    def _controller_has_left(self) -> bool:
-        playback = self.playback
-        return playback.certainty is Certainty.FOREIGN or playback.current.verdict is Verdict.FAILED
+    def _left_channel(self) -> Channel | None:
+        return next((channel for channel in self.channels if channel.has_left), None)
 
     def _fall_back(self, job: Job) -> Phase:
-        """The job's message was not taken. The motion before it goes on if that still has its owner."""
-        refusal, current = self._not_taken(job), self.playback.current
-        owner = next((other for other, motion in self._motions.items() if motion is current), None)
+        """The job's message was not taken. The motion before it goes on if all play that, and it has its owner."""
+        refusal, playing = self._not_taken(job), {channel.current for channel in self.channels}
+        owner = next((other for other, motion in self._motions.items() if {motion} == playing), None)
         if owner is None or owner.ending:
             job.end(refusal)
+            self._parted = len(playing) > 1
             return Phase.STOPPING
         self._disown(job)
         job.fail(refusal)
@@ -366,12 +400,14 @@ class Driver:
         self._played.pop(job, None)
 
     def _finish(self, job: Job) -> Phase:
-        playback, readings = self.playback, self.readings
+        channels = self.channels
         if job.task and job.task.acting:  # the answer waits until the scene is true
             return self.phase
-        if playback.certainty is Certainty.SEEN and playback.ended and not readings.staleness():
-            command, tolerance = playback.standing_command()
-            self._parking = None if tolerance else Parking(command, readings.gap(command, readings.posture())[0])
+        for channel in channels:
+            channel.park()
+        if job.ending and len(channels) > 1 and not channels.is_on_one_path(self._motions.values()):
+            job.warnings.append(APART)
+        self._parted = False
         self._enter(Phase.IDLE)
         self._answer_replaced(job)
         self._motions.clear()
@@ -383,8 +419,10 @@ class Driver:
         return Phase.IDLE
 
     def _measure_tracking(self, job: Job) -> None:
-        playback, readings = self.playback, self.readings
-        if not readings.staleness():
+        for channel in self.channels:
+            playback, readings = channel.playback, channel.readings
+            if readings.staleness():
+                continue
             if state := readings.fresh_controller_state():
                 error = readings.gap(state.measured, state.reference)[0]
             elif playback.certainty is Certainty.SEEN and playback.playing:
@@ -393,15 +431,21 @@ class Driver:
                 error = playback.stray()[0]
             job.tracking_error = max(job.tracking_error, error)
 
-    def _not_taken(self, job: Job) -> PlanningError:
-        late = f"{self.controller.name} did not take the trajectory; if it came too late, raise `latency`"
-        return PlanningError(Code.CONTROLLER_FAILED, (job in self._motions and self._motions[job].reason) or late)
+    def _share(self, job: Job, channel: Channel) -> Message | None:
+        """What a controller has been sent of the job's motion."""
+        return self._motions[job].shares.get(channel) if job in self._motions else None
 
-    def _left(self, job: Job) -> PlanningError:
-        if job in self._motions and self._motions[job].verdict is Verdict.FAILED:
-            return PlanningError(Code.CONTROLLER_FAILED, self._motions[job].reason)
+    def _not_taken(self, job: Job) -> PlanningError:
+        channel = next(each for each in self.channels if each.current.path is not self._motions.get(job))
+        late = f"{channel.name} did not take the trajectory; if it came too late, raise `latency`"
+        share = self._share(job, channel)
+        return PlanningError(Code.CONTROLLER_FAILED, (share and share.reason) or late)
+
+    def _left(self, job: Job, channel: Channel) -> PlanningError:
+        if (share := self._share(job, channel)) and share.verdict is Verdict.FAILED:
+            return PlanningError(Code.CONTROLLER_FAILED, share.reason)
         cause = "it has aborted, been deactivated or restarted, or obeys someone else"
-        return PlanningError(Code.CONTROLLER_FAILED, f"{self.controller.name} has left the trajectory: {cause}")
+        return PlanningError(Code.CONTROLLER_FAILED, f"{channel.name} has left the trajectory: {cause}")
 
     def _rests_at(self, departure: Rest, present: Departure) -> bool:
         if isinstance(present, Fork):

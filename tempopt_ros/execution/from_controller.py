@@ -1,6 +1,6 @@
 """Finds the controller's command among our messages, from the state that the controller publishes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -14,6 +14,14 @@ SLIDING = 0.1  # by which it may change between two looks, as when a speed slide
 ALIKE = 3  # times the least mismatch within which another message cannot be ruled out
 EXACT = 1e-5  # a mismatch, as a share of what is tolerated, that is only rounding
 FAITHFUL = 0.01  # the mismatch beyond which a controller that has followed to the last digits has left a message
+TIMELY = 0.01  # s by which a message may be further from the expected time than another, and still be playing
+
+
+def _timely(matches: list[tuple[float, Message]], expected: float) -> list[tuple[float, Message]]:
+    """Joints that stand still match any message. Progress along one that is not playing gives a time that jumps."""
+    jumps = [None if message.holds or time >= message.end else abs(time - expected) for time, message in matches]
+    least = min((jump for jump in jumps if jump is not None), default=0.0)
+    return [match for match, jump in zip(matches, jumps, strict=True) if jump is None or jump <= least + TIMELY]
 
 
 class ControllerObserver:
@@ -29,6 +37,8 @@ class ControllerObserver:
         matches = [(time, message) for (mismatch, time), message in places if mismatch <= most]
         if not matches:
             return Sighting(Certainty.FOREIGN, before)
+        if not state.velocity.any():
+            matches = _timely(matches, before.after(step).time)
         time, playing = matches[-1]
         moving_as_told = state.progress > 0 and time == playing.time_at(state.progress) and state.velocity.any()
         self._tells_progress |= bool(moving_as_told and least < EXACT)
@@ -53,7 +63,10 @@ class ControllerObserver:
     def _best_place(self, message: Message, state: ControllerState, before: Pace, step: float) -> tuple[float, float]:
         """The least mismatch between the state and a message, where 1 is the most that is tolerated, and its time."""
         best = np.inf, before.time
-        for time in self._places(message, state, before, step):
+        places: Iterable[float] = self._places(message, state, before, step)
+        if not state.velocity.any() and before.time + step >= message.end - EARLY_END:
+            places = sorted(places, key=lambda time: time < before.time - EARLY_END)  # a success restarts its progress
+        for time in places:
             if (mismatch := self._mismatch(message, state, time)) < best[0]:
                 best = mismatch, time
             if mismatch < EXACT:

@@ -1,11 +1,12 @@
 """What a gripper is told at a grip or a release, and what its answer means."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.model.trajectory import Action
+from tempopt_ros.robot.robot import Robot
 
 
 class GripperGoal(NamedTuple):
@@ -34,6 +35,21 @@ class Gripper(Protocol):
     def send(self, goal: GripperGoal, report: Callable[[GripperResult], None]) -> None: ...
 
     def cancel(self) -> None: ...
+
+
+def check_gripper_count(robot: Robot, count: int) -> None:
+    if count > 1 and count != len(robot.tips):
+        wanted = f"`grippers` needs one for each tip, which are {', '.join(robot.tips)}"
+        raise PlanningError(Code.INVALID_REQUEST, f"{wanted}, but it has {count}")
+
+
+def stroke(name: str, joints: Mapping[str, float], link: str = "") -> Action:
+    """A motion of the fingers that grips and releases nothing: an event that has joints, and waits for the gripper."""
+    return Action(0.0, "event", name, joints, wait=True, link=link)
+
+
+def moves_gripper(action: Action) -> bool:
+    return action.kind != "event" or bool(action.wait and action.joints)
 
 
 def goal_for(action: Action, options: ExecutionOptions) -> GripperGoal:

@@ -12,7 +12,7 @@ from tempopt_ros.execution.courses import Course
 from tempopt_ros.execution.departures import Departure, Fork, Rest
 from tempopt_ros.execution.messages import Message
 from tempopt_ros.execution.requests import Request
-from tempopt_ros.model.splicing import join, section
+from tempopt_ros.model.splicing import hold, join, section
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
 
@@ -65,6 +65,16 @@ def at_new_speed(planner: Planner, request: Request, fork: Fork, rate: float) ->
     return message
 
 
+def after_rest(message: Message, seconds: float) -> Message:
+    """A message from rest that first stays where it is."""
+    trajectory, course = message.trajectory, message.course
+    assert course
+    rest = replace(hold(trajectory.joint_names, trajectory.positions[0]), times=np.array([0.0, round(seconds, 9)]))
+    later = Message(join(rest, trajectory), 0.0, 0.0, lead_in=rest.duration)
+    later.follow(course.delayed(rest.duration))
+    return later
+
+
 def verify(planner: Planner, request: Request, departure: Departure, message: Message) -> None:
     request.adapted(planner).verify(departure.from_now(message), request.payload)
 
@@ -72,8 +82,7 @@ def verify(planner: Planner, request: Request, departure: Departure, message: Me
 def _led_in(planner: Planner, request: Request, rest: Rest, trajectory: Trajectory, course: Course) -> Message:
     unconstrained = replace(request, constraints=())
     message = rest.message(motions.led_in(planner, course.with_touches(trajectory), rest.posture, unconstrained))
-    delay = message.trajectory.duration - trajectory.duration
-    message.follow(replace(course, times=course.times + delay, steady=course.steady + delay))
+    message.follow(course.delayed(message.trajectory.duration - trajectory.duration))
     return message
 
 

@@ -4,7 +4,7 @@ A controller starts late, runs slow and pauses, so time on the timeline is not t
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -46,6 +46,10 @@ class Controller(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def joints(self) -> Sequence[str] | None:
+        """As it has told them, if it has. Only one of several is asked."""
+
     def connect(self) -> bool:
         """Choose the way that messages take from now on, and tell whether anything listens."""
 
@@ -67,13 +71,17 @@ class Controller(Protocol):
 
 @dataclass(eq=False)
 class Message:
-    """A trajectory as it is sent."""
+    """A trajectory as it is sent. Each controller's share of it is a message too, which records how that fares."""
 
     trajectory: Trajectory
     origin: float  # the time of its first point
     fork: float  # the time up to which it repeats the message that it replaces
     stops: "Message | None" = None  # the message on whose path it brings the arm to rest
     course: Course | None = None  # None only in a stand-in for what the controller held before
+    lead_in: float = 0.0  # s of rest with which it begins, in which several controllers take it
+    start_stamp: int = 0  # that they all start it by
+    share_of: "Message | None" = None
+    shares: dict[object, "Message"] = field(default_factory=dict)  # by the channel that has sent each
     cut: float | None = None  # the time before which it was left out, to be sent without a stamp
     sent: float = -np.inf  # on our clock,
     sent_stamp: int = 0  # and on the controller's
@@ -108,8 +116,12 @@ class Message:
         return self.end <= self.fork + INSTANT
 
     @property
+    def whole(self) -> "Message":
+        return self.share_of or self
+
+    @property
     def path(self) -> "Message":
-        return self.stops or self
+        return self.stops or self.whole
 
     def at(self, time: ArrayLike) -> State:
         return self.trajectory.at(np.subtract(time, self.origin))

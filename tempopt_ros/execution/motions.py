@@ -1,5 +1,6 @@
 """Turns a request and a start state into a verified trajectory. This is the slow part, and runs on a worker."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from tempopt_ros import clock
 from tempopt_ros.arrays import Array
+from tempopt_ros.constraints.hold import Hold
 from tempopt_ros.constraints.shorthand import constraints_of
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.departures import SAME_POSTURE, Departure, Fork
@@ -20,9 +22,9 @@ from tempopt_ros.execution.readings import wrapped
 from tempopt_ros.execution.requests import Job, Request
 from tempopt_ros.model.goals import Arrival, JointGoal
 from tempopt_ros.model.options import MoveOptions
-from tempopt_ros.model.splicing import join
+from tempopt_ros.model.splicing import hold, join
 from tempopt_ros.model.steps import leaves
-from tempopt_ros.model.trajectory import Trajectory
+from tempopt_ros.model.trajectory import Action, Trajectory
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
 
@@ -56,12 +58,24 @@ def plan(planner: Planner, request: Request, cancel: Event) -> Trajectory:
     """Serve a request that has its start and all its options filled in."""
     options: dict[str, Any] = {"payload": request.payload, "cancel": cancel, **request.options}
     options["constraints"] = request.constraints
+    if request.stroke:
+        await_scene(planner, request, cancel)
+        return _with_stroke(request.adapted(planner), np.array(request.start, float), request.stroke)
     if request.path is not None:
         return planner.retime(request.path, request.deviation, **options)
     if request.goal is None:
         raise PlanningError(Code.INVALID_GOAL, "the request has no goal")
     options |= {"start_velocity": request.start_velocity, "start_acceleration": request.start_acceleration}
     return request.adapted(planner).plan(cast(ArrayLike, request.start), request.goal, request.via, **options)
+
+
+def _with_stroke(planner: Planner, posture: Array, stroke: Action) -> Trajectory:
+    """The arm at rest while its fingers move. They must be clear where they end."""
+    resting, after = hold(planner.robot.joint_names, posture), copy.copy(planner)
+    after.scene = planner.scene.fork()
+    after.measure(stroke.joints)
+    after.verify(resting)
+    return replace(resting, actions=(stroke._replace(time=resting.duration),))
 
 
 def plan_move(
@@ -72,8 +86,11 @@ def plan_move(
     if request.goal is None:
         if isinstance(departure, Fork):
             raise PlanningError(Code.ARM_MOVING, "a given path or trajectory starts at rest, but the arm is moving")
+        if request.stroke:
+            return plan(planner, replace(request, start=position), cancel)
         await_scene(planner, request, cancel)
-        given = _in_chain_order(request.trajectory or plan(planner, request, cancel), planner.robot)
+        given = _with_held(request.trajectory or plan(planner, request, cancel), request, position, planner.robot)
+        given = _in_chain_order(given, planner.robot)
         request.adapted(planner).verify(given, request.payload)
         _check_start(planner, given, (position, measured), options.start_tolerance)
         return led_in(planner, planner.with_waypoints(given), position, request)
@@ -111,6 +128,21 @@ def columns(names: list[str] | tuple[str, ...], robot: Robot) -> list[int]:
     if sorted(names) != sorted(chain):
         raise PlanningError(Code.INVALID_REQUEST, f"the joints must be {', '.join(chain)}, each named once")
     return [names.index(name) for name in chain]
+
+
+def _with_held(given: Trajectory, request: Request, command: Array, robot: Robot) -> Trajectory:
+    """A trajectory may leave out joints that its request holds. They stay at their command."""
+    held = {name for each in request.constraints if isinstance(each, Hold) for name in each.joints}
+    if not (missing := [name for name in robot.joint_names if name in held and name not in given.joint_names]):
+        return given
+    still = np.zeros((len(given.times), len(missing)))
+    return replace(
+        given,
+        joint_names=(*given.joint_names, *missing),
+        positions=np.hstack([given.positions, still + command[list(map(robot.joint_names.index, missing))]]),
+        velocities=np.hstack([given.velocities, still]),
+        accelerations=np.hstack([given.accelerations, still]),
+    )
 
 
 def _in_chain_order(given: Trajectory, robot: Robot) -> Trajectory:

@@ -26,6 +26,7 @@ class ExecutionOptions(Checked):
     start_tolerance: float = option(0.01, "rad", 0.0, 0.5, "Distance from the arm at which a given motion may start.")
     path_tolerance: float = option(0.1, "rad", 1e-4, 3.0, "Distance from the motion at which a move is given up.")
     max_lag: float = option(0.15, "s", 0.0, 2.0, "Time by which a joint may trail its command and be on the motion.")
+    max_skew: float = option(0.03, "s", 1e-3, 2.0, "Time by which one of several `controllers` may trail another.")
     goal_tolerance: float = option(0.01, "rad", 1e-6, 1.0, "Distance from the goal within which the arm has arrived.")
     gripper_closed: float | None = option(None, "rad", -1e3, 1e3, "Gripper position for a grip without `joints`.")
     gripper_open: float | None = option(None, "rad", -1e3, 1e3, "Gripper position for a release without `joints`.")

@@ -1,6 +1,6 @@
 """Carries out the grips, releases and waits at which the arm has halted, and changes the scene as they happen."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
@@ -24,21 +24,25 @@ class _Act:
     task: Task
     action: Action
     began: float
-    awaits_gripper: bool = False
+    awaited: Gripper | None = None  # the gripper that has yet to answer
 
 
 class Performer:
-    """`begin_update` notes a change of the scene, and its result is called once that is made."""
+    """`begin_update` notes a change of the scene, and its result is called once that is made.
+
+    There is a gripper for each tip, or one alone for `robot.tip`, or none.
+    """
 
     def __init__(
         self,
         scene: Scene,
         driver: Driver,
-        gripper: Gripper | None,
+        grippers: Sequence[Gripper],
         worker: Worker,
         begin_update: Callable[[], Callable[[], None]],
     ) -> None:
-        self._gripper = gripper
+        robot = scene.robot
+        self._grippers = dict(zip(robot.tips if len(grippers) > 1 else [robot.tip], grippers, strict=False))
         self._scene, self._driver, self._worker = scene, driver, worker
         self._begin_update = begin_update
         self._act: _Act | None = None
@@ -55,16 +59,12 @@ class Performer:
 
     def check_gripper(self, trajectory: Trajectory) -> None:
         """Refuse to begin a task that the gripper could not finish."""
-        actions = [action for action in trajectory.actions if action.kind != "event"]
-        if not (self._gripper and actions):
-            return
-        for action in actions:
-            if action.link:
-                cause = f"the {action.kind} of '{action.name}' is by {action.link}"
-                raise PlanningError(Code.INVALID_REQUEST, f"{cause}, but `gripper` drives only the gripper at the tip")
+        actions = [action for action in trajectory.actions if gripping.moves_gripper(action)]
+        for action in actions if self._grippers else ():
+            gripper = self._gripper_for(action)
             gripping.goal_for(action, self._driver.readings.options)
-        if not self._gripper.connect():
-            raise NotYet(Code.NO_CONTROLLER, f"no gripper action is served on {self._gripper.name}; see `gripper`")
+            if not gripper.connect():
+                raise NotYet(Code.NO_CONTROLLER, f"no gripper action is served on {gripper.name}; see `gripper`")
 
     def end_wait(self) -> Action | None:
         """Let the arm go on from the event that it waits at, if it does."""
@@ -81,21 +81,32 @@ class Performer:
         elif may_begin and job and task and task.due and now >= task.rests_until and not self.awaited_event:
             self._begin(_Act(job, task, task.due, now))
 
+    def _gripper_for(self, action: Action) -> Gripper:
+        """That of the hand on which the action's link is fixed."""
+        robot = self._scene.robot
+        link = action.link or robot.tip
+        for tip, gripper in self._grippers.items():
+            if robot.links[tip].body == robot.links[link].body:
+                return gripper
+        cause = f"the {action.kind} of '{action.name}' is by {link}"
+        raise PlanningError(Code.INVALID_REQUEST, f"{cause}, but `gripper` drives only the gripper at the tip")
+
     def _begin(self, act: _Act) -> None:
         task, action = act.task, act.action
-        if action.kind == "event":
+        if not gripping.moves_gripper(action):
             self._awaiting = task, action
             task.announce(action)
             return
         self._act, task.acting = act, True
         try:
-            task.check_object(action, self._scene)
+            if action.kind != "event":
+                task.check_object(action, self._scene)
             self.check_gripper(task.trajectory)
             task.announce(action)
-            if self._gripper:
-                act.awaits_gripper = True
+            if self._grippers:
+                act.awaited = self._gripper_for(action)
                 goal = gripping.goal_for(action, self._driver.readings.options)
-                self._gripper.send(goal, partial(self._hear_gripper, act))
+                act.awaited.send(goal, partial(self._hear_gripper, act))
             else:
                 self._change_scene(act)
         except Exception as error:
@@ -103,22 +114,22 @@ class Performer:
 
     def _watch_gripper(self, act: _Act, now: float) -> None:
         timeout = self._driver.readings.options.gripper_timeout
-        if act.awaits_gripper and self._gripper and now - act.began > timeout:
+        if (gripper := act.awaited) and now - act.began > timeout:
             self._fail(act, f"gave no result within gripper_timeout, {timeout:g} s")
-            self._gripper.cancel()
+            gripper.cancel()
 
     def _hear_gripper(self, act: _Act, result: GripperResult) -> None:
-        if not act.awaits_gripper:
+        if not act.awaited:
             return
-        act.awaits_gripper = False
         if objection := gripping.objection(act.action, result, self._driver.readings.options):
             self._fail(act, objection)
         else:
+            act.awaited = None
             self._change_scene(act)
 
     def _fail(self, act: _Act, cause: str) -> None:
-        assert self._gripper
-        message = f"the {act.action.kind} of '{act.action.name}' failed: {self._gripper.name} {cause}"
+        assert act.awaited
+        message = f"the {act.action.kind} of '{act.action.name}' failed: {act.awaited.name} {cause}"
         self._end(act, PlanningError(Code.CONTROLLER_FAILED, message))
 
     def _change_scene(self, act: _Act) -> None:
@@ -133,7 +144,7 @@ class Performer:
         end_update()
 
     def _end(self, act: _Act, error: BaseException | None) -> None:
-        self._act, act.task.acting, act.awaits_gripper = None, False, False
+        self._act, act.task.acting, act.awaited = None, False, None
         if error is None:
             act.task.rests_until = act.began + act.action.dwell
             act.task.complete(act.action)

@@ -57,6 +57,17 @@ class Playback:
         return isinstance(self._reading, ControllerState)
 
     @property
+    def stamp(self) -> int:
+        """Of the last reading."""
+        return self._reading.stamp
+
+    @property
+    def shows_progress(self) -> bool:
+        """Whether readings can tell where the command is. The positions of joints that stand still cannot."""
+        told = isinstance(self._reading, ControllerState) and self._reading.progress > 0
+        return told or self._moves(self.pace.time - self._readings.options.max_lag, self.pace.time)
+
+    @property
     def standing(self) -> bool:
         """Whether the command does not change, as the controller is paused or has nothing more to play."""
         return self.pace.paused or (self.playing is not None and self._is_over(self.playing))
@@ -108,6 +119,24 @@ class Playback:
         posture = commands[-1] + wrapped(posture - commands[-1], self._readings.continuous)
         return self._readings.gap(posture, np.clip(posture, commands.min(axis=0), commands.max(axis=0)))
 
+    def time_at(self, stamp: int) -> float:
+        """Where the command is at a moment near the last reading, on the controller's clock."""
+        return self.pace.after((stamp - self.stamp) * 1e-9).time
+
+    def travel(self, begin: float, end: float) -> float:
+        """The most that a joint is to move between two times."""
+        return float(np.ptp(self.current.at(np.linspace(begin, end, ENVELOPE_SAMPLES)).position, axis=0).max())
+
+    def keep_up_with(self, leader: "Playback") -> None:
+        """Take the pace of another controller of the same motion, unless our joints would have had to move for it."""
+        time = leader.time_at(self.stamp)
+        if leader.certainty is not Certainty.SEEN or self._moves(self.pace.time, time):
+            return
+        self.pace, self.advanced = Pace(time, leader.pace.rate, self.pace.lag), max(self.advanced, leader.advanced)
+        self._confirmed = time
+        if self.has_state and self.certainty is Certainty.DOUBTED:
+            self.certainty = Certainty.SEEN
+
     def resting_time(self) -> float:
         """The time at which a message from rest begins."""
         return self.pace.time if self.messages else 0.0
@@ -125,7 +154,7 @@ class Playback:
         message.sent = self._readings.clock()
         if not (message.spliced or message.holds):
             self._expect_start(message)
-        message.sent_stamp = self._reading.stamp + round(self.silence * 1e9)
+        message.sent_stamp = message.start_stamp or self._reading.stamp + round(self.silence * 1e9)
         self.messages.append(message)
 
     def observe(self) -> None:
@@ -163,9 +192,10 @@ class Playback:
         self.messages = [*paused, self.playing]
         self._reading = self._readings.fresh_controller_state() or self._readings.history[-1]
         rate = 1.0 if self.pace.paused else self.pace.rate
-        self._start = Start(message, rate, unseen=self.silence, elapsed=-self.silence, in_pause=bool(paused))
+        ahead = (message.start_stamp - self.stamp) * 1e-9 if message.start_stamp else self.silence
+        self._start = Start(message, rate, unseen=self.silence, elapsed=-ahead, in_pause=bool(paused))
         self._from_joints.expect(self._start)
-        self.pace = Pace(message.origin, rate, self.pace.lag).after(-self.silence - self._transit.usual)
+        self.pace = Pace(message.origin, rate, self.pace.lag).after(-ahead - self._transit.usual)
         self.certainty, self.advanced = Certainty.DOUBTED, message.sent
         self._confirmed = self._furthest = message.origin
 
@@ -213,7 +243,7 @@ class Playback:
             start.shown = True
             return
         if self.has_state:
-            start.shown |= played > BEGUN and self.certainty is Certainty.SEEN
+            start.shown |= played + start.message.lead_in > BEGUN and self.certainty is Certainty.SEEN
             can_be_timed = start.shown and not self.pace.paused
         else:
             travel, _ = self._readings.gap(*start.message.at([start.message.origin, self.pace.time]).position)
@@ -263,6 +293,10 @@ class Playback:
         most = SAME if self.has_state or self._from_joints.noiseless else self._readings.options.rest_noise
         command, earlier = current.at(arrival).position, self.messages[: self.messages.index(current)]
         return all(self._readings.gap(message.at(arrival).position, command)[0] <= most for message in earlier)
+
+    def _moves(self, begin: float, end: float) -> bool:
+        """Whether readings would show the motion between two times."""
+        return self.travel(begin, end) > (SAME if self.has_state else self._readings.options.rest_noise)
 
     def _is_over(self, message: Message) -> bool:
         return self.pace.time >= message.end - INSTANT

@@ -2,11 +2,12 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.errors import PlanningError
 from tempopt_ros.execution import legs, motions
+from tempopt_ros.execution.channel import Share
 from tempopt_ros.execution.courses import Course
 from tempopt_ros.execution.departures import Departure, Fork, Rest
 from tempopt_ros.execution.driver import Driver
@@ -36,7 +37,7 @@ class ReadyMove:
     task: Task
     departure: Departure
     message: Message
-    encoded: Any
+    shares: list[Share]
     brakes: Brakes
     rechecked: bool = False  # once is enough before sending, or a scene that keeps changing would starve it
 
@@ -44,7 +45,7 @@ class ReadyMove:
 class Preparation:
     def __init__(self, planner: Planner, driver: Driver, scene: SceneWatch, announce: Announce) -> None:
         self._planner, self._scene, self._announce = planner, scene, announce
-        self._readings, self._controller = driver.readings, driver.controller
+        self._readings, self._channels = driver.readings, driver.channels
 
     def new_task(self, order: Order, rate: float) -> ReadyMove:
         """`rate` is that at which it takes over, if it does so in motion."""
@@ -115,6 +116,8 @@ class Preparation:
         return motions.plan_move(planner, request, *situation)
 
     def _ready(self, order: Order, task: Task, message: Message, checked: object) -> ReadyMove:
+        if isinstance(order.departure, Rest) and (lead_in := self._channels.lead_in):
+            message = legs.after_rest(message, lead_in)
         message.checked = checked
-        encoded = self._controller.encode(message.trajectory)
-        return ReadyMove(task, order.departure, message, encoded, self._planner.brakes(order.request.payload))
+        shares = self._channels.share(message.trajectory)
+        return ReadyMove(task, order.departure, message, shares, self._planner.brakes(order.request.payload))

@@ -1,5 +1,6 @@
 """The arm's state, put together from messages as drivers send them."""
 
+import copy
 import math
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -117,26 +118,54 @@ class Readings:
     """The newest value of each joint, and the controller's state.
 
     `clock` gives seconds that never run backwards, and that stand still with simulated time. `poll` feeds in whatever
-    has arrived.
+    has arrived. `names` are those of a part of the chain.
     """
 
-    def __init__(self, robot: Robot, clock: Callable[[], float], poll: Callable[[], None] = lambda: None) -> None:
-        self.options = ExecutionOptions()
+    def __init__(
+        self,
+        robot: Robot,
+        clock: Callable[[], float],
+        poll: Callable[[], None] = lambda: None,
+        names: tuple[str, ...] = (),
+    ) -> None:
+        self._robot, self._options = robot, ExecutionOptions()
         self.clock, self.poll = clock, poll
-        self.names, self.continuous = robot.joint_names, robot.limits.continuous
+        self.names = names or robot.joint_names
+        columns = [robot.joint_names.index(name) for name in self.names]
+        self.continuous = robot.limits.continuous[columns]
         self.history: deque[Reading] = deque(maxlen=HISTORY)  # with rising stamps and no jump
         self.log = PostureLog()
         self.stopped_dead: float | None = None  # since when the positions stand still, if they froze at speed
         self.changed = -math.inf  # when the positions last differed at all from those before
         self.controller: ControllerState | None = None  # the newest, however old
-        self._top_speeds = robot.limits.velocity
-        self._turning = ~np.asarray(robot.kinematics.sliding, dtype=bool)
+        self._top_speeds = robot.limits.velocity[columns]
+        self._turning = ~np.asarray(robot.kinematics.sliding, dtype=bool)[columns]
         self._chain = [_Joint(*kind) for kind in zip(self._turning.tolist(), self.continuous.tolist(), strict=True)]
-        self._others = {name: _Joint() for name in robot.other_joints}
+        self._others = {} if names else {name: _Joint() for name in robot.other_joints}
         self._joints = dict(zip(self.names, self._chain, strict=True)) | self._others
         self._awaited = set(self.names)  # the joints that the next reading still lacks
         self._controller_stamps = _Stamps()
         self._travels: dict[str, _Travel] = {}
+        self._parts: list[Readings] = []
+
+    @property
+    def options(self) -> ExecutionOptions:
+        return self._options
+
+    @options.setter
+    def options(self, options: ExecutionOptions) -> None:
+        for readings in (self, *self._parts):
+            readings._options = options
+
+    def part(self, names: tuple[str, ...]) -> "Readings":
+        """The readings of one controller's joints, which are fed with these from now on."""
+        if names == self.names:
+            return self
+        part = Readings(self._robot, self.clock, self.poll, names)
+        part._options, part._joints = self._options, {name: copy.deepcopy(self._joints[name]) for name in names}
+        part._chain = list(part._joints.values())
+        self._parts.append(part)
+        return part
 
     def add_state(
         self, names: Sequence[str], positions: Sequence[float], velocities: Sequence[float], stamp: int, arrived: float
@@ -144,6 +173,8 @@ class Readings:
         """Take a joint state: any joints in any order, with NaN or no velocities where they are unknown."""
         if len(positions) != len(names):
             return
+        for part in self._parts:
+            part.add_state(names, positions, velocities, stamp, arrived)
         speeds = velocities if len(velocities) == len(names) else repeat(math.nan)
         for name, position, velocity in zip(names, positions, speeds, strict=False):
             if (joint := self._joints.get(name)) is None:
@@ -160,6 +191,8 @@ class Readings:
 
     def add_controller_state(self, names: Sequence[str], state: ControllerState) -> None:
         """Take a controller's state, with its rows in the order of `names`, if it covers the chain."""
+        for part in self._parts:
+            part.add_controller_state(names, state)
         velocity = state.velocity if len(state.velocity) else np.zeros(len(names))
         output = state.output if len(state.output) == len(names) else state.reference
         rows = state.measured, state.reference, velocity, output
@@ -175,6 +208,11 @@ class Readings:
     def fresh_controller_state(self) -> ControllerState | None:
         state = self.controller
         return state if state and self.clock() - state.arrived <= self.options.state_timeout else None
+
+    def stamp_now(self) -> int:
+        """What the controller's clock reads at least."""
+        newest = self.fresh_controller_state() or self.history[-1]
+        return newest.stamp + round((self.clock() - newest.arrived) * 1e9)
 
     def staleness(self) -> PlanningError | None:
         """Why the joint states cannot be relied on, if they cannot."""

@@ -19,7 +19,7 @@ from tempopt_ros.execution.tasks import Task
 from tempopt_ros.model.goals import Payload
 from tempopt_ros.model.options import MoveOptions
 from tempopt_ros.model.steps import Step
-from tempopt_ros.model.trajectory import Trajectory
+from tempopt_ros.model.trajectory import Action, Trajectory
 from tempopt_ros.planning.planner import Planner
 
 OK = "ok"
@@ -28,7 +28,7 @@ SHORTEST_TIMEOUT = MoveOptions.declared()["timeout"].lowest
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """A goal to plan for, a path to retime, or a trajectory to execute as it is."""
+    """A goal to plan for, a path to retime, a trajectory to execute as it is, or a stroke of the fingers."""
 
     goal: Step | None = None
     via: Sequence[Step] = ()
@@ -41,6 +41,7 @@ class Request:
     path: ArrayLike | None = None
     deviation: float = 0.01
     trajectory: Trajectory | None = None
+    stroke: Action | None = None  # made while the arm rests
     queue: bool = False  # whether a move waits for those before it
     allowed: AllowedCollisions | None = None  # in place of the scene's
 

@@ -75,7 +75,7 @@ class SceneWatch:
 
     def step(self) -> None:
         driver, now = self._driver, self._steady()
-        message = driver.playback.current if driver.running else None
+        message = driver.current if driver.running else None
         joints = self.moved_joints() if message else {}
         waiting = list(self._updates.values())
         further = message is not None and driver.playback.pace.time > message.check_again
@@ -145,7 +145,7 @@ class SceneWatch:
 
     def _checked(self, job: Job, message: Message, result: Future[Check]) -> None:
         driver, check, self._checking_since = self._driver, result.result(), None
-        if not (driver.running and driver.job is job and message.path is driver.playback.current.path):
+        if not (driver.running and driver.job is job and message.path is driver.current.path):
             return  # it stays unchecked, in case the controller turns out to be still playing it
         message.checked, message.check_again = check.state, check.again
         driver.brakes = check.brakes or driver.brakes

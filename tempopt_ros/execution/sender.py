@@ -10,7 +10,6 @@ At full speed a stamp is exact. At any other, neither way is, so the sending is 
 the way with the smaller step. A stamp in the future is no cure: the controller then leads in from the measured state.
 """
 
-from dataclasses import replace
 from functools import partial
 from math import inf
 from typing import Any
@@ -24,10 +23,7 @@ from tempopt_ros.execution.playback import Playback
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.model.splicing import section
 from tempopt_ros.model.trajectory import Trajectory
-from tempopt_ros.planning.stopping import Brakes
 
-BRAKING_TIME = 0.03  # s allowed at first for working out how to brake
-BACKOFF = 3  # the factor by which that grows when it was too short
 HALF_SPEED = 0.5  # the scaling below which the step is smaller without a stamp
 CUTTING_TIME = 2e-3  # s allowed for cutting a message and encoding it again,
 CUTTING_TIME_PER_POINT = 1e-5  # and for each of its points
@@ -47,7 +43,7 @@ class Sender:
         """Refuse to begin a motion that would not be taken, or could not be followed."""
         controller, readings = self._controller, self._readings
         if not controller.connect():
-            raise NotYet(Code.NO_CONTROLLER, f"nothing listens on {controller.name}; see `controller`")
+            raise NotYet(Code.NO_CONTROLLER, f"nothing listens on {controller.name}; see `controller` or `controllers`")
         if not readings.fresh_controller_state() and controller.has_state_topic():
             joints = ", ".join(readings.names)
             raise NotYet(Code.NO_CONTROLLER, f"{controller.name} publishes no state of {joints}: is it active?")
@@ -66,7 +62,7 @@ class Sender:
     def is_in_time(self, fork: Fork, message: Message) -> bool:
         """Whether a message that is sent now arrives before the command has passed its fork."""
         playback = self._playback
-        if fork.parent is not playback.current:
+        if fork.parent is not playback.current.whole:
             return False
         if playback.foresee(message).stamp_for(message) <= 0:  # a simulator's clock has only just been reset
             return False
@@ -76,20 +72,10 @@ class Sender:
     def send(self, message: Message, encoded: Any) -> None:
         """`encoded` is the message's trajectory, as the controller's link has prepared it."""
         if not message.spliced:
-            self._transmit(message, encoded)
+            self._transmit(message, encoded, message.start_stamp)
         elif not (self._is_better_unstamped(message) and self._try_unstamped(message)):
             takeover = self._playback.foresee(message)
             self._transmit(message, encoded, takeover.stamp_for(message), takeover.send_at)
-
-    def send_hold(self) -> None:
-        """Keep a controller that is standing where it is, also when its pause ends."""
-        playback = self._playback
-        posture, _ = playback.standing_command()
-        message = Message.holding(self._readings.names, posture, playback.resting_time(), playback.current.path)
-        if course := playback.current.course:
-            reached = course.at(playback.pace.time - playback.current.origin)
-            message.follow(replace(course, times=message.trajectory.times, leg_times=np.full(2, reached)))
-        self.send(message, self._controller.encode(message.trajectory))
 
     def send_halt(self) -> None:
         """Have the controller stop dead at the posture that it measures itself, as a topic has no cancel.
@@ -102,29 +88,6 @@ class Sender:
         point = Trajectory(readings.names, np.array([YEARS_AWAY]), aside, unset, unset)
         self.halted = readings.clock()
         self._controller.send(self._controller.encode(point), 0, 0.0, lambda *_: None)
-
-    def send_braking(self, brakes: Brakes) -> tuple[str, ...]:
-        """Send a stop along the path, and return its notes. Nothing is sent if the arm would stop no sooner for it.
-
-        The command moves on while the stop is worked out. If it gets too near the fork, a later one is tried.
-        """
-        allowance = BRAKING_TIME
-        while True:
-            fork = Fork.ahead(self._playback, self._readings.options.latency + allowance)
-            parent = fork.parent
-            stopping_anyway = parent.fork if parent.stops else parent.end
-            if fork.time >= stopping_anyway:
-                return ()
-            braking, clocks = brakes.stop_with_clock(parent.trajectory, fork.own_time)
-            message = fork.message(braking)
-            message.stops = parent.path
-            if course := parent.course:
-                message.follow(fork.course(clocks[:, 0], np.interp(clocks[:, 1], course.times, course.leg_times)))
-            encoded = self._controller.encode(message.trajectory)
-            if self.is_in_time(fork, message):
-                self.send(message, encoded)
-                return braking.notes
-            allowance *= BACKOFF
 
     def _is_better_unstamped(self, message: Message) -> bool:
         playback = self._playback

@@ -33,7 +33,8 @@ class Start:
         return self.message.origin + self.elapsed + self.unseen + TIMING_ERROR
 
     def played(self, pace: Pace) -> float:
-        return pace.time - self.message.origin
+        """The seconds since it set off, after any lead-in."""
+        return pace.time - self.message.origin - self.message.lead_in
 
 
 class Transit:
@@ -50,6 +51,8 @@ class Transit:
     def learn(self, start: Start, pace: Pace, longest: float) -> None:
         """Time a start from its progress. One that seems to have taken too long has paused on the way."""
         start.timed = True
+        if start.message.start_stamp:  # it is entered by the clock, however late it comes
+            return
         timing = start.elapsed - start.played(pace) / pace.rate
         if -TIMING_ERROR < timing < longest:
             self._timings.append(max(timing, 0.0))

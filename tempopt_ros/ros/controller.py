@@ -1,11 +1,12 @@
 """Trajectories going out to the controller: through its action where it has one, or else on its topic."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from action_msgs.msg import GoalStatus
+from rcl_interfaces.srv import GetParameters
 from rclpy.action import ActionClient
 from rclpy.node import Node
 from rclpy.task import Future
@@ -21,6 +22,30 @@ try:
 except ImportError:
     FollowJointTrajectory = None
 
+_ASKING = 0.5  # s between two requests for a controller's joints
+
+
+class JointsParameter:
+    """A controller's `joints`, which it has as soon as it is loaded. Answers are served on `lane`."""
+
+    def __init__(self, node: Node, controller: str, lane: Lane) -> None:
+        self._client = node.create_client(GetParameters, f"{controller}/get_parameters", callback_group=lane)
+        self._answer: Future | None = None
+        self._joints: list[str] | None = None
+        self._asked = -_ASKING
+
+    def __call__(self) -> list[str] | None:
+        """The last answer. It asks again, as the controller may be loaded anew with other joints."""
+        answer: Any = self._answer and self._answer.result()
+        if time.monotonic() - self._asked > _ASKING and self._client.service_is_ready():
+            if self._answer and not self._answer.done():
+                self._client.remove_pending_request(self._answer)
+            self._answer = self._client.call_async(GetParameters.Request(names=["joints"]))
+            self._asked = time.monotonic()
+        if answer and answer.values:
+            self._joints = list(answer.values[0].string_array_value) or None
+        return self._joints
+
 
 class ControllerLink:
     """The controller reads its topic best effort, so a start or a stop can be lost there. Its action is reliable.
@@ -29,9 +54,15 @@ class ControllerLink:
     """
 
     def __init__(
-        self, node: Node, controller: str, use_action: bool, lane: Lane, has_state_topic: Callable[[], bool]
+        self,
+        node: Node,
+        controller: str,
+        use_action: bool,
+        lane: Lane,
+        has_state_topic: Callable[[], bool],
+        joints: Callable[[], Sequence[str] | None] = lambda: None,
     ) -> None:
-        self.has_state_topic = has_state_topic
+        self.has_state_topic, self._joints = has_state_topic, joints
         topic = f"{controller}/joint_trajectory"
         self._publisher = node.create_publisher(JointTrajectory, topic, 10, event_callbacks=None)  # warns of mismatches
         self._action_name = node.resolve_topic_name(f"{controller}/follow_joint_trajectory")
@@ -43,6 +74,10 @@ class ControllerLink:
     @property
     def name(self) -> str:
         return self._action_name if self._on_action else self._publisher.topic_name
+
+    @property
+    def joints(self) -> Sequence[str] | None:
+        return self._joints()
 
     def connect(self) -> bool:
         self._on_action = bool(self._client and self._client.server_is_ready())

@@ -1,6 +1,7 @@
 """Keeps a simulated arm and a real one apart."""
 
 import time
+from collections.abc import Sequence
 
 from tempopt_ros.ros.running import RunningNode
 
@@ -14,13 +15,23 @@ REMAPPINGS = {
 DISCOVERY = 1.0  # s for which the simulator looks for a driver before it speaks
 
 
+def stand_ins(name: str, count: int) -> list[str]:
+    """The names of several simulated controllers or grippers, given that of one."""
+    return [f"{name}_{number}" for number in range(1, count + 1)]
+
+
+def is_simulated(controllers: Sequence[str]) -> bool:
+    """Whether they are those that a launch file gives a simulation."""
+    return list(controllers) in ([CONTROLLER], stand_ins(CONTROLLER, len(controllers)))
+
+
 class DriverWatch:
     """Ends a launched simulation when another arm shares its names, so that no state or goal is taken by both."""
 
-    def __init__(self, node: RunningNode, controller: str) -> None:
+    def __init__(self, node: RunningNode, controllers: Sequence[str]) -> None:
         self._node, self._quiet_until = node, 0.0
         self._allowed: dict[str, int] = {}  # the number of publishers beside the simulator
-        if controller == CONTROLLER:  # one that is started by hand has been wired by its user
+        if is_simulated(controllers):  # one that is started by hand has been wired by its user
             self._quiet_until = time.monotonic() + DISCOVERY
             self._allowed = {node.resolve_topic_name("joint_states"): 0, node.resolve_topic_name("tempopt/status"): 1}
 

@@ -1,6 +1,6 @@
 """What the launch files start, as plain data, so that it needs no `launch`."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ PARAMETERS: dict[str, Setting | Option] = {
     **PLANNER,
     **dict(declared_options(CloudOptions, PlannerOptions, ExecutionOptions)),
     "start": SIMULATOR["start"],
+    "controller_joints": SIMULATOR["controller_joints"],
 }
 TEXTS = {
     "config": "Ready settings (ur, fr3, gen3) or a parameter file of your own. Other arguments override it.",
@@ -50,11 +51,20 @@ def processes(given: Mapping[str, str], share: Path) -> list[Process]:
     """What to start for the launch arguments `given`. `share` is the folder that holds config/."""
     simulate, rviz = given["simulate"] == "true", given["rviz"] == "true"
     clock = {"use_sim_time": True} if given["use_sim_time"] == "true" else {}
-    parameters = {name: _typed(name, given[name]) for name in PARAMETERS if given[name]} | clock
+    parameters: dict[str, Any] = {name: _typed(name, given[name]) for name in PARAMETERS if given[name]} | clock
+    file = _config_file(given["config"], share) if given["config"] else None
+    overridden = set(parameters)
     if simulate:
+        controllers = parameters.pop("controllers", None) or (_listed("controllers", file) if file else [])
+        grippers = parameters.pop("grippers", [])
         parameters |= isolation.WIRING | {"gripper": isolation.GRIPPER if given["gripper"] else ""}
+        if controllers:
+            parameters["controllers"] = isolation.stand_ins(isolation.CONTROLLER, len(controllers))
+        if grippers:
+            parameters["grippers"] = isolation.stand_ins(isolation.GRIPPER, len(grippers))
+        overridden = {*parameters, "controllers", "grippers"}
     remappings = isolation.REMAPPINGS if simulate else {}
-    config = _without(parameters, _config_file(given["config"], share)) if given["config"] else None
+    config = _without(overridden, file) if file else None
 
     planner = Process("tempopt_ros", "planner_node", _PLANNER_NAME, parameters, remappings, config, essential=True)
     started = [planner]
@@ -94,6 +104,13 @@ def _config_file(config: str, share: Path) -> Path:
     return file
 
 
+def _listed(name: str, config: Path) -> list[yaml.Node]:
+    """The items of a list parameter in any section of a parameter file."""
+    sections = _sections(yaml.compose(config.read_text("utf-8-sig"), yaml.SafeLoader))
+    values = [value for section in sections for key, value in section.value if key.value == name]
+    return next((value.value for value in reversed(values) if isinstance(value, yaml.SequenceNode)), [])
+
+
 def _without(names: Collection[str], config: Path) -> Path:
     """A copy of a parameter file without some parameters.
 
@@ -103,15 +120,17 @@ def _without(names: Collection[str], config: Path) -> Path:
     document = yaml.compose(config.read_text("utf-8-sig"), yaml.SafeLoader)  # unlike loading, this keeps each type
     if document is None:
         return config
-    _prune(document, names)
+    for section in _sections(document):
+        section.value = [(name, value) for name, value in section.value if name.value not in names]
     with NamedTemporaryFile("w", encoding="utf-8", prefix=f"{config.stem}_", suffix=".yaml", delete=False) as copy:
         yaml.serialize(document, copy, allow_unicode=True)
     return Path(copy.name)
 
 
-def _prune(node: yaml.Node, names: Collection[str]) -> None:
+def _sections(node: yaml.Node | None) -> Iterator[yaml.MappingNode]:
+    """Each mapping of parameters in a parameter file."""
     for key, section in node.value if isinstance(node, yaml.MappingNode) else ():
         if key.value == "ros__parameters" and isinstance(section, yaml.MappingNode):
-            section.value = [(name, value) for name, value in section.value if name.value not in names]
+            yield section
         else:
-            _prune(section, names)
+            yield from _sections(section)

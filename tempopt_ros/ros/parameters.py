@@ -39,7 +39,9 @@ ROBOT = {
     "package_dirs": Setting([], "Packages, or folders of packages, that no sourced workspace provides."),
     "xacro_args": Setting([], "Arguments for xacro, each as `name:=value`."),
     "controller": Setting("joint_trajectory_controller", "Name of the trajectory controller."),
+    "controllers": Setting([], "[Several controllers](execution.md#several-controllers), in place of `controller`."),
     "gripper": Setting("", "The gripper's action, or its controller. Empty only announces grips on `~/events`."),
+    "grippers": Setting([], "A gripper for each tip, in their order, in place of `gripper`."),
 }
 PLANNER = {
     "use_action": Setting(True, "Prefer the FollowJointTrajectory action, where it exists, to the topic."),
@@ -50,6 +52,9 @@ PLANNER = {
 }
 SIMULATOR = {
     "start": Setting([], "Posture to start in, root to tip. Empty is the robot's home."),
+    "controller_joints": Setting(
+        [], "For each of `controllers`, its joints, separated by spaces. Empty gives each arm a controller."
+    ),
     "rate": Setting(100.0, "Joint states published in each second, from 1 to 1000."),
     "publish_clock": Setting(False, "Keep simulated time, and publish it on `/clock`."),
     "parallel_gripper": Setting(False, "Serve `gripper` as ParallelGripperCommand, and not as GripperCommand."),
@@ -64,6 +69,9 @@ class SimulatorOptions(Checked):
     lag: float = option(0.0, "s", 0.0, 1.0, "First-order lag with which the joints follow their command.")
     controller_tolerance: float = option(0.0, "rad", 0.0, 10.0, "Path error at which the controller aborts. 0 is none.")
     controller_state: str = choice(("active", "inactive"), "An inactive controller is silent, and comes back holding.")
+    affected_controller: int = option(
+        0, "", 0, 32, "The one of `controllers`, from 1, that has the scaling, delay, tolerance and state. 0 is all."
+    )
     time: str = choice(("running", "paused"), "With `publish_clock`, whether simulated time passes.")
     gripper_time: float = option(0.2, "s", 0.0, 60.0, "Time that the gripper takes to open or close.")
     gripper_stall_at: float | None = option(None, "rad", -1e3, 1e3, "Position at which the fingers meet an object.")
@@ -81,6 +89,14 @@ def declare_settings(node: Node, settings: Mapping[str, Setting]) -> dict[str, A
             raise PlanningError(Code.INVALID_REQUEST, f"{name} must be a {type(default).__name__}, not {value!r:.80}")
         values[name] = value
     return values
+
+
+def names_in(settings: Mapping[str, Any], singular: str) -> list[str]:
+    """The controllers or grippers: those of the plural setting, or else that of the singular."""
+    names = [name for name in settings[f"{singular}s"] if name != ""]
+    if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise PlanningError(Code.INVALID_REQUEST, f"{singular}s must be names that differ, not {names!r:.200}")
+    return names or list(filter(None, [settings[singular]]))
 
 
 def declare_nested(node: Node, name: str) -> dict[str, Any]:

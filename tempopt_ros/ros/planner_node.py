@@ -28,6 +28,7 @@ from tempopt_interfaces.msg import Status
 from tempopt_ros.collision.camera_obstacle import CloudOptions
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.commander import Commander
+from tempopt_ros.execution.gripping import check_gripper_count
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.execution.requests import Outcome
@@ -37,7 +38,7 @@ from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros import parameters
 from tempopt_ros.ros.cloud_feed import CloudFeed
-from tempopt_ros.ros.controller import ControllerLink
+from tempopt_ros.ros.controller import ControllerLink, JointsParameter
 from tempopt_ros.ros.description import Description
 from tempopt_ros.ros.frames import Frames
 from tempopt_ros.ros.gateway import Gateway, pause_arm
@@ -80,10 +81,10 @@ class PlannerNode(RunningNode):
         self._urgent = self._gateway.urgent
         self._scene_lane = Lane(self, around=self._updating_scene, intake=Intake(self._pause_for_scene))
         self._queries = Lane(self)
-        self._feed = StateFeed(self, settings["joint_states_topic"], settings["controller"])
-        link = settings["controller"], settings["use_action"], self._urgent, self._feed.has_controller
-        self._controller = ControllerLink(self, *link)
-        self._gripper = GripperLink(self, settings["gripper"], self._urgent) if settings["gripper"] else None
+        self._controller_names = parameters.names_in(settings, "controller")
+        self._feed = StateFeed(self, settings["joint_states_topic"], self._controller_names)
+        self._controllers = list(map(self._link_to, self._controller_names))
+        self._grippers = [GripperLink(self, name, self._urgent) for name in parameters.names_in(settings, "gripper")]
         self._goal_topics = GoalTopics(self, self._gateway)
         self._moveit_topics = None
         if settings["moveit"] and find_spec("moveit_msgs"):
@@ -108,6 +109,13 @@ class PlannerNode(RunningNode):
         if commander:
             self._cloud.lane.close()
             commander.lock.acquire()  # for good, so that no thread uses the node while it is taken apart
+
+    def _link_to(self, name: str) -> ControllerLink:
+        link = self, name, self._settings["use_action"], self._urgent, partial(self._feed.has_controller, name)
+        if len(self._controller_names) == 1:
+            return ControllerLink(*link)
+        parameter = JointsParameter(self, name, self._urgent)
+        return ControllerLink(*link, joints=lambda: self._feed.joints.get(name) or parameter())
 
     def _serve_while(self, condition: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -155,6 +163,7 @@ class PlannerNode(RunningNode):
 
     def _prepare(self, load: Callable[[], Robot]) -> Planner:
         robot = load()
+        check_gripper_count(robot, len(self._grippers))
         planner = Planner(robot, **asdict(self._planner_options(robot)))
         if self._settings["scene"]:
             load_scene(self._description.file(self._settings["scene"]), planner.scene)
@@ -173,7 +182,7 @@ class PlannerNode(RunningNode):
         self._planner = planner = prepared.result()
         self._readings = Readings(planner.robot, ArmClock(self), poll=lambda: self._feed.poll(self._readings))
         runtime = new_worker, time.monotonic, self.main_lane.after_backlog
-        commander = Commander(planner, self._readings, self._controller, *runtime, self._gripper)
+        commander = Commander(planner, self._readings, self._controllers, *runtime, self._grippers)
         commander.event_listeners.append(self._pendant.announce)
         self._gateway.commander = commander
         self._apply_options()
@@ -184,9 +193,10 @@ class PlannerNode(RunningNode):
         robot = planner.robot
         for note in robot.notes:
             self.get_logger().warning(note)
-        chain = f"{robot.name}, {len(robot.joint_names)} joints from {robot.root} to {robot.tip}"
+        chain = f"{robot.name}, {len(robot.joint_names)} joints from {robot.root} to {' and '.join(robot.tips)}"
         speed = ", ".join(f"{name} {scale:g}" for name, scale in scales.items())
-        self._reporter.announce(Status.READY, f"ready: {chain}; {speed}; sending to {self._settings['controller']}")
+        controllers = " and ".join(self._controller_names)
+        self._reporter.announce(Status.READY, f"ready: {chain}; {speed}; sending to {controllers}")
 
     def _fail_to_start(self, message: str) -> None:
         self.get_logger().error(message)
@@ -210,8 +220,10 @@ class PlannerNode(RunningNode):
             from tempopt_ros.ros.moveit.bridge import MoveItBridge
 
             try:
-                srdf, controller = self._description.srdf(), self._settings["controller"]
-                bridge = MoveItBridge(self._moveit_topics, self._queries, planner, frames, srdf, controller)
+                wiring = self._controller_names, bool(self._grippers)
+                bridge = MoveItBridge(
+                    self._moveit_topics, self._queries, planner, frames, self._description.srdf(), *wiring
+                )
                 self._interfaces.append(bridge)
             except Exception as error:  # obstacles that come on its topics would be lost
                 commander.close(f"cannot serve MoveIt's clients: {Outcome.of(error).message}; set moveit to false")

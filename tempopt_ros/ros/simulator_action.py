@@ -17,21 +17,25 @@ from trajectory_msgs.msg import JointTrajectoryPoint
 from tempopt_ros.arrays import Array
 from tempopt_ros.ros.conversions import nanoseconds, simulator_message, time_message
 from tempopt_ros.simulation.arm import SimulatedArm
+from tempopt_ros.simulation.controller import SimulatedController
 
 Result: TypeAlias = FollowJointTrajectory.Result
 
 
 class SimulatorAction:
-    def __init__(self, node: Node, arm: SimulatedArm, controller: str, catch_up: Callable[[], None]) -> None:
+    def __init__(
+        self, node: Node, arm: SimulatedArm, controller: SimulatedController, name: str, catch_up: Callable[[], None]
+    ) -> None:
+        self._controller, self._columns = controller, arm.controllers[controller]
         self._node, self._arm, self._catch_up = node, arm, catch_up
         self._active: tuple[ServerGoalHandle, Future] | None = None
         self._endings: dict[bytes, Future] = {}
         self._ended_at = 0
-        self._states = node.create_publisher(JointTrajectoryControllerState, f"{controller}/controller_state", 1)
+        self._states = node.create_publisher(JointTrajectoryControllerState, f"{name}/controller_state", 1)
         self._server = ActionServer(
             node,
             FollowJointTrajectory,
-            f"{controller}/follow_joint_trajectory",
+            f"{name}/follow_joint_trajectory",
             self._result,
             callback_group=ReentrantCallbackGroup(),
             goal_callback=self._receive,
@@ -41,7 +45,8 @@ class SimulatorAction:
         )
 
     def update(self) -> None:
-        arm, controller = self._arm, self._arm.controller
+        arm, controller = self._arm, self._controller
+        position, velocity = arm.position[self._columns], arm.velocity[self._columns]
         if not controller.active:
             self._end(Result.INVALID_GOAL, "the controller was deactivated")
             return
@@ -50,9 +55,9 @@ class SimulatorAction:
         state.header.stamp = time_message(arm.time)
         state.reference = JointTrajectoryPoint(positions=q, velocities=v, accelerations=a)
         state.reference.time_from_start = time_message(controller.time, Duration)
-        state.feedback = JointTrajectoryPoint(positions=arm.position.tolist(), velocities=arm.velocity.tolist())
+        state.feedback = JointTrajectoryPoint(positions=position.tolist(), velocities=velocity.tolist())
         state.output.positions = controller.output.position.tolist()
-        state.error.positions = (controller.reference.position - arm.position).tolist()
+        state.error.positions = (controller.reference.position - position).tolist()
         if hasattr(state, "speed_scaling_factor"):
             state.speed_scaling_factor = controller.speed_scaling
         self._states.publish(state)
@@ -64,25 +69,25 @@ class SimulatorAction:
             self._judge(handle, dict(zip(state.joint_names, np.abs(state.error.positions), strict=True)))
 
     def _judge(self, handle: ServerGoalHandle, errors: dict[str, float]) -> None:
-        goal, arm = handle.request, self._arm
+        goal, arm, controller = handle.request, self._arm, self._controller
         astray = any(0 < tolerance.position < errors.get(tolerance.name, 0) for tolerance in goal.goal_tolerance)
-        if not arm.controller.finished:
+        if not controller.finished:
             self._ended_at = arm.time
         if handle.is_cancel_requested:
-            self._end(Result.SUCCESSFUL, "", arm.position)
-        elif arm.controller.aborted:
+            self._end(Result.SUCCESSFUL, "", arm.position[self._columns])
+        elif controller.aborted:
             self._end(Result.PATH_TOLERANCE_VIOLATED, "path tolerance violated")
         elif astray and 0 < nanoseconds(goal.goal_time_tolerance) < arm.time - self._ended_at:
-            self._end(Result.GOAL_TOLERANCE_VIOLATED, "goal tolerance violated", arm.position)
-        elif arm.controller.finished and not astray:
-            self._end(Result.SUCCESSFUL, "", arm.controller.output.position)
+            self._end(Result.GOAL_TOLERANCE_VIOLATED, "goal tolerance violated", arm.position[self._columns])
+        elif controller.finished and not astray:
+            self._end(Result.SUCCESSFUL, "", controller.output.position)
 
     def _receive(self, goal: FollowJointTrajectory.Goal) -> GoalResponse:
         self._catch_up()
-        if objection := self._arm.controller.receive(simulator_message(goal.trajectory), self._arm.time):
+        if objection := self._controller.receive(simulator_message(goal.trajectory), self._arm.time):
             self._node.get_logger().error(f"rejected a goal: {objection}")
             return GoalResponse.REJECT
-        controller, given = self._arm.controller, {each.name: each.position for each in goal.path_tolerance}
+        controller, given = self._controller, {each.name: each.position for each in goal.path_tolerance}
         controller.goal_tolerances = np.array([given.get(name, 0.0) for name in controller.joint_names])
         return GoalResponse.ACCEPT
 
@@ -95,7 +100,7 @@ class SimulatorAction:
         if self._active is None:
             return
         if hold is not None:
-            self._arm.controller.hold(hold)
+            self._controller.hold(hold)
         self._active[1].set_result(Result(error_code=code, error_string=message))
         self._active = None
 

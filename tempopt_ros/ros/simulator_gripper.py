@@ -1,5 +1,6 @@
 """The simulator's joints outside the chain: a gripper that serves an action, or else obeys the planner's events."""
 
+from collections.abc import Mapping
 from math import inf
 from typing import Any
 
@@ -23,9 +24,9 @@ _STATES = 50  # kept between two looks, so that the simulator's own do not push 
 
 
 class SimulatorGripper:
-    def __init__(self, node: Node, robot: Robot, action: str, parallel: bool) -> None:
-        self._gripper = SimulatedGripper(robot.other_joints or {"": 0.0})  # a tool without joints can still stall
-        self._chain, self._own = robot.joint_names, set(robot.other_joints)
+    def __init__(self, node: Node, robot: Robot, joints: Mapping[str, float], action: str, parallel: bool) -> None:
+        self._gripper = SimulatedGripper(joints or {"": 0.0})  # a tool without joints can still stall
+        self._chain, self._own = robot.joint_names, set(joints)
         self._states = Inbox(node, JointState, "joint_states", best_effort(_STATES)) if self._own else None
         self._active: ServerGoalHandle | None = None
         self._time = inf

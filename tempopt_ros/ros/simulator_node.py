@@ -2,13 +2,17 @@
 
 import time
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
+from rcl_interfaces.srv import GetParameters
+from rclpy.parameter import Parameter
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import JointState
 from trajectory_msgs.msg import JointTrajectory
 
 from tempopt_ros.errors import Code, PlanningError, finite
+from tempopt_ros.execution.gripping import check_gripper_count
 from tempopt_ros.model.trajectory import State, Trajectory
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros import parameters
@@ -18,10 +22,12 @@ from tempopt_ros.ros.isolation import DriverWatch
 from tempopt_ros.ros.running import Inbox, RunningNode, best_effort, run
 from tempopt_ros.ros.simulator_gripper import SimulatorGripper
 from tempopt_ros.simulation.arm import SimulatedArm
-from tempopt_ros.simulation.controller import PERIOD, Message
+from tempopt_ros.simulation.controller import PERIOD, Message, SimulatedController
+from tempopt_ros.simulation.shares import controller_shares, gripper_shares
 
 _FIRST_TIME = NANO  # of simulated time, since 0 means that there is none
 _LONGEST_CATCH_UP = 10 * NANO  # past this, the clock has jumped
+_UNAFFECTED = parameters.SimulatorOptions()
 
 
 class SimulatedTime:
@@ -41,6 +47,50 @@ class SimulatedTime:
         self._publisher.publish(Clock(clock=time_message(now)))
 
 
+class ControllerServer:
+    """A simulated controller's topic, its `joints` parameter and, with control_msgs, its action and state."""
+
+    def __init__(
+        self,
+        node: RunningNode,
+        arm: SimulatedArm,
+        controller: SimulatedController,
+        name: str,
+        catch_up: Callable[[], None],
+    ) -> None:
+        self.controller, self._log = controller, node.get_logger()
+        self.inbox = Inbox(node, JointTrajectory, f"{name}/joint_trajectory", best_effort(10))
+        self._in_transit: deque[tuple[int, Message]] = deque()
+        if len(arm.controllers) > 1:  # one alone is never asked
+            node.create_service(GetParameters, f"{name}/get_parameters", self._tell_joints)
+        self.action = None
+        try:
+            from tempopt_ros.ros.simulator_action import SimulatorAction
+        except ModuleNotFoundError:
+            self._log.info("no action and no controller_state, as control_msgs is not installed", once=True)
+        else:
+            self.action = SimulatorAction(node, arm, controller, name, catch_up)
+
+    def collect(self, now: int, steady_now: float, delay: float) -> None:
+        for message, arrived in self.inbox.take():
+            self._in_transit.append((now + round((arrived - steady_now + delay) * NANO), simulator_message(message)))
+
+    def deliver(self, time: int) -> None:
+        while self._in_transit and self._in_transit[0][0] <= time:
+            if objection := self.controller.receive(self._in_transit.popleft()[1], time):
+                self._log.error(f"rejected a trajectory: {objection}")
+
+    def configure(self, options: parameters.SimulatorOptions) -> None:
+        self.controller.speed_scaling = options.speed_scaling
+        self.controller.default_tolerance = options.controller_tolerance
+        self.controller.set_active(options.controller_state == "active")
+
+    def _tell_joints(self, request: GetParameters.Request, response: GetParameters.Response) -> GetParameters.Response:
+        values = {"joints": list(self.controller.joint_names)}
+        response.values = [Parameter(name, value=values.get(name)).get_parameter_value() for name in request.names]
+        return response
+
+
 class SimulatorNode(RunningNode):
     """The arm catches up with the clock at each tick, and takes each trajectory in the cycle in which it arrived.
     So a busy machine delays the joint states, but does not change the motion."""
@@ -55,9 +105,9 @@ class SimulatorNode(RunningNode):
             raise PlanningError(Code.INVALID_REQUEST, f"rate must be from 1 to 1000, not {rate}")
         self._time = SimulatedTime(self) if self._settings["publish_clock"] else None
         self._description = Description(self, self._settings)
-        self._watch = DriverWatch(self, self._settings["controller"])
+        self._names = parameters.names_in(self._settings, "controller")
+        self._watch = DriverWatch(self, self._names)
         self._arm: SimulatedArm | None = None
-        self._in_transit: deque[tuple[int, Message]] = deque()
         self._states = self.create_publisher(JointState, "joint_states", 10)
         self._commands = self.create_publisher(JointTrajectory, "~/command", 1000)
         self.every(1 / rate, self._tick)
@@ -70,7 +120,8 @@ class SimulatorNode(RunningNode):
         if self._arm:
             before = self._arm.time
             self._catch_up(self._arm)
-            self._gripper.catch_up(self._arm.time / NANO, self._options.get(parameters.SimulatorOptions))
+            for gripper in self._grippers:
+                gripper.catch_up(self._arm.time / NANO, self._options.get(parameters.SimulatorOptions))
             if self._time:
                 self._time.publish(self._arm.time)
             if self._arm.time != before:
@@ -83,21 +134,24 @@ class SimulatorNode(RunningNode):
                 self.exit_code = None if self._description.from_topic else 1
 
     def _begin(self, robot: Robot) -> None:
-        controller = self._settings["controller"]
+        shares = controller_shares(robot, len(self._names), self._settings["controller_joints"])
+        actions = parameters.names_in(self._settings, "gripper") or [""]
+        check_gripper_count(robot, len(actions))
         posture = finite("start", self._settings["start"] or robot.home, len(robot.joint_names))
-        arm = SimulatedArm(robot, posture, 0)
+        arm = SimulatedArm(robot, posture, 0, shares=shares)
         arm.step()  # compiles its kernel
         arm.time = self._now()
-        self._gripper = SimulatorGripper(self, robot, self._settings["gripper"], self._settings["parallel_gripper"])
-        self._arm, self._action = arm, None
-        self._inbox = Inbox(self, JointTrajectory, f"{controller}/joint_trajectory", best_effort(10))
-        try:
-            from tempopt_ros.ros.simulator_action import SimulatorAction
-        except ModuleNotFoundError:
-            self.get_logger().info("no action and no controller_state, as control_msgs is not installed")
-        else:
-            self._action = SimulatorAction(self, arm, controller, lambda: self._catch_up(arm))
-        self.get_logger().info(f"simulating {robot.name} on {self._inbox.subscription.topic_name}")
+        self._grippers = [
+            SimulatorGripper(self, robot, joints, action, self._settings["parallel_gripper"])
+            for joints, action in zip(gripper_shares(robot, len(actions)), actions, strict=True)
+        ]
+        self._servers = [
+            ControllerServer(self, arm, controller, name, lambda: self._catch_up(arm))
+            for controller, name in zip(arm.controllers, self._names, strict=True)
+        ]
+        self._arm = arm
+        topics = " and ".join(server.inbox.subscription.topic_name for server in self._servers)
+        self.get_logger().info(f"simulating {robot.name} on {topics}")
 
     def _now(self) -> int:
         if self._time:
@@ -107,45 +161,45 @@ class SimulatorNode(RunningNode):
     def _catch_up(self, arm: SimulatedArm) -> None:
         options = self._options.get(parameters.SimulatorOptions)
         now, steady_now = self._now(), time.monotonic()
-        for message, arrived in self._inbox.take():
-            due = now + round((arrived - steady_now + options.delay) * NANO)
-            self._in_transit.append((due, simulator_message(message)))
+        servers = {
+            server: options if options.affected_controller in (0, number) else _UNAFFECTED
+            for number, server in enumerate(self._servers, 1)
+        }
+        for server, own in servers.items():
+            server.collect(now, steady_now, own.delay)
         if not 0 <= now - arm.time <= _LONGEST_CATCH_UP:
             arm.time = now
         commands: list[tuple[int, State]] = []
         while arm.time + PERIOD <= now:
-            while self._in_transit and self._in_transit[0][0] <= arm.time:
-                if objection := arm.controller.receive(self._in_transit.popleft()[1], arm.time):
-                    self.get_logger().error(f"rejected a trajectory: {objection}")
+            for server in servers:
+                server.deliver(arm.time)
             resting = arm.resting
             arm.step()
             if not resting:
-                commands.append((arm.time, arm.controller.output))
-        self._configure(arm, options)
+                commands.append((arm.time, arm.output))
+        arm.lag = options.lag
+        for server, own in servers.items():
+            server.configure(own)
         if commands and self._commands.get_subscription_count():
             times, states = zip(*commands, strict=True)
             q, v, a = np.array(states).swapaxes(0, 1)
-            cycles = Trajectory(arm.controller.joint_names, (np.array(times) - times[0]) / NANO, q, v, a)
+            cycles = Trajectory(arm.joint_names, (np.array(times) - times[0]) / NANO, q, v, a)
             self._commands.publish(trajectory_message(cycles, times[0]))
 
-    def _configure(self, arm: SimulatedArm, options: parameters.SimulatorOptions) -> None:
-        arm.lag, arm.controller.speed_scaling = options.lag, options.speed_scaling
-        arm.controller.default_tolerance = options.controller_tolerance
-        arm.controller.set_active(options.controller_state == "active")
-
     def _publish_state(self, arm: SimulatedArm) -> None:
-        others = self._gripper.positions
+        others = {name: at for gripper in self._grippers for name, at in gripper.positions.items()}
         still = [0.0] * len(others)
         state = JointState(
-            name=[*arm.controller.joint_names, *others],
+            name=[*arm.joint_names, *others],
             position=[*arm.position.tolist(), *others.values()],
             velocity=arm.velocity.tolist() + still,
             effort=arm.torque.tolist() + still,
         )
         state.header.stamp = time_message(arm.time)
         self._states.publish(state)
-        if self._action:
-            self._action.update()
+        for server in self._servers:
+            if server.action:
+                server.action.update()
 
 
 def main(args: list[str] | None = None) -> None:

@@ -1,6 +1,7 @@
 """The arm's state coming in, and the clock by which it ages."""
 
 import time
+from collections.abc import Sequence
 from typing import cast
 
 from rclpy.clock import ROSClock
@@ -42,17 +43,17 @@ class ArmClock:
 
 
 class StateFeed:
-    def __init__(self, node: Node, topic: str, controller: str) -> None:
+    def __init__(self, node: Node, topic: str, controllers: Sequence[str]) -> None:
+        self.joints: dict[str, Sequence[str]] = {}  # of each controller that has published its state
         self._node = node
         self._polled, self._polled_at = 0.0, 0.0  # on the steady clock, and on the arm's
         self._joints = Inbox(node, JointState, topic, best_effort(_JOINT_STATES))
-        self._controller = JointTrajectoryControllerState and Inbox(
-            node, JointTrajectoryControllerState, f"{controller}/controller_state", best_effort(_CONTROLLER_STATES)
-        )
+        kind, qos = JointTrajectoryControllerState, best_effort(_CONTROLLER_STATES)
+        self._controllers = {name: Inbox(node, kind, f"{name}/controller_state", qos) for name in controllers if kind}
 
-    def has_controller(self) -> bool:
-        """Whether the controller has a state topic, which it keeps while it is inactive."""
-        return bool(self._controller and self._controller.subscription.get_publisher_count())
+    def has_controller(self, name: str) -> bool:
+        """Whether a controller has a state topic, which it keeps while it is inactive."""
+        return name in self._controllers and bool(self._controllers[name].subscription.get_publisher_count())
 
     def poll(self, readings: Readings) -> None:
         """Hand over all that has arrived."""
@@ -67,11 +68,12 @@ class StateFeed:
 
         for state, received in self._joints.take():
             readings.add_state(state.name, state.position, state.velocity, *times(state, received))
-        for state, received in self._controller.take() if self._controller else ():
-            reference = state.reference
-            rows = state.feedback.positions, reference.positions, reference.velocities, state.output.positions
-            progress = nanoseconds(reference.time_from_start) / NANO
-            readings.add_controller_state(state.joint_names, ControllerState(*times(state, received), *rows, progress))
+        for name, inbox in self._controllers.items():
+            for state, received in inbox.take():
+                reference, self.joints[name] = state.reference, state.joint_names
+                rows = state.feedback.positions, reference.positions, reference.velocities, state.output.positions
+                told = ControllerState(*times(state, received), *rows, nanoseconds(reference.time_from_start) / NANO)
+                readings.add_controller_state(state.joint_names, told)
         self._polled, self._polled_at = time.monotonic(), arm_now
         if readings.history:
             newest = readings.history[-1]

@@ -1,8 +1,11 @@
 """An arm integrated with its forward dynamics, whose drives track the position command of a simulated controller."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.model.trajectory import State
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.simulation.controller import PERIOD, SimulatedController
@@ -13,10 +16,21 @@ SETTLED = 1e-10  # rad and rad/s from the command, within which stepping further
 
 
 class SimulatedArm:
-    """The drives know the arm's model, so it strays from its command only by its `lag` and where torque runs out."""
+    """The drives know the arm's model, so it strays from its command only by its `lag` and where torque runs out.
 
-    def __init__(self, robot: Robot, posture: Array, time: int, period: int = PERIOD) -> None:
-        self.controller = SimulatedController(robot.joint_names, posture, period)
+    `shares` are the joints of each controller, if there are several.
+    """
+
+    def __init__(
+        self, robot: Robot, posture: Array, time: int, period: int = PERIOD, shares: Sequence[Sequence[str]] = ()
+    ) -> None:
+        self.joint_names, self._period = robot.joint_names, period
+        self.controllers: dict[SimulatedController, list[int]] = {}  # each with the columns of its joints
+        for names in shares if len(shares) > 1 else [robot.joint_names]:
+            columns = [robot.joint_names.index(name) for name in names]
+            self.controllers[SimulatedController(tuple(names), posture[columns], period)] = columns
+        self.controller = next(iter(self.controllers))
+        self._order = np.argsort(np.concatenate(list(self.controllers.values())))
         self.time = time  # ns
         self.lag = 0.0  # s, of first order
         self.position, self.velocity, self.torque = posture.copy(), np.zeros_like(posture), np.zeros_like(posture)
@@ -27,17 +41,26 @@ class SimulatedArm:
         self._settled_at = np.empty(0)  # the command, once the arm rests on it
 
     @property
+    def output(self) -> State:
+        """Of all the controllers."""
+        if len(self.controllers) == 1:
+            return self.controller.output
+        return State(*np.hstack([controller.output for controller in self.controllers])[:, self._order])
+
+    @property
     def resting(self) -> bool:
         """Whether further steps would change nothing but the time."""
-        return self.controller.finished and np.array_equal(self._settled_at, self.controller.output.position)
+        finished = all(controller.finished for controller in self.controllers)
+        return finished and np.array_equal(self._settled_at, self.output.position)
 
     def step(self) -> None:
         """One control period: the arm follows the last output, and then the controller reads it and writes the next."""
-        self.time += self.controller.period
-        command = self.controller.output.position
+        self.time += self._period
+        command = self.output.position
         if not np.array_equal(self._settled_at, command):
             self._follow(command)
-        self.controller.update(self.time, self.position, self.velocity)
+        for controller, columns in self.controllers.items():
+            controller.update(self.time, self.position.take(columns), self.velocity.take(columns))
 
     def _follow(self, command: Array) -> None:
         step, ahead = self._step, command - self._target

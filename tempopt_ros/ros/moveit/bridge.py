@@ -1,6 +1,6 @@
 """The services and actions of move_group."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from inspect import isawaitable
@@ -18,13 +18,14 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.requests import OK, Outcome, Request
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
+from tempopt_ros.ros import isolation
 from tempopt_ros.ros.conversions import trajectory_message
 from tempopt_ros.ros.frames import Frames
 from tempopt_ros.ros.gateway import pause_arm
 from tempopt_ros.ros.lanes import QUEUE, Lane, result_of
 from tempopt_ros.ros.move_action import MoveAction
 from tempopt_ros.ros.moveit import lines, names
-from tempopt_ros.ros.moveit.codes import ERROR_CODES, FAILURE
+from tempopt_ros.ros.moveit.codes import error_value
 from tempopt_ros.ros.moveit.groups import read_groups
 from tempopt_ros.ros.moveit.planning import PLANNER_IDS, Requests, execution
 from tempopt_ros.ros.moveit.scene import SceneEditor
@@ -46,13 +47,15 @@ class MoveItBridge:
         planner: Planner,
         frames: Frames,
         srdf: Element | None,
-        controller: str,
+        controllers: Sequence[str],
+        has_gripper: bool,
     ) -> None:
         """It joins the node that has the `topics`, once that is ready."""
         node, commander = topics.node, topics.gateway.commander
         assert commander, "the node is not ready"
         self._node, self._gateway, self._commander = node, topics.gateway, commander
-        self._topics, self._queries, self._controller = topics, queries, controller
+        self._topics, self._queries, self._controllers = topics, queries, controllers
+        self._has_gripper = has_gripper or isolation.is_simulated(controllers)  # whose fingers obey the events
         self._planner, self._scene = planner, planner.scene
         groups = read_groups(srdf, planner.robot.description)
         self._requests = Requests(self._scene, frames.transform, commander.posture, groups)
@@ -117,6 +120,12 @@ class MoveItBridge:
             raise PlanningError(Code.NOT_READY, objection)
         return make()
 
+    def _executable(self, make: Callable[[], Request], check_stops: Callable[[], None]) -> Request:
+        request = self._uncontested(make, check_stops)
+        if request.stroke and not self._has_gripper:
+            raise PlanningError(Code.NO_CONTROLLER, "the fingers cannot be moved, as the node has no `gripper`")
+        return request
+
     def _apply_planning_scene(self, request: Any, response: Any) -> Any:
         self._topics.catch_up()
         response.success = self._topics.apply(self._editor.planning_scene(request.scene), answered=True)
@@ -170,16 +179,19 @@ class MoveItBridge:
         asked, plan = request.motion_plan_request, response.motion_plan_response
         outcome = await self._planned(partial(self._requests.motion, asked), partial(self._requests.finished, asked))
         plan.group_name, plan.planning_time = asked.group_name, outcome.planning_time
-        plan.error_code, (plan.trajectory_start, plan.trajectory) = _error_code(outcome), self._motion_of(outcome)
+        plan.error_code, (plan.trajectory_start, plan.trajectory) = (
+            _error_code(outcome),
+            self._motion_of(outcome, asked),
+        )
         return response
 
     async def _compute_cartesian_path(self, request: Any, response: Any) -> Any:
         def checked(trajectory: Trajectory) -> Trajectory:
-            lines.check_jumps(self._scene.robot, trajectory, request)
+            lines.check_jumps(self._requests.seen_from(request.link_name, request.group_name), trajectory, request)
             return trajectory
 
         outcome = await self._planned(partial(self._requests.cartesian, request), checked)
-        response.start_state, response.solution = self._motion_of(outcome)
+        response.start_state, response.solution = self._motion_of(outcome, request)
         response.error_code, response.fraction = _error_code(outcome), float(outcome.success)
         return response
 
@@ -202,8 +214,10 @@ class MoveItBridge:
 
     async def _execute_trajectory(self, handle: ServerGoalHandle, check_stops: Callable[[], None]) -> Any:
         now = self._node.get_clock().now().nanoseconds
-        request = partial(self._uncontested, partial(execution, handle.request, self._controller, now), check_stops)
-        outcome = await self._actions["execute_trajectory"].move(handle, request)
+        request = partial(execution, handle.request, self._scene.robot, self._controllers, now)
+        outcome = await self._actions["execute_trajectory"].move(
+            handle, partial(self._executable, request, check_stops)
+        )
         return action.ExecuteTrajectory.Result(error_code=_error_code(outcome))
 
     async def _move_action(self, handle: ServerGoalHandle, check_stops: Callable[[], None]) -> Any:
@@ -217,23 +231,22 @@ class MoveItBridge:
             outcome = await self._planned(request, partial(self._requests.finished, handle.request.request))
             server.conclude(handle, outcome)
         else:
-            outcome = await server.move(handle, partial(self._uncontested, request, check_stops))
+            outcome = await server.move(handle, partial(self._executable, request, check_stops))
         result = action.MoveGroup.Result(error_code=_error_code(outcome), planning_time=outcome.planning_time)
-        result.trajectory_start, result.planned_trajectory = self._motion_of(outcome)
+        result.trajectory_start, result.planned_trajectory = self._motion_of(outcome, handle.request.request)
         if outcome.success and not options.plan_only:
             result.executed_trajectory = result.planned_trajectory
         return result
 
-    def _motion_of(self, outcome: Outcome) -> tuple[msg.RobotState, msg.RobotTrajectory]:
+    def _motion_of(self, outcome: Outcome, asked: Any) -> tuple[msg.RobotState, msg.RobotTrajectory]:
         if not (trajectory := outcome.trajectory):
             return msg.RobotState(), msg.RobotTrajectory()
-        return self._state(trajectory.positions[0]), msg.RobotTrajectory(
-            joint_trajectory=trajectory_message(trajectory)
-        )
+        own = trajectory_message(self._requests.of_group(trajectory, asked.group_name))
+        return self._state(trajectory.positions[0]), msg.RobotTrajectory(joint_trajectory=own)
 
     def _state(self, posture: Array) -> msg.RobotState:
         return msg.RobotState(joint_state=JointState(name=self._scene.robot.joint_names, position=posture.tolist()))
 
 
 def _error_code(outcome: Outcome) -> msg.MoveItErrorCodes:
-    return msg.MoveItErrorCodes(val=ERROR_CODES.get(outcome.code, FAILURE), message=outcome.message, source="tempopt")
+    return msg.MoveItErrorCodes(val=error_value(outcome), message=outcome.message, source="tempopt")

@@ -1,7 +1,7 @@
 """The values of MoveItErrorCodes that stand for the planner's codes."""
 
 from tempopt_ros.errors import Code
-from tempopt_ros.execution.requests import OK
+from tempopt_ros.execution.requests import OK, Outcome
 
 ERROR_CODES: dict[str, int] = {
     OK: 1,
@@ -25,3 +25,11 @@ ERROR_CODES: dict[str, int] = {
     Code.UNREACHABLE: -31,
 }
 FAILURE = 99999  # for any other code
+INVALID_GROUP_NAME = -15
+
+
+def error_value(outcome: Outcome) -> int:
+    """Groups are MoveIt's alone, so the planner has no code of its own for one that is unknown."""
+    if outcome.code == Code.INVALID_GOAL and outcome.message.startswith("unknown group"):
+        return INVALID_GROUP_NAME
+    return ERROR_CODES.get(outcome.code, FAILURE)

@@ -1,8 +1,9 @@
 """MoveIt's planning requests as the commander's. A constraint is kept, made tighter or refused, but never dropped."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, product
+from math import prod
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -11,10 +12,11 @@ from shape_msgs.msg import SolidPrimitive
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.scene import Scene
+from tempopt_ros.constraints.hold import Hold
 from tempopt_ros.errors import Code, PlanningError, finite, unknown
 from tempopt_ros.execution.requests import Request
 from tempopt_ros.model.goals import JointGoal, PoseGoal
-from tempopt_ros.model.steps import AnyOf
+from tempopt_ros.model.steps import AllOf, AnyOf
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.limits import CartesianLimits
 from tempopt_ros.robot.robot import Robot
@@ -29,7 +31,7 @@ from tempopt_ros.ros.conversions import (
     xyz,
     xyzw,
 )
-from tempopt_ros.ros.moveit import lines, shapes
+from tempopt_ros.ros.moveit import fingers, lines, shapes
 from tempopt_ros.ros.moveit.groups import Group
 from tempopt_ros.ros.scene_messages import FramePose, pose_from
 
@@ -59,10 +61,24 @@ class Requests:
 
     def finished(self, message: Any, trajectory: Trajectory) -> Trajectory:
         """The answer to a MotionPlanRequest, given what was planned for it."""
-        if not (limits := self._pilz_limits(message)):
+        if trajectory.actions or not (limits := self._pilz_limits(message)):
             return trajectory
+        link = message.goal_constraints[0].position_constraints[0].link_name
         scales = message.max_velocity_scaling_factor, message.max_acceleration_scaling_factor
-        return lines.slowed(self._robot, trajectory, limits, *scales)
+        return lines.slowed(self.seen_from(link, message.group_name), trajectory, limits, *scales)
+
+    def seen_from(self, link: str, group: str) -> Robot:
+        """The robot with the tip of the arm that a request's link or group means."""
+        return self._robot.with_tip(self._tip_for(self._link(link, group)))
+
+    def of_group(self, trajectory: Trajectory, group: str) -> Trajectory:
+        """A plan as MoveIt gives it: of the group's joints alone."""
+        if trajectory.actions:
+            return fingers.trajectory_of(self._robot, trajectory.actions[0])
+        names = tuple(name for name in trajectory.joint_names if name not in self._outside(group))
+        own = list(map(trajectory.joint_names.index, names))
+        q, v, a = (rows[:, own] for rows in (trajectory.positions, trajectory.velocities, trajectory.accelerations))
+        return Trajectory(names, trajectory.times, q, v, a)
 
     def move(self, goal: Any, moving: bool) -> Request:
         """A MoveGroup goal. As in MoveIt, one that is to be executed starts where the arm is, whatever it says."""
@@ -83,6 +99,7 @@ class Requests:
         if not message.waypoints:
             raise _refusal("waypoints is empty")
         link, start = self._link(message.link_name, message.group_name), self.start(message.start_state)
+        tip = self._tip_for(link)
         to_tip, first = self._tip_in(link), self._robot.pose(start, link)
         poses = [pose_from("the goal", pose, Code.INVALID_GOAL) for pose in message.waypoints]
         if message.header.frame_id.removeprefix("/") == link:  # then each is a step from the one before
@@ -91,9 +108,11 @@ class Requests:
             poses = list(self._frame(message.header) @ np.array(poses))
         turns = not np.allclose(np.array(poses)[:, :3, :3], first[:3, :3], rtol=0, atol=_PARALLEL)
         if turns and np.linalg.norm(to_tip[:3, 3]) > 1e-9:
-            raise _refusal(f"only the tip '{self._robot.tip}' can follow a line while the tool turns, not '{link}'")
-        *via, goal = (PoseGoal(*position_and_quaternion(pose @ to_tip), line=True) for pose in poses)
-        return Request(goal, via, start, options=self._options(message, start))
+            raise _refusal(f"only the tip '{tip}' can follow a line while the tool turns, not '{link}'")
+        *via, goal = (
+            PoseGoal(*position_and_quaternion(pose @ to_tip), line=True, link=self._goal_link(link)) for pose in poses
+        )
+        return Request(goal, via, start, options=self._options(message, start), constraints=self._held(message))
 
     def inverse_kinematics(self, message: Any) -> Request:
         """A PositionIKRequest, as a motion to the pose: its end is a solution that the arm can get to."""
@@ -101,7 +120,8 @@ class Requests:
             raise _refusal("compute_ik takes one pose and no constraints")
         wanted, link = message.pose_stamped, self._link(message.ik_link_name, message.group_name)
         tip = self._frame(wanted.header) @ pose_from("the goal", wanted.pose, Code.INVALID_GOAL) @ self._tip_in(link)
-        return Request(PoseGoal(*position_and_quaternion(tip)), start=self.start(message.robot_state))
+        goal = PoseGoal(*position_and_quaternion(tip), link=self._goal_link(link))
+        return Request(goal, start=self.start(message.robot_state), constraints=self._held(message))
 
     def forward_kinematics(self, message: Any) -> list[Array]:
         """The poses that a GetPositionFK request asks for."""
@@ -115,7 +135,7 @@ class Requests:
         chain, given = self._robot.joint_names, _named(state)
         if not all(map(self._is_held, state.attached_collision_objects)):
             raise PlanningError(Code.INVALID_START, "attach objects in the scene, not in a request's robot state")
-        if given and given.keys().isdisjoint(chain) and not state.is_diff:
+        if given and given.keys().isdisjoint([*chain, *self._robot.other_joints]) and not state.is_diff:
             raise self._robot.not_planned(next(iter(given)), Code.INVALID_START)
         if not given.keys() >= set(chain):
             given = dict(zip(chain, self._posture(), strict=True)) | given
@@ -131,7 +151,9 @@ class Requests:
         if not message.goal_constraints:
             raise _refusal("goal_constraints is empty")
         check_count("goals", len(message.goal_constraints), MAX_GOALS)
-        self._check_group(message.group_name)
+        if (group := self._group(message.group_name)) and fingers.hand_of(self._robot, group.joints):
+            return self._stroke(message, group, start)
+        held = self._held(message)
         for constraints in *message.goal_constraints, message.path_constraints:
             for each in *constraints.position_constraints, *constraints.orientation_constraints:
                 each.link_name = self._link(each.link_name, message.group_name)
@@ -140,35 +162,71 @@ class Requests:
             raise _refusal("circular motions are not supported")
         if message.planner_id == "LIN":
             places = [place for constraints in message.goal_constraints for place in constraints.position_constraints]
-            if any(isinstance(goal, JointGoal) for goal in goals) or any(self._lever(each).any() for each in places):
-                raise _refusal(f"a LIN motion needs a pose goal for the tip '{self._robot.tip}'")
+            if any(not isinstance(goal, PoseGoal) for goal in goals) or any(self._lever(each).any() for each in places):
+                raise _refusal(f"a LIN motion needs a pose goal for one tip, such as '{self._robot.tip}'")
             goals = [replace(goal, line=True) for goal in goals if isinstance(goal, PoseGoal)]
         options = self._options(message, start, timeout=message.allowed_planning_time)
         if self._pilz_limits(message) and not options.keys() >= {"velocity_scale", "acceleration_scale"}:
             raise _refusal("a LIN motion needs both scaling factors, which multiply cartesian_limits")
-        return Request(goals[0] if len(goals) == 1 else AnyOf(goals), start=start, options=options)
+        return Request(goals[0] if len(goals) == 1 else AnyOf(goals), start=start, options=options, constraints=held)
+
+    def _stroke(self, message: Any, group: Group, start: Array) -> Request:
+        """A goal for a gripper's group. Of alternatives, the first is taken."""
+        goal = message.goal_constraints[0]
+        positions = {each.joint_name: each.position for each in goal.joint_constraints}
+        if (
+            _present(goal).keys() != {"joint_constraints"}
+            or _present(message.path_constraints)
+            or positions.keys() - group.joints
+        ):
+            raise _refusal(f"the gripper's group '{message.group_name}' takes only constraints on its own joints")
+        return Request(start=start, stroke=fingers.stroke_to(self._robot, message.group_name, positions))
 
     def _pilz_limits(self, message: Any) -> CartesianLimits | None:
         return self._robot.limits.cartesian if message.planner_id == "LIN" else None
 
-    def _check_group(self, name: str) -> None:
-        """A request for a group must not move joints outside it."""
-        if name in self._groups:
-            for joint in self._robot.joint_names:
-                if joint not in self._groups[name].joints:
-                    raise _refusal(f"the planner moves {joint}, which is not in the group '{name}'; see `tip`")
+    def _group(self, name: str) -> Group | None:
+        """None stands for all the planned joints, as does any name where there are no groups."""
+        if name and self._groups and name not in self._groups:
+            raise unknown("group", name, self._groups, Code.INVALID_GOAL)
+        return self._groups.get(name)
 
-    def _link(self, link: str, group: str) -> str:
-        """The link that is meant. No name is the group's last link, or the tip if no group could mean another."""
-        self._check_group(group)
-        if link or not (group and self._groups):
+    def _outside(self, name: str) -> list[str]:
+        """The planned joints that a request for a group must not move."""
+        group = self._group(name)
+        outside = [joint for joint in self._robot.joint_names if group and joint not in group.joints]
+        if len(outside) == len(self._robot.joint_names):
+            raise _refusal(f"the planner moves no joint of the group '{name}'; see `group` and `tip`")
+        return outside
+
+    def _held(self, message: Any) -> list[Hold]:
+        outside = self._outside(message.group_name)
+        return [Hold(outside)] if outside else []
+
+    def _link(self, link: str, name: str) -> str:
+        """The link that is meant. No name is the group's last link, or else the tip."""
+        group = self._group(name)
+        if link or not group:
             return link or self._robot.tip
-        if group in self._groups:
-            return self._groups[group].tip
-        chain = set(self._robot.joint_names)
-        if any(each.joints >= chain and each.tip != self._robot.tip for each in self._groups.values()):
-            raise unknown("group", group, self._groups, Code.INVALID_GOAL)  # it may be a misspelling of that one
-        return self._robot.tip
+        if sum(not group.joints.isdisjoint(self._own_joints(tip)) for tip in self._robot.tips) > 1:
+            raise _refusal(f"the group '{name}' has several arms, so a pose needs the name of its link")
+        return group.tip
+
+    def _own_joints(self, tip: str) -> set[str]:
+        """Those that move a tip, and no other."""
+        robot = self._robot
+        shared = {index for other in robot.tips if other != tip for index in robot.joints_to(other)}
+        return {robot.joint_names[index] for index in robot.joints_to(tip) if index not in shared}
+
+    def _tip_for(self, link: str) -> str:
+        """That of the link's arm. No name is the tip."""
+        if link and link not in self._robot.links:
+            raise unknown("link", link, self._robot.links, Code.INVALID_GOAL)
+        return self._robot.tip_of(link or self._robot.tip)
+
+    def _goal_link(self, link: str) -> str | None:
+        """What a PoseGoal for the tip of the link's arm names."""
+        return None if (tip := self._tip_for(link)) == self._robot.tip else tip
 
     def _is_held(self, body: Any) -> bool:
         """Whether an AttachedCollisionObject says nothing that the scene does not."""
@@ -192,16 +250,30 @@ class Requests:
         }
         return {name: value for name, value in options.items() if value}
 
-    def _goals(self, constraints: Any) -> list[JointGoal | PoseGoal]:
+    def _goals(self, constraints: Any) -> Sequence[JointGoal | PoseGoal | AllOf]:
         """The alternatives that meet one entry of goal_constraints."""
         match _present(constraints):
             case {"joint_constraints": _, **others} if not others:
                 return [self._joint_goal(constraints.joint_constraints)]
-            case {"position_constraints": 1, **others} if others in ({}, {"orientation_constraints": 1}):
-                return self._pose_goals(*constraints.position_constraints, *constraints.orientation_constraints)
+            case {"position_constraints": _, **others} if others.keys() <= {"orientation_constraints"} and (
+                arms := self._by_arm(constraints)
+            ):
+                choices = [self._pose_goals(*arm) for arm in arms]
+                check_count("goals", prod(map(len, choices)), MAX_GOALS)
+                return choices[0] if len(arms) == 1 else list(map(AllOf, product(*choices)))
             case present:
                 found = ", ".join(f"{count} {kind}" for kind, count in present.items()) or "no constraints"
-                raise _refusal(f"a goal is joint constraints, or one position and at most one orientation, not {found}")
+                wanted = "joint constraints, or for each arm one position and at most one orientation"
+                raise _refusal(f"a goal is {wanted}, not {found}")
+
+    def _by_arm(self, constraints: Any) -> list[list[Any]]:
+        """Each arm's position constraint and any orientation constraint. It is empty if they do not pair up so."""
+        arms = {self._tip_for(place.link_name): [place] for place in constraints.position_constraints}
+        turns = {self._tip_for(turn.link_name): turn for turn in constraints.orientation_constraints}
+        counts = len(constraints.position_constraints), len(constraints.orientation_constraints)
+        if (len(arms), len(turns)) != counts or turns.keys() - arms.keys():
+            return []
+        return [[*place, turns[tip]] if tip in turns else place for tip, place in arms.items()]
 
     def _joint_goal(self, constraints: Any) -> JointGoal:
         """Each joint goes to its position, or to its limit if that is within the tolerance."""
@@ -226,7 +298,9 @@ class Requests:
         # The tolerances are not the tip's if the constraint is on another point or link, so they are left unused.
         exact = lever.any() or bool(turn and not self._is_tip(turn.link_name))
         if exact and not turn:
-            raise _refusal(f"a position with no orientation must be that of the tip '{self._robot.tip}' itself")
+            raise _refusal(
+                f"a position with no orientation must be that of the tip '{self._tip_for(place.link_name)}' itself"
+            )
         spin = not exact and tolerances[2] >= _FREE
         angle = 0.0 if exact else _tilt_within(turn, tolerances) if spin else min(tolerances.min(), _MAX_ANGLE)
 
@@ -238,7 +312,8 @@ class Requests:
             position, orientation = position_and_quaternion(tip)
             turning = {"orientation": orientation, "orientation_tolerance": angle, "free_spin": bool(spin)}
             keywords: dict[str, Any] = turning if angle < _FREE else {}
-            goals.append(PoseGoal(position, position_tolerance=0.0 if exact else min(radius, _MAX_RADIUS), **keywords))
+            keywords["position_tolerance"] = 0.0 if exact else min(radius, _MAX_RADIUS)
+            goals.append(PoseGoal(position, link=self._goal_link(place.link_name), **keywords))
         return goals
 
     def _tilt(self, path: Any, start: Array) -> float:
@@ -254,7 +329,9 @@ class Requests:
             raise _refusal(f"{supported} (absolute_z_axis_tolerance of at least {_FREE})")
         if (allowed := _tilt_within(constraint, tolerances)) >= _FREE:
             return 0.0
-        used = np.arccos(np.clip(rotation[:, 2] @ self._robot.pose(start)[:3, 2], -1, 1))
+        used = np.arccos(
+            np.clip(rotation[:, 2] @ self._robot.pose(start, self._tip_for(constraint.link_name))[:3, 2], -1, 1)
+        )
         if allowed - used < _LEAST_TILT:
             message = f"the tool starts {used:.3f} rad from the path constraint's axis, which allows {allowed:.3f}"
             raise PlanningError(Code.INVALID_START, message)
@@ -280,27 +357,35 @@ class Requests:
         return np.allclose(self._tip_in(link), np.eye(4), rtol=0, atol=1e-9)
 
     def _tip_in(self, link: str) -> Array:
-        """The tip's pose in the frame of a link that is fixed to it. No name is the tip."""
-        robot = self._robot
-        if link and link not in robot.links:
-            raise unknown("link", link, robot.links, Code.INVALID_GOAL)
-        mount, tip = robot.links[link or robot.tip], robot.links[robot.tip]
+        """The pose of its arm's tip in the frame of a link that is fixed to that. No name is the tip."""
+        robot, name = self._robot, self._tip_for(link)
+        mount, tip = robot.links[link or name], robot.links[name]
         if mount.body != tip.body:
-            raise _refusal(f"goals are for the tip '{robot.tip}' or a link fixed to it, not '{link}'; see `tip`")
+            raise _refusal(f"goals are for the tip '{name}' or a link fixed to it, not '{link}'; see `tip`")
         return np.linalg.inv(mount.offset) @ tip.offset
 
 
-def execution(goal: Any, controller: str, now: int) -> Request:
-    """An ExecuteTrajectory goal, for a node that sends to `controller` and whose clock reads `now` ns."""
+def execution(goal: Any, robot: Robot, controllers: Sequence[str], now: int) -> Request:
+    """An ExecuteTrajectory goal, for a node that sends to `controllers` and whose clock reads `now` ns.
+
+    Planned joints that it leaves out keep still.
+    """
     trajectory = goal.trajectory
     if trajectory.multi_dof_joint_trajectory.points:
         raise PlanningError(Code.INVALID_REQUEST, "multi-DOF trajectories are not supported")
-    named = [PurePosixPath(name).name for name in getattr(goal, "controller_names", ())]  # older messages lack them
-    if named and controller != isolation.CONTROLLER and PurePosixPath(controller).name not in named:
-        raise PlanningError(Code.INVALID_REQUEST, f"controller_names does not have this node's, '{controller}'")
+    names, points = trajectory.joint_trajectory.joint_names, trajectory.joint_trajectory.points
+    for_fingers = points and len(points[-1].positions) == len(names) and fingers.hand_of(robot, names)
+    named = {PurePosixPath(name).name for name in getattr(goal, "controller_names", ())}  # older messages lack them
+    ours = named & {PurePosixPath(name).name for name in controllers}
+    if named and not (ours or for_fingers or isolation.is_simulated(controllers)):
+        raise PlanningError(Code.INVALID_REQUEST, f"controller_names has none of this node's: {', '.join(controllers)}")
     if nanoseconds(trajectory.joint_trajectory.header.stamp) > now + _NOW:
         raise PlanningError(Code.INVALID_REQUEST, "the trajectory is stamped to start later, which is not supported")
-    return Request(trajectory=trajectory_from(trajectory.joint_trajectory))
+    if for_fingers:
+        return Request(stroke=fingers.stroke_to(robot, "fingers", dict(zip(names, points[-1].positions, strict=True))))
+    missing = [name for name in robot.joint_names if name not in names]
+    held = [Hold(missing)] if 0 < len(missing) < len(robot.joint_names) else []
+    return Request(trajectory=trajectory_from(trajectory.joint_trajectory), constraints=held)
 
 
 def _present(constraints: Any) -> dict[str, int]:

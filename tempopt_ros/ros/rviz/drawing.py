@@ -79,18 +79,19 @@ def _lines(lines: Sequence[str], height: float, above: ArrayLike) -> Part:
 
 
 def plan_markers(scenes: Scenes, trajectory: Trajectory) -> Iterator[Marker]:
-    """The tool's path coloured by speed, the goals and events with their times, and ghosts of the arm and its loads."""
+    """Each tool's path coloured by speed, the goals and events with their times, and ghosts of arms and loads."""
     robot = scenes[0][1].robot
     count = min(100 + 2 * len(trajectory.times), MAX_PATH_POINTS)
     postures, velocities, _ = trajectory.at(np.linspace(0, trajectory.duration, count))
-    tips, jacobians = tip_motion(robot.kinematics, postures)
-    speeds = np.linalg.norm(np.einsum("mij,mj->mi", jacobians[:, :3], velocities), axis=1)
-    shares = speeds / max(speeds.max(), 1e-6)
-    colours = np.transpose([np.interp(shares, (0, 0.5, 1), channel) for channel in _SLOW_TO_FAST.T])
-    line = {"points": point_messages(tips[:, :, 3]), "colors": list(map(_colour, colours.tolist()))}
-    yield marker("path", robot.root, _part(Marker.LINE_STRIP, (0.008, 0, 0), np.eye(4), **line), WHITE)
+    motions = {tip: tip_motion(robot.kinematics_to(tip), postures) for tip in dict.fromkeys([robot.tip, *robot.tips])}
+    speeds = [np.linalg.norm(np.einsum("mij,mj->mi", each[:, :3], velocities), axis=1) for _, each in motions.values()]
+    for (poses, _), shares in zip(motions.values(), np.array(speeds) / max(np.max(speeds), 1e-6), strict=True):
+        colours = np.transpose([np.interp(shares, (0, 0.5, 1), channel) for channel in _SLOW_TO_FAST.T])
+        line = {"points": point_messages(poses[:, :, 3]), "colors": list(map(_colour, colours.tolist()))}
+        yield marker("path", robot.root, _part(Marker.LINE_STRIP, (0.008, 0, 0), np.eye(4), **line), WHITE)
 
-    yield from _moment_markers(robot, trajectory)
+    fastest = list(motions)[np.max(speeds, axis=1).argmax()]
+    yield from _moment_markers(robot.with_tip(fastest), trajectory)
 
     parts = arm_parts(robot)
     for number in range(1, GHOSTS + 1):
