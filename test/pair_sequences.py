@@ -42,7 +42,7 @@ class Pair:
     """It makes a kind of sequence the first of two arms, and passes all that is asked of both on to the second."""
 
     def __init__(self, seed):
-        self.far = None
+        self.far = self._stopped_before = None
         super().__init__(seed)
         far, random = Far(seed), self.random
         far.transit, far.arm.lag = random.choice([0.002, 0.016]), random.choice([0.0, 0.03, 0.08])
@@ -66,7 +66,7 @@ class Pair:
 
     def posture_within(self, reach):
         """Now and then one arm keeps still, and then perhaps sets off later."""
-        posture = self.random.uniform(-reach, reach, 4)
+        posture = self.random.uniform(-reach, reach, 4) * self.random.choice([1, 3])
         names = two_small_arms().joint_names
         moved = [slice(4), slice(2), slice(2, 4)][self.random.choice(3, p=[0.6, 0.2, 0.2])]
         return dict(zip(names[moved], posture[moved], strict=True))
@@ -103,11 +103,12 @@ class Pair:
             super().control_cycle()
             return
         far.cycle = self.cycle
-        if self._stopped is None or far._stopped is None or self._stopped <= 0:
+        if self._stopped != self._stopped_before:  # an event has changed it
             far._stopped = self._stopped
         speeds = [self._speed(self), self._speed(far)]
         super().control_cycle()
         far.control_cycle()
+        self._stopped_before = self._stopped
         self._judge_step(speeds)
 
     def _judge_step(self, speeds):

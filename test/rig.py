@@ -113,7 +113,7 @@ class Rig:
         objection = "it is busy" if self.rejecting else self.controller.receive(message, self.arm.time)
         assert objection is None or self.rejecting or not self.controller.active, objection
         if self.action and objection:
-            self.after(self.transit, lambda: report(Verdict.REJECTED, objection))
+            self.after(self.transit, lambda: report(Verdict.REJECTED, f"{self.name}: {objection}"))
         elif self.action:
             self.end_goal(Verdict.FAILED, "a new goal replaced it")
             self._goal = report
@@ -122,7 +122,7 @@ class Rig:
     def end_goal(self, verdict, reason=""):
         report, self._goal = self._goal, None
         if report:
-            self.after(0.05, lambda: report(verdict, reason))
+            self.after(0.05, lambda: report(verdict, f"{self.name}: {reason}"))
 
     def abort(self):
         self.aborted = True
