@@ -89,6 +89,19 @@ def test_a_simulation_reaches_no_real_gripper():
         assert [process.parameters["gripper"] for process in found.values()] == [wired] * 2
 
 
+def test_a_simulation_has_a_stand_in_for_each_controller_and_gripper(ros, tmp_path):
+    (tmp_path / "mine.yaml").write_text("/**:\n  ros__parameters: {controllers: [/left, /right], grippers: [/a, /b]}")
+    stand_ins = ["simulator/controller_1", "simulator/controller_2"]
+    for given in {"config": str(tmp_path / "mine.yaml")}, {"controllers": "/left,/right"}:
+        for process in started(simulate="true", urdf="demo", **given).values():
+            node = node_for(ros, process, tmp_path)
+            assert node.get_parameter("controllers").value == stand_ins and not node.has_parameter("grippers")
+            node.destroy_node()
+    assert isolation.is_simulated(stand_ins)
+    grippers = started(simulate="true", urdf="demo", grippers="/a,/b")["planner_node"].parameters["grippers"]
+    assert grippers == ["simulator/gripper_cmd_1", "simulator/gripper_cmd_2"]
+
+
 def test_arguments_override_every_section_of_a_config_and_leave_the_rest_as_it_is(ros, tmp_path):
     (tmp_path / "mine.yaml").write_text(CONFIG)
     (process,) = started(config=str(tmp_path / "mine.yaml"), velocity_scale="0.1", limits="a.yaml, 1").values()
@@ -122,7 +135,7 @@ def test_rviz_is_fixed_to_the_planners_own_frame_whatever_the_robot(given, frame
 @pytest.mark.parametrize(("topic", "others"), [("/cell/joint_states", 1), ("/cell/tempopt/status", 2)])
 def test_a_launched_simulator_listens_first_and_leaves_when_another_arm_has_its_names(ros, topic, others):
     node, driver = ros.client("simulator", "cell"), ros.client("real")
-    node.exit_code, watch = None, isolation.DriverWatch(node, isolation.CONTROLLER)
+    node.exit_code, watch = None, isolation.DriverWatch(node, [isolation.CONTROLLER])
     node.create_publisher(JointState, "joint_states", 1)
     driver.create_publisher(JointState, "/elsewhere/joint_states", 1)
     for _ in range(others - 1):

@@ -6,15 +6,16 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from nodes import FULL, UNHURRIED, Client, joints
+from rclpy.qos import QoSProfile
 from rig import assert_within_limits
+from trajectory_msgs.msg import JointTrajectory
 from twins import HANDS, READY, SRDF, URDF, twins
+from visualization_msgs.msg import MarkerArray
 
 from tempopt_ros import AllOf, PoseGoal
 from tempopt_ros.ros.client.client import Client as NodeClient
 from tempopt_ros.ros.processes import Processes
-
-from trajectory_msgs.msg import JointTrajectory  # isort: skip
-from visualization_msgs.msg import MarkerArray  # isort: skip
+from tempopt_ros.ros.running import LATCHED
 
 SELECTION = {"group": "all", "hold": ["waist"], "tip": list(HANDS)}
 ROBOT = twins(**SELECTION)
@@ -39,7 +40,7 @@ def client(tmp_path_factory):
 
 
 def test_two_controllers_run_one_motion_that_a_task_or_the_client_asks_for(client):
-    drawn = client.record(MarkerArray, "tempopt/markers")
+    drawn = client.record(MarkerArray, "tempopt/markers", QoSProfile(depth=10, durability=LATCHED.durability))
     targets = [ROBOT.pose(START + 0.1, hand)[:3, 3].tolist() for hand in HANDS]
     goals = [{"position": target, "link": hand} for target, hand in zip(targets, HANDS, strict=True)]
     result = client.move(task=json.dumps({"goal": {"all_of": goals}}))
@@ -48,7 +49,10 @@ def test_two_controllers_run_one_motion_that_a_task_or_the_client_asks_for(clien
     left, right = (messages[-1] for messages in client.sent)
     assert (*left.joint_names, *right.joint_names) == ROBOT.joint_names and len(left.joint_names) == 6
     assert left.header.stamp == right.header.stamp and left.header.stamp.sec
-    client.wait(lambda: any(sum(marker.ns == "path" for marker in each.markers) == 2 for each in drawn))
+    client.wait(
+        lambda: any(sum(marker.ns == "path" and bool(marker.points) for marker in each.markers) == 2 for each in drawn),
+        15,
+    )
 
     with NodeClient() as arms:
         back = arms.move(AllOf([PoseGoal(ROBOT.pose(START, hand)[:3, 3], link=hand) for hand in HANDS]))
