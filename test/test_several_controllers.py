@@ -202,7 +202,7 @@ def test_each_hand_has_its_own_gripper():
 
 @pytest.mark.parametrize("kind", [PairSequence, PairTaskSequence])
 def test_no_sequence_breaks_an_invariant_of_either_controller(kind):
-    counts = [kind(seed).play() for seed in range(12)]
+    counts = [kind(seed).play() for seed in range(10, 22)]
     assert sum(each["messages"] for each in counts) > 40
 
 
