@@ -17,6 +17,7 @@ from tempopt_ros.errors import Code, PlanningError, finite
 from tempopt_ros.model.band import Band
 from tempopt_ros.model.goals import Payload
 from tempopt_ros.model.options import MoveOptions, PlannerOptions
+from tempopt_ros.model.splicing import section
 from tempopt_ros.model.steps import Step
 from tempopt_ros.model.tracking import Tracking
 from tempopt_ros.model.trajectory import Trajectory
@@ -32,7 +33,8 @@ from tempopt_ros.robot.dynamics import LoadedArm
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.tracking.prediction import band_of
 from tempopt_ros.verify.course import check_course
-from tempopt_ros.verify.limits import check_clear, well_formed
+from tempopt_ros.verify.limits import check_clear, leading_up_to, well_formed
+from tempopt_ros.verify.real_arm import Stage, check_real_course, check_real_stages, notes_on_room
 
 MIN_DEVIATION, MAX_DEVIATION = 1e-4, 10.0
 MAX_PATH_POINTS = 100_000
@@ -165,7 +167,11 @@ class Planner:
         ahead = [each for each in trajectory.touches if each.end > time and each.begin < time + braking.duration]
         touch = [name for each in ahead if not each.leaving for name in each.names]
         world = now.cell.world_from(now.posture, touch, now.leaving).padded(0.0)
-        if contact := check_clear(braking, world):
+        contact = check_clear(braking, world)
+        if not contact and (tracking := self.options.tracking):
+            stage = Stage(0.0, braking.duration, world, now.cell.arm)
+            contact = check_real_stages(braking, tracking, [stage], (), section(trajectory, 0.0, max(time, 0.0)))
+        if contact:
             return replace(braking, notes=(*braking.notes, f"contact cannot be avoided: {contact}"))
         return braking
 
@@ -174,16 +180,27 @@ class Planner:
         return _brakes(self._cell(payload))
 
     def verify(
-        self, trajectory: Trajectory, payload: Payload | None = None, *, part_of: Trajectory | None = None
+        self,
+        trajectory: Trajectory,
+        payload: Payload | None = None,
+        *,
+        part_of: Trajectory | None = None,
+        after: Trajectory | None = None,
     ) -> None:
         """Refuse a trajectory unless it ends at rest, keeps the full limits and is clear of the present scene.
 
         The scene and the load change along it as its actions say. If it is `part_of` a longer one, the padding gives
-        way near that one's start and goals too.
+        way near that one's start and goals too. With tracking, the real arm must be clear too, and the motion that it
+        comes `after` settles the error at its start.
         """
         cell = self._cell(payload)
         goals = _ends_of(well_formed(part_of, cell.robot)) if part_of is not None else []
-        if violation := check_course(well_formed(trajectory, cell.robot), cell, goals):
+        trajectory = well_formed(trajectory, cell.robot)
+        past = None if after is None else leading_up_to(trajectory, after, cell.robot)
+        violation = check_course(trajectory, cell, goals)
+        if not violation and (tracking := self.options.tracking):
+            violation = check_real_course(trajectory, tracking, cell, goals, past)
+        if violation:
             raise violation.refusal()
 
     def warm_up(self) -> None:
@@ -233,7 +250,8 @@ def _solved(problem: Problem, budget: Budget) -> Trajectory:
     trajectory = solve(problem, budget)
     finished = _with_waypoints(trajectory, problem.cell)
     if tracking := problem.settings.tracking:
-        vars(finished).update(band=_band(trajectory, tracking, problem.cell))
+        notes = finished.notes + notes_on_room(trajectory, tracking, problem.cell)
+        vars(finished).update(band=_band(trajectory, tracking, problem.cell), notes=notes)
     return finished
 
 

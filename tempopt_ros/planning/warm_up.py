@@ -35,7 +35,7 @@ def warm_up(make_planner: Callable[..., Any]) -> None:
     planner.plan(home - swing, JointGoal(home + swing), constraints=[LookAt((0, 0, -10), 1.0)])
     trajectory = planner.plan(home - swing, JointGoal(home + swing))
     planner.with_tracking(Tracking(lag=0.03)).plan(home - swing, JointGoal(home + swing))
-    planner.stop(trajectory, trajectory.duration / 4)
+    planner.with_tracking(Tracking(stiffness=1e4, damping=100)).stop(trajectory, trajectory.duration / 4)
     planner.scene.add("post", Box((0.2, 0.2, 0.05), position=tip))
     planner.scene.world().leaving(home, ["post"]).is_clear(home, home + swing)
     track(np.eye(2), np.ones((2, 2)), np.eye(2))  # a whole Follow would import much of SciPy

@@ -19,6 +19,7 @@ MAX_POINTS = 1_000_000
 RATE_ALLOWANCE = 1 + 2e-4  # the factor by which a rate may pass its limit: the rounding of times to nanoseconds
 POSITION_ALLOWANCE = 1e-7
 UNIT_ERROR = 1e-3  # in the length of a quaternion that was written with few decimals
+SAME_POSTURE = 1e-6  # rad or m
 RESTING = 1e-6  # rad/s
 _ORDERS = "position", "velocity", "acceleration", "jerk"
 _SIDES = np.array([[-RATE_ALLOWANCE], [RATE_ALLOWANCE]])
@@ -43,6 +44,14 @@ def well_formed(trajectory: Trajectory, robot: Robot) -> Trajectory:
     via_times = tuple(sorted({*finite("the times of the goals", goal_times, -1).tolist()})) if goal_times else ()
     actions, touches = tuple(trajectory.actions), tuple(trajectory.touches)
     return Trajectory(names, times, q, v, a, via_times, actions=actions, touches=touches)
+
+
+def leading_up_to(trajectory: Trajectory, past: Trajectory, robot: Robot) -> Trajectory:
+    """`past`, well formed, and refused unless it ends where the trajectory begins."""
+    past = well_formed(past, robot)
+    if np.abs(past.positions[-1] - trajectory.positions[0]).max() > SAME_POSTURE:
+        raise PlanningError(Code.INVALID_REQUEST, "the trajectory does not begin where the one before it ends")
+    return past
 
 
 def _check_actions(trajectory: Trajectory, duration: float) -> None:

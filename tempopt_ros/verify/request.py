@@ -29,6 +29,7 @@ from tempopt_ros.verify.corridor import check_corridor
 from tempopt_ros.verify.course import check_gripper
 from tempopt_ros.verify.limits import RESTING, check_clear, check_rates, check_rest, check_torque
 from tempopt_ros.verify.peaks import highest
+from tempopt_ros.verify.real_arm import check_real_request
 from tempopt_ros.verify.violation import Check, Violation
 
 POSE_ERROR = 1e-3  # m and rad by which an exact pose may be missed
@@ -76,6 +77,8 @@ def _checks(trajectory: Trajectory, problem: Problem) -> Iterator[Violation | No
             yield check_gripper(segment.cell, origin, begin)
     for world, first, end in runs_of([segment.world] for segment in segments):
         yield check_clear(trajectory, world, times[first], times[end])
+    if problem.settings.tracking:
+        yield from check_real_request(trajectory, problem.settings.tracking, segments, times)
 
 
 def _part(trajectory: Trajectory, begin: float, end: float) -> Trajectory:

@@ -1,0 +1,150 @@
+"""What the arm that will really move must keep: its distance from everything, and the accuracy of its goals."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from tempopt_ros.arrays import Array
+from tempopt_ros.collision.course import Cell, stretches
+from tempopt_ros.collision.world import Contact, World
+from tempopt_ros.errors import Code
+from tempopt_ros.model.splicing import SLIVER, join, remainder
+from tempopt_ros.model.tracking import Tracking
+from tempopt_ros.model.trajectory import Trajectory
+from tempopt_ros.problem import LinkPose, Segment, runs_of
+from tempopt_ros.robot.dynamics import LoadedArm
+from tempopt_ros.robot.kinematics import tip_motion
+from tempopt_ros.verify.envelope import SIGMAS, Envelope, envelope_of, resting_at
+from tempopt_ros.verify.limits import via_postures
+from tempopt_ros.verify.violation import Check, Violation
+
+SETTLED = 1e-3  # rad or m from its command, noise apart, within which each joint must be for a grip or a release
+_SHARES = 0.85, 0.7, 0.5, 0.3, 0.15  # of the error, tried in turn to tell how much too large it is
+_LEAST_SHARE = 0.1  # that is assumed if none of those is free
+_MEMORY, _MEMORY_LAGS = 2.0, 20  # s and lags of the past after which an arm has forgotten how it began
+_PASSING_LAGS, _PASSING_TIMES = 2, 33  # lags after its command in which the tool passes a goal, and looks at it then
+_PASSING_GAINS = 0.1  # s that are added for an arm on springs
+
+
+class Stage(NamedTuple):
+    """A part of a motion in one world, with one load."""
+
+    begin: float
+    end: float
+    world: World
+    arm: LoadedArm
+
+
+def check_real_request(
+    trajectory: Trajectory, tracking: Tracking, segments: Sequence[Segment], times: Sequence[float]
+) -> Iterator[Violation | None]:
+    """Segment i runs from `times[i]` to `times[i + 1]`."""
+    runs = runs_of([segment.world] for segment in segments)
+    stages = [Stage(times[first], times[end], world, segments[first].arm) for world, first, end in runs]
+    envelope = _envelope(trajectory, tracking, stages)
+    yield from _check_stages(trajectory, envelope, stages, ())
+    passing = _PASSING_LAGS * np.max(tracking.lag) + _PASSING_GAINS * (tracking.stiffness is not None)
+    arrivals = [*times[1:-1], times[-1] - segments[-1].goal.dwell]
+    for segment, begin, arrival in zip(segments, times, arrivals, strict=False):
+        rests = segment.goal.stop or segment.goal.dwell or segment is segments[-1]
+        leaving = arrival + (segment.goal.dwell if rests else passing)
+        for pose, accuracy in zip(segment.poses, segment.goal.accuracies, strict=False):
+            if accuracy is not None:
+                yield _check_accuracy(
+                    envelope, pose, accuracy, np.linspace(arrival, leaving, _PASSING_TIMES), segment.name
+                )
+        if segment.acts_at_rest:
+            yield _check_settled(envelope, begin, segment.name)
+
+
+def check_real_course(
+    trajectory: Trajectory, tracking: Tracking, cell: Cell, goals: Sequence[Array] = (), past: Trajectory | None = None
+) -> Violation | None:
+    """As `check_course`. The motion that has led up to it, if that is given, settles the error at the start."""
+    stages = [Stage(each.begin, each.end, each.world, each.cell.arm) for each in stretches(cell, trajectory)]
+    return check_real_stages(trajectory, tracking, stages, goals, past)
+
+
+def check_real_stages(
+    trajectory: Trajectory, tracking: Tracking, stages: Sequence[Stage], goals: Sequence[Array], past: Trajectory | None
+) -> Violation | None:
+    return next(_check_stages(trajectory, _envelope(trajectory, tracking, stages, past), stages, goals), None)
+
+
+def notes_on_room(trajectory: Trajectory, tracking: Tracking, cell: Cell) -> tuple[str, ...]:
+    """One for each pair that has no room for the noise at a start or goal, and is therefore proved without it there."""
+    if not np.any(tracking.noise):
+        return ()
+    noise, notes = SIGMAS * tracking.per_joint(trajectory.joint_names).noise, {}
+    for stretch in stretches(cell, trajectory):
+        world, times = stretch.world, [stretch.begin, stretch.end]
+        times[1:1] = (visit.time for visit in trajectory.visits if stretch.begin < visit.time < stretch.end)
+        for time, posture in zip(times, trajectory.at(times).position, strict=True):
+            if (pair := world.lack_of_room(resting_at(posture, noise))) and pair not in notes:
+                room = f"{pair.link} has no room from {pair.other} for the tracking noise"
+                notes[pair] = f"at {time:.3f} s, {room}, so near there its distance holds only without the noise"
+    return tuple(notes.values())
+
+
+def _envelope(
+    trajectory: Trajectory, tracking: Tracking, stages: Sequence[Stage], past: Trajectory | None = None
+) -> Envelope:
+    joints = tracking.per_joint(trajectory.joint_names)
+    if past is None or past.duration < SLIVER:
+        return envelope_of(trajectory, joints, [(stage.begin, stage.arm) for stage in stages])
+    past = remainder(past, max(past.duration - _MEMORY - _MEMORY_LAGS * joints.lag.max(), 0.0))
+    arms = [(0.0, stages[0].arm), *((round(past.duration + stage.begin, 9), stage.arm) for stage in stages)]
+    envelope = envelope_of(join(past, trajectory), joints, arms)
+    return envelope._replace(times=envelope.times - past.duration)
+
+
+def _check_stages(
+    trajectory: Trajectory, envelope: Envelope, stages: Sequence[Stage], goals: Sequence[Array]
+) -> Iterator[Violation]:
+    """The last one lasts until the arm has settled."""
+    for stage in stages:
+        begin, end = stage.begin, np.inf if stage is stages[-1] else stage.end
+        if begin == end:
+            continue
+        first, last = trajectory.at([begin, stage.end]).position
+        postures = [first, *via_postures(trajectory, begin, end), *goals, last]
+        if not begin and (error := envelope.at(np.zeros(1))[1][0]).any():  # where the arm really is at a moving start
+            postures.insert(1, first - error)
+        ends = [resting_at(posture, envelope.noise) for posture in postures]
+        if contact := stage.world.first_contact_on(*envelope.curves(begin, end), ends):
+            free = (
+                each for each in _SHARES if not stage.world.first_contact_on(*envelope.curves(begin, end, each), ends)
+            )
+            yield _too_close(contact, next(free, _LEAST_SHARE), trajectory.duration)
+
+
+def _too_close(contact: Contact, free_share: float, duration: float) -> Violation:
+    message = f"with its tracking error, {contact.words} at {contact.time:.3f} s"
+    return Violation(Check.TRACKING, message, Code.COLLISION, 1 / free_share, min(contact.time, duration), contact[:2])
+
+
+def _check_accuracy(envelope: Envelope, pose: LinkPose, accuracy: float, times: Array, name: str) -> Violation | None:
+    """At one of the times, the link must be within `accuracy` for every corner of the envelope."""
+    command, error, width = envelope.at(times)
+    corners = np.zeros((2 ** len(pose.joints), command.shape[1]))
+    corners[:, pose.joints] = list(product((-1.0, 1.0), repeat=len(pose.joints)))
+    tips, jacobians = tip_motion(pose.robot.kinematics, command - error)
+    offsets = tips[:, None, :, 3] - pose.target.position + (corners * width[:, None]) @ jacobians[:, :3].swapaxes(1, 2)
+    best = np.linalg.norm(offsets, axis=2).max(axis=1).argmin()
+    tips, _ = tip_motion(pose.robot.kinematics, command[best] - error[best] + corners * width[best])
+    distance = np.linalg.norm(tips[:, :, 3] - pose.target.position, axis=1).max()
+    distance += np.linalg.norm(jacobians[best, :3] * envelope.noise)
+    if distance <= accuracy:
+        return None
+    message = f"the real tool may miss {name} by {1000 * distance:.2f} mm, and its accuracy is {1000 * accuracy:g} mm"
+    return Violation(Check.ACCURACY, message, Code.NO_SOLUTION, float(distance / accuracy), float(times[0]))
+
+
+def _check_settled(envelope: Envelope, time: float, name: str) -> Violation | None:
+    _, error, width = envelope.at(np.array([time]))
+    if (worst := float((np.abs(error) + width).max())) <= SETTLED:
+        return None
+    message = f"at {name}, a real joint may still be {worst:.4f} from its command"
+    return Violation(Check.ACCURACY, message, Code.NO_SOLUTION, worst / SETTLED, time)
