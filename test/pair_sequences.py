@@ -139,6 +139,8 @@ class Pair:
         super()._judge_answer(outcome, began)
         self.far._judge_answer(outcome, began)
         self.counts[outcome.code] -= 1
+        if began and not self.commander.moving:
+            self._skew = 0.0
         if outcome.success and self.far._readable:
             miss = np.abs(self.far.arm.position - outcome.trajectory.positions[-1, 2:]).max()
             assert miss < 0.011, "a move succeeded with the far arm elsewhere"
