@@ -13,6 +13,7 @@ from scipy.interpolate import BPoly
 
 from tempopt_ros import Box, JointGoal, Plane, Planner, PlanningError, PoseGoal, Robot, Tracking
 from tempopt_ros.collision.course import Cell
+from tempopt_ros.collision.narrowing import first_contact_in_band
 from tempopt_ros.collision.pairs import random_postures
 from tempopt_ros.collision.queries import standing
 from tempopt_ros.collision.scene import Scene
@@ -112,6 +113,16 @@ def test_no_corner_of_a_box_that_is_proved_free_touches_anything(request, name):
     assert tested >= 3
 
 
+def test_a_wide_band_that_is_cut_up_is_proved_closer_to_the_truth_and_never_past_it():
+    out, width, direction = AHEAD + np.array([0, 0.3, 0, 0.6, 0, 0.9, 0]), np.full(JOINTS, 0.05), LOW
+    offsets = np.vstack([list(product((-1, 1), repeat=JOINTS)), np.random.default_rng(0).uniform(-1, 1, (99, JOINTS))])
+    scene, end = Scene(ROBOT), np.r_[out, np.zeros(2 * JOINTS)]
+    band = standing(np.r_[out, width, np.zeros(JOINTS)]), np.arange(2.0), [end]
+    scene.add("wall", wall_beyond(out + offsets * width, direction, 0.002))
+    assert scene.world().first_contact_on(*band) and not first_contact_in_band(scene.world(), *band)
+    assert first_contact_in_band(scene.world().padded(0.002), *band)
+
+
 def wall_beyond(postures, direction, gap):
     """A plane at that distance from the farthest that the arm gets."""
     reach = max(farthest_point(ROBOT, posture, direction) @ direction for posture in postures)
@@ -125,7 +136,7 @@ def real_postures(trajectory, lag, stride=8):
     return [np.where(corner, *ends) for corner in product((True, False), repeat=JOINTS)]
 
 
-@pytest.mark.parametrize(("lag", "padding", "excess"), [(0.03, 0.0, 0.001), (0.1, 0.0, 0.006), (0.03, 0.01, 0.001)])
+@pytest.mark.parametrize(("lag", "padding", "excess"), [(0.03, 0.0, 0.001), (0.1, 0.0, 0.002), (0.03, 0.01, 0.001)])
 def test_a_wall_is_refused_if_a_real_arm_reaches_it_and_passed_just_beyond(lag, padding, excess):
     trajectory = Planner(ROBOT).plan(LEFT, JointGoal(RIGHT), [JointGoal(AHEAD + np.eye(JOINTS)[1] * -0.15)])
     planner, direction = Planner(ROBOT, tracking=Tracking(lag), padding=padding), np.array([1.0, 0.0, 0.0])

@@ -47,7 +47,7 @@ class Contact(NamedTuple):
 
 
 class TooClose(Contact):
-    """Nothing touches, but the padding is not kept."""
+    """The padding is not kept."""
 
     @property
     def words(self) -> str:
@@ -144,6 +144,10 @@ class World:
     def has_obstacles(self) -> bool:
         return bool(self._obstacles.names)
 
+    @property
+    def has_light_contact(self) -> bool:
+        return bool(self._overlaps)
+
     def bounds(self, name: str) -> Array:
         """The lowest and the highest corner of the box round an object, along the root's axes."""
         boxes = self._obstacles.boxes[self._named({name})]
@@ -178,16 +182,18 @@ class World:
         curves = finite("the trajectory", trajectory.control_points, -1, 6, len(self.robot.joint_names))
         if not len(curves):
             return self.contact(trajectory.positions[0])
-        return self.first_contact_on(curves, trajectory.times, [curves[0, 0], *goals, curves[-1, -1]])
+        ends = [curves[0, 0], *goals, curves[-1, -1]]
+        contact = self.first_contact_on(curves, trajectory.times, ends)
+        if isinstance(contact, TooClose):
+            return self.padded(0.0).first_contact_on(curves, trajectory.times, ends) or contact
+        return contact
 
     def first_contact_on(self, curves: Array, times: Array, ends: Sequence[Array]) -> Contact | None:
-        """The same for Bézier curves between `times`. They may be those of a band, and then so are the `ends`."""
+        """The earliest of either on Bézier curves between `times`. If they are a band's, then so are the `ends`."""
         if not (touch := self._first_touch(curves, 0.0, ends)):
             return None
-        touched = self.padded(0.0)._first_touch(curves, 0.0, ends) if self.padding else touch
-        touch = touched or touch
         contact = self._name(touch, np.interp(touch.progress, np.arange(len(times)), times))
-        return contact if touched else TooClose(*contact)
+        return TooClose(*contact) if self.padding and not touch.own else contact
 
     def is_clear(self, start: ArrayLike, end: ArrayLike, margin: float = 0.0) -> bool:
         """Whether the straight line between two postures is proved free, by about `margin` if one is given."""

@@ -11,7 +11,7 @@ from tempopt_ros.execution.courses import Course
 from tempopt_ros.execution.messages import Message
 from tempopt_ros.execution.playback import Playback
 from tempopt_ros.execution.readings import Readings, wrapped
-from tempopt_ros.model.splicing import SLIVER, cut_after, join, remainder, section
+from tempopt_ros.model.splicing import SLIVER, cut_after, join, section, split
 from tempopt_ros.model.trajectory import State, Trajectory
 
 AT_REST = 1e-6  # rad/s; the controller takes a last velocity of up to 1.2e-7, and goes on reporting it
@@ -37,8 +37,8 @@ class Rest(NamedTuple):
         """It gets its place on the timeline when it is sent."""
         return Message(trajectory, 0.0, 0.0)
 
-    def from_now(self, message: Message) -> Trajectory:
-        return message.trajectory
+    def from_now(self, message: Message) -> tuple[Trajectory, Trajectory | None]:
+        return message.trajectory, None
 
 
 class Fork(NamedTuple):
@@ -84,9 +84,9 @@ class Fork(NamedTuple):
         assert self.parent.course
         return self.parent.course.forked(self.origin - self.parent.origin, self.own_time, times, leg_times)
 
-    def from_now(self, message: Message) -> Trajectory:
-        """The part of the new message that the arm has yet to run."""
-        return remainder(message.trajectory, max(self.now - self.origin, 0.0))
+    def from_now(self, message: Message) -> tuple[Trajectory, Trajectory | None]:
+        """The part of the new message that the arm has yet to run, and any that it has run."""
+        return split(message.trajectory, max(self.now - self.origin, 0.0))
 
 
 Departure = Rest | Fork

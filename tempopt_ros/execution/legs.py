@@ -75,8 +75,9 @@ def after_rest(message: Message, seconds: float) -> Message:
     return later
 
 
-def verify(planner: Planner, request: Request, departure: Departure, message: Message) -> None:
-    request.adapted(planner).verify(departure.from_now(message), request.payload)
+def verify(planner: Planner, request: Request, departure: Departure, message: Message, task: Trajectory) -> None:
+    ahead, past = departure.from_now(message)
+    request.adapted(planner).verify(ahead, request.payload, part_of=task, after=past)
 
 
 def _led_in(planner: Planner, request: Request, rest: Rest, trajectory: Trajectory, course: Course) -> Message:

@@ -61,7 +61,7 @@ class Preparation:
             rate = self._readings.options.speed_override
             message = legs.from_halt(planner, request, departure, task.leg(), 0.0, rate)
         if isinstance(departure, Fork) or rate != 1 or task.next_halt:  # a join, another speed or a cut has to pass too
-            legs.verify(planner, request, departure, message)
+            legs.verify(planner, request, departure, message, task.trajectory)
         return self._ready(order, task, message, checked)
 
     def going_on(self, order: Order, task: Task, stopped: Course | None) -> ReadyMove:
@@ -74,7 +74,7 @@ class Preparation:
             message = legs.from_stop(planner, request, rest, stopped, rate)
         else:
             message = legs.from_halt(planner, request, rest, task.leg(), task.time, rate)
-        legs.verify(planner, request, rest, message)
+        legs.verify(planner, request, rest, message, task.trajectory)
         return self._ready(order, task, message, checked)
 
     def new_speed(self, order: Order, task: Task) -> ReadyMove | None:
@@ -85,7 +85,7 @@ class Preparation:
         try:
             motions.await_scene(planner, request, job.answered)
             message = legs.at_new_speed(planner, request, fork, self._readings.options.speed_override)
-            legs.verify(planner, request, fork, message)
+            legs.verify(planner, request, fork, message, task.trajectory)
         except PlanningError:
             return None
         return self._ready(order, task, message, checked)
@@ -96,7 +96,7 @@ class Preparation:
         checked = self._look_at_scene(order)
         motions.await_scene(planner, request, order.job.answered)
         try:
-            legs.verify(planner, request, ready.departure, ready.message)
+            legs.verify(planner, request, ready.departure, ready.message, ready.task.trajectory)
         except PlanningError:
             return None
         ready.message.checked = checked

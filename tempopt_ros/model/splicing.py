@@ -41,10 +41,19 @@ def section(trajectory: Trajectory, start: float, end: float) -> Trajectory:
 
 def remainder(trajectory: Trajectory, time: float) -> Trajectory:
     """All that is left after `time`, and a little before it where the cut would leave a sliver."""
+    return section(trajectory, _cut_before(trajectory, time), trajectory.duration)
+
+
+def split(trajectory: Trajectory, time: float) -> tuple[Trajectory, Trajectory | None]:
+    """The remainder, and what comes before it if anything does."""
+    cut = _cut_before(trajectory, time)
+    return section(trajectory, cut, trajectory.duration), section(trajectory, 0.0, cut) if cut else None
+
+
+def _cut_before(trajectory: Trajectory, time: float) -> float:
     times = trajectory.times
     after = min(int(np.searchsorted(times, time, side="right")), len(times) - 1)
-    start = max(times[after - 1], round(min(time, times[after] - SLIVER), 9))
-    return section(trajectory, start, trajectory.duration)
+    return max(times[after - 1], round(min(time, times[after] - SLIVER), 9))
 
 
 def join(first: Trajectory, second: Trajectory) -> Trajectory:

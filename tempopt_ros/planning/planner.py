@@ -194,9 +194,9 @@ class Planner:
         comes `after` settles the error at its start.
         """
         cell = self._cell(payload)
-        goals = _ends_of(well_formed(part_of, cell.robot)) if part_of is not None else []
+        goals = _ends_of(well_formed(part_of, cell.robot)) if part_of is not None and cell.world.padding else []
         trajectory = well_formed(trajectory, cell.robot)
-        past = None if after is None else leading_up_to(trajectory, after, cell.robot)
+        past = None if after is None or not self.options.tracking else leading_up_to(trajectory, after, cell.robot)
         violation = check_course(trajectory, cell, goals)
         if not violation and (tracking := self.options.tracking):
             violation = check_real_course(trajectory, tracking, cell, goals, past)

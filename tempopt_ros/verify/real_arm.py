@@ -8,6 +8,7 @@ import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.course import Cell, stretches
+from tempopt_ros.collision.narrowing import first_contact_in_band
 from tempopt_ros.collision.world import Contact, World
 from tempopt_ros.errors import Code
 from tempopt_ros.model.splicing import SLIVER, join, remainder
@@ -113,7 +114,7 @@ def _check_stages(
         if not begin and (error := envelope.at(np.zeros(1))[1][0]).any():  # where the arm really is at a moving start
             postures.insert(1, first - error)
         ends = [resting_at(posture, envelope.noise) for posture in postures]
-        if contact := stage.world.first_contact_on(*envelope.curves(begin, end), ends):
+        if contact := first_contact_in_band(stage.world, *envelope.curves(begin, end), ends):
             free = (
                 each for each in _SHARES if not stage.world.first_contact_on(*envelope.curves(begin, end, each), ends)
             )
