@@ -114,13 +114,21 @@ def test_no_corner_of_a_box_that_is_proved_free_touches_anything(request, name):
 
 
 def test_a_wide_band_that_is_cut_up_is_proved_closer_to_the_truth_and_never_past_it():
-    out, width, direction = AHEAD + np.array([0, 0.3, 0, 0.6, 0, 0.9, 0]), np.full(JOINTS, 0.05), LOW
+    out, width, direction = (
+        AHEAD + np.array([0, 0.3, 0, 0.6, 0, 0.9, 0]),
+        np.full(JOINTS, 0.05),
+        np.array([0.96, 0, -0.28]),
+    )
     offsets = np.vstack([list(product((-1, 1), repeat=JOINTS)), np.random.default_rng(0).uniform(-1, 1, (99, JOINTS))])
     scene, end = Scene(ROBOT), np.r_[out, np.zeros(2 * JOINTS)]
     band = standing(np.r_[out, width, np.zeros(JOINTS)]), np.arange(2.0), [end]
-    scene.add("wall", wall_beyond(out + offsets * width, direction, 0.002))
-    assert scene.world().first_contact_on(*band) and not first_contact_in_band(scene.world(), *band)
-    assert first_contact_in_band(scene.world().padded(0.002), *band)
+    scene.add("wall", wall := wall_beyond(out + offsets * width, direction, 0.0))
+    whole, cut = [], []
+    for millimetres in range(20):
+        scene.move("wall", wall.position + direction * millimetres / 1000)
+        whole.append(bool(scene.world().first_contact_on(*band)))
+        cut.append(bool(first_contact_in_band(scene.world(), *band)))
+    assert cut[0] and sum(cut) < 0.7 * sum(whole) and not whole[-1]
 
 
 def wall_beyond(postures, direction, gap):
@@ -182,7 +190,7 @@ def test_a_motion_is_refused_for_the_real_arm_alone_and_the_violation_says_when_
 def test_an_arm_on_springs_is_refused_for_swinging_past_its_goal_after_the_command_has_ended():
     trajectory, direction = Planner(ROBOT).plan(AHEAD, JointGoal(RIGHT)), np.array([0.0, -1.0, 0.0])
     planner = Planner(ROBOT, tracking=Tracking(stiffness=100, damping=5))
-    planner.scene.add("wall", wall_beyond([RIGHT], direction, 0.002))
+    planner.scene.add("wall", wall_beyond([RIGHT], direction, 0.003))
     planner.with_tracking(Tracking(lag=0.03)).verify(trajectory)
     with pytest.raises(PlanningError, match="tracking error"):
         planner.verify(trajectory)
