@@ -37,6 +37,7 @@ RULE_SAMPLES = 4  # in a step at least; for clearances, one will do
 CONTOUR_SAMPLES = 6  # as a speed that is held may ripple within a step
 SHORTEST_STEP = 1 / 30  # of its first guess, so that no leg shrinks to nothing
 EFFORT_SAMPLES, FINE_EFFORT_SAMPLES = 2, 3  # in a step: usually, and where effort shapes the motion
+BANDED_CAUTION = 0.3  # the real arm's band, which grows with the speed too, covers most of what passes between samples
 SAMPLED_SHORTFALL = 1e-3  # m by which a motion that never had clearance rows may miss the clearance
 
 
@@ -57,7 +58,7 @@ def coupling_factors(problem: Problem, guess: InitialGuess, refinement: Refineme
                 poses[problem.robot if robot is leg.segment.cell.robot else robot].append((knot, target, leg.posture))
     factors = [factor for robot, own in poses.items() for factor in pose_factors(robot.kinematics, guess.layout, own)]
     # The command lies within the real arm's band nearly always, so beside that it has rows only after an objection.
-    if refinement.clearance and (problem.settings.tracking is None or refinement.density > 1):
+    if refinement.clearance and (problem.settings.tracking is None or refinement.command_clearance):
         caution = refinement.density  # each objection of the verifier raises both
         samples = _samples(guess, refinement.density, least=1)
         (postures,), _ = evaluate(guess.chain.knots, samples, 1, guess.layout.joints)
@@ -96,7 +97,8 @@ def tracking_factors(problem: Problem, guess: InitialGuess, refinement: Refineme
     yield from (ErrorCap(errors, place) for place in refinement.tight_places)
     if refinement.clearance:
         caution, postures = refinement.density, arm.course(errors.grid).postures
-        for world, points, wanted in clearance_aims(problem, guess, errors.grid.steps, postures, caution, arm):
+        aimed = clearance_aims(problem, guess, errors.grid.steps, postures, BANDED_CAUTION * caution, arm)
+        for world, points, wanted in aimed:
             yield RealClearance(errors, points, world, problem.settings.clearance, wanted, caution)
 
 

@@ -36,6 +36,7 @@ class Refinement(NamedTuple):
     keeps_unnamed_still: bool = True  # on the way to a goal that leaves joints out
     fixed_postures: bool = False  # whether each pose is met at the posture that the search chose
     tube_radius: float = np.inf  # m from a fixed path that the tool may go, if less than its tolerance
+    command_clearance: bool = False  # whether the command has clearance rows beside the real arm's
     accuracy: float = 1.0  # share of a goal's accuracy that the real arm may use
     tight_places: tuple[TightPlace, ...] = ()
 
@@ -78,7 +79,9 @@ class Refinement(NamedTuple):
             derating = max(1 / violation.ratio, LEAST_DERATING) if violation.ratio > FAR_OVER else 1.0
             return self._replace(torque=True, derating=derating), derating < 1
         if check is Check.CONTACT and not self.clearance:
-            return self.with_clearance(), True
+            return self._replace(clearance=True, command_clearance=True), True
+        if check is Check.CONTACT and problem.settings.tracking and not self.command_clearance:
+            return self._replace(command_clearance=True), False
         if check is Check.CONFIGURATION and not self.fixed_postures:
             return self._replace(fixed_postures=True), True
         if self.keeps_unnamed_still and check is not Check.TORQUE:
