@@ -4,6 +4,8 @@ import numpy as np
 from scipy.interpolate import BPoly
 from scipy.signal import lfilter
 
+from tempopt_ros import Box, Cylinder
+
 PERIOD = 1e-3
 FRANKA_GAINS = {"stiffness": [600, 600, 600, 600, 250, 150, 50], "damping": [30, 30, 30, 30, 10, 10, 5]}
 
@@ -75,3 +77,15 @@ class TorqueArm:
             data.qfrc_applied = stiffness * (position - data.qpos) + damping * velocity + gravity
             mujoco.mj_step(model, data)
         return real
+
+
+def peg_and_hole(scene, mouth, room):
+    """Give the tip a peg of 20 mm, and the scene a square hole with that room on each side. Returns the tip's goal.
+
+    Pointing down, the peg is 30 mm deep there, and it is clear of the hole 50 mm higher.
+    """
+    scene.attach("peg", shape=Cylinder(0.01, 0.08, position=(0, 0, 0.04)))
+    for number, side in enumerate([(1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0)]):
+        size = np.where(side, 0.02, (0.06, 0.06, 0.04))
+        scene.add(f"wall {number}", Box(size, position=mouth + np.multiply(side, 0.02 + room) - (0, 0, 0.02)))
+    return np.add(mouth, (0, 0, 0.05))

@@ -1,8 +1,10 @@
 """Clearance from obstacles and from the arm itself: for each moving link, one row of each kind at each sample."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from tempopt_ros.arrays import Array
+from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.world import World
 from tempopt_ros.compiled import kernel
 from tempopt_ros.constraints.curve import Samples, chain_rule, evaluate
@@ -81,3 +83,11 @@ class Clearance(Factor):
         distances, gradients = self._world.clearances(states[0], self._reach)
         np.divide(distances, UNIT, out=rows.value)
         chain_rule(knots, self._samples, slopes, rows.value, gradients[:, :, None] / UNIT, rows.jacobian)
+
+    def prices(self, rows: Rows) -> Iterator[tuple[str, Indices, Array]]:
+        if self._world.padding:
+            yield (
+                "padding",
+                self.steps,
+                np.abs(rows.pull[:, : self.count // 2]).sum(axis=1) * self._world.padding / UNIT,
+            )

@@ -4,7 +4,7 @@
 what it does to every later clearance and accuracy, and the M-step trades those against time.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,6 @@ import numpy as np
 from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.world import World
 from tempopt_ros.compiled import kernel
-from tempopt_ros.constraints.ball import face_outward
 from tempopt_ros.constraints.clearance import UNIT, Clearance
 from tempopt_ros.constraints.curve import chain_rule, evaluate
 from tempopt_ros.constraints.knots import KnotLayout
@@ -21,6 +20,11 @@ from tempopt_ros.em.products import padded, sum_rows
 from tempopt_ros.robot.kinematics import Kinematics, tip_motion
 from tempopt_ros.tracking.closed_loop import ClosedLoop, Course, Grid, Slopes
 
+OFFSET_SHARE = 0.3  # of an accuracy, for the middle of the band; the rest is for its width
+ALONG_THE_PATH = 0.7  # share of an error along the tool's way that only makes it pass sooner or later
+LEAST_ROOM = 0.05  # share of an accuracy that is aimed for, however much the noise takes
+LEAST_PULL = 1e-3  # for the curvature of an accuracy whose multiplier is not known yet
+TINY = 1e-12
 TIGHT_RANGE = 0.25  # rad from a tight place at which the error may be twice as large
 NEAR_ITS_CAP = 0.3  # share of its cap from which an error has a row
 
@@ -75,6 +79,7 @@ class RealClearance(Clearance):
         _through(rows.value, self._gradients, 1 / UNIT, errors.slopes[points], rows.jacobian)
 
     def prices(self, rows: Rows) -> Iterator[tuple[str, Indices, Array]]:
+        yield from super().prices(rows)
         commands, postures, widths, _ = self._errors.course
         gains = self._gradients @ np.hstack([postures - commands, widths])[self._points, :, None]
         yield "tracking", self.steps, (rows.pull * gains[..., 0]).sum(axis=1) / UNIT
@@ -97,30 +102,45 @@ class Aim(NamedTuple):
 
 
 class Accuracy(Factor):
-    """Each aim at one of the chain's points, where the real arm passes its goal."""
+    """An aim at one of the chain's points, where the real arm passes its goal.
 
-    count = 3
+    The miss is the offset plus what each joint's width adds, and that sum has kinks. For shares c that add up to 1,
+    it is at most the length of the vector of term / √c, which is smooth. The first row is that length. The others
+    are zero, and their weight gives the bound its curvature.
+    """
+
     tolerance = 0.02
     compliance = 1e-4
 
-    def __init__(self, errors: ErrorChain, points: Indices, aims: Sequence[Aim], usable: float) -> None:
-        self.steps = errors.grid.steps[points]
-        self.upper = usable - 2 * self.tolerance
+    def __init__(self, errors: ErrorChain, point: int, aim: Aim, usable: float) -> None:
+        self.steps = errors.grid.steps[point, None]
+        self.count = 1 + 3 + len(errors.loop.noise)
         self._errors = errors
-        self._points = points
-        self._aims = aims
+        self._point = point
+        self._aim = aim
+        self._usable = usable - 2 * self.tolerance
+        self._across: Array | None = None
+        self._scales: Array | None = None
 
     def linearise(self, knots: Array, rows: Rows) -> None:
-        (_, postures, widths, _), joints = self._errors.course, len(self._errors.loop.noise)
-        slopes, reaches = self._errors.slopes[self._points], np.empty(len(self._aims))
-        levers = np.empty((len(self._aims), 1, joints))
-        for i, (aim, at) in enumerate(zip(self._aims, self._points, strict=True)):
-            (offset,), (jacobian,), (reaches[i],) = aim.misses(postures[at, None], widths[at], self._errors.loop.noise)
-            rows.value[i], rows.jacobian[i] = offset, jacobian @ slopes[i, :joints]
-            levers[i] = np.linalg.norm(jacobian, axis=0)
-        face_outward(rows)
-        rows.value[:, 0] += reaches
-        rows.jacobian[:, :1] += levers @ slopes[:, joints:]
+        errors, at, joints = self._errors, self._point, len(self._errors.loop.noise)
+        posture, widths, slopes = errors.course.postures[at, None], errors.course.widths[at], errors.slopes[at]
+        (offset,), (jacobian,), (noise,) = self._aim.misses(posture, 0 * widths, errors.loop.noise)
+        if self._across is None:
+            ahead = jacobian @ (errors.course.commands[at] - posture[0])
+            self._across = np.eye(3) - ALONG_THE_PATH * np.outer(ahead, ahead) / (ahead @ ahead + TINY)
+        offset, jacobian = self._across @ offset, self._across @ jacobian
+        levers = np.linalg.norm(jacobian, axis=0)
+        if self._scales is None:  # the shares are those that the first guess has
+            sizes = levers * (widths + widths.mean()) + TINY
+            self._scales = np.r_[[OFFSET_SHARE] * 3, (1 - OFFSET_SHARE) * sizes / sizes.sum()] ** -0.5
+            rows.upper[0, 0] = self._usable * max(1 - noise, LEAST_ROOM)
+        terms = self._scales * np.r_[offset, levers * widths]
+        by_knots = self._scales[:, None] * np.vstack([jacobian @ slopes[:joints], levers[:, None] * slopes[joints:]])
+        rows.value[0, 0] = length = np.linalg.norm(terms) + TINY
+        rows.jacobian[0, 0] = terms / length @ by_knots
+        rows.jacobian[0, 1:] = by_knots - np.outer(terms / length, rows.jacobian[0, 0])
+        rows.weight[0, 1:] = max(rows.pull[0, 0], LEAST_PULL) / max(length, 0.5)
 
     def prices(self, rows: Rows) -> Iterator[tuple[str, Indices, Array]]:
         yield "accuracy", self.steps, np.abs(rows.pull[:, 0])

@@ -92,8 +92,7 @@ def tracking_factors(problem: Problem, guess: InitialGuess, refinement: Refineme
     grid = arm.grid(guess.legs, _sample_counts(guess, refinement.density, least=1))
     errors, passing, aims = arm.chain(guess.layout, guess.legs, grid)
     yield errors
-    if aims:
-        yield Accuracy(errors, passing, aims, refinement.accuracy)
+    yield from (Accuracy(errors, point, aim, refinement.accuracy) for point, aim in zip(passing, aims, strict=True))
     yield from (ErrorCap(errors, place) for place in refinement.tight_places)
     if refinement.clearance:
         caution, postures = refinement.density, arm.course(errors.grid).postures
