@@ -87,6 +87,7 @@ class ClosedLoop(ABC):
     time_constant: float  # s, of its slowest decay
     resolution: float  # s between points at which its transients are resolved
     delay = 0.0  # s after the command at which the arm passes a point
+    patience = 1.0  # times its predicted settling that is waited for
     tail: Array  # the time constants into a rest at which clearances are kept
 
     def __init__(self, tracking: JointTracking) -> None:

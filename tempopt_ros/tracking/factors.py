@@ -22,6 +22,7 @@ from tempopt_ros.tracking.closed_loop import ClosedLoop, Course, Grid, Slopes
 
 OFFSET_SHARE = 0.3  # of an accuracy, for the middle of the band; the rest is for its width
 ALONG_THE_PATH = 0.7  # share of an error along the tool's way that only makes it pass sooner or later
+CREEPING = 0.1  # m/s; if the delay at this speed passes an accuracy, the tool all but stops, and has no such way
 LEAST_ROOM = 0.05  # share of an accuracy that is aimed for, however much the noise takes
 LEAST_PULL = 1e-3  # for the curvature of an accuracy whose multiplier is not known yet
 TINY = 1e-12
@@ -128,7 +129,8 @@ class Accuracy(Factor):
         (offset,), (jacobian,), (noise,) = self._aim.misses(posture, 0 * widths, errors.loop.noise)
         if self._across is None:
             ahead = jacobian @ (errors.course.commands[at] - posture[0])
-            self._across = np.eye(3) - ALONG_THE_PATH * np.outer(ahead, ahead) / (ahead @ ahead + TINY)
+            share = ALONG_THE_PATH / (1 + (errors.loop.delay * CREEPING / self._aim.accuracy) ** 2)
+            self._across = np.eye(3) - share * np.outer(ahead, ahead) / (ahead @ ahead + TINY)
         offset, jacobian = self._across @ offset, self._across @ jacobian
         levers = np.linalg.norm(jacobian, axis=0)
         if self._scales is None:  # the shares are those that the first guess has

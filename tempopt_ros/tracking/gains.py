@@ -28,6 +28,7 @@ from tempopt_ros.tracking.closed_loop import LEAST_LAG, SIGMAS, ClosedLoop, Cour
 NODES, BUTCHER = np.array([1 / 3, 1.0]), np.array([[5 / 12, -1 / 12], [3 / 4, 1 / 4]])
 RESOLUTION = 0.6  # radians of the slowest swing in one stride of the integration
 MAX_STRIDES = 12  # between two points; over a longer time the error only follows the torque
+BEYOND_SLOPES = 1.2  # times the spread: the share of a swing that is allowed for what is not linear in the gains
 POSTURES_TRIED = 4  # along the motion, for the slowest decay
 
 
@@ -51,6 +52,7 @@ class Gains(ClosedLoop):
     """`dynamics` has those of each step, without gravity, and `postures` the one at which each step begins."""
 
     tail = np.array([0.25, 0.5, 0.9, 1.4, 2.2])
+    patience = 1.3  # an arm at the ends of the spread swings for longer than the slopes say
 
     def __init__(self, tracking: JointTracking, dynamics: Sequence[Dynamics], postures: Array) -> None:
         super().__init__(tracking)
@@ -106,6 +108,7 @@ class Gains(ClosedLoop):
         states = np.concatenate([means[points, 1, :, None], spreads[points, 1]], axis=2)
         # An error goes as the inverse of a gain, so it grows by more where that is lower than it falls elsewhere.
         widths = np.abs(self._roots(states)) @ (self._spreads / (1 - self._spreads))
+        widths += BEYOND_SLOPES * self._spreads.max() * np.sqrt(self._squared_amplitudes(states))
         course = Course(late[POSITION, points], late[POSITION, points] + states[:, :joints, 0], widths, states)
         if slopes is None:
             return course
@@ -185,11 +188,15 @@ class Gains(ClosedLoop):
             forcing[..., 2 * joints :] = -system[:, None, :, self.size :] * lagged
         return forcing
 
+    def _squared_amplitudes(self, states: Array) -> Array:
+        joints = self._joints
+        return states[:, :joints, 0] ** 2 + states[:, joints : 2 * joints, 0] ** 2 / self._swings
+
     def _width_slopes(self, course: Course, by_knots: Array) -> Array:
         """A width is taken to change in step with the amplitude of its joint's swing."""
         joints, widths = self._joints, course.widths
         errors, rates = course.states[:, :joints, 0], course.states[:, joints : 2 * joints, 0]
-        gains = widths / (np.maximum(errors**2 + rates**2 / self._swings, widths**2) + 1e-30)
+        gains = widths / (np.maximum(self._squared_amplitudes(course.states), widths**2) + 1e-30)
         by_error, by_rate = (gains * errors)[..., None], (gains * rates / self._swings)[..., None]
         return by_error * by_knots[:, :joints] + by_rate * by_knots[:, joints : 2 * joints]
 

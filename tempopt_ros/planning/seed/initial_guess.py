@@ -112,7 +112,7 @@ class InitialGuess:
         last_lines = self.polyline.profile[self.polyline.ends[1:] - 1]
         for i, (leg, after) in enumerate(zip(self.legs[1:], [*self.legs[2:], self.legs[-1]], strict=True)):
             changes_pace = leg.paces != after.paces
-            if leg.rest or leg.segment.limits is not after.segment.limits or changes_pace:
+            if leg.rest or leg.limits.velocity is not after.limits.velocity or changes_pace:
                 steps.append(REST_STEPS)
             elif leg.has_fixed_path and last_lines[i, EXIT] < last_lines[i, PEAK] / 2:
                 steps.append(CORNER_STEPS)

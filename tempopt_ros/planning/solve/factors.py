@@ -37,7 +37,7 @@ RULE_SAMPLES = 4  # in a step at least; for clearances, one will do
 CONTOUR_SAMPLES = 6  # as a speed that is held may ripple within a step
 SHORTEST_STEP = 1 / 30  # of its first guess, so that no leg shrinks to nothing
 EFFORT_SAMPLES, FINE_EFFORT_SAMPLES = 2, 3  # in a step: usually, and where effort shapes the motion
-BANDED_CAUTION = 0.3  # the real arm's band, which grows with the speed too, covers most of what passes between samples
+BANDED_CAUTION = 0.6  # the real arm's band, which grows with the speed too, covers some of what passes between samples
 SAMPLED_SHORTFALL = 1e-3  # m by which a motion that never had clearance rows may miss the clearance
 
 

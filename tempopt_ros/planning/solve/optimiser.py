@@ -68,7 +68,9 @@ def optimise(problem: Problem, legs: Sequence[Leg], budget: Budget) -> Trajector
         departures = np.cumsum(np.r_[0.0, guess.leg_durations] + [leg.dwell for leg in guess.legs])
         if violation.check in OF_THE_REAL_ARM:
             valid_command = guess.frozen()
-            refinement, needs_new_guess = refinement.for_real_arm(violation, problem, legs, trajectory, departures)
+            refinement, legs, needs_new_guess = refinement.for_real_arm(
+                violation, problem, legs, trajectory, departures
+            )
         elif remedy := refinement.after(violation, problem, legs, departures):
             refinement, needs_new_guess = remedy
         else:
@@ -77,7 +79,9 @@ def optimise(problem: Problem, legs: Sequence[Leg], budget: Budget) -> Trajector
             guess = refinement.initial_guess(problem, legs)
     if valid_command and not (problem.starts_moving or is_timed(legs)):
         steps, states, ends = valid_command.chain.durations, valid_command.states, valid_command.ends
-        if isinstance(slow := slowed_until_valid(problem, legs, steps, states, ends, OF_THE_REAL_ARM), Trajectory):
+        if isinstance(
+            slow := slowed_until_valid(problem, valid_command.legs, steps, states, ends, OF_THE_REAL_ARM), Trajectory
+        ):
             return copy_with(slow, notes=("the whole motion is slowed down, so that the real arm follows it closely",))
     # If a cure only breaks the optimiser, the violation that called for it is the one to tell.
     return next((violation for violation in reversed(violations) if violation.check in CURABLE), violations[0])
@@ -100,7 +104,11 @@ def _converge(
     chain = layout.chain(guess.chain.knots, guess.chain.roles.copy())
     price = 1 / chain.durations.sum()  # of a second, so that the whole cost is about 1
     couplings = coupling_factors(problem, guess, refinement, price)
-    arm = RealArm(problem, guess.legs, chain.knots, guess.ends) if problem.settings.tracking else None
+    arm = (
+        RealArm(problem, guess.legs, chain.knots, guess.ends, refinement.accuracy)
+        if problem.settings.tracking
+        else None
+    )
     if arm:
         if layout.timed or layout.errors.stop > layout.errors.start:
             guess.legs = arm.settled(guess.legs, SPARE_SETTLING)

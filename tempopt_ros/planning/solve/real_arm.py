@@ -16,6 +16,7 @@ from tempopt_ros.problem import Problem
 from tempopt_ros.tracking.closed_loop import SETTLED, Course, Grid
 from tempopt_ros.tracking.factors import Aim, ErrorChain, TightPlace
 from tempopt_ros.tracking.prediction import band_of, closed_loop
+from tempopt_ros.verify.violation import Violation
 
 STILL = 5e-4  # rad or m within which each joint has settled for a grip: half of what the verifier allows
 USABLE = 0.95  # share of an accuracy; the rest is for the verifier's own model
@@ -33,12 +34,16 @@ class Demand(NamedTuple):
 
 
 class RealArm:
-    """On one chain, whose leg i ends at knot `ends[i]`. The knots may change, and are read as they stand."""
+    """On one chain, whose leg i ends at knot `ends[i]`. The knots may change, and are read as they stand.
 
-    def __init__(self, problem: Problem, legs: Sequence[Leg], knots: Array, ends: Indices) -> None:
+    Waits are for the `usable` share of what is asked.
+    """
+
+    def __init__(self, problem: Problem, legs: Sequence[Leg], knots: Array, ends: Indices, usable: float = 1.0) -> None:
         assert problem.settings.tracking is not None
         self._knots = knots
         self._ends = ends
+        self._usable = usable
         self._joints = len(problem.start.position)
         arms = (leg.segment.arm for leg, count in zip(legs[1:], np.diff(ends), strict=True) for _ in range(count))
         tracking = problem.settings.tracking.per_joint(problem.robot.joint_names)
@@ -71,11 +76,14 @@ class RealArm:
         wait = 0.0
         for aim in demand.aims:
             offsets, _, reaches = aim.misses(course.postures, course.widths, self.loop.noise)
-            wait = max(wait, _last_above_one((np.linalg.norm(offsets, axis=1) + reaches) / USABLE, waits))
+            misses = np.linalg.norm(offsets, axis=1) + reaches
+            wait = max(
+                wait, _last_above_one((misses - misses[-1]) / (self._usable * max(USABLE - misses[-1], 1e-9)), waits)
+            )
         if demand.acts_after is not None:
             errors = (np.abs(course.postures - course.commands) + course.widths).max(axis=1)
-            wait = max(wait, _last_above_one(errors / STILL, waits) - demand.acts_after)
-        return math.ceil(1000 * wait) / 1000
+            wait = max(wait, _last_above_one(errors / (self._usable * STILL), waits) - demand.acts_after)
+        return math.ceil(1000 * wait * self.loop.patience) / 1000
 
     def grid(self, legs: Sequence[Leg], counts: Indices) -> Grid:
         """That many points in each step, and more in each rest, in which the arm goes on moving."""
@@ -106,16 +114,25 @@ def error_size(problem: Problem) -> int:
 
 def passes_accurately(problem: Problem, legs: Sequence[Leg]) -> bool:
     """Whether a goal with an accuracy is passed on the move."""
-    resting = (leg.rest for leg in legs for _ in range(leg.goals))
-    return any(any(each.goal.accuracies) and not rests for each, rests in zip(problem.segments, resting, strict=False))
+    return any(is_accurate and not leg.rest for leg, is_accurate in _with_accuracies(problem, legs))
 
 
-def tight_place(problem: Problem, legs: Sequence[Leg], trajectory: Trajectory, time: float, ratio: float) -> TightPlace:
-    """Where the real arm comes too close at that time, as its error is `ratio` times too large."""
+def stopping_for_accuracy(problem: Problem, legs: Sequence[Leg]) -> list[Leg]:
+    """The legs, with a rest at each such goal. A wait there meets any accuracy that can be met."""
+    return [leg._replace(rest=leg.rest or is_accurate) for leg, is_accurate in _with_accuracies(problem, legs)]
+
+
+def _with_accuracies(problem: Problem, legs: Sequence[Leg]) -> Iterator[tuple[Leg, bool]]:
+    are_accurate = (any(segment.goal.accuracies) for segment in problem.segments)
+    return ((leg, sum(islice(are_accurate, leg.goals)) > 0 and leg is not legs[0]) for leg in legs)
+
+
+def tight_place(
+    problem: Problem, legs: Sequence[Leg], index: int, trajectory: Trajectory, violation: Violation
+) -> TightPlace:
+    """Where the real arm comes too close, on the leg with that index."""
     assert problem.settings.tracking is not None
-    time = min(time, trajectory.duration)
-    goal = min(int(np.searchsorted(trajectory.via_times, time)), len(trajectory.via_times))
-    index = max(int(np.cumsum([leg.goals for leg in legs]).searchsorted(goal, "right")), 1)
+    time, ratio = violation.time, violation.ratio
     tracking = problem.settings.tracking.per_joint(problem.robot.joint_names)
     band = band_of(trajectory, tracking, repeat(legs[index].segment.arm, len(trajectory.times) - 1))
     posture = trajectory.at(time).position + band.mean(time)

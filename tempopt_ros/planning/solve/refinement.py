@@ -9,7 +9,8 @@ from tempopt_ros.arrays import Array
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
-from tempopt_ros.planning.solve.real_arm import error_size, passes_accurately, tight_place
+from tempopt_ros.planning.solve.real_arm import error_size, passes_accurately, stopping_for_accuracy, tight_place
+from tempopt_ros.planning.solve.tight_paths import slowed_where_tight
 from tempopt_ros.problem import Problem
 from tempopt_ros.tracking.factors import TightPlace
 from tempopt_ros.verify.violation import Check, Violation
@@ -20,6 +21,8 @@ LEAST_DERATING = 0.1  # a larger overload is mostly gravity, which no slower gue
 NARROW_TUBE = 4e-5  # m: with it, a held box keeps well within the depth that it may press into its neighbours
 NARROWER = 3  # times, with each further contact
 MORE_ACCURATE = 1.1  # times more than the verifier asks for
+MUCH_TOO_CLOSE = 1.5  # times too large an error, from which the command must not use a line's tolerance up
+MOST_DENSITY = 4.0  # that the real arm's objections lead to
 OF_THE_REAL_ARM = Check.TRACKING, Check.ACCURACY
 # What a change of the rows can cure. Anything else means that the optimiser failed.
 CURABLE = Check.CONTACT, Check.TORQUE, Check.CONSTRAINT, Check.CONFIGURATION, *OF_THE_REAL_ARM
@@ -97,14 +100,31 @@ class Refinement(NamedTuple):
 
     def for_real_arm(
         self, violation: Violation, problem: Problem, legs: Sequence[Leg], trajectory: Trajectory, departures: Array
-    ) -> tuple["Refinement", bool]:
-        """As `after`, for a command that is valid but that the real arm does not follow well enough."""
+    ) -> tuple["Refinement", Sequence[Leg], bool]:
+        """As `after`, with new legs too, for a valid command that the real arm does not follow well enough."""
+        tracking = problem.settings.tracking
+        assert tracking is not None
         if violation.check is Check.ACCURACY:
-            return self._replace(accuracy=self.accuracy / (MORE_ACCURATE * violation.ratio)), False
-        if not (self.clearance or _is_on_placed_path(violation.time, legs, departures)):
-            return self.with_clearance(), True
-        place = tight_place(problem, legs, trajectory, violation.time, violation.ratio)
-        return self._replace(clearance=True, tight_places=(*self.tight_places, place)), not self.clearance
+            if self.accuracy < 1 and passes_accurately(problem, legs):
+                return self._replace(accuracy=1.0), stopping_for_accuracy(problem, legs), True
+            return self._replace(accuracy=self.accuracy / (MORE_ACCURATE * violation.ratio)), legs, False
+        index = max(_leg_at(violation.time - float(np.mean(tracking.lag)), departures), 1)
+        if legs[index].has_fixed_path and (self.clearance or _is_placed(legs[index]) or legs[index].corners is None):
+            span = departures[index - 1 : index + 1]
+            narrow = self._replace(tube_radius=min(self.tube_radius, NARROW_TUBE))
+            return (
+                narrow if violation.ratio > MUCH_TOO_CLOSE else self,
+                slowed_where_tight(legs, index, span, trajectory, violation, tracking),
+                True,
+            )
+        if not self.clearance:
+            return self.with_clearance(), legs, True
+        # Between the goals, the cause is mostly what passes between samples. Near one, it is a lack of room.
+        place = tight_place(problem, legs, index, trajectory, violation)
+        is_near_a_goal = place.end is not place.begin
+        places = (*self.tight_places, place) if is_near_a_goal or self.density > 1 else self.tight_places
+        density = self.density if is_near_a_goal and not self.tight_places else min(2 * self.density, MOST_DENSITY)
+        return self._replace(tight_places=places, density=max(density, self.density)), legs, False
 
 
 def _keep_unnamed_still(problem: Problem, guess: InitialGuess) -> None:
@@ -121,5 +141,12 @@ def _keep_unnamed_still(problem: Problem, guess: InitialGuess) -> None:
 
 def _is_on_placed_path(time: float, legs: Sequence[Leg], departures: Array) -> bool:
     """Whether the tool's pose is dictated then. The search found the exact path free, so keeping closer to it helps."""
-    leg = legs[min(int(departures.searchsorted(time)), len(legs) - 1)]
+    return _is_placed(legs[_leg_at(time, departures)])
+
+
+def _is_placed(leg: Leg) -> bool:
     return any(rule.placed_body for rule in leg.rules)
+
+
+def _leg_at(time: float, departures: Array) -> int:
+    return min(int(departures.searchsorted(time)), len(departures) - 1)
