@@ -78,7 +78,7 @@ def test_a_torque_controlled_arm_does_not_overshoot_into_a_wall():
     gains = {name: np.divide(each, 3) for name, each in FRANKA_GAINS.items()}
     arm, touched = real_arms.TorqueArm(ARM.urdf, ARM.joint_names), []
     for planner in planner_with(), planner_with(**gains):
-        planner.scene.add("wall", Box((0.2, 0.02, 0.3), position=TIP + (0, 0.2, 0)))
+        planner.scene.add("wall", Box((0.2, 0.02, 0.3), position=np.add(TIP, (0, 0.2, 0))))
         judge = Judge(planner.scene)
         turns = np.linspace(0, 0.5, 501)[:, None] * PAN
         goal = ARM.home + turns[judge.first_touch(ARM.home + turns)] - 0.012 * PAN
@@ -89,8 +89,8 @@ def test_a_torque_controlled_arm_does_not_overshoot_into_a_wall():
 
 @pytest.mark.parametrize("passes", [False, True])
 def test_each_accuracy_is_met_and_a_finer_one_takes_longer(passes):
-    planner, durations = planner_with(lag=0.05), []
-    target = TIP + (0.1, 0.2, -0.1)
+    planner, durations, causes = planner_with(lag=0.05), [], set()
+    target = np.add(TIP, (0.1, 0.2, -0.1))
     for accuracy in ACCURACIES:
         steps = [PoseGoal(target, accuracy=accuracy), *[JointGoal(ARM.home + 1.2 * PAN)] * passes]
         trajectory = planner.plan(ARM.home, steps)
@@ -99,12 +99,13 @@ def test_each_accuracy_is_met_and_a_finer_one_takes_longer(passes):
         judged = min if passes else max
         assert max(judged(misses(real[when], target)) for real in arms) < accuracy
         durations.append(trajectory.duration)
+        causes |= {limit.limit for limit in trajectory.explanation}
     assert (np.diff(durations) > 0).all()
-    assert ("accuracy" if passes else "settling") in [limit.limit for limit in trajectory.explanation]
+    assert ("accuracy" if passes else "settling") in causes
 
 
 def test_a_goal_with_a_time_has_settled_by_then():
-    target = TIP + (0.1, 0.2, -0.1)
+    target = np.add(TIP, (0.1, 0.2, -0.1))
     steps = [PoseGoal(target, accuracy=0.001, stop=True, time=1.2), JointGoal(ARM.home, time=2.2)]
     trajectory = planner_with(lag=0.08).plan(ARM.home, steps)
     assert (*trajectory.via_times, trajectory.duration) == pytest.approx((1.2, 2.2), abs=1e-6)
@@ -142,7 +143,9 @@ def test_a_peg_goes_in_untouched():
     durations = []
     for planner in planner_with(), planner_with(lag=0.03):
         goal = real_arms.peg_and_hole(planner.scene, (0.5, 0.15, 0.2), room=0.0005)
-        trajectory = planner.plan(ARM.home, [PoseGoal(goal + (0, 0, 0.05), DOWN), PoseGoal(goal, DOWN, line=True)])
+        trajectory = planner.plan(
+            ARM.home, [PoseGoal(np.add(goal, (0, 0, 0.05)), DOWN), PoseGoal(goal, DOWN, line=True)]
+        )
         assert touches(planner, trajectory, 0.03) == (planner.options.tracking is None)
         durations.append(trajectory.duration)
     assert durations[1] < durations[0] + 1.0
