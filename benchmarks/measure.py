@@ -104,4 +104,4 @@ _CASE: list[Any] = []  # what the forked judges inherit
 def _faults(index: int) -> list[str]:
     referee, solved = _CASE
     problem, answer = solved[index]
-    return referee.faults(answer, problem.get("obstacles", ()))
+    return referee.faults(answer, problem.get("obstacles", ()), problem.get("padding", 0))

@@ -14,6 +14,7 @@ SECTIONS = {
     "two_arms": "two_arms",
     "obstacles": "scenes",
     "obstacle_poses": "scenes",
+    "padding": "padding",
     "random_scenes": "scenes",
     "clutter": "scenes",
     "models": "start_up",
