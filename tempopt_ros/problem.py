@@ -1,7 +1,7 @@
 """A checked request: a start, and the segments that follow it. The planner solves it, and the verifier judges by it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -12,6 +12,7 @@ from tempopt_ros.arrays import Array
 from tempopt_ros.collision.course import Cell
 from tempopt_ros.collision.world import World
 from tempopt_ros.constraints.configuration import PARTS
+from tempopt_ros.constraints.line import StraightLine
 from tempopt_ros.constraints.rule import PathConstraint, Rule
 from tempopt_ros.constraints.shorthand import constraints_of, on_every_arm
 from tempopt_ros.constraints.small_steps import allowed_travel
@@ -78,10 +79,28 @@ class Segment:
     further: tuple[tuple[str | None, PoseTarget], ...] = ()  # of an AllOf: its other links, with their targets
     given: Mapping[str, float] = field(default_factory=dict)  # and the positions that it gives to joints
     hand: str | None = None  # the link that it is done with, if it or a goal before has said so
+    velocity: Array | None = None  # in the root frame, of the moving target in whose frame it ends
+    time: float = 0.0  # the scene's time at which that target is where `target` says
+    follows: float = 0.0  # s for which it does nothing but follow that target
+    joint_velocities: Array | None = None  # at which a joint goal is passed
+    brakes: bool = False  # whether it only comes to rest, wherever that is
 
     @property
     def name(self) -> str:
         return self.source.name
+
+    @property
+    def is_passed(self) -> bool:
+        """Whether the arm has a given velocity at its goal. To `stop` there is then to have just that velocity."""
+        return self.velocity is not None or self.joint_velocities is not None
+
+    def at(self, time: float) -> "Segment":
+        """The same with a moving target where it is at that time of the scene."""
+        if self.velocity is None or self.target is None:
+            return self if self.velocity is None else copy_with(self, time=time)
+        target = self.target._replace(position=self.target.position + (time - self.time) * self.velocity)
+        moved = (replace(each, target=target) if isinstance(each, StraightLine) else each for each in self.constraints)
+        return copy_with(self, time=time, target=target, constraints=tuple(moved))
 
     @cached_property
     def world(self) -> World:
@@ -112,6 +131,8 @@ class Segment:
     def unnamed(self) -> NDArray[np.bool_] | None:
         """The joints that its goal neither names nor needs, if there are any. They are left where they were."""
         robot, goal = self.cell.robot, self.goal
+        if self.brakes:
+            return None
         if isinstance(goal, JointGoal) and isinstance(goal.positions, Mapping):
             unnamed = np.array([joint not in goal.positions for joint in robot.joint_names])
         elif self.fixed is not None:
@@ -172,7 +193,7 @@ class Segment:
 
     @property
     def acts_at_rest(self) -> bool:
-        return self.action is not None and self.goal.stop
+        return self.action is not None and self.goal.stop and self.velocity is None
 
     def does(self, kind: str) -> bool:
         return self.action is not None and self.action.kind == kind
@@ -201,6 +222,8 @@ class Segment:
         if isinstance(self.goal, Shift):
             link = self.goal.link or (cell.robot.tip_of(hand) if hand and len(cell.robot.tips) > 1 else None)
             target = _shifted(cell.robot, origin, self.goal, link)
+            if before and self.velocity is not None:
+                target = target._replace(position=target.position + (self.time - before.time) * self.velocity)
             constraints = on_every_arm(constraints_of(self.goal.constraints, self.goal, target), cell.robot)
             changes.update(link=link, target=target, constraints=constraints)
         if self.continues and before:
@@ -289,6 +312,7 @@ class Problem:
     before: Segment | None = None  # that led to the start, if this is a later part of a request
     brakes_to_rest: bool = False  # whether a joint that starts beyond its scaled limits may brake hard all the way
     ignores_deadlines: bool = False  # to find out how soon the goals can be reached
+    start_time: float = 0.0  # by the scene's clock
 
     @property
     def robot(self) -> Robot:
@@ -319,10 +343,11 @@ class Problem:
         before = before or self.before
         return segment.following(before, before.cell if before else self.cell, origin)
 
-    def through(self, origins: Sequence[Array] | Array) -> list[Segment]:
-        """The segments as they are when each begins at its posture."""
+    def through(self, origins: Sequence[Array] | Array, arrivals: Sequence[float] = ()) -> list[Segment]:
+        """The segments as they are when each begins at its posture, and ends at its time if those are given."""
         begun: list[Segment] = []
-        for segment, origin in zip(self.segments, origins, strict=False):
+        timed = [each.at(self.start_time + time) for each, time in zip(self.segments, arrivals, strict=False)]
+        for segment, origin in zip(timed or self.segments, origins, strict=False):
             before = begun[-1] if begun else None
             if before and before.leaving and before.world is before.cell.world:  # all contact has been left
                 before = copy_with(before, leaving=())
@@ -356,7 +381,12 @@ class Problem:
         """Whether a motion that ends too early can simply be played more slowly."""
         goals = [segment.goal for segment in self.segments]
         has_timed_via = any(goal.time is not None for goal in goals[:-1])
-        return not (self.starts_moving or has_timed_via or any(goal.dwell for goal in goals))
+        has_own_pace = any(segment.goal.dwell or segment.is_passed for segment in self.segments)
+        return not (self.starts_moving or has_timed_via or has_own_pace)
+
+    @cached_property
+    def has_moving_target(self) -> bool:
+        return any(segment.velocity is not None for segment in segments_in(self.steps))
 
 
 def runs_of(groups: Iterable[Iterable[Item]]) -> list[tuple[Item, int, int]]:

@@ -39,7 +39,7 @@ def test_the_service_and_the_action_take_the_same_request_with_every_option():
     plan, move = Plan.Request.get_fields_and_field_types(), Move.Goal.get_fields_and_field_types()
     del move["queue"]
     assert plan.items() > move.items() and plan.keys() - move.keys() == {"start", "start_acceleration"}
-    assert move.keys() > MoveOptions.declared().keys()
+    assert MoveOptions.declared().keys() - move.keys() == {"start_time"}  # a client has no say in the scene's clock
     assert Plan.Response.get_fields_and_field_types().items() < Move.Result.get_fields_and_field_types().items()
 
 

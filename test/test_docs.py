@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[1]
         "docs/adding-a-constraint.md",
         "docs/tasks.md",
         "docs/process-paths.md",
+        "docs/moving.md",
     ],
 )
 def test_a_pages_python_runs(page):

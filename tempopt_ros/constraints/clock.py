@@ -11,17 +11,20 @@ DRIFT = 1e-5  # share of the time spent moving by which the clock may be out at 
 
 
 class KnotTimes(Factor):
-    """Each knot holds its time: t_k+1 = t_k + wait_k + θ_k, and t_k+1 lies in `windows[k]`."""
+    """Each knot holds its time: t_k+1 = t_k + wait_k + θ_k, and t_k+1 lies in `windows[k]`.
+
+    `end` is about when the motion ends, if the windows do not say.
+    """
 
     count = 2
 
-    def __init__(self, layout: KnotLayout, waits: Array, windows: Array) -> None:
+    def __init__(self, layout: KnotLayout, waits: Array, windows: Array, end: float | None = None) -> None:
         self._layout = layout
         self.steps = np.arange(len(waits))
         self.columns = np.tile([layout.clock, layout.log_duration, layout.size + layout.clock], (len(waits), 1))
         self.lower = np.column_stack([waits, windows[:, 0]])
         self.upper = np.column_stack([waits, windows[:, 1]])
-        moving_time = max(windows[np.isfinite(windows)].max() - waits.sum(), 1e-3)
+        moving_time = max((end or windows[np.isfinite(windows)].max()) - waits.sum(), 1e-3)
         self.tolerance = DRIFT * moving_time / len(waits)
 
     def linearise(self, knots: Array, rows: Rows) -> None:

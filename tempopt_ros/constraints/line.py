@@ -77,12 +77,15 @@ class LineRule(Rule):
         return f"{subject} takes the tool {away} from its {self.noun}"
 
     def factor(self, span: Span) -> Factor:
+        errors = self.tube(span.knots[span.ends[-1], span.layout.position], span.tube_radius)
+        return Line(errors, span.samples.within(span.ends[0], span.ends[-1]), span.layout.joints)
+
+    def tube(self, end: Array, widest: float) -> Callable[[Array], tuple[Array, Array]]:
+        """The rows of `Line`, for a way that ends at that posture."""
         (middle,) = shifted(self._target, error_from(self._target, self._kinematics, self._origin)[None] / 2)
-        half = error_from(middle, self._kinematics, span.knots[span.ends[-1], span.layout.position])
-        radius = min(TUBE_SHARE * self._bounds[0], span.tube_radius)
-        units = np.repeat([radius, min(TUBE_ANGLE, span.tube_radius / TOOL_SIZE)], 3)
-        samples = span.samples.within(span.ends[0], span.ends[-1])
-        return Line(self._errors(middle, half, units), samples, span.layout.joints)
+        half = error_from(middle, self._kinematics, end)
+        units = np.repeat([min(TUBE_SHARE * self._bounds[0], widest), min(TUBE_ANGLE, widest / TOOL_SIZE)], 3)
+        return self._errors(middle, half, units)
 
     def _errors(self, middle: PoseTarget, half: Array, units: Array) -> Callable[[Array], tuple[Array, Array]]:
         """The tube's rows, for a way whose errors from its `middle` pose run from `-half` to `half`, (6,)."""

@@ -66,7 +66,16 @@ def plan(planner: Planner, request: Request, cancel: Event) -> Trajectory:
     if request.goal is None:
         raise PlanningError(Code.INVALID_GOAL, "the request has no goal")
     options |= {"start_velocity": request.start_velocity, "start_acceleration": request.start_acceleration}
-    return request.adapted(planner).plan(cast(ArrayLike, request.start), request.goal, request.via, **options)
+    trajectory = request.adapted(planner).plan(cast(ArrayLike, request.start), request.goal, request.via, **options)
+    refuse_tied(trajectory)
+    return trajectory
+
+
+def refuse_tied(trajectory: Trajectory) -> None:
+    """The node may start a motion late, slow it or pause it, and its messages do not carry a start time."""
+    if trajectory.tied_to_time:
+        cause = "the motion depends on something that moves, and the node cannot yet keep to its times"
+        raise PlanningError(Code.INVALID_REQUEST, cause)
 
 
 def _with_stroke(planner: Planner, posture: Array, stroke: Action) -> Trajectory:
@@ -89,8 +98,8 @@ def plan_move(
         if request.stroke:
             return plan(planner, replace(request, start=position), cancel)
         await_scene(planner, request, cancel)
-        given = _with_held(request.trajectory or plan(planner, request, cancel), request, position, planner.robot)
-        given = _in_chain_order(given, planner.robot)
+        refuse_tied(given := request.trajectory or plan(planner, request, cancel))
+        given = _in_chain_order(_with_held(given, request, position, planner.robot), planner.robot)
         request.adapted(planner).verify(given, request.payload)
         _check_start(planner, given, (position, measured), options.start_tolerance)
         return led_in(planner, planner.with_waypoints(given), position, request)

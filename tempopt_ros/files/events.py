@@ -86,11 +86,13 @@ def _action(entry: Entry) -> Action:
     def joints(each: Entry) -> dict[str, float]:
         return {joint: position.number() for joint, position in each.mapping().items()}
 
-    def pose(each: Entry) -> tuple[float, ...]:
-        return () if each.value == [] else tuple(each.numbers(7).tolist())
+    def some(count: int) -> Callable[[Entry], tuple[float, ...]]:
+        return lambda each: () if each.value == [] else tuple(each.numbers(count).tolist())
 
     number = Entry.number
-    action = entry.build(Action, time=number, kind=kind, name=Entry.text, joints=joints, dwell=number, pose=pose)
+    action = entry.build(
+        Action, time=number, kind=kind, name=Entry.text, joints=joints, dwell=number, pose=some(7), velocity=some(3)
+    )
     if action.dwell < 0:
         raise entry.refusal(f"its dwell must be 0 or more, not {action.dwell:g}")
     return action

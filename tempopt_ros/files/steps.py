@@ -79,6 +79,7 @@ class StepReader:
             STEPS[key],
             first_key=key,
             positions=self._positions,
+            velocities=self._velocities,
             constraints=read_constraints,
             touch=_names,
             joints=_by_joint,
@@ -107,6 +108,11 @@ class StepReader:
             _refuse_unplanned(entry, self._robot)
             return _by_joint(entry, self._robot.joint_names)
         return read_posture(entry, self._robot)
+
+    def _velocities(self, entry: Entry) -> Array | dict[str, float] | None:
+        if entry.value is None or isinstance(entry.value, dict):
+            return entry.value and _by_joint(entry, self._robot.joint_names)
+        return read_per_joint(entry, self._robot)
 
 
 def read_constraints(entry: Entry) -> list[PathConstraint]:

@@ -23,8 +23,9 @@ from tempopt_ros.yaml_files import MAX_BYTES, FilePath, read_bytes
 MAX_SAMPLES = 1_000_000
 
 _POINTS_ONLY = 1  # the version of a CSV file with no events, whose cells below the header are all numbers
+_START_TIME = "start_time"  # a CSV file has this column only if its motion is tied to time
 _ONE_LINE_EACH = ("positions", "velocities", "accelerations", "actions", "touches", "visits")
-_OWN_BEGINNING = re.compile(rb'{\n  "version": \d,\n  "joint_names": \[|time,position .*,version[a-z,]*\r\n0\.0,')
+_OWN_BEGINNING = re.compile(rb'{\n  "version": \d,\n  "joint_names": \[|time,position .*,version[a-z_,]*\r\n0\.0,')
 
 
 def write_trajectory(trajectory: Trajectory, path: FilePath) -> None:
@@ -131,6 +132,7 @@ def _from_json(top: Entry) -> Trajectory:
         explanation=lambda entry: tuple(map(binding, entry.items())),
         notes=lambda entry: tuple(map(Entry.text, entry.items())),
         visits=lambda entry: tuple(map(visit, entry.items())),
+        start_time=Entry.number,
         **READERS,
     )
 
@@ -141,8 +143,10 @@ def _state_columns(joint_names: Sequence[str]) -> list[str]:
 
 
 def _csv(trajectory: Trajectory) -> str:
-    has_events = trajectory.actions or trajectory.touches or trajectory.orders
+    has_events = trajectory.actions or trajectory.touches or trajectory.orders or trajectory.tied_to_time
     version, events = (VERSION, event_columns(trajectory)) if has_events else (_POINTS_ONLY, {})
+    if trajectory.tied_to_time:
+        events[_START_TIME] = [repr(float(trajectory.start_time))] * len(trajectory.times)
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["time", *_state_columns(trajectory.joint_names), "version", *events])
@@ -178,7 +182,10 @@ def _from_csv(table: Table) -> Trajectory:
     values = table.columns(["time", *_state_columns(names)])
     q, v, a = map(np.ascontiguousarray, np.hsplit(values[:, 1:], 3))
     has_events = _versions(table) - {_POINTS_ONLY} or all(map(table.places, READERS))
-    return Trajectory(names, values[:, 0].copy(), q, v, a, **read_event_columns(table) if has_events else {})
+    more: dict[str, Any] = read_event_columns(table) if has_events else {}
+    if table.places(_START_TIME) and len(values):
+        more |= {"start_time": float(table.columns([_START_TIME])[0, 0]), "tied_to_time": True}
+    return Trajectory(names, values[:, 0].copy(), q, v, a, **more)
 
 
 def _refusal(path: FilePath, message: str) -> PlanningError:

@@ -16,6 +16,7 @@ MAX_NAME = 1000  # characters
 LATEST = 3600.0  # s
 MAX_MASS = 1e5  # kg
 MAX_OFFSET = 100.0  # m from the tip to a payload
+MAX_SPEED = 100.0  # m/s of a target
 
 _goal_numbers = partial(finite, code=Code.INVALID_GOAL)
 
@@ -60,6 +61,10 @@ class Arrival(PathOptions):
         """That of each pose that it asks for."""
         return ()
 
+    @property
+    def has_velocity(self) -> bool:
+        return False
+
     @cached_property
     def window(self) -> tuple[float, float]:
         if self.time is None:
@@ -76,18 +81,22 @@ class Arrival(PathOptions):
 class JointGoal(Arrival):
     """Joint positions, root to tip or by name, or the name of an SRDF's group state.
 
-    Joints that are not named stay where they were.
+    Joints that are not named stay where they were. With `velocities`, listed or by name, the goal is passed at those.
     """
 
     positions: ArrayLike | Mapping[str, float] | str
+    velocities: ArrayLike | Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.positions, Mapping):
-            named = self.positions.items()
-            vars(self).update(positions={name: float(_goal_numbers(f"joint {name}", value)) for name, value in named})
-        elif not isinstance(self.positions, str):
-            vars(self).update(positions=_goal_numbers("the goal's positions", self.positions, -1))
+        if not isinstance(self.positions, str):
+            vars(self).update(positions=_joint_values("positions", self.positions))
+        if self.velocities is not None:
+            vars(self).update(velocities=_joint_values("velocities", self.velocities))
+
+    @property
+    def has_velocity(self) -> bool:
+        return self.velocities is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +107,9 @@ class PoseGoal(Arrival):
     axis free. With `line`, the tool comes from the previous goal in a straight line and turns evenly along it.
     With `arc`, it comes along the circle through that point. `link` names another link, or a held object, to be
     placed instead of the tip. `accuracy` is for the real tool, which follows as the planner's `tracking` says.
+
+    With a `velocity`, the target moves on from `position` at the scene's time 0. The tool meets it at that velocity and
+    follows it through a `dwell`, and a `line` is straight as seen from the target.
     """
 
     position: ArrayLike
@@ -111,6 +123,7 @@ class PoseGoal(Arrival):
     arc: ArrayLike | None = None
     line_tolerance: float = line_tolerance()
     accuracy: float | None = option(None, "m", 1e-4, 10.0, "Distance within which the real tool passes the position.")
+    velocity: ArrayLike | None = None
 
     @property
     def accuracies(self) -> tuple[float | None, ...]:
@@ -130,6 +143,16 @@ class PoseGoal(Arrival):
         if self.orientation is not None:
             orientation = unit_quaternion("the goal's orientation", self.orientation, Code.INVALID_GOAL)
             vars(self).update(orientation=orientation)
+        if self.velocity is not None:
+            vars(self).update(velocity=(velocity := _goal_numbers("the goal's velocity", self.velocity, 3)))
+            if np.abs(velocity).max() > MAX_SPEED:
+                raise PlanningError(Code.INVALID_GOAL, f"the goal's velocity is over {MAX_SPEED:g} m/s: {velocity}")
+            if self.arc is not None or self.accuracy is not None:
+                raise PlanningError(Code.INVALID_GOAL, "a goal with a velocity can have no arc and no accuracy")
+
+    @property
+    def has_velocity(self) -> bool:
+        return self.velocity is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,6 +168,12 @@ class Payload:
         if not 0 <= self.mass <= MAX_MASS or np.abs(self.center).max() > MAX_OFFSET:
             wanted = f"a payload has 0 to {MAX_MASS:g} kg within {MAX_OFFSET:g} m"
             raise PlanningError(Code.INVALID_REQUEST, f"{wanted}, not {self}")
+
+
+def _joint_values(keyword: str, given: Any) -> Any:
+    if isinstance(given, Mapping):
+        return {name: float(_goal_numbers(f"joint {name}", value)) for name, value in given.items()}
+    return _goal_numbers(f"the goal's {keyword}", given, -1)
 
 
 def _names(keyword: str, given: Any) -> tuple[str, ...]:

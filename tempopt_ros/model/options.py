@@ -119,3 +119,4 @@ class MoveOptions(PathOptions):
 
     duration: float | None = option(None, "s", 1e-3, 3600.0, "Fixed duration of the whole motion.")
     timeout: float | None = option(None, "s", 1e-3, 3600.0, "Replaces the planner's timeout for this request.")
+    start_time: float = option(0.0, "s", -1e10, 1e10, "The scene's time at which the motion begins.")

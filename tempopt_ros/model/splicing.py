@@ -35,7 +35,15 @@ def section(trajectory: Trajectory, start: float, end: float) -> Trajectory:
     knot_times = (times - start).round(9)
     q, v, a = trajectory.at(times)
     return Trajectory(
-        trajectory.joint_names, knot_times, q, v, a, actions=actions, touches=_touches_later(touches, -start)
+        trajectory.joint_names,
+        knot_times,
+        q,
+        v,
+        a,
+        actions=actions,
+        touches=_touches_later(touches, -start),
+        start_time=trajectory.start_time + start,
+        tied_to_time=trajectory.tied_to_time,
     )
 
 
@@ -68,6 +76,8 @@ def join(first: Trajectory, second: Trajectory) -> Trajectory:
         actions=first.actions + _actions_later(second.actions, first.duration),
         visits=tuple(visit._replace(time=first.duration + visit.time) for visit in second.visits),
         touches=first.touches + _touches_later(second.touches, first.duration),
+        start_time=first.start_time if first.tied_to_time else second.start_time - first.duration * second.tied_to_time,
+        tied_to_time=first.tied_to_time or second.tied_to_time,
     )
 
 

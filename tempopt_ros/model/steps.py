@@ -53,6 +53,8 @@ class Follow(Arrival):
     def __post_init__(self) -> None:
         super().__post_init__()
         vars(self).update(poses=_poses("Follow takes", self.poses, 2, MAX_POSES))
+        if any(pose.has_velocity for pose in self.poses):
+            raise _refusal("Follow's poses cannot have a velocity")
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +78,8 @@ class AllOf(Arrival):
                     raise _refusal(f"goal {number} of an AllOf has its own {keyword.name}; give that to the AllOf")
             if isinstance(goal, PoseGoal) and (goal.line or goal.arc is not None):
                 raise _refusal(f"goal {number} of an AllOf has a line or an arc, which only a goal by itself can have")
+            if goal.has_velocity:
+                raise _refusal(f"goal {number} of an AllOf has a velocity, which only a goal by itself can have")
         vars(self).update(goals=goals)
 
 

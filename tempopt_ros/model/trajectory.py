@@ -42,6 +42,7 @@ class Action(NamedTuple):
     wait: bool = False
     link: str = ""  # that grips or releases, if not the tip
     pose: tuple[float, ...] = ()  # of its object then, in the root frame: a position and an (x, y, z, w) quaternion
+    velocity: tuple[float, ...] = ()  # in the root frame, if the hand follows a moving target instead of resting
 
 
 class Touch(NamedTuple):
@@ -85,6 +86,8 @@ class Trajectory:
     touches: tuple[Touch, ...] = ()
     orders: tuple[tuple[int, ...], ...] = ()  # for each AnyOrder that is passed, the order of its steps
     visits: tuple[Visit, ...] = ()  # one for each goal, also those within a Pick, a Place or a list
+    start_time: float = 0.0  # the scene's time at which it begins
+    tied_to_time: bool = False  # whether it holds only if it begins then, and is neither slowed nor paused
 
     @property
     def events(self) -> tuple[TimedEvent, ...]:

@@ -9,13 +9,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise, takewhile
 
+from tempopt_ros.errors import PlanningError
 from tempopt_ros.model.splicing import join, section
 from tempopt_ros.model.trajectory import BindingLimit, State, Trajectory
 from tempopt_ros.planning import strategy
 from tempopt_ros.planning.budget import Budget
+from tempopt_ros.planning.latest_start import with_latest_start
 from tempopt_ros.planning.result import Passage, finished, passages_of
 from tempopt_ros.planning.search.order import Solution, solve_in_any_order
-from tempopt_ros.problem import Node, Problem, Segment, segments_in
+from tempopt_ros.problem import Node, Problem, Segment, copy_with, segments_in
 
 LOOKAHEAD = 2  # straight moves after a release, such as the retreat, that must be possible from where it is done
 
@@ -23,7 +25,13 @@ LOOKAHEAD = 2  # straight moves after a release, such as the retreat, that must 
 def solve(problem: Problem, budget: Budget | None = None) -> Trajectory:
     """The quickest verified motion that is found. It depends on nothing but the problem."""
     budget = budget or Budget.from_now(problem.settings.timeout)
-    return finished(*solve_in_any_order(problem, budget, _solve_cycles))
+    try:
+        trajectory = finished(*solve_in_any_order(problem, budget, _solve_cycles))
+    except PlanningError as refusal:
+        if not problem.has_moving_target:
+            raise
+        raise with_latest_start(refusal, problem, budget, _solve_cycles) from None
+    return copy_with(trajectory, start_time=problem.start_time, tied_to_time=problem.has_moving_target)
 
 
 def _solve_cycles(problem: Problem, budget: Budget) -> Solution:
@@ -49,7 +57,7 @@ def _solve_cycles(problem: Problem, budget: Budget) -> Solution:
         if cut:
             kept = section(piece, 0.0, cut)
             whole = join(whole, kept) if whole else kept
-        rest = replace(problem, start=State(*piece.at(cut)), before=own[-1].segment)
+        rest = replace(problem, start=State(*piece.at(cut)), before=own[-1].segment, start_time=rest.start_time + cut)
     assert whole is not None
     explanation = tuple(BindingLimit(*limit, saving) for limit, saving in Counter(savings).most_common())
     return replace(whole, explanation=explanation, notes=tuple(dict.fromkeys(notes))), passages
@@ -71,7 +79,7 @@ def _cuts(problem: Problem) -> Iterator[int]:
                 held.add(node.action.name)
             elif node.does("release"):
                 held.discard(node.action.name)
-                if not held:
+                if not held and node.velocity is None:
                     yield index + 1
 
 

@@ -1,11 +1,13 @@
 """Legs: segments with the postures that the search chose for them, and when each should end."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.constraints.moving_frame import Anchor, on_rail
 from tempopt_ros.constraints.rule import Rule, narrowed
 from tempopt_ros.planning.joint_path import JointPath
 from tempopt_ros.problem import COINCIDE, Problem, Segment
@@ -32,6 +34,8 @@ class Leg(NamedTuple):
     dwell: float = 0.0
     earliest: float = 0.0
     latest: float = np.inf
+    time: float = 0.0  # at which the search expects it to end; a moving target is at `posture` then
+    velocities: Array | None = None  # of the joints at a goal that is met on the move; `rest` is then relative to it
     settling: float = 0.0  # s at the beginning of the dwell in which the real arm catches up; it arrives after them
 
     def waiting(self, settling: float) -> "Leg":
@@ -43,6 +47,23 @@ class Leg(NamedTuple):
     @property
     def has_fixed_path(self) -> bool:
         return any(rule.fixes_path for rule in self.rules)
+
+    @property
+    def moves(self) -> bool:
+        """Whether it ends on a moving target."""
+        return self.velocities is not None and self.segment.velocity is not None
+
+    @property
+    def anchor(self) -> Anchor:
+        """The pose that its posture has in that target's frame, in the respects that its goal asks for."""
+        kinematics = on_rail(self.segment.robot.kinematics, cast(Array, self.segment.velocity))
+        return Anchor.at(kinematics, self.posture, self.time, cast(PoseTarget, self.segment.target).mode)
+
+    @property
+    def free_joints(self) -> NDArray[np.bool_]:
+        """Those that may move to meet its pose."""
+        is_free = self.limits.lower < self.limits.upper
+        return is_free if self.segment.fixed is None else is_free & ~self.segment.fixed
 
     @property
     def kept_still(self) -> str:
@@ -61,7 +82,7 @@ def leg_from(origin: Array, segment: Segment) -> Leg:
     limits = narrowed(segment.limits, rules)
     if segment.unnamed is not None and segment.has_fixed_path and not any(rule.ties_arms for rule in rules):
         limits = limits.holding(segment.unnamed, origin)  # no other way is searched for, so none has to make way
-    return Leg(segment, origin, rules, limits, segment.target)
+    return Leg(segment, origin, rules, limits, segment.target, velocities=segment.joint_velocities)
 
 
 def start_leg(problem: Problem, first: Leg) -> Leg:
@@ -105,7 +126,7 @@ def _rests(route: Sequence[Leg]) -> list[bool]:
     for leg in reversed(route):
         segment = leg.segment
         rests.append(leg is route[-1] or segment.goal.stop or segment.goal.dwell > 0 or is_awaited)
-        is_awaited = segment.acts_at_rest or (is_awaited and segment.is_marker)
+        is_awaited = (segment.action is not None and segment.goal.stop) or (is_awaited and segment.is_marker)
     return rests[::-1]
 
 
@@ -123,6 +144,8 @@ def _within(posture: Array, limits: Limits) -> Array:
 
 
 def _can_merge(last: Leg, leg: Leg, nearness: float) -> bool:
+    if last.velocities is not None or leg.velocities is not None:
+        return leg.segment.action is not None
     if np.abs(leg.posture - last.posture).sum() > nearness or leg.segment.is_roundabout:
         return False
     if last.dwell and is_timed([last, leg]):
@@ -149,14 +172,14 @@ def _merged(last: Leg, leg: Leg, is_final: bool) -> Leg:
 
 def is_timed(legs: Sequence[Leg]) -> bool:
     """Whether any leg after the first has a time to keep."""
-    return any(leg.earliest > 0 or leg.latest < np.inf for leg in legs[1:])
+    return any(leg.earliest > 0 or leg.latest < np.inf or leg.moves for leg in legs[1:])
 
 
 def schedule(legs: Sequence[Leg], quickest: Array) -> Array:
     """Lengthen the legs' durations so that no goal is reached early, sharing the spare time evenly."""
     if not is_timed(legs):
         return quickest
-    earliest, latest = np.array([(leg.earliest, leg.latest) for leg in legs[1:]]).T
+    earliest, latest = np.array([(leg.earliest, leg.time if leg.moves else leg.latest) for leg in legs[1:]]).T
     waited = np.cumsum([leg.dwell for leg in legs[:-1]])
     moved = np.cumsum(quickest)
     durations = quickest.copy()

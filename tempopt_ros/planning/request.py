@@ -18,6 +18,7 @@ from tempopt_ros.model.goals import JointGoal
 from tempopt_ros.model.options import MoveOptions, PlannerOptions
 from tempopt_ros.model.steps import Step, check_step
 from tempopt_ros.model.trajectory import State, polyline
+from tempopt_ros.planning.moving_goals import with_motion
 from tempopt_ros.planning.search.postures import check_start, obstruction
 from tempopt_ros.planning.unfolding import Unfolding
 from tempopt_ros.problem import Corridor, Problem
@@ -67,7 +68,9 @@ def problem_to_goals(conditions: Conditions, start: State, goal: Step, via: Iter
     check_start(rules, start)
     unfolding = Unfolding(cell, world.robot.limits.widened(start.position), rules, options)
     nodes = unfolding.nodes(steps, names)
-    return Problem(start, nodes, settings, cell, options.duration, unfolding.is_task or world is not cell.world)
+    nodes = with_motion(nodes) if unfolding.has_velocity else nodes
+    is_task = unfolding.is_task or world is not cell.world
+    return Problem(start, nodes, settings, cell, options.duration, is_task, start_time=options.start_time)
 
 
 def _start_world(cell: Cell, posture: Array) -> World:

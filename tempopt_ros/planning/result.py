@@ -34,7 +34,8 @@ def passages_of(problem: Problem, trajectory: Trajectory) -> list[Passage]:
             Passage(each, time, time + each.goal.dwell) for each, time in zip(problem.segments, arrivals, strict=True)
         ]
     passages, departure = [], 0.0
-    for segment, arrival in zip(problem.through(trajectory.at([0.0, *arrivals]).position), arrivals, strict=True):
+    segments = problem.through(trajectory.at([0.0, *arrivals]).position, arrivals)
+    for segment, arrival in zip(segments, arrivals, strict=True):
         # Goals that are met at one instant dwell in turn, and an action begins as soon as the step before it is over.
         arrival = departure if segment.action else _nearest_knot(trajectory, max(arrival, departure))
         departure = _nearest_knot(trajectory, arrival + segment.goal.dwell)
@@ -49,7 +50,8 @@ def _nearest_knot(trajectory: Trajectory, time: float) -> float:
 
 
 def finished(trajectory: Trajectory, passages: Sequence[Passage]) -> Trajectory:
-    steps = [list(own) for _, own in groupby(passages, lambda passage: passage.segment.source.step)]
+    asked = [passage for passage in passages if not (passage.segment.follows or passage.segment.brakes)]
+    steps = [list(own) for _, own in groupby(asked, lambda passage: passage.segment.source.step)]
     actions = tuple(
         with_pose(segment.action._replace(time=arrival), segment.cell.scene, trajectory.at(arrival).position)
         for segment, arrival, _ in passages
@@ -62,7 +64,7 @@ def finished(trajectory: Trajectory, passages: Sequence[Passage]) -> Trajectory:
         actions=actions,
         touches=tuple(_touches(passages)),
         orders=_orders(passages),
-        visits=_visits(passages),
+        visits=_visits(asked),
     )
     if not actions:
         return trajectory

@@ -253,7 +253,7 @@ def _stopping_at_corners(search: _Search) -> None:
     if search.best or search.problem.starts_moving:
         return
     for index, failure in enumerate(search.failures):
-        if any(leg.path and leg.path.rule.speed for leg in failure.legs):
+        if any(leg.velocities is not None or (leg.path and leg.path.rule.speed) for leg in failure.legs):
             continue
         found = stop_and_go(failure.problem, failure.legs)
         if isinstance(found, Trajectory):

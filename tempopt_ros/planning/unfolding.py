@@ -79,6 +79,7 @@ class Unfolding:
         self._scaled: dict[tuple[float, float], Limits] = {}  # segments with the same scales share their limits
         self._numbers = count()
         self.is_task = False  # whether any segment follows from those before it
+        self.has_velocity = False  # whether any goal has one
 
     def nodes(self, steps: Sequence[Step], names: Iterable[str]) -> tuple[Node, ...]:
         wheres = (_Where(name, index) for index, name in enumerate(names))
@@ -196,6 +197,7 @@ class Unfolding:
             target = line_to = PoseTarget(np.asarray(goal.offset), np.eye(3))  # until it is known where it begins
         is_for_an_object = link is not None and link in self._cell.scene
         self.is_task |= bool(action or goal.touch or is_for_an_object or continues or isinstance(goal, Shift))
+        self.has_velocity |= goal.has_velocity
         source = Source(where.name, number, where.step, where.choice or 0, where.places)
         constraints = constraints_of(goal.constraints, goal, line_to, through)
         constraints = constraints and on_every_arm(constraints, self._robot)

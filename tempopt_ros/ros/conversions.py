@@ -133,7 +133,7 @@ def request_from(message: Any, robot: Robot, frame_pose: Callable[[str], Array])
 def _given_by_fields(message: Any, frame_pose: Callable[[str], Array]) -> dict[str, Any]:
     """The keywords of `Planner.plan` that are set in a request's own fields."""
     check_count("goals", len(message.via) + len(message.any_of), MAX_GOALS)
-    given: dict[str, Any] = {name: value for name in MoveOptions.declared() if (value := getattr(message, name))}
+    given: dict[str, Any] = {name: value for name in MoveOptions.declared() if (value := getattr(message, name, 0))}
     if message.payload_mass:
         given["payload"] = Payload(message.payload_mass, xyz(message.payload_center))
     via: list[list[JointGoal | PoseGoal]] = []
@@ -169,7 +169,9 @@ def _in_root_frame(goal: PoseGoal, frame: Array) -> PoseGoal:
     pose = pose_matrix("the goal", goal.position, goal.orientation if goal.orientation is not None else (0, 0, 0, 1))
     position, orientation = position_and_quaternion(frame @ pose)
     arc = None if goal.arc is None else frame[:3, :3] @ np.asarray(goal.arc) + frame[:3, 3]
-    return replace(goal, position=position, orientation=orientation if has_orientation else None, arc=arc, frame=None)
+    velocity = None if goal.velocity is None else frame[:3, :3] @ np.asarray(goal.velocity)
+    turned = orientation if has_orientation else None
+    return replace(goal, position=position, orientation=turned, arc=arc, velocity=velocity, frame=None)
 
 
 def fill_result(result: Any, outcome: Outcome) -> Any:

@@ -10,6 +10,7 @@ from tempopt_ros.errors import Code
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.verify.handled import check_pose
 from tempopt_ros.verify.limits import RESTING, check_clear, check_rates, check_rest, check_torque
+from tempopt_ros.verify.moving import check_carried
 from tempopt_ros.verify.violation import Check, Violation
 
 _IN_A_DWELL = np.linspace(0, 1, 7)  # shares of it; a quintic that stands still at these does so throughout
@@ -23,8 +24,11 @@ def check_course(trajectory: Trajectory, cell: Cell, goals: Sequence[Array] = ()
 def _checks(trajectory: Trajectory, cell: Cell, goals: Sequence[Array]) -> Iterator[Violation | None]:
     limits = cell.robot.limits
     yield check_rest(trajectory) or check_rates(trajectory, limits)
-    for time, kind, name, _, dwell, wait, *_ in trajectory.actions:
-        if (wait or kind != "event") and np.abs(trajectory.at(time + dwell * _IN_A_DWELL).velocity).max() > RESTING:
+    for action in trajectory.actions:
+        time, kind, name, _, dwell, wait, *_ = action
+        if kind != "event" and any(action.velocity):
+            yield check_carried(trajectory, cell.robot, action)
+        elif (wait or kind != "event") and np.abs(trajectory.at(time + dwell * _IN_A_DWELL).velocity).max() > RESTING:
             yield Violation(Check.REQUEST, f"the arm does not rest for the {kind} {name!r:.80}", Code.INVALID_REQUEST)
     yield from _check_actions(trajectory, cell)
     for stretch in stretches(cell, trajectory):

@@ -43,7 +43,10 @@ def well_formed(trajectory: Trajectory, robot: Robot) -> Trajectory:
     goal_times = [*trajectory.via_times, *(visit[0] for visit in trajectory.visits)]
     via_times = tuple(sorted({*finite("the times of the goals", goal_times, -1).tolist()})) if goal_times else ()
     actions, touches = tuple(trajectory.actions), tuple(trajectory.touches)
-    return Trajectory(names, times, q, v, a, via_times, actions=actions, touches=touches)
+    start_time, is_tied = float(finite("start_time", trajectory.start_time)), bool(trajectory.tied_to_time)
+    return Trajectory(
+        names, times, q, v, a, via_times, actions=actions, touches=touches, start_time=start_time, tied_to_time=is_tied
+    )
 
 
 def leading_up_to(trajectory: Trajectory, past: Trajectory, robot: Robot) -> Trajectory:
@@ -65,6 +68,8 @@ def _check_actions(trajectory: Trajectory, duration: float) -> None:
     spans = finite("the times of the touches", [time for touch in touches for time in touch[:2]], -1)
     if (np.diff(times) < 0).any() or (spans < 0).any():
         raise PlanningError(Code.INVALID_REQUEST, "actions and touches must lie within the trajectory, in their order")
+    for action in (each for each in actions if np.size(each.velocity)):
+        finite(f"the velocity of the {action.kind} of {action.name!r:.80}", action.velocity, 3)
     for action in (each for each in actions if np.size(each.pose)):
         pose = finite(f"the pose of the {action.kind} of {action.name!r:.80}", action.pose, 7)
         if abs(np.linalg.norm(pose[3:]) - 1) > UNIT_ERROR:

@@ -28,6 +28,7 @@ from tempopt_ros.verify.contour import check_contour
 from tempopt_ros.verify.corridor import check_corridor
 from tempopt_ros.verify.course import check_gripper
 from tempopt_ros.verify.limits import RESTING, check_clear, check_rates, check_rest, check_torque
+from tempopt_ros.verify.moving import check_moving
 from tempopt_ros.verify.peaks import highest
 from tempopt_ros.verify.real_arm import check_real_request
 from tempopt_ros.verify.violation import Check, Violation
@@ -51,7 +52,7 @@ def _checks(trajectory: Trajectory, problem: Problem) -> Iterator[Violation | No
     times = [0.0, *trajectory.via_times, trajectory.duration]
     arrivals = [*times[:-1], trajectory.duration - problem.segments[-1].goal.dwell]
     postures = trajectory.at(arrivals).position
-    segments = problem.through(postures)  # what is gripped, and where it is left, follows from the trajectory alone
+    segments = problem.through(postures, arrivals[1:])  # what is gripped, and where, follows from the trajectory alone
 
     for limits, first, end in runs_of([segment.limits] for segment in segments):
         begin = times[first]
@@ -62,10 +63,10 @@ def _checks(trajectory: Trajectory, problem: Problem) -> Iterator[Violation | No
         yield check_rates(trajectory, limits, begin, times[end])
     yield from _check_times(trajectory, segments, problem, arrivals[1:])
     yield from _check_goals(problem, segments, postures)
+    yield from check_moving(trajectory, segments, times)
     for arm, first, end in runs_of([segment.arm] for segment in segments):
         yield check_torque(trajectory, arm.robot.limits, arm.dynamics(), times[first], times[end])
-    rules = [(*segment.rules, *segment.own_rules(origin)) for segment, origin in zip(segments, postures, strict=False)]
-    for rule, first, end in runs_of(rules):
+    for rule, first, end in runs_of(map(_rules_in_root_frame, segments, postures)):
         yield _check_rule(trajectory, rule, times[first], times[end])
     for segment, begin, finish in zip(segments, times, times[1:], strict=False):
         if segment.corridor is not None:
@@ -79,6 +80,11 @@ def _checks(trajectory: Trajectory, problem: Problem) -> Iterator[Violation | No
         yield check_clear(trajectory, world, times[first], times[end])
     if problem.settings.tracking:
         yield from check_real_request(trajectory, problem.settings.tracking, segments, times)
+
+
+def _rules_in_root_frame(segment: Segment, origin: Array) -> list[Rule]:
+    own = (rule for rule in segment.own_rules(origin) if segment.velocity is None or not rule.fixes_path)
+    return [*segment.rules, *own]
 
 
 def _part(trajectory: Trajectory, begin: float, end: float) -> Trajectory:
@@ -108,7 +114,7 @@ def _check_times(
         if not earliest - TIME_ERROR <= arrival <= latest + TIME_ERROR:
             due = f"{earliest:g} s" if earliest == latest else f"{earliest:g} to {latest:g} s"
             yield _missed(f"{segment.name} is reached at {arrival:.4f} s, not at {due}")
-        if segment.goal.stop or segment.goal.dwell:
+        if (segment.goal.stop or segment.goal.dwell) and not segment.is_passed:
             velocities = trajectory.at(arrival + segment.goal.dwell * _IN_A_DWELL).velocity
             if np.abs(velocities).max() > RESTING or arrival + segment.goal.dwell > trajectory.duration + TIME_ERROR:
                 yield _missed(f"the motion does not rest at {segment.name}")
@@ -132,7 +138,9 @@ def _check_goals(problem: Problem, segments: Sequence[Segment], postures: Array)
             tips[i : i + 2] if segment.link is None else tip_motion(segment.robot.kinematics, postures[i : i + 2])[0]
         )
         if target is None:
-            if not _meets_joints(robot, cast(JointGoal, segment.goal), postures[i], postures[i + 1]):
+            if not segment.brakes and not _meets_joints(
+                robot, cast(JointGoal, segment.goal), postures[i], postures[i + 1]
+            ):
                 yield _missed(f"the motion misses {segment.name}")
             continue
         if not _meets_pose(reached, target):

@@ -11,6 +11,7 @@ from tempopt_ros.model.steps import MAX_ALTERNATIVES
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.search.alternatives import DeadEnd, end_of_decision, summed_up
 from tempopt_ros.planning.search.blending import blended_time
+from tempopt_ros.planning.search.meetings import Meeting, run_from
 from tempopt_ros.planning.search.routes import Extender, Retry, Route, quickest
 from tempopt_ros.problem import Alternatives, Node, Problem, Segment, segments_in
 
@@ -66,6 +67,8 @@ class _BeamSearch(NamedTuple):
 
     def _blended(self, routes: list[Route]) -> list[Route]:
         """Estimated anew, since a sum of moves from rest to rest misjudges a task by up to a third."""
+        if self.extender.problem.has_moving_target:  # whose times are not the arm's to choose
+            return quickest(routes, len(routes))
         start = self.extender.problem.start.position
         return quickest([route._replace(estimate=blended_time(start, route.legs)) for route in routes], len(routes))
 
@@ -75,8 +78,12 @@ class _BeamSearch(NamedTuple):
         while index < len(steps):
             step = steps[index]
             end = end_of_decision(steps, index) if self.extender.problem.is_task else index + 1
+            run = run_from(steps, index)
+            end = index + len(run) if run else end
             ahead = [node for node in (*steps[end : end + 3], *after) if not getattr(node, "is_marker", False)][:2]
-            if isinstance(step, Segment):
+            if run:
+                found = Meeting(self.extender, run, ahead[0] if ahead else None, self._width(run[1:])).earliest(routes)
+            elif isinstance(step, Segment):
                 found = self.extender.along(routes, step, ahead[0] if ahead else None, self._width(ahead))
             else:
                 sampled = self.sample.of(cast(Alternatives, step).options)

@@ -97,6 +97,10 @@ def joint_posture(leg: Leg) -> Array:
     else:
         posture = finite(segment.name, positions, len(names), code=Code.INVALID_GOAL)
     check_range(names, segment.limits, posture, segment.name, Code.INVALID_GOAL)
+    if (velocities := segment.joint_velocities) is not None:
+        way = velocities * np.abs(velocities) / (2 * segment.limits.acceleration)
+        for halt, name in (posture + way, "braking at once from"), (posture - way, "the run-up to"):
+            check_range(names, segment.limits, halt, f"{name} {segment.name}", Code.INVALID_GOAL)
     if leg.limits is segment.limits:
         return posture
     # A joint that is kept still was measured, so a goal gives its position only nearly.

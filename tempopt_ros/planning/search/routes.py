@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,7 @@ from tempopt_ros.planning.search.postures import (
     out_of_reach,
     pose_postures,
 )
+from tempopt_ros.planning.seed.passing import braking_time
 from tempopt_ros.problem import Node, Problem, Segment
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.pose_error import POSE
@@ -52,6 +53,7 @@ class Route(NamedTuple):
     sides: Array | None = None  # the configuration at its end, if that matters
     flips: int = 0  # changes of side that pose goals forced
     failures: int = 0  # earlier searches for a way that failed on its alternatives
+    time: float = 0.0  # at which its last goal is left: the estimate, with dwells and waits
 
     @property
     def segments(self) -> list[Segment]:
@@ -90,7 +92,7 @@ class Extender:
         self.problem = problem
         self.beam = beam
         self.rough = rough
-        self._budget = budget
+        self.budget = budget
         self._retry = retry
         self._robot = problem.robot
         self._configuration = problem.settings.configuration
@@ -101,7 +103,7 @@ class Extender:
 
     def estimator(self) -> "Extender":
         """A rough one for the same problem, which keeps a single route."""
-        return Extender(self.problem, self._budget, 1, self._retry, rough=True)
+        return Extender(self.problem, self.budget, 1, self._retry, rough=True)
 
     def at_start(self) -> Route:
         start = self.problem.start.position
@@ -110,11 +112,13 @@ class Extender:
 
     def along(self, routes: list[Route], segment: Segment, following: Node | None, width: int) -> list[Route] | DeadEnd:
         """Up to `width` routes to the segment's end, from which the `following` step may begin."""
-        self._budget.check("searching for postures")
+        self.budget.check("searching for postures")
         self._refusals = []
         self._is_hopeless = False
         if segment.action:
             extended = [after for route in routes for after in self._act(route, segment)]
+        elif segment.brakes:
+            extended = [after for route in routes for after in self._brake(route, segment)]
         else:
             extended = self._extend(routes, segment, following, width)
         return extended or DeadEnd(segment.source.step, self._refusals[0])
@@ -128,6 +132,12 @@ class Extender:
             self._refusals.append(PlanningError(Code.GOAL_IN_COLLISION, message, contact[:2]))
             return []
         return self._arrive(route, leg_from(route.end, begun), (), 0.0)
+
+    def _brake(self, route: Route, segment: Segment) -> list[Route]:
+        last = next(leg for leg in reversed(route.legs) if leg.velocities is not None)
+        leg, time = leg_from(route.end, self._begun(segment, route)), braking_time(last)
+        posture = np.clip(route.end + time / 2 * cast(Array, last.velocities), leg.limits.lower, leg.limits.upper)
+        return self._arrive(route, leg._replace(posture=posture), leg.rules, time)
 
     def _begun(self, segment: Segment, route: Route) -> Segment:
         return self.problem.begun(segment, route.legs[-1].segment if route.legs else None, route.end)
@@ -231,7 +241,7 @@ class Extender:
         if leg.target is None:
             batches = [joint_posture(leg)[None]]
         else:
-            batches = pose_postures(sought, rules, travel, self._retry.effort, self._budget)
+            batches = pose_postures(sought, rules, travel, self._retry.effort, self.budget)
         extended: list[Route] = []
         cramped: list[Route] = []  # to postures that lack the padding, which are taken only if all do
         refused_before = len(self._refusals)
@@ -283,7 +293,7 @@ class Extender:
         if leeway and approach.is_local:  # its small step must stay a small motion
             before = earlier[-1].posture if earlier else self.problem.start.position
             leeway = max(LEAST_TRAVEL - np.abs(route.end - before).max(), 0.0)
-        path = trace_contour(leg, leeway, self._budget)
+        path = trace_contour(leg, leeway, self.budget)
         first, *corners, last = path.postures
         if leeway and np.abs(first - route.end).sum() > ON_A_CONTOUR:
             moved = approach._replace(posture=first)
@@ -310,7 +320,9 @@ class Extender:
             self._refusals.append(refusal)
             return []
         failures = route.failures + self._retry.failures.get(segment.source.number, 0)
-        return [Route((*route.legs, leg), leg.posture, route.estimate + time, sides, route.flips + flips, failures)]
+        arrival = max(route.time + time, segment.goal.window[0] if segment.velocity is None else 0.0)
+        legs, departure = (*route.legs, leg._replace(time=arrival)), arrival + segment.goal.dwell
+        return [Route(legs, leg.posture, route.estimate + time, sides, route.flips + flips, failures, departure)]
 
     def _obstruction(self, leg: Leg) -> PlanningError | None:
         """A rough search heeds only a blocked tool, and prepares no scene to find one."""

@@ -11,6 +11,7 @@ from tempopt_ros.em.chain import FREE, LOG_DURATION, PINNED, TIED, Chain
 from tempopt_ros.planning.legs import Leg, is_timed, schedule
 from tempopt_ros.planning.seed.along_contour import knots_along
 from tempopt_ros.planning.seed.moving_start import START_STEPS, MovingStart
+from tempopt_ros.planning.seed.passing import knots_following, paced, set_in_motion
 from tempopt_ros.planning.seed.polyline import TimedPolyline
 from tempopt_ros.planning.seed.timing import BEGIN, EXIT, JERK_TIME, PEAK, cut_into_steps, smooth_states
 from tempopt_ros.problem import Problem
@@ -49,6 +50,8 @@ class InitialGuess:
         self.effort_matters = bool((gentle > EFFORT_MATTERS * nominal).any())
         quickest = np.maximum(nominal, gentle)
         quickest[0] = max(quickest[0], TURNING_ROUND * braking)
+        if is_passing := any(leg.velocities is not None for leg in legs):
+            quickest = paced(legs, quickest, SLOWDOWN)
         durations = schedule(legs, quickest)
         self.spare = durations / quickest  # above 1 where a leg has time to spare
 
@@ -60,12 +63,14 @@ class InitialGuess:
         )
         slowdowns = np.maximum(durations, SLOWDOWN * quickest) / nominal
         self.chain = self._chain(times, slowdowns.repeat(self.step_counts))
-        if any(leg.path for leg in legs):
+        if any(leg.path or leg.segment.follows for leg in legs):
             self._follow_contours(fineness, durations * (self.spare > 1))
         self._pin_ends()
         if self.moving_start:
             self.chain = self.moving_start.led_in(self.chain, self.layout, self.ends[1], fineness, SLOWDOWN)
             self.ends[1:] += len(self.chain.knots) - 1 - self.ends[-1]
+        if is_passing:
+            set_in_motion(legs, self.layout, self.chain, self.ends, self.waits)
         for index, leg in enumerate(legs[1:]):
             if leg.limits is not leg.segment.limits:  # a rule has narrowed them
                 self.keep_still(index, leg.limits.lower == leg.limits.upper)
@@ -136,14 +141,18 @@ class InitialGuess:
         return self.layout.chain(knots, np.full(knots.shape, FREE, np.int8))
 
     def _follow_contours(self, fineness: float, least_durations: Array) -> None:
-        """Replace the knots of each leg on a contour. The arm rests at its ends, so no other leg notices."""
+        """Replace the knots of each leg that follows a contour or a target. It rests at its ends, so others stand."""
         *pieces, last = np.split(self.chain.knots, self.ends[1:])
         for index, leg in enumerate(self.legs[1:]):
             if leg.path:
                 steps, states = knots_along(leg.path, fineness, least_durations[index])
-                pieces[index] = np.zeros((len(steps), self.layout.size))
-                self.layout.states(pieces[index])[:] = states[:-1]
-                pieces[index][:, LOG_DURATION] = np.log(steps)
+            elif leg.segment.follows:
+                steps, states = knots_following(self.legs[index].posture, leg, fineness)
+            else:
+                continue
+            pieces[index] = np.zeros((len(steps), self.layout.size))
+            self.layout.states(pieces[index])[:] = states[:-1]
+            pieces[index][:, LOG_DURATION] = np.log(steps)
         self.ends[1:] = np.cumsum([len(piece) for piece in pieces])
         knots = np.vstack([*pieces, last])
         self.chain = self.layout.chain(knots, np.full(knots.shape, FREE, np.int8))
@@ -185,9 +194,6 @@ class InitialGuess:
         """Whether nearby postures meet the leg's goal too."""
         if leg.target is None:
             return False
-        is_free = leg.limits.lower < leg.limits.upper
-        if leg.segment.fixed is not None:
-            is_free &= ~leg.segment.fixed
         targets = [pose.target for pose in leg.segment.poses]
         is_loose = any(each.mode != POSE or each.position_tolerance or each.orientation_tolerance for each in targets)
-        return is_loose or int(np.count_nonzero(is_free)) > POSE_COORDINATES * len(targets)
+        return is_loose or int(np.count_nonzero(leg.free_joints)) > POSE_COORDINATES * len(targets)

@@ -19,6 +19,7 @@ from tempopt_ros.constraints.torque import Effort, TorqueLimits
 from tempopt_ros.em.chain import PINNED, Chain
 from tempopt_ros.em.factor import Factor
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
+from tempopt_ros.planning.solve.meetings import meeting_factors
 from tempopt_ros.planning.solve.real_arm import RealArm
 from tempopt_ros.planning.solve.refinement import Refinement
 from tempopt_ros.problem import Problem, runs_of
@@ -53,10 +54,11 @@ def coupling_factors(problem: Problem, guess: InitialGuess, refinement: Refineme
     position_roles = guess.layout.states(guess.chain.roles)[:, POSITION]
     poses = defaultdict(list)  # for each link or held object
     for knot, leg in zip(ends[1:], legs, strict=True):
-        if leg.target is not None and (position_roles[knot] != PINNED).any():
+        if leg.target is not None and not leg.moves and (position_roles[knot] != PINNED).any():
             for robot, target in leg.segment.poses:
                 poses[problem.robot if robot is leg.segment.cell.robot else robot].append((knot, target, leg.posture))
     factors = [factor for robot, own in poses.items() for factor in pose_factors(robot.kinematics, guess.layout, own)]
+    factors += meeting_factors(guess)
     # The command lies within the real arm's band nearly always, so beside that it has rows only after an objection.
     if refinement.clearance and (problem.settings.tracking is None or refinement.command_clearance):
         caution = refinement.density  # each objection of the verifier raises both
@@ -145,7 +147,8 @@ def time_factors(guess: InitialGuess, is_coupled: bool) -> Iterator[Factor]:
     if guess.layout.timed:
         windows = np.tile([-np.inf, np.inf], (guess.ends[-1], 1))
         windows[last_steps] = [(leg.earliest or -np.inf, leg.latest) for leg in guess.legs[1:]]
-        yield KnotTimes(guess.layout, guess.waits, windows)
+        end = guess.chain.knots[-1, guess.layout.clock] if any(leg.moves for leg in guess.legs) else None
+        yield KnotTimes(guess.layout, guess.waits, windows, end)
     if is_coupled and len(last_steps) > 1:
         yield ShortestSteps(guess.layout, last_steps, SHORTEST_STEP * guess.chain.durations[last_steps])
 

@@ -13,6 +13,7 @@ from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg, is_timed
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
 from tempopt_ros.planning.seed.moving_start import slowing_down_first
+from tempopt_ros.planning.seed.passing import waiting_first
 from tempopt_ros.planning.solve.explanation import explain
 from tempopt_ros.planning.solve.factors import (
     coupling_factors,
@@ -47,7 +48,7 @@ def optimise(problem: Problem, legs: Sequence[Leg], budget: Budget) -> Trajector
         return stop_and_go(problem, legs)
     if any(leg.path and leg.path.is_far_too_fast for leg in legs):
         return Violation(Check.CONSTRAINT, "a path is far too fast for the joints")
-    legs = slowing_down_first(problem, legs)
+    legs = slowing_down_first(problem, waiting_first(legs))
     refinement = Refinement.first(legs)
     guess = refinement.initial_guess(problem, legs)
     violations: list[Violation] = []
@@ -93,6 +94,8 @@ def _has_rounds_left(violations: Sequence[Violation]) -> bool:
 
 
 def _goes_nowhere(legs: Sequence[Leg]) -> bool:
+    if any(leg.velocities is not None for leg in legs):
+        return False
     return all(np.abs(leg.posture - legs[0].posture).max() <= NOWHERE and not leg.path for leg in legs[1:])
 
 

@@ -157,7 +157,7 @@ def _demands(problem: Problem, legs: Sequence[Leg], noise: Array) -> Iterator[tu
             if segment.acts_at_rest and acts_after is None:
                 acts_after = dwelt
             dwelt += segment.goal.dwell
-        if index and (aims or acts_after is not None):
+        if index and not leg.moves and (aims or acts_after is not None):
             yield index, Demand(aims, acts_after)
 
 

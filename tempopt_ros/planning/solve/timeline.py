@@ -23,6 +23,8 @@ def trajectory_of(problem: Problem, legs: Sequence[Leg], steps: Array, states: A
     if is_timed(legs):
         times, states = _on_time(legs, times, states, ends, waited)
     arrivals = times[ends] + waited
+    if legs[-1].segment.brakes and (left := problem.windows[-1][0] - arrivals[-1]) > SHORTEST_DWELL / 2:
+        dwells[-1] = left
     if dwells.any():
         is_resting = dwells > 0
         times += waited[np.searchsorted(ends, np.arange(len(times)))]

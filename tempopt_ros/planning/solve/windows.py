@@ -30,7 +30,9 @@ FEWEST_LEGS = 1.5 * SETTLED_LEGS  # up to this, a second window would be mostly 
 
 def suits_windows(legs: Sequence[Leg]) -> bool:
     """Whether there are many goals, and no times that tie the whole together."""
-    return len(legs) > FEWEST_LEGS and all(leg.goals for leg in legs[1:]) and not is_timed(legs)
+    return (
+        len(legs) > FEWEST_LEGS and all(leg.goals and leg.velocities is None for leg in legs[1:]) and not is_timed(legs)
+    )
 
 
 def optimise_in_windows(problem: Problem, legs: Sequence[Leg], budget: Budget) -> Trajectory | Violation:

@@ -17,6 +17,7 @@ from tempopt_interfaces.msg import TaskEvent
 from tempopt_interfaces.srv import Plan
 
 from tempopt_ros.errors import Code, PlanningError, finite
+from tempopt_ros.execution.motions import refuse_tied
 from tempopt_ros.execution.requests import notify
 from tempopt_ros.files.tasks import write_task
 from tempopt_ros.model.goals import Payload
@@ -126,6 +127,7 @@ class Client:
         if not isinstance(trajectory, Trajectory) or not isinstance(payload, Payload | None):
             given = f"{type(trajectory).__name__} and {type(payload).__name__}"
             raise PlanningError(Code.INVALID_REQUEST, f"execute takes a Trajectory and perhaps a Payload, not {given}")
+        refuse_tied(trajectory)
         try:
             goal = execute_goal(trajectory, payload, bool(queue))
             serialize_message(goal)  # a message's fields are not checked before this

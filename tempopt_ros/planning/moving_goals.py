@@ -1,0 +1,149 @@
+"""What goals that are met on the move add to a request's segments.
+
+A `Shift` or an action that follows a moving target is in that target's frame, where `stop` means to rest on the target.
+A dwell there is a segment of its own, and so is the braking before whatever needs the arm at rest.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, takewhile
+from typing import cast
+
+import numpy as np
+
+from tempopt_ros.arrays import Array
+from tempopt_ros.constraints.hold import Hold
+from tempopt_ros.constraints.line import StraightLine
+from tempopt_ros.errors import Code, PlanningError, finite
+from tempopt_ros.model.goals import JointGoal, PoseGoal
+from tempopt_ros.model.steps import Shift
+from tempopt_ros.planning.unfolding import MAX_SEGMENTS
+from tempopt_ros.problem import Alternatives, Node, Segment, Unordered, copy_with, segments_in
+from tempopt_ros.robot.pose_error import PoseTarget
+
+STANDING = 1e-7  # m/s or rad/s; a goal that is no faster is one to stop at
+SHORTEST_FOLLOWING = 0.005  # s; a shorter dwell is made this long, as rounding would show as jerk
+FOLLOWING_ERROR = 1e-3  # m by which the tool may leave a target that it follows
+_STAY = Shift((0.0, 0.0, 0.0), stop=True)
+
+
+def with_motion(nodes: Sequence[Node]) -> tuple[Node, ...]:
+    """For the nodes of a whole request."""
+    return tuple(_threaded(nodes, None, True, count()))
+
+
+def _threaded(nodes: Sequence[Node], before: Segment | None, is_final: bool, made: Iterator[int]) -> Iterator[Node]:
+    """`before` is the last segment that moved the arm. `is_final` says that nothing follows the nodes."""
+    index = 0
+    while index < len(nodes):
+        node, index = nodes[index], index + 1
+        if next(made) > MAX_SEGMENTS:
+            raise _refusal(f"the steps and their alternatives make over {MAX_SEGMENTS:,} moves")
+        if isinstance(node, Unordered):
+            raise _refusal(f"{node.name} is an AnyOrder, which cannot be in a request with a goal that has a velocity")
+        if isinstance(node, Alternatives):  # each that may end on the move gets its own copy of what goes on from it
+            may_move = (before and before.is_passed) or any(each.goal.has_velocity for each in segments_in([node]))
+            tail = tuple(takewhile(_goes_on, nodes[index:])) if may_move else ()
+            index += len(tail)
+            ends = is_final and index == len(nodes)
+            options = (tuple(_threaded((*option, *tail), before, ends, made)) for option in node.options)
+            yield Alternatives(node.name, tuple(options))
+            before = copy_with(next(segments_in([node])), velocity=None, joint_velocities=None)
+            continue
+        ahead = nodes[index : index + 2]
+        ends = is_final and all(getattr(each, "is_marker", False) for each in ahead)
+        for segment in _after(before, node, bool(ahead) and getattr(ahead[0], "continues", False), ends):
+            yield segment
+            before = before if segment.action else segment
+    if is_final and before and before.is_passed:
+        yield _braking(before)
+
+
+def _after(before: Segment | None, segment: Segment, begins_approach: bool, is_final: bool) -> Iterator[Segment]:
+    """What stands for a segment. The tool passes the point at which an approach begins without resting on it."""
+    goal = segment.goal
+    inherits = segment.action is not None or isinstance(goal, Shift)
+    waits = segment.action is not None and segment.action.wait
+    velocity = before.velocity if before and inherits and not waits else _velocity(segment)
+    if velocity is None:
+        if before and before.is_passed and _needs_rest(before, segment):
+            yield _braking(before)
+        yield _at_rest_or_passed(segment)
+        return
+    if segment.has_fixed_path and before and not np.array_equal(before.velocity, velocity):  # type: ignore[arg-type]
+        raise _refusal(f"the line to {segment.name} is in its moving frame, so the goal before needs the same velocity")
+    rests = goal.stop or goal.dwell > 0 or (not segment.action and (is_final or not (inherits or begins_approach)))
+    dwell = goal.dwell and max(goal.dwell, SHORTEST_FOLLOWING)
+    segment = copy_with(segment, goal=copy_with(goal, stop=rests, dwell=0.0), velocity=velocity)
+    if segment.action and not segment.is_marker:
+        raise _refusal(f"{segment.name} is done on a moving target, but the scene's objects stand still")
+    if segment.action:
+        segment = copy_with(segment, action=segment.action._replace(velocity=tuple(velocity.tolist())))
+    yield segment
+    if dwell:
+        stay = _STAY if inherits else copy_with(segment.goal, time=None)
+        target = PoseTarget(np.zeros(3), np.eye(3)) if inherits else cast(PoseTarget, segment.target)
+        line = (StraightLine(target, FOLLOWING_ERROR),)
+        changes = {"goal": copy_with(stay, touch=goal.touch), "target": target, "constraints": line}
+        yield copy_with(segment, **changes, action=None, continues=False, follows=dwell)
+
+
+def _velocity(segment: Segment) -> Array | None:
+    """That of a pose goal, in the root frame."""
+    goal = segment.goal
+    if not isinstance(goal, PoseGoal) or goal.velocity is None or np.abs(goal.velocity).max() <= STANDING:
+        return None
+    robot = segment.cell.robot
+    return robot.fixed_frame(goal.frame or robot.root)[:3, :3] @ np.asarray(goal.velocity)
+
+
+def _at_rest_or_passed(segment: Segment) -> Segment:
+    """A segment in the root frame, with the velocities of its joint goal."""
+    goal = segment.goal
+    if not goal.has_velocity:
+        return segment
+    segment = copy_with(segment, goal=copy_with(goal, stop=True))
+    if not isinstance(goal, JointGoal):
+        return segment
+    robot, given = segment.cell.robot, goal.velocities
+    if isinstance(given, Mapping):
+        for joint in given.keys() - robot.joint_names:
+            raise robot.not_planned(joint, Code.INVALID_GOAL)
+        given = [given.get(name, 0.0) for name in robot.joint_names]
+    velocities = finite(f"the velocities of {segment.name}", given, len(robot.joint_names), code=Code.INVALID_GOAL)  # type: ignore[arg-type]
+    if np.abs(velocities).max() <= STANDING:
+        return segment
+    if goal.stop or goal.dwell:
+        raise _refusal(f"{segment.name} cannot both be passed at its velocities and have a stop or a dwell")
+    limits = segment.limits.velocity
+    j = np.argmax(np.abs(velocities) / limits)
+    if abs(velocities[j]) > limits[j]:
+        found = f"at {segment.name}, the velocity of {robot.joint_names[j]} is {velocities[j]:g}"
+        raise PlanningError(Code.LIMIT_EXCEEDED, f"{found}, past its limit of {limits[j]:g}")
+    return copy_with(segment, joint_velocities=velocities)
+
+
+def _needs_rest(before: Segment, segment: Segment) -> bool:
+    """Whether what it asks for counts from a posture at rest, which one that is met on the move is not."""
+    if segment.action:
+        return segment.goal.stop
+    if segment.has_fixed_path or any(isinstance(each, Hold) for each in segment.constraints):
+        return True
+    if segment.unnamed is None or before.joint_velocities is not None:
+        return False
+    return before.unnamed is None or bool((segment.unnamed & ~before.unnamed).any())
+
+
+def _braking(before: Segment) -> Segment:
+    source = before.source._replace(name=f"the end of the braking after {before.name}")
+    return Segment(source, JointGoal({}, stop=True), before.cell, before.limits, before.rules, brakes=True)
+
+
+def _goes_on(node: Node) -> bool:
+    """Whether its meaning depends on how the arm moves when it begins."""
+    if isinstance(node, Segment):
+        return node.action is not None or node.depends_on_origin
+    return any(_goes_on(option[0]) for option in node[1])
+
+
+def _refusal(message: str) -> PlanningError:
+    return PlanningError(Code.INVALID_GOAL, message)
