@@ -14,7 +14,7 @@ SLOWER = 1.2  # times more than the verifier asks for
 ROOMY = 0.006  # m of room at which a tight stretch ends
 LEAST_SHARE = 1e-3  # of the limits
 SETTLING_LAGS, SETTLING_ON_SPRINGS = 4.0, 0.3  # lags and s of rest before a path that is tight from its beginning
-RATE_SAMPLES = 20
+RATE_SAMPLES = 100
 
 
 def slowed_where_tight(
@@ -31,13 +31,14 @@ def slowed_where_tight(
     if leg.path or leg.corners is None:
         first, last = 0, len(postures) - 1
 
-    # A lag's error goes as the speed, and a spring's as the acceleration.
-    _, *rates = trajectory.at(np.linspace(time if first else span[0], span[1], RATE_SAMPLES))
-    velocity, acceleration = (np.abs(rates) / leg.limits.rates[:2, None]).max(axis=(1, 2))
+    commands, *rates = trajectory.at(np.linspace(*span, RATE_SAMPLES))
+    entry, exit_ = (int(np.linalg.norm(commands - postures[end], axis=1).argmin()) for end in (first, last))
+    used = (np.abs(rates)[:, max(entry - 1, 0) : exit_ + 2] / leg.limits.rates[:2, None]).max(axis=(1, 2))
     slowdown, has_springs = SLOWER * violation.ratio, tracking.stiffness is not None
-    velocity /= slowdown if np.any(tracking.lag) else np.sqrt(slowdown)
-    shares = np.clip([velocity, acceleration / slowdown if has_springs else 1.0], LEAST_SHARE, 1.0)
-    slow_limits = leg.limits.scaled(*shares)
+    # A lag's error goes as the speed, and as the braking at a stop. A spring's goes as the acceleration alone.
+    shares = used / (slowdown if np.any(tracking.lag) else np.sqrt(slowdown), slowdown)
+    shares[1] = max(shares[1], min(shares[0], 1 / slowdown))  # a stretch at a steady speed must still be reached
+    slow_limits = leg.limits.scaled(*np.clip(shares, LEAST_SHARE, 1.0))
 
     def part(begin: int, end: int) -> Leg:
         own = leg if leg.path or leg.corners is None else leg._replace(corners=postures[begin + 1 : end])
