@@ -105,6 +105,7 @@ class Pair:
         far.cycle = self.cycle
         if self._stopped != self._stopped_before:  # an event has changed it
             far._stopped = self._stopped
+            self._skew *= self._stopped is not None  # a new motion begins in step
         speeds = [self._speed(self), self._speed(far)]
         super().control_cycle()
         far.control_cycle()

@@ -140,9 +140,8 @@ class Driver:
         if self.phase is Phase.IDLE:
             return channels.resting_command()
         if self.phase is Phase.ABANDONED or self._parted:
-            raise NotYet(
-                Code.ARM_MOVING, f"{' or '.join(each.name for each in channels)} has left this node's trajectory"
-            )
+            left = self._left_channel() or channels.hindmost
+            raise NotYet(Code.ARM_MOVING, f"{left.name} has left this node's trajectory")
         if fault := channels.fault():
             raise fault
         return channels.departure(self.readings.options.latency + lead)

@@ -7,6 +7,7 @@ from std_srvs.srv import Trigger
 from tempopt_interfaces.msg import TaskEvent
 
 from tempopt_ros.errors import PlanningError
+from tempopt_ros.execution.gripping import moves_gripper
 from tempopt_ros.execution.requests import Outcome
 from tempopt_ros.model.trajectory import Action
 from tempopt_ros.ros.conversions import action_message
@@ -25,7 +26,7 @@ class Pendant:
 
     def announce(self, action: Action) -> None:
         self._events.publish(TaskEvent(stamp=self._node.get_clock().now().to_msg(), action=action_message(action)))
-        if action.wait:
+        if action.wait and not moves_gripper(action):
             self._node.get_logger().info(f"waiting at '{action.name}' for ~/resume")
 
     def _answer(self, serve: Callable[[], Outcome], _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
