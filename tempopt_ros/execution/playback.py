@@ -130,7 +130,8 @@ class Playback:
     def keep_up_with(self, leader: "Playback") -> None:
         """Take the pace of another controller of the same motion, unless our joints would have had to move for it."""
         time = leader.time_at(self.stamp)
-        if leader.certainty is not Certainty.SEEN or self._moves(self.pace.time, time):
+        held_up = self.pace.paused and self.travel(self.pace.time, time) > SAME  # exact readings show that at once
+        if leader.certainty is not Certainty.SEEN or held_up or self._moves(self.pace.time, time):
             return
         self.pace, self.advanced = Pace(time, leader.pace.rate, self.pace.lag), max(self.advanced, leader.advanced)
         self._confirmed = time
