@@ -13,7 +13,9 @@ from task_sequences import TaskSequence
 
 from tempopt_ros import Grip, Robot, Sphere
 from tempopt_ros.execution.driver import Phase
+from tempopt_ros.execution.sender import YEARS_AWAY
 
+FRESH_STAMP = 35_000_000  # ns; that of a splice is older
 MOVING = 0.2  # rad/s from which an arm's progress shows plainly
 OUT_OF_STEP = 0.05  # s of the trajectory by which the controllers then may part before both have to brake
 NOTICING, NOTICING_FROM_JOINTS = 0.25, 0.45  # s that it may take to tell so, as of a controller that has fallen silent
@@ -25,7 +27,20 @@ def two_small_arms():
     return Robot.from_xml(xml, tip=["arm", "far_arm"])
 
 
-class Far(Sequence):
+class OneOfTwo:
+    """What the judge has to know of a controller that is one of two."""
+
+    def send(self, trajectory, stamp, delay, report):
+        super().send(trajectory, stamp, delay, report)
+        if 0 <= self.arm.time - stamp < FRESH_STAMP:  # a start, which shows only after its lead-in
+            self._started = self.now + 2 * self.readings.options.latency
+
+    def _judge_motion(self):
+        if self.sent[-1][0].duration < YEARS_AWAY:  # a halt creeps in the last digits
+            super()._judge_motion()
+
+
+class Far(OneOfTwo, Sequence):
     """The second arm and its link. It runs on the first one's clock, and has its commander."""
 
     side, name = "far_", "the far controller"
@@ -38,7 +53,7 @@ class Far(Sequence):
         super()._note(f"far: {what}")
 
 
-class Pair:
+class Pair(OneOfTwo):
     """It makes a kind of sequence the first of two arms, and passes all that is asked of both on to the second."""
 
     def __init__(self, seed):

@@ -106,6 +106,18 @@ def test_an_arm_may_keep_still_or_set_off_late(link):
     rig.assert_both_smooth()
 
 
+def test_a_short_move_ends_although_the_controllers_tell_no_progress():
+    rig = Two("topic")
+    rig.tells_progress = rig.far.tells_progress = False
+    rig.arrive([0.0] * 4)
+    rig.arrive([JointGoal({"pan": 2.0}), JointGoal({"far_pan": 1.0}, stop=True)])
+    rig.assert_both_smooth()
+
+
+def test_no_new_goal_is_spliced_onto_a_controller_that_may_have_halted():
+    assert PairSequence(195).play()["ok"]
+
+
 def halt(far):
     far.controller.receive(Message(0, far.joints, [Point(0, far.arm.position)]), far.arm.time)
 

@@ -98,6 +98,8 @@ class Channels(list[Channel]):
             return self._joined([Rest(*playback.standing_command()) for playback in playbacks])
         if len({channel.current for channel in self}) > 1:
             raise NotYet(Code.ARM_MOVING, f"{self.name} are being stopped apart")
+        if np.ptp([playback.pace.rate for playback in playbacks]) > OTHER_SCALING:  # a slow one may have halted
+            raise NotYet(Code.ARM_MOVING, f"{self.name} run at different speeds")
         fork = Fork.ahead(playbacks, lead)
         return fork if fork.time < fork.parent.end else Rest(fork.parent.trajectory.positions[-1])
 

@@ -80,7 +80,12 @@ class ControllerObserver:
         began_after_sending = (
             message.spliced or before.time > message.origin + BEGUN or state.progress <= since_sent + EARLY_END
         )
-        if not message.holds and told >= before.time - SLACK and began_after_sending:
+        untold = not (state.progress or self._tells_progress or state.velocity.any())  # at rest, 0 would pass for true
+        if (
+            not (message.holds or (untold and (message.lead_in or message.spliced)))
+            and told >= before.time - SLACK
+            and began_after_sending
+        ):
             yield told
         if (
             message.holds or before.time + step * max(before.rate, 1) >= message.end - EARLY_END
