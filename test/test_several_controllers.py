@@ -114,6 +114,11 @@ def test_a_short_move_ends_although_the_controllers_tell_no_progress():
     rig.assert_both_smooth()
 
 
+@pytest.mark.parametrize("seed", [7, 82])
+def test_nothing_is_sent_in_a_lead_in_that_cannot_be_seen(seed):
+    assert PairSequence(seed).play()["ok"]
+
+
 def test_no_new_goal_is_spliced_onto_a_controller_that_may_have_halted():
     assert PairSequence(195).play()["ok"]
 
@@ -220,6 +225,10 @@ def test_no_sequence_breaks_an_invariant_of_either_controller(kind):
 
 def test_the_judge_notices_controllers_that_run_on_out_of_step(monkeypatch):
     monkeypatch.setattr(Channels, "skew", lambda _: None)
+    sequence = PairSequence(82)
+    sequence.request = lambda: Request(JointGoal([2.9, 0.0, 2.9, 0.0]))
+    sequence.goal()
+    sequence.run(0.6)
+    sequence.far._set_speed(0.0)
     with pytest.raises(AssertionError, match="after a stop"):
-        for seed in range(100):
-            PairSequence(seed).play()
+        sequence.run(1.2)

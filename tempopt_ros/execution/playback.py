@@ -64,8 +64,7 @@ class Playback:
     @property
     def shows_progress(self) -> bool:
         """Whether readings can tell where the command is. The positions of joints that stand still cannot."""
-        told = isinstance(self._reading, ControllerState) and self._reading.progress > 0
-        return told or self._moves(self.pace.time - self._readings.options.max_lag, self.pace.time)
+        return self._is_told or self._moves(self.pace.time - self._readings.options.max_lag, self.pace.time)
 
     @property
     def standing(self) -> bool:
@@ -193,10 +192,11 @@ class Playback:
         self.messages = [*paused, self.playing]
         self._reading = self._readings.fresh_controller_state() or self._readings.history[-1]
         rate = 1.0 if self.pace.paused else self.pace.rate
+        transit = 0.0 if message.start_stamp else self._transit.usual
         ahead = (message.start_stamp - self.stamp) * 1e-9 if message.start_stamp else self.silence
         self._start = Start(message, rate, unseen=self.silence, elapsed=-ahead, in_pause=bool(paused))
         self._from_joints.expect(self._start)
-        self.pace = Pace(message.origin, rate, self.pace.lag).after(-ahead - self._transit.usual)
+        self.pace = Pace(message.origin, rate, self.pace.lag).after(-ahead - transit)
         self.certainty, self.advanced = Certainty.DOUBTED, message.sent
         self._confirmed = self._furthest = message.origin
 
@@ -244,7 +244,8 @@ class Playback:
             start.shown = True
             return
         if self.has_state:
-            start.shown |= played + start.message.lead_in > BEGUN and self.certainty is Certainty.SEEN
+            told = start.message.lead_in if self._is_told else 0.0  # only a progress that is told shows the lead-in
+            start.shown |= played + told > BEGUN and self.certainty is Certainty.SEEN
             can_be_timed = start.shown and not self.pace.paused
         else:
             travel, _ = self._readings.gap(*start.message.at([start.message.origin, self.pace.time]).position)
@@ -294,6 +295,10 @@ class Playback:
         most = SAME if self.has_state or self._from_joints.noiseless else self._readings.options.rest_noise
         command, earlier = current.at(arrival).position, self.messages[: self.messages.index(current)]
         return all(self._readings.gap(message.at(arrival).position, command)[0] <= most for message in earlier)
+
+    @property
+    def _is_told(self) -> bool:
+        return isinstance(self._reading, ControllerState) and self._reading.progress > 0
 
     def _moves(self, begin: float, end: float) -> bool:
         """Whether readings would show the motion between two times."""
