@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from contacts import Judge, arm, box_mesh, clutter, wiggle
+from arms import PAN
+from contacts import Judge, arm, box_mesh, clutter, farthest_point, wiggle
+from rig import Rig
 
 from tempopt_ros import Box, JointGoal, Pick, Place, Planner, PlanningError, PointCloud, PoseGoal, Robot, Sphere
 from tempopt_ros.collision.pairs import random_postures
@@ -191,3 +193,26 @@ def test_a_bad_padding_is_refused(padding):
         Planner(ROBOT, padding=padding)
     with pytest.raises(PlanningError, match="padding"):
         Scene(ROBOT).padding = padding
+
+
+@pytest.mark.parametrize(("padding", "code"), [(0.0, "ok"), (PADDING, "collision")])
+def test_a_moving_arm_brakes_for_a_new_obstacle_within_the_padding(padding, code):
+    rig = Rig(ROBOT, ROBOT.home - PAN, velocity_scale=0.5, acceleration_scale=0.5)
+    rig.planner.options = replace(rig.planner.options, padding=padding)
+    outcomes = rig.move(ROBOT.home + 2.5 * PAN)
+    rig.run(0.3)
+    way = np.array([np.cos(1.5), np.sin(1.5), 0.0])
+    beside = farthest_point(ROBOT, ROBOT.home + 1.5 * PAN, way) + 0.025 * way
+    rig.change_scene(lambda scene: scene.add("ball", Sphere(0.01, position=beside)))
+    assert rig.outcome(outcomes).code == code
+
+
+def test_a_harmless_change_does_not_stop_an_arm_on_its_way_to_a_close_via_point():
+    rig = Rig(ROBOT, ROBOT.home, velocity_scale=0.25, acceleration_scale=0.25)
+    rig.planner.options = replace(rig.planner.options, padding=PADDING)
+    rig.change_scene(lambda scene: scene.add("table", over_a_table()[0].scene.objects["table"]))
+    rig.run(0.2)
+    outcomes = rig.move(ROBOT.home, via=[JointGoal(AHEAD)])
+    rig.run(0.3)
+    rig.change_scene(lambda scene: scene.add("far", Sphere(0.01, position=(3, 0, 0))))
+    assert rig.outcome(outcomes).success

@@ -36,9 +36,6 @@ LEFT, AHEAD, RIGHT = (
 SWING = Planner(ROBOT).plan(LEFT, JointGoal(RIGHT), [JointGoal(ROBOT.home)])
 
 
-LOW = np.array([0.006, 0.008, -1.0]) / np.hypot(0.01, 1)  # askew, as a cylinder has no one lowest point
-
-
 def envelope(trajectory, tracking, robot=ROBOT):
     return envelope_of(trajectory, tracking.per_joint(robot.joint_names), [(0.0, LoadedArm(robot))])
 
@@ -205,13 +202,18 @@ def test_a_moving_start_has_the_error_of_what_came_before():
     past, rest = section(trajectory, 0.0, time), section(trajectory, time, trajectory.duration)
     real = lagging(commands(past)[1], 0.1)[-1]
     planner = Planner(ROBOT, tracking=Tracking(lag=0.1))
-    planner.scene.add("cube", Box((0.004,) * 3, position=farthest_point(ROBOT, real, LOW)))
+    planner.scene.add("cube", Box((0.004,) * 3, position=farthest_point(ROBOT, real, np.array([0.6, 0.8, 0]))))
     planner.with_tracking(None).verify(rest)
     for after in None, past:
         with pytest.raises(PlanningError, match="tracking error"):
             planner.verify(rest, after=after)
     with pytest.raises(PlanningError, match="does not begin where"):
         planner.verify(rest, after=trajectory)
+
+    moving = {"start_velocity": rest.velocities[0], "start_acceleration": rest.accelerations[0]}
+    assert "moving start has no room" in planner.plan(rest.positions[0], JointGoal(RIGHT), **moving).notes[-1]
+    planner.scene.clear()
+    assert not planner.plan(rest.positions[0], JointGoal(RIGHT), **moving).notes
 
 
 def test_noise_counts_at_three_standard_deviations_along_the_normal():

@@ -85,8 +85,12 @@ class Fork(NamedTuple):
         return self.parent.course.forked(self.origin - self.parent.origin, self.own_time, times, leg_times)
 
     def from_now(self, message: Message) -> tuple[Trajectory, Trajectory | None]:
-        """The part of the new message that the arm has yet to run, and any that it has run."""
-        return split(message.trajectory, max(self.now - self.origin, 0.0))
+        """The part of the new message that the arm has yet to run, and what it has run of this one and its parent."""
+        ahead, past = split(message.trajectory, max(self.now - self.origin, 0.0))
+        if (earlier := round(self.origin - self.parent.origin, 9)) < SLIVER:
+            return ahead, past
+        before = section(self.parent.trajectory, 0.0, earlier)
+        return ahead, join(before, past) if past else before
 
 
 Departure = Rest | Fork

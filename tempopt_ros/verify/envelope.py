@@ -59,8 +59,13 @@ def resting_at(posture: Array, noise: Array) -> Array:
     return np.concatenate([posture, np.zeros_like(posture), noise])
 
 
-def envelope_of(trajectory: Trajectory, tracking: JointTracking, arms: Sequence[tuple[float, LoadedArm]]) -> Envelope:
-    """`arms` has the loads from each of some times on. Each of those times is between two of the envelope's pieces."""
+def envelope_of(
+    trajectory: Trajectory, tracking: JointTracking, arms: Sequence[tuple[float, LoadedArm]], behind: float = 1.0
+) -> Envelope:
+    """`arms` has the loads from each of some times on. Each of those times is between two of the envelope's pieces.
+
+    The arm starts with the share `behind` of the error that its first velocity would leave in the long run.
+    """
     lags, has_gains = _lags(tracking), tracking.stiffness is not None
     piece = LAGS_IN_A_PIECE * lags[0][lags[0] > NO_LAG].min(initial=np.inf)
     settling = LAGS_TO_SETTLE * lags.max()
@@ -71,7 +76,7 @@ def envelope_of(trajectory: Trajectory, tracking: JointTracking, arms: Sequence[
     times = _divided(knots, piece, runs=len(lags) + has_gains * 4 * (lags.shape[1] + 2))
     command = np.stack(trajectory.at(times), axis=1)
 
-    errors = lag_errors(trajectory, times, lags)
+    errors = lag_errors(trajectory, times, lags, behind * trajectory.velocities[0])
     points, misfit = _quintics(times, errors)
     # Between two lags, the error is within an eighth of the second difference of its chord. Twice that is allowed.
     bend = np.abs(np.diff(points, 2, axis=0)).max(axis=0, initial=0.0) / 4

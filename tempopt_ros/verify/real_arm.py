@@ -1,6 +1,6 @@
 """What the arm that will really move must keep: its distance from everything, and the accuracy of its goals."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from tempopt_ros.verify.violation import Check, Violation
 SETTLED = 1e-3  # rad or m from its command, noise apart, within which each joint must be for a grip or a release
 _SHARES = 0.85, 0.7, 0.5, 0.3, 0.15  # of the error, tried in turn to tell how much too large it is
 _LEAST_SHARE = 0.1  # that is assumed if none of those is free
+_SPARE_BEHIND = 1.1  # times a moving start's error that must be free, as the arm does not retrace it exactly
 _MEMORY, _MEMORY_LAGS = 2.0, 20  # s and lags of the past after which an arm has forgotten how it began
 _PASSING_LAGS, _PASSING_TIMES = 2, 33  # lags after its command in which the tool passes a goal, and looks at it then
 _PASSING_GAINS = 0.1  # s that are added for an arm on springs
@@ -44,7 +45,7 @@ def check_real_request(
     """Segment i runs from `times[i]` to `times[i + 1]`."""
     runs = runs_of([segment.world] for segment in segments)
     stages = [Stage(times[first], times[end], world, segments[first].arm) for world, first, end in runs]
-    envelope = _envelope(trajectory, tracking, stages)
+    envelope = _envelope(trajectory, tracking, stages, behind=_room_behind(trajectory, tracking, stages[0].world))
     yield from _check_stages(trajectory, envelope, stages, ())
     passing = _PASSING_LAGS * np.max(tracking.lag) + _PASSING_GAINS * (tracking.stiffness is not None)
     arrivals = [*times[1:-1], times[-1] - segments[-1].goal.dwell]
@@ -75,9 +76,30 @@ def check_real_stages(
 
 
 def notes_on_room(trajectory: Trajectory, tracking: Tracking, cell: Cell) -> tuple[str, ...]:
-    """One for each pair that has no room for the noise at a start or goal, and is therefore proved without it there."""
-    if not np.any(tracking.noise):
-        return ()
+    """Where a start or goal has no room for the tracking error, so that less is proved there."""
+    notes = list(_notes_on_noise(trajectory, tracking, cell)) if np.any(tracking.noise) else []
+    if trajectory.velocities[0].any():
+        share = _room_behind(trajectory, tracking, next(stretches(cell, trajectory)).world)
+        taken = f"the arm is taken to be only {share:.0%} as far behind as its speed suggests"
+        notes += [f"the moving start has no room for its tracking error, so {taken}"] * (share < 1)
+    return tuple(notes)
+
+
+def _room_behind(trajectory: Trajectory, tracking: Tracking, world: World) -> float:
+    """The share of a moving start's steady error that is free. The arm cannot have come through an obstacle."""
+    posture, velocity = trajectory.positions[0], trajectory.velocities[0]
+    if not velocity.any():
+        return 1.0
+    joints = tracking.per_joint(trajectory.joint_names)
+    start, error = resting_at(posture, SIGMAS * joints.noise), joints.lag * velocity
+    offset = np.concatenate([-error, joints.spread * np.abs(error), np.zeros_like(error)])
+    way_back = start + np.linspace(0, _SPARE_BEHIND, 6)[None, :, None] * offset
+    contact = first_contact_in_band(world, way_back, np.arange(2.0), [start])
+    return contact.time if contact else 1.0
+
+
+def _notes_on_noise(trajectory: Trajectory, tracking: Tracking, cell: Cell) -> Iterable[str]:
+    """One for each pair."""
     noise, notes = SIGMAS * tracking.per_joint(trajectory.joint_names).noise, {}
     for stretch in stretches(cell, trajectory):
         world, times = stretch.world, [stretch.begin, stretch.end]
@@ -86,15 +108,19 @@ def notes_on_room(trajectory: Trajectory, tracking: Tracking, cell: Cell) -> tup
             if (pair := world.lack_of_room(resting_at(posture, noise))) and pair not in notes:
                 room = f"{pair.link} has no room from {pair.other} for the tracking noise"
                 notes[pair] = f"at {time:.3f} s, {room}, so near there its distance holds only without the noise"
-    return tuple(notes.values())
+    return notes.values()
 
 
 def _envelope(
-    trajectory: Trajectory, tracking: Tracking, stages: Sequence[Stage], past: Trajectory | None = None
+    trajectory: Trajectory,
+    tracking: Tracking,
+    stages: Sequence[Stage],
+    past: Trajectory | None = None,
+    behind: float = 1.0,
 ) -> Envelope:
     joints = tracking.per_joint(trajectory.joint_names)
     if past is None or past.duration < SLIVER:
-        return envelope_of(trajectory, joints, [(stage.begin, stage.arm) for stage in stages])
+        return envelope_of(trajectory, joints, [(stage.begin, stage.arm) for stage in stages], behind)
     past = remainder(past, max(past.duration - _MEMORY - _MEMORY_LAGS * joints.lag.max(), 0.0))
     arms = [(0.0, stages[0].arm), *((round(past.duration + stage.begin, 9), stage.arm) for stage in stages)]
     envelope = envelope_of(join(past, trajectory), joints, arms)

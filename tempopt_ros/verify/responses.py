@@ -18,10 +18,10 @@ NO_LAG = 1e-6  # s; a shorter lag is none, as its rates would be all rounding
 _SERIES_BELOW, _SERIES_TERMS = 4.0, 30  # lags in a step up to which a series is summed, as a difference would cancel
 
 
-def lag_errors(trajectory: Trajectory, times: Array, lags: Array) -> Array:
-    """The exact ones of first-order lags, (runs, joints). Before a moving start, the command had a steady speed."""
+def lag_errors(trajectory: Trajectory, times: Array, lags: Array, speeds: Array) -> Array:
+    """The exact ones of first-order lags, (runs, joints). Before its start, the command had steady `speeds`."""
     steps = trajectory.times.searchsorted((times[:-1] + times[1:]) / 2) - 1
-    return _lag_errors(trajectory.times, trajectory.control_offsets, times, steps, lags)
+    return _lag_errors(trajectory.times, trajectory.control_offsets, times, steps, lags, speeds)
 
 
 @inner
@@ -57,7 +57,7 @@ def _memories(span: float, lag: float, out: Array) -> None:
 
 
 @kernel
-def _lag_errors(knots: Array, points: Array, times: Array, steps: Indices, lags: Array) -> Array:
+def _lag_errors(knots: Array, points: Array, times: Array, steps: Indices, lags: Array, speeds: Array) -> Array:
     """The error e obeys de/dt = v - e / lag, and v is a quartic in each step."""
     runs, joints = lags.shape
     errors, rates, memories = np.zeros((runs, len(times), 3, joints)), np.empty(6), np.empty((runs, 6))
@@ -77,7 +77,7 @@ def _lag_errors(knots: Array, points: Array, times: Array, steps: Indices, lags:
                     _memories(span, lags[run, j], memories[run])
             for run in range(runs):
                 lag = lags[run, j]
-                error = lag * rates[0]
+                error = lag * speeds[j]
                 if at:
                     error = errors[run, at - 1, 0, j] * memories[run, 5]
                     for k in range(5):
