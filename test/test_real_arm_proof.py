@@ -11,7 +11,7 @@ from real_arms import FRANKA_GAINS, commands, corners, lagging
 from scipy.integrate import solve_ivp
 from scipy.interpolate import BPoly
 
-from tempopt_ros import Box, JointGoal, Plane, Planner, PlanningError, PoseGoal, Robot, Tracking
+from tempopt_ros import Box, JointGoal, Pick, Plane, Planner, PlanningError, PoseGoal, Robot, Tracking
 from tempopt_ros.collision.course import Cell
 from tempopt_ros.collision.narrowing import first_contact_in_band
 from tempopt_ros.collision.pairs import random_postures
@@ -240,6 +240,17 @@ def test_a_goal_without_room_for_the_noise_is_planned_with_a_note(gap, has_room)
     motion = planner.plan(ROBOT.home, JointGoal(AHEAD))
     assert any("no room from table" in note for note in motion.notes) != has_room
     planner.verify(motion)
+
+
+@pytest.mark.parametrize("noise", [3e-5, 1e-4, 1e-3])
+def test_noise_does_not_slow_the_lifting_of_a_part_that_rests_on_its_table(noise):
+    steps, durations = [Pick("part", [PoseGoal((0.45, 0.0, 0.25), DOWN)])], []
+    for each in 0.0, noise:
+        planner = Planner(ROBOT, tracking=Tracking(lag=0.03, noise=each))
+        planner.scene.add("table", Box((0.3, 0.8, 0.1), position=(0.5, 0, 0.15)))
+        planner.scene.add("part", Box((0.02, 0.02, 0.05), position=(0.45, 0, 0.225)))
+        durations.append((motion := planner.plan(ROBOT.home, steps)).duration)
+    assert durations[1] < 1.05 * durations[0] and "part has no room from table" in motion.notes[0]
 
 
 @pytest.mark.parametrize("is_via", [True, False])

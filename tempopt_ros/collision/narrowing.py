@@ -16,7 +16,10 @@ _NARROW = 0.01  # rad of all joints together: the second order of such a band is
 def first_contact_in_band(
     world: World, curves: Array, times: Array, ends: Sequence[Array], cuts: int = _CUTS
 ) -> Contact | None:
-    """As `World.first_contact_on`. Light contact is left only once, so a world that has any is swept whole."""
+    """As `World.first_contact_on`, though another part of the band may meet something up to two curves sooner.
+
+    Light contact is left only once, so a world that has any is swept whole.
+    """
     while len(curves) and (contact := world.first_contact_on(curves, times, ends)):
         first = min(int(times.searchsorted(contact.time, "right")) - 1, len(curves) - 1)
         stop = min(first + _CURVES, len(curves))

@@ -1,7 +1,7 @@
 """The least distance from obstacles, and how it gives way near a start or goal that has less.
 
 While a link is near its place at such an end, it keeps the distance that it has from that object there. If the end
-has no room for the arm's error at rest, that error is left out for the same link and object.
+has no room for a band's noise, the noise is left out for the same link and object.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ from tempopt_ros.collision.trees import Records
 from tempopt_ros.robot.kinematics import place_bodies
 
 NEAR = 0.15  # m, plus the padding, that a link may be from its place at an end; more than a usual approach is long
-_SPARE = 1.1  # times the resting error that an end must have room for, or no motion could reach it in a finite time
+_SPARE = 3e-4  # m that the noise must leave at an end, or a motion could only creep there
 _CORE_DEPTH = 2 * SKIN  # m by which a held piece may be nearer than its core; most at a corner
 
 
@@ -38,9 +38,9 @@ def reliefs_at(space: Space, arm: Arm, objects: Sequence[str], end: Array) -> Re
     joints, kinds = len(space.kinematics.sliding), _kinds(space, arm)
     ignored = space.ignored.copy()
     ignored[arm.cores] = ignored[arm.held]
-    space, widened = space._replace(ignored=ignored), np.append(end[:joints], _SPARE * end[joints:])
+    space, wanted = space._replace(ignored=ignored), space.padding + _SPARE * end[joints:].any()
     rows: list[tuple] = []
-    while touch := touch_at(space, widened):
+    while touch := touch_at(space._replace(padding=wanted), end):
         checks = space.checks
         if touch.own:
             is_pair = (checks["part"] == touch.part) & (checks["other"] == touch.other)

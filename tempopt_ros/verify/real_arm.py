@@ -94,7 +94,8 @@ def _room_behind(trajectory: Trajectory, tracking: Tracking, world: World) -> fl
     start, error = resting_at(posture, SIGMAS * joints.noise), joints.lag * velocity
     offset = np.concatenate([-error, joints.spread * np.abs(error), np.zeros_like(error)])
     way_back = start + np.linspace(0, _SPARE_BEHIND, 6)[None, :, None] * offset
-    contact = first_contact_in_band(world, way_back, np.arange(2.0), [start])
+    way = way_back, np.arange(2.0), [start]
+    contact = first_contact_in_band(world, *way) and world.first_contact_on(*way)
     return contact.time if contact else 1.0
 
 
