@@ -74,7 +74,7 @@ class Rig:
         self.planner, self.readings = Planner(robot), Readings(robot, self._arm_clock)
         self.planner.warm_up()
         self.readings.options = options
-        workers = map(self._worker, ("planning", "planning", "checking", "planning")).__next__
+        workers = map(self._worker, ("planning", "planning", "checking", "planning", "checking")).__next__
         gripper = [self.gripper] if self.gripper else []
         runtime = workers, lambda: self.now, self._after_backlog
         self.commander = Commander(self.planner, self.readings, links, *runtime, grippers or gripper)

@@ -14,6 +14,7 @@ from tempopt_ros.execution.departures import NotYet
 from tempopt_ros.execution.dispatcher import Dispatcher
 from tempopt_ros.execution.driver import Driver, Phase
 from tempopt_ros.execution.gripping import Gripper
+from tempopt_ros.execution.learner import Learner
 from tempopt_ros.execution.messages import Controller
 from tempopt_ros.execution.move_queue import MoveQueue
 from tempopt_ros.execution.options import CAUTIOUS_SCALE
@@ -23,6 +24,7 @@ from tempopt_ros.execution.preparation import Preparation
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.execution.requests import OK, Done, Feedback, Job, Outcome, Request, Worker, notify
 from tempopt_ros.execution.scene_watch import SceneWatch
+from tempopt_ros.execution.tracking_options import TrackingOptions
 from tempopt_ros.model.options import MoveOptions
 from tempopt_ros.model.trajectory import Action, Trajectory
 from tempopt_ros.planning.planner import Planner
@@ -36,8 +38,9 @@ URGENT_TICK = 0.005  # while a stop or a move waits for the readings
 class Commander:
     """Every request is answered exactly once, through `done`. Callbacks run under the lock, so they must be quick.
 
-    Plans, moves, checks of the scene and queued moves have a worker each, so that none holds up another. `steady` is
-    the clock of timeouts. `after_backlog` calls a function once every request that has arrived has been passed on.
+    Plans, moves, checks of the scene, queued moves and fits have a worker each, so that none holds up another.
+    `steady` is the clock of timeouts. `after_backlog` calls a function once every request that has arrived has been
+    passed on.
     """
 
     def __init__(
@@ -60,6 +63,8 @@ class Commander:
         self._driver = Driver(readings, controllers)
         self._scene = SceneWatch(planner, self._driver, scene_worker, steady)
         driver, scene = self._driver, self._scene
+        self._learner = Learner(planner, driver, self._guarded(new_worker()))
+        self.tracking_listeners = self._learner.listeners
         self._performer = Performer(planner.scene, driver, grippers, move_worker, self._begin_own_update)
         preparation = Preparation(planner, driver, scene, self._announce_action)
         self._dispatcher = Dispatcher(preparation, driver, scene, self._performer, move_worker, steady)
@@ -134,6 +139,15 @@ class Commander:
                 "paused": str(self._dispatcher.paused).lower(),
                 "queued moves": str(len(self._queue)),
             }
+
+    def set_tracking(self, options: TrackingOptions) -> None:
+        """From now on, this sets the planner's `tracking`, and `path_tolerance` and `max_lag` of the readings."""
+        with self.lock:
+            self._learner.configure(options)
+
+    def tracking_report(self) -> dict[str, str]:
+        with self.lock:
+            return self._learner.report()
 
     def plan(self, request: Request, done: Done) -> Job:
         """Plan without moving the arm."""
@@ -274,6 +288,7 @@ class Commander:
 
     def _step(self) -> None:
         self._driver.step()
+        notify(self._learner.step)
         self._performer.step(may_begin=not (self._dispatcher.paused or self._dispatcher.has_new_move))
         self._scene.step()
         self._queue.step()

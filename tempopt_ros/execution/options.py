@@ -24,8 +24,6 @@ class ExecutionOptions(Checked):
     rest_speed: float = option(0.05, "rad/s", 1e-4, 1.0, "Reported speed up to which a joint counts as resting.")
     rest_noise: float = option(0.002, "rad", 1e-6, 0.1, "Amount by which a resting joint's readings may vary.")
     start_tolerance: float = option(0.01, "rad", 0.0, 0.5, "Distance from the arm at which a given motion may start.")
-    path_tolerance: float = option(0.1, "rad", 1e-4, 3.0, "Distance from the motion at which a move is given up.")
-    max_lag: float = option(0.15, "s", 0.0, 2.0, "Time by which a joint may trail its command and be on the motion.")
     max_skew: float = option(0.03, "s", 1e-3, 2.0, "Time by which one of several `controllers` may trail another.")
     goal_tolerance: float = option(0.01, "rad", 1e-6, 1.0, "Distance from the goal within which the arm has arrived.")
     gripper_closed: float | None = option(None, "rad", -1e3, 1e3, "Gripper position for a grip without `joints`.")
@@ -35,3 +33,7 @@ class ExecutionOptions(Checked):
     grip_check: str = choice(
         ("result", "stall"), "Whether a grip needs only the gripper's success, or also that it stalled on something."
     )
+
+    # These two are set from `TrackingOptions`, and stand as they are where no tracking is planned for.
+    path_tolerance: float = 0.1
+    max_lag: float = 0.15

@@ -26,6 +26,7 @@ GAP = 3  # usual intervals without a reading that make a gap,
 SHORTEST_GAP = 0.06  # if they are at least this many seconds
 RECENT = 5  # readings that give the usual interval, which may change
 HIGHEST_SCALING = 5.0  # more progress than this is a change of trajectory
+JUMP = 0.1  # rad beyond a joint's reach between two readings, which no jitter of their stamps explains
 WRAP_EDGE = math.pi + 0.01  # rad; a driver that wraps its angles reports none beyond this
 WRAP_STEP = 0.5  # rad that a joint may move between two readings, for a change of nearly a turn to count as a wrap
 
@@ -321,7 +322,7 @@ class Readings:
     def _jumps(self, last: Reading, reading: Reading) -> bool:
         """Whether the clock went back, or a joint further than it can. No fit across such a jump would hold."""
         seconds = (reading.stamp - last.stamp) * 1e-9
-        reach = self._top_speeds * seconds + self.options.path_tolerance
+        reach = self._top_speeds * seconds + JUMP
         return seconds <= 0 or bool((np.abs(np.subtract(reading.positions, last.positions)) > reach).any())
 
     def _stops_dead(self, reading: Reading) -> bool:

@@ -14,6 +14,7 @@ from tempopt_ros.execution.driver import Driver, Phase
 from tempopt_ros.execution.messages import Message
 from tempopt_ros.execution.requests import Job, Worker, as_refusal
 from tempopt_ros.model.splicing import join, remainder, section
+from tempopt_ros.model.tracking import Tracking
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.planning.stopping import Brakes
@@ -24,8 +25,17 @@ UNINTERRUPTED = 1.0  # s of motion that end such a row
 MOST_POINTS = 2000  # that are checked at once; the rest of a longer motion follows as the arm gets there
 
 
+class Premises(NamedTuple):
+    """What a check holds for."""
+
+    revision: int
+    version: object  # of the scene
+    floor: float | None
+    tracking: Tracking | None
+
+
 class Check(NamedTuple):
-    state: object  # of the scene
+    state: Premises
     brakes: Brakes | None = None  # for what the arm holds in it
     objection: PlanningError | None = None
     again: float = np.inf  # the time at which the next part is due
@@ -45,9 +55,10 @@ class SceneWatch:
         self._interruptions = 0
 
     @property
-    def state(self) -> object:
-        """Something that differs whenever the scene does. Any thread may read it."""
-        return self._revision, self._planner.scene.version, self._planner.options.floor
+    def state(self) -> Premises:
+        """It differs whenever the scene or the model of the arm's tracking does. Any thread may read it."""
+        options = self._planner.options
+        return Premises(self._revision, self._planner.scene.version, options.floor, options.tracking)
 
     def updating(self, since: float = float("inf")) -> bool:
         """Whether a change that had arrived by some time has yet to be made."""
@@ -147,12 +158,14 @@ class SceneWatch:
         driver, check, self._checking_since = self._driver, result.result(), None
         if not (driver.running and driver.job is job and message.path is driver.current.path):
             return  # it stays unchecked, in case the controller turns out to be still playing it
+        retracked = isinstance(message.checked, Premises) and message.checked.tracking != check.state.tracking
+        cause = "the arm tracks worse than was planned for" if retracked else "the scene changed"
         message.checked, message.check_again = check.state, check.again
         driver.brakes = check.brakes or driver.brakes
         if objection := check.objection:
             if message.stops and objection.code == Code.COLLISION:
                 job.warnings = [f"contact cannot be avoided: {objection}"]
-            driver.stop(PlanningError(objection.code, f"braked because the scene changed: {objection}"))
+            driver.stop(PlanningError(objection.code, f"braked because {cause}: {objection}"))
 
 
 def _stopped_at(trajectory: Trajectory, time: float, brakes: Brakes) -> Trajectory:

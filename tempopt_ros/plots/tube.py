@@ -58,8 +58,8 @@ def _frames(path: Array) -> Array:
     """Two directions across the path at each point, each pair turned as little as can be from the last."""
     frames, first = [], np.array([0.0, 0.0, 1.0])
     for step in np.gradient(path, axis=0):
-        _, _, (tangent, *plane) = np.linalg.svd(step[None])  # unit vectors, even where the path turns back
-        angle = np.arctan2(plane[1] @ first, plane[0] @ first)
-        first = np.cos(angle) * plane[0] + np.sin(angle) * plane[1]
+        tangent, one, other = np.linalg.svd(step[None])[2]  # unit vectors, even where the path turns back
+        angle = np.arctan2(other @ first, one @ first)
+        first = np.cos(angle) * one + np.sin(angle) * other
         frames.append([first, np.cross(np.copysign(1, tangent @ step) * tangent, first)])
     return np.array(frames)

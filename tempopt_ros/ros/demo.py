@@ -17,13 +17,16 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.files.scenes import load_scene
 from tempopt_ros.model.goals import JointGoal, PoseGoal
 from tempopt_ros.model.steps import Pick, Place, Step
+from tempopt_ros.model.tracking import Tracking
 from tempopt_ros.model.trajectory import Trajectory
+from tempopt_ros.planning.planner import Planner
 from tempopt_ros.plots.motions import figure, save
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros.client.client import Client
 from tempopt_ros.ros.processes import Processes
 
 SCENE = Path(__file__).with_name("demo_scene.yaml")
+_LAG = 0.03  # s
 _SETTINGS: dict[str, Any] = {"velocity_scale": 1.0, "acceleration_scale": 1.0, "state_timeout": 5.0, "timeout": 30.0}
 _START_UP = 600.0  # s to wait; generous, for slow machines
 _REMINDER = 5  # s between signs of life while the planner compiles
@@ -41,9 +44,9 @@ def run(picture: Path) -> int:
             trajectory = _pick_and_place(client, scene.robot)
     finally:
         signal.signal(signal.SIGTERM, previous)
-    save(figure(scene, trajectory, title="Pick and place in one request", floor=0.0), picture)
-    _say("\nThe simulated drives know the arm's exact model; real ones track less closely.")
-    _say(f"Saved {picture}")
+    predicted = Planner(scene.robot, tracking=Tracking(_LAG)).predict(trajectory)
+    save(figure(scene, predicted, title="Pick and place in one request", floor=0.0), picture)
+    _say(f"\nSaved {picture}")
     return 0
 
 
@@ -62,7 +65,8 @@ def _pick_and_place(client: Client, robot: Robot) -> Trajectory:
     trajectory = move.wait()
 
     _say(f"Planned in {move.planning_time * 1e3:.0f} ms, with grasp {trajectory.choices[0]}, counted from 0.")
-    _say(f"Moved in {trajectory.duration:.3f} s, with a tracking error of {move.tracking_error:.1e} rad.")
+    _say(f"Moved in {trajectory.duration:.3f} s, with a tracking error of {move.tracking_error:.3f} rad.")
+    _say(f"The simulated drives lag by {1e3 * _LAG:.0f} ms, and the plan keeps the real arm clear.")
     x, y, z = np.asarray(client.scene.objects["part"].position)
     _say(f"The node's scene has the part at ({x:z.3f}, {y:z.3f}, {z:z.3f}) m.")
     return trajectory
@@ -73,8 +77,8 @@ def _simulated_cell(robot: Robot) -> Iterator[Client]:
     """The two nodes, and a client of them. A refusal gets the end of their log."""
     with TemporaryFile("w+") as log, Processes(log) as ros:
         _say(f"Starting the planner and the simulated arm, on loopback in ROS domain {ros.domain}.")
-        ros.start("planner_node", urdf="demo", scene=SCENE, **_SETTINGS)
-        ros.start("simulator_node", urdf="demo")
+        ros.start("planner_node", urdf="demo", scene=SCENE, lag=_LAG, **_SETTINGS)
+        ros.start("simulator_node", urdf="demo", lag=_LAG)
         try:
             with _ready_client(ros, robot) as client:
                 yield client

@@ -9,6 +9,7 @@ import yaml
 
 from tempopt_ros.collision.camera_obstacle import CloudOptions
 from tempopt_ros.execution.options import ExecutionOptions
+from tempopt_ros.execution.tracking_options import TrackingOptions
 from tempopt_ros.model.options import Option, PlannerOptions
 from tempopt_ros.ros import isolation
 from tempopt_ros.ros.description import urdf_text
@@ -17,12 +18,12 @@ from tempopt_ros.ros.parameters import PLANNER, ROBOT, SIMULATOR, Setting, decla
 PARAMETERS: dict[str, Setting | Option] = {
     **ROBOT,
     **PLANNER,
-    **dict(declared_options(CloudOptions, PlannerOptions, ExecutionOptions)),
+    **dict(declared_options(CloudOptions, PlannerOptions, ExecutionOptions, TrackingOptions)),
     "start": SIMULATOR["start"],
     "controller_joints": SIMULATOR["controller_joints"],
 }
 TEXTS = {
-    "config": "Ready settings (ur, fr3, gen3) or a parameter file of your own. Other arguments override it.",
+    "config": "Ready settings (ur, fr3, gen3, gazebo) or a parameter file of your own. Other arguments override it.",
     "namespace": "Namespace of the robot.",
     "fixed_frame": "RViz's fixed frame. Empty is the robot's root link.",
     "state_publisher": "Whether to start robot_state_publisher for the simulated arm. Empty follows `rviz`.",
@@ -86,9 +87,10 @@ def processes(given: Mapping[str, str], share: Path) -> list[Process]:
 def _typed(name: str, text: str) -> object:
     """An argument as a parameter. Names and paths stay text, whatever they look like."""
     default = PARAMETERS[name].default
-    if isinstance(default, list):
+    per_joint = name == "start" or (getattr(PARAMETERS[name], "each_joint", False) and "," in text)
+    if isinstance(default, list) or per_joint:
         items = [item.strip(" '\"") for item in text.strip("[]").split(",")]
-        return list(map(float, items)) if name == "start" else items
+        return list(map(float, items)) if per_joint else items
     if default == "":
         return text
     try:
@@ -100,7 +102,7 @@ def _typed(name: str, text: str) -> object:
 def _config_file(config: str, share: Path) -> Path:
     file = share / "config" / f"{config}.yaml" if config.isidentifier() else Path(config).expanduser()
     if not file.is_file():  # launch_ros would go on without it
-        raise FileNotFoundError(f"config must be ur, fr3, gen3 or a parameter file, but there is no {file}")
+        raise FileNotFoundError(f"config must be ur, fr3, gen3, gazebo or a parameter file, but there is no {file}")
     return file
 
 

@@ -1,7 +1,7 @@
 """ROS parameters, made from the declarations of options. `python -m` this module prints their reference page."""
 
 from array import array
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any, NamedTuple
@@ -13,7 +13,8 @@ from rclpy.parameter import Parameter
 from tempopt_ros.collision.camera_obstacle import CloudOptions
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.options import ExecutionOptions
-from tempopt_ros.model.options import Checked, Option, PlannerOptions, choice, option
+from tempopt_ros.execution.tracking_options import TrackingOptions
+from tempopt_ros.model.options import Checked, Option, PlannerOptions, choice, each_joint, option
 
 
 class Setting(NamedTuple):
@@ -59,6 +60,7 @@ SIMULATOR = {
     "publish_clock": Setting(False, "Keep simulated time, and publish it on `/clock`."),
     "parallel_gripper": Setting(False, "Serve `gripper` as ParallelGripperCommand, and not as GripperCommand."),
 }
+FRICTION = 2e-4  # rad, in the simulator
 FLOOR = "`base`, the default, is the height of the arm's base, and `none` removes it."
 
 
@@ -66,7 +68,14 @@ FLOOR = "`base`, the default, is the height of the arm's base, and `none` remove
 class SimulatorOptions(Checked):
     speed_scaling: float = option(1.0, "", 0.0, 1.0, "Speed at which trajectories are played. 0 pauses.")
     delay: float = option(0.0, "s", 0.0, 1.0, "Time that each trajectory on the topic spends in transit.")
-    lag: float = option(0.0, "s", 0.0, 1.0, "First-order lag with which the joints follow their command.")
+    lag: float | tuple[float, ...] = each_joint(0.03, "s", 0.0, 1.0, "First-order lag of the joints.")
+    friction: float | None = option(
+        None,
+        "rad",
+        0.0,
+        0.002,
+        f"Error that friction leaves while a joint moves. By default {FRICTION:g}, or 0 without `control_msgs`.",
+    )
     controller_tolerance: float = option(0.0, "rad", 0.0, 10.0, "Path error at which the controller aborts. 0 is none.")
     controller_state: str = choice(("active", "inactive"), "An inactive controller is silent, and comes back holding.")
     affected_controller: int = option(
@@ -117,6 +126,7 @@ class Options:
 
     def __init__(self, node: Node, *kinds: type[Checked], changed: Callable[[], None]) -> None:
         self._kinds, self._changed, self.values = kinds, changed, {}
+        self._joint_names: Sequence[str] = ()
         for name, declared in declared_options(*kinds):
             descriptor = ParameterDescriptor(
                 description=declared.meaning, additional_constraints=_span(declared), dynamic_typing=True
@@ -136,10 +146,18 @@ class Options:
                 raise PlanningError(Code.INVALID_REQUEST, f"{name} must be a number, not {value}")
         return kind(**values)
 
+    def use_joints(self, joint_names: Sequence[str]) -> None:
+        """Refuse lists that are not for these joints, now and at each change."""
+        for kind in self._kinds:
+            self.get(kind).check_joints(joint_names)
+        self._joint_names = joint_names
+
     def _check(self, changes: dict[str, Any]) -> None:
         for kind in self._kinds:
             try:
-                self.get(kind, **changes)
+                options = self.get(kind, **changes)
+                if self._joint_names:
+                    options.check_joints(self._joint_names)
             except PlanningError as error:
                 hint = f". {FLOOR}" if error.message.startswith("floor") else ""
                 raise PlanningError(error.code, error.message + hint) from None
@@ -185,6 +203,9 @@ def reference() -> str:
             "",
             "A change applies to the next request, and `speed_override` also to the present motion.",
             "For a sliding joint, read m for rad.",
+            *_options_table("`planner_node`'s model of the arm's tracking, changeable at run time", TrackingOptions),
+            "",
+            "A list has a number for each joint, from root to tip. A change of the model discards what has been learnt.",
             *_options_table("`planner_node`'s depth camera, changeable at run time", CloudOptions),
             *_settings_table("`simulator_node`, read at the start", SIMULATOR),
             *_options_table("`simulator_node`, changeable at run time", SimulatorOptions),
@@ -203,7 +224,7 @@ def declared_options(*kinds: type[Checked]) -> Iterator[tuple[str, Option]]:
 def _span(declared: Option) -> str:
     if declared.words:
         return ", ".join(declared.words)
-    return f"{declared.lowest:g} to {declared.highest:g} {declared.unit}".strip()
+    return f"{declared.lowest:g} to {declared.highest:g} {declared.unit}".strip() + ", or a list" * declared.each_joint
 
 
 def _shown(default: object) -> str:

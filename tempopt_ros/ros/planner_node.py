@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 
@@ -29,9 +29,11 @@ from tempopt_ros.collision.camera_obstacle import CloudOptions
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.commander import Commander
 from tempopt_ros.execution.gripping import check_gripper_count
+from tempopt_ros.execution.learner import load_solver
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.execution.requests import Outcome
+from tempopt_ros.execution.tracking_options import TrackingOptions
 from tempopt_ros.files.scenes import load_scene
 from tempopt_ros.model.options import PlannerOptions
 from tempopt_ros.planning.planner import Planner
@@ -72,7 +74,7 @@ class PlannerNode(RunningNode):
                 raise PlanningError(Code.INVALID_REQUEST, "give either `tool` or `tool.position` and the like")
             settings["tool"] = nested
         self._options = parameters.Options(
-            self, CloudOptions, PlannerOptions, ExecutionOptions, changed=self._apply_options
+            self, CloudOptions, PlannerOptions, ExecutionOptions, TrackingOptions, changed=self._apply_options
         )
         parameters.warn_of_misspellings(self)
         self._loading, self._seconds = False, 0
@@ -164,10 +166,12 @@ class PlannerNode(RunningNode):
     def _prepare(self, load: Callable[[], Robot]) -> Planner:
         robot = load()
         check_gripper_count(robot, len(self._grippers))
-        planner = Planner(robot, **asdict(self._planner_options(robot)))
+        self._options.use_joints(robot.joint_names)
+        planner = Planner(robot, **vars(self._planner_options(robot)))
         if self._settings["scene"]:
             load_scene(self._description.file(self._settings["scene"]), planner.scene)
         planner.warm_up()
+        load_solver()
         gc.freeze()  # a full collection over the compiler's objects would hold up a stop for 50 ms
         return planner
 
@@ -184,6 +188,8 @@ class PlannerNode(RunningNode):
         runtime = new_worker, time.monotonic, self.main_lane.after_backlog
         commander = Commander(planner, self._readings, self._controllers, *runtime, self._grippers)
         commander.event_listeners.append(self._pendant.announce)
+        commander.tracking_listeners.append(lambda news: self.get_logger().warning(news))
+        commander.set_tracking(self._options.get(TrackingOptions))
         self._gateway.commander = commander
         self._apply_options()
         scales = commander.scales
@@ -238,8 +244,11 @@ class PlannerNode(RunningNode):
     def _apply_options(self) -> None:
         if commander := self._gateway.commander:
             floor = self._planner.options.floor
-            self._planner.options = self._planner_options(self._planner.robot)
-            self._readings.options = self._options.get(ExecutionOptions)
+            options = self._planner_options(self._planner.robot)
+            with commander.lock:  # workers read the options at any time, so those never lack the tracking
+                self._planner.options = replace(options, tracking=self._planner.options.tracking)
+                self._readings.options = self._options.get(ExecutionOptions)
+                commander.set_tracking(self._options.get(TrackingOptions))
             if floor != self._planner.options.floor:
                 commander.announce_scene()
 

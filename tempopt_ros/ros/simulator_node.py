@@ -137,6 +137,7 @@ class SimulatorNode(RunningNode):
         shares = controller_shares(robot, len(self._names), self._settings["controller_joints"])
         actions = parameters.names_in(self._settings, "gripper") or [""]
         check_gripper_count(robot, len(actions))
+        self._options.use_joints(robot.joint_names)
         posture = finite("start", self._settings["start"] or robot.home, len(robot.joint_names))
         arm = SimulatedArm(robot, posture, 0, shares=shares)
         arm.step()  # compiles its kernel
@@ -177,7 +178,9 @@ class SimulatorNode(RunningNode):
             arm.step()
             if not resting:
                 commands.append((arm.time, arm.output))
-        arm.lag = options.lag
+        exact = not self._servers[0].action  # without controller_state, friction would put steps in the splices
+        usual_friction = 0.0 if exact else parameters.FRICTION
+        arm.lag, arm.friction = np.array(options.lag), usual_friction if options.friction is None else options.friction
         for server, own in servers.items():
             server.configure(own)
         if commands and self._commands.get_subscription_count():

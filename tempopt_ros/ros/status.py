@@ -51,7 +51,7 @@ class Reporter:
         if commander:
             level, message = DiagnosticStatus.OK, self.state
             values |= {name: f"{value:g}" for name, value in commander.scales.items()}
-            values |= commander.connection()
+            values |= commander.connection() | commander.tracking_report()
             values |= cloud.diagnostics() if cloud else {}
             if cloud and (problem := cloud.problem):
                 level, message = DiagnosticStatus.WARN, problem

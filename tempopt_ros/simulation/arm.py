@@ -12,11 +12,13 @@ from tempopt_ros.simulation.controller import PERIOD, SimulatedController
 
 BANDWIDTH = 60.0  # rad/s, of the critically damped position loop
 TOP_SPEED = 3.0  # times the velocity limits; it keeps a large step in the command from upsetting the integration
+SLIDING = 0.02  # rad/s from which friction has most of its size; a sharper onset would upset the integration
 SETTLED = 1e-10  # rad and rad/s from the command, within which stepping further would change nothing
 
 
 class SimulatedArm:
-    """The drives know the arm's model, so it strays from its command only by its `lag` and where torque runs out.
+    """The drives know the arm's model, so it strays from its command only by `lag` and `friction`,
+    and where torque runs out. An arm without masses has no friction.
 
     `shares` are the joints of each controller, if there are several.
     """
@@ -32,7 +34,8 @@ class SimulatedArm:
         self.controller = next(iter(self.controllers))
         self._order = np.argsort(np.concatenate(list(self.controllers.values())))
         self.time = time  # ns
-        self.lag = 0.0  # s, of first order
+        self.lag: float | Array = 0.0  # s, of first order
+        self.friction = 0.0  # rad by which a moving joint must trail for its drive to overcome it
         self.position, self.velocity, self.torque = posture.copy(), np.zeros_like(posture), np.zeros_like(posture)
         self._limits, self._step = robot.limits, period * 1e-9
         self._top_speed = TOP_SPEED * robot.limits.velocity
@@ -73,7 +76,8 @@ class SimulatedArm:
             feedforward = (velocity - self._target_velocity) / step
             feedback = BANDWIDTH**2 * (self._target - self.position)
             feedback += 2 * BANDWIDTH * (self._target_velocity - self.velocity)
-            self.velocity = self.velocity + step * self._respond(self._dynamics, feedforward + feedback)
+            drag = BANDWIDTH**2 * self.friction * np.tanh(self.velocity / SLIDING)
+            self.velocity = self.velocity + step * (self._respond(self._dynamics, feedforward + feedback) - drag)
             self.velocity = np.minimum(np.maximum(self.velocity, -self._top_speed), self._top_speed)
         self.position = self.position + step * self.velocity
         self._target, self._target_velocity = self._target + step * velocity, velocity

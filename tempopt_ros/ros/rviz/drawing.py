@@ -18,6 +18,7 @@ from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, Plane, PointCloud, Shape, Sphere
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.plots.story import Moment, Scenes, handled, held_shapes, moments, scene_at
+from tempopt_ros.plots.tube import Tube
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.robot import Robot, Solid
 from tempopt_ros.ros.conversions import xyz
@@ -28,11 +29,13 @@ Colour = tuple[float, float, float, float]
 WHITE, BLUE, GREEN, RED = (1.0, 1.0, 1.0, 1.0), (0.2, 0.5, 1.0, 1.0), (0.2, 0.8, 0.4, 1.0), (1.0, 0.2, 0.15, 1.0)
 OBSTACLE, HELD, FLOOR = (0.72, 0.62, 0.48, 1.0), (0.75, 0.35, 0.9, 1.0), (0.5, 0.5, 0.55, 0.25)
 GHOST, PREVIEW, PLACED = (0.6, 0.8, 1.0, 0.18), (1.0, 0.6, 0.1, 0.7), (0.75, 0.35, 0.9, 0.4)
+TUBE = 0.15, 0.8, 0.7, 0.35
 _SLOW_TO_FAST = np.array([BLUE, (1.0, 0.9, 0.2, 1.0), RED])
 
-PLAN_NAMESPACES = ("path", "goals", "labels", "ghosts")
+PLAN_NAMESPACES = ("path", "tube", "goals", "labels", "ghosts")
 SCENE_NAMESPACES = ("obstacles", "attached", "floor", "refused")
 GHOSTS = 4
+RINGS = 60  # of the tube
 MAX_LABELS = 50
 MAX_PATH_POINTS = 2000
 MAX_SCENE_POINTS = 30_000  # shared by the meshes and clouds: nothing else runs while a message is being published
@@ -88,7 +91,12 @@ def plan_markers(scenes: Scenes, trajectory: Trajectory) -> Iterator[Marker]:
     for (poses, _), shares in zip(motions.values(), np.array(speeds) / max(np.max(speeds), 1e-6), strict=True):
         colours = np.transpose([np.interp(shares, (0, 0.5, 1), channel) for channel in _SLOW_TO_FAST.T])
         line = {"points": point_messages(poses[:, :, 3]), "colors": list(map(_colour, colours.tolist()))}
-        yield marker("path", robot.root, _part(Marker.LINE_STRIP, (0.008, 0, 0), np.eye(4), **line), WHITE)
+        tube = Tube.of(robot, trajectory, RINGS)
+    width = 0.003 if tube else 0.008  # the tube has its true size, and a wide line would hide it
+    yield marker("path", robot.root, _part(Marker.LINE_STRIP, (width, 0, 0), np.eye(4), **line), WHITE)
+    if tube:
+        corners = point_messages(tube.triangles().reshape(-1, 3))
+        yield marker("tube", robot.root, _part(Marker.TRIANGLE_LIST, (1, 1, 1), np.eye(4), points=corners), TUBE)
 
     fastest = list(motions)[np.max(speeds, axis=1).argmax()]
     yield from _moment_markers(robot.with_tip(fastest), trajectory)

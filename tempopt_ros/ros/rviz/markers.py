@@ -50,8 +50,12 @@ class Markers:
 
     def _show_plan(self, trajectory: Trajectory) -> None:
         scene = self._planner.scene.fork()  # as it is before the plan's own grips change it
-        self._plan.show(lambda: drawing.plan_markers(_scenes(scene, trajectory), trajectory))
+        self._plan.show(lambda: drawing.plan_markers(_scenes(scene, trajectory), self._predicted(trajectory)))
         self._preview.play(scene, trajectory)
+
+    def _predicted(self, trajectory: Trajectory) -> Trajectory:
+        """One that was given, or joined to a stop, has no band yet."""
+        return trajectory if trajectory.band else self._planner.predict(trajectory)
 
     def _show_scene(self) -> None:
         self._scene.show(self._draw_scene)
