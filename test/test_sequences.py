@@ -1,6 +1,7 @@
 """A short run of the random sequences, and proof that their judge would notice a fault."""
 
 import pytest
+from learning_sequences import LearningSequence, LearningTaskSequence
 from sequences import Sequence
 from task_sequences import TaskSequence
 
@@ -67,6 +68,12 @@ def test_noise_on_an_arm_that_has_long_settled_is_not_taken_for_motion():
 def test_no_sequence_with_tasks_breaks_an_invariant(first):
     counts = [TaskSequence(seed).play() for seed in range(first, first + 20)]
     assert sum(each["grips and releases"] for each in counts) > 0
+
+
+@pytest.mark.parametrize(("kind", "count"), [(LearningSequence, 30), (LearningTaskSequence, 10)])
+def test_no_sequence_breaks_an_invariant_or_teaches_a_wrong_lag_with_tracking(kind, count):
+    counts = [kind(seed).play() for seed in range(count)]
+    assert sum(each["lags learnt"] for each in counts) > 0 and sum(each["lags raised"] for each in counts) > 0
 
 
 @pytest.mark.parametrize(

@@ -63,4 +63,4 @@ class LagEstimates:
 
 
 def _rounded(lags: Array | float) -> Array:
-    return LAG_STEP * np.round(np.divide(lags, LAG_STEP))
+    return np.round(np.asarray(lags, float) / LAG_STEP) * LAG_STEP

@@ -97,7 +97,7 @@ class Learner:
 
     @property
     def _most_lag(self) -> float:
-        given = self._options and self._options.max_lag
+        given = self._options.max_lag if self._options else None
         return MOST_LAG if given is None else min(given, LONGEST_LAG)
 
     def _predicted_error(self, estimates: LagEstimates) -> Array:

@@ -57,7 +57,7 @@ class Tube(NamedTuple):
 def _frames(path: Array) -> Array:
     """Two directions across the path at each point, each pair turned as little as can be from the last."""
     frames, first = [], np.array([0.0, 0.0, 1.0])
-    for step in np.gradient(path, axis=0):
+    for step in np.array(np.gradient(path, axis=0)):
         tangent, one, other = np.linalg.svd(step[None])[2]  # unit vectors, even where the path turns back
         angle = np.arctan2(other @ first, one @ first)
         first = np.cos(angle) * one + np.sin(angle) * other

@@ -82,21 +82,21 @@ def _lines(lines: Sequence[str], height: float, above: ArrayLike) -> Part:
 
 
 def plan_markers(scenes: Scenes, trajectory: Trajectory) -> Iterator[Marker]:
-    """Each tool's path coloured by speed, the goals and events with their times, and ghosts of arms and loads."""
+    """Each tool's path coloured by speed and in its tube, the goals and events, and ghosts of arms and loads."""
     robot = scenes[0][1].robot
     count = min(100 + 2 * len(trajectory.times), MAX_PATH_POINTS)
     postures, velocities, _ = trajectory.at(np.linspace(0, trajectory.duration, count))
     motions = {tip: tip_motion(robot.kinematics_to(tip), postures) for tip in dict.fromkeys([robot.tip, *robot.tips])}
     speeds = [np.linalg.norm(np.einsum("mij,mj->mi", each[:, :3], velocities), axis=1) for _, each in motions.values()]
-    for (poses, _), shares in zip(motions.values(), np.array(speeds) / max(np.max(speeds), 1e-6), strict=True):
+    for (tip, (poses, _)), shares in zip(motions.items(), np.array(speeds) / max(np.max(speeds), 1e-6), strict=True):
         colours = np.transpose([np.interp(shares, (0, 0.5, 1), channel) for channel in _SLOW_TO_FAST.T])
         line = {"points": point_messages(poses[:, :, 3]), "colors": list(map(_colour, colours.tolist()))}
-        tube = Tube.of(robot, trajectory, RINGS)
-    width = 0.003 if tube else 0.008  # the tube has its true size, and a wide line would hide it
-    yield marker("path", robot.root, _part(Marker.LINE_STRIP, (width, 0, 0), np.eye(4), **line), WHITE)
-    if tube:
-        corners = point_messages(tube.triangles().reshape(-1, 3))
-        yield marker("tube", robot.root, _part(Marker.TRIANGLE_LIST, (1, 1, 1), np.eye(4), points=corners), TUBE)
+        tube = Tube.of(robot.with_tip(tip), trajectory, RINGS)
+        width = 0.003 if tube else 0.008  # the tube has its true size, and a wide line would hide it
+        yield marker("path", robot.root, _part(Marker.LINE_STRIP, (width, 0, 0), np.eye(4), **line), WHITE)
+        if tube:
+            corners = point_messages(tube.triangles().reshape(-1, 3))
+            yield marker("tube", robot.root, _part(Marker.TRIANGLE_LIST, (1, 1, 1), np.eye(4), points=corners), TUBE)
 
     fastest = list(motions)[np.max(speeds, axis=1).argmax()]
     yield from _moment_markers(robot.with_tip(fastest), trajectory)
