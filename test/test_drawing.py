@@ -42,12 +42,22 @@ def by_namespace(markers):
     return found
 
 
+def test_a_plan_with_tracking_has_a_tube_of_its_true_size():
+    trajectory = Planner(DEMO, tracking=Tracking(noise=0.002)).predict(swing(DEMO))
+    (tube,) = by_namespace(drawing.plan_markers(BARE, trajectory))["tube"]
+    assert tube.type == Marker.TRIANGLE_LIST and len(tube.points) % 3 == 0 and 0 < tube.color.a < 0.5
+    postures = trajectory.at(np.linspace(0, trajectory.duration, 1000)).position
+    path = np.array([DEMO.pose(posture)[:3, 3] for posture in postures])
+    radii = np.array([np.linalg.norm(path - xyz(point), axis=1).min() for point in tube.points])
+    assert radii.min() > 0.001 and radii.max() < 3 * 0.002 * 1.5  # the joints' levers add up to less than that
+
+
 def test_a_plan_shows_its_path_by_speed_its_times_and_ghosts():
     scene = Scene(DEMO)
     scene.attach("ball", shape=Sphere(0.0123))
     trajectory = swing(DEMO, via_times=(1.0,))
     shown = by_namespace(drawing.plan_markers([(0, scene)], trajectory))
-    assert set(shown) == set(drawing.PLAN_NAMESPACES)
+    assert set(shown) == set(drawing.PLAN_NAMESPACES) - {"tube"}
     (start, middle, end), _ = tool_poses(DEMO, trajectory.at([0, 1, 2]).position)
 
     (path,) = shown["path"]

@@ -13,7 +13,7 @@ from tempopt_ros.execution.courses import Course
 from tempopt_ros.execution.driver import Driver, Phase
 from tempopt_ros.execution.messages import Message
 from tempopt_ros.execution.requests import Job, Worker, as_refusal
-from tempopt_ros.model.splicing import join, remainder, section
+from tempopt_ros.model.splicing import join, section, split
 from tempopt_ros.model.tracking import Tracking
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
@@ -145,11 +145,11 @@ class SceneWatch:
             check = Check(self.state)
             brakes = self._planner.brakes(job.request.payload)
             check = check._replace(brakes=brakes)
-            ahead = remainder(message.trajectory, max(time - message.origin, 0.0))
+            ahead, past = split(message.trajectory, max(time - message.origin, 0.0))
             if len(ahead.times) > MOST_POINTS:
                 end = float(ahead.times[MOST_POINTS - 1])
                 ahead, check = _stopped_at(ahead, end, brakes), check._replace(again=time + end / 2)
-            job.request.adapted(self._planner).verify(ahead, job.request.payload)
+            job.request.adapted(self._planner).verify(ahead, job.request.payload, part_of=job.trajectory, after=past)
         except Exception as error:
             return check._replace(objection=as_refusal(error))
         return check
