@@ -33,7 +33,9 @@ def test_the_demo_picks_places_and_saves_its_picture(tmp_path):
     events = re.findall(r"^  (\S+) s: (grip|release) part$", output, re.MULTILINE)
     duration, error = map(float, re.search(r"Moved in (\S+) s, with a tracking error of (\S+) rad", output).groups())
     assert [kind for _, kind in events] == ["grip", "release"]
-    assert 0 < float(events[0][0]) < float(events[1][0]) < duration and error < 0.01
+    assert (
+        0 < float(events[0][0]) < float(events[1][0]) < duration and 0.01 < error < 0.15
+    )  # a lag of 30 ms at full speed
     position = re.search(r"the part at \((.*)\) m", output)[1].split(",")
     assert list(map(float, position)) == pytest.approx([0, 0.64, 0.435], abs=2e-3)
     (picture,) = tmp_path.iterdir()

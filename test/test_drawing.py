@@ -16,7 +16,9 @@ from visualization_msgs.msg import Marker
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Box, Compound, Cylinder, Mesh, Plane, PointCloud, Sphere
 from tempopt_ros.collision.tool import Tool
+from tempopt_ros.model.tracking import Tracking
 from tempopt_ros.model.trajectory import Action, Trajectory
+from tempopt_ros.planning.planner import Planner
 from tempopt_ros.plots.story import scene_at, scenes_along
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros.conversions import xyz

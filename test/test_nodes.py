@@ -135,7 +135,7 @@ def test_a_burst_of_requests_is_answered(client):
 def test_a_splice_keeps_the_limits_in_the_1_khz_command(client):
     first = client.begin(until=0.5, goal=joints(DEMO.home + 2.8 * PAN), velocity_scale=0.1)
     result = client.move(goal=joints(DEMO.home), **FULL)
-    assert result.success and result.tracking_error < 1e-3, result.message
+    assert result.success and result.tracking_error < 0.03 * DEMO.limits.velocity[0], result.message  # its lag
     assert client.feedback[-1].duration == result.duration
     assert client.result(first.ended).result.code == "preempted"
     assert len(client.sent) == 2 and seconds(client.sent[1].header.stamp) > 0
