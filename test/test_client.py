@@ -36,6 +36,7 @@ from tempopt_ros import (
     Robot,
     Shift,
     Sphere,
+    Tracking,
     Trajectory,
     Upright,
 )
@@ -50,7 +51,7 @@ AWAY = JointGoal(ARM.home + PAN)
 @pytest.fixture(scope="module")
 def watcher():
     with Processes() as ros:
-        ros.start("planner_node", namespace="cell", urdf="demo", **FULL, **UNHURRIED)
+        ros.start("planner_node", namespace="cell", urdf="demo", tracking="keep", **FULL, **UNHURRIED)
         ros.start("simulator_node", namespace="cell", urdf="demo")
         watcher = nodes.Client(ros, "cell")
         watcher.wait_until_ready()
@@ -88,7 +89,7 @@ def assert_stopped_on_the_way(watcher):
 
 
 def test_a_plan_is_the_librarys_own(client):
-    local = Planner(ARM, floor=0.0, timeout=60)
+    local = Planner(ARM, tracking=Tracking(0.05), floor=0.0, timeout=60)
     for scene in (local.scene, client.scene):
         scene.add("ball", Sphere(0.01, position=ARM.pose(ARM.home + 0.2 * PAN)[:3, 3], mass=0.1))
     goals = [JointGoal(ARM.home + 0.2 * PAN, touch="ball"), Grip("ball", dwell=0.1), AnyOrder([HOME, AWAY])]
@@ -140,7 +141,7 @@ def test_a_stored_plan_is_executed_and_another_queued(client, watcher):
     first = client.start_execute(there)
     second = client.start_move(JointGoal(ARM.home + 0.5 * PAN), queue=True)
     assert second.wait().positions[0] == pytest.approx(there.positions[-1], abs=2e-3)
-    assert first.done and first.wait() is there and first.tracking_error < 0.01
+    assert first.done and first.wait() is there and 0 < first.tracking_error < 0.03 * ARM.limits.velocity[0]
     assert turned(watcher) == pytest.approx(0.5, abs=2e-3)
     assert refusal(client.execute, there).code == Code.INVALID_START
 

@@ -205,7 +205,7 @@ def reference() -> str:
             "For a sliding joint, read m for rad.",
             *_options_table("`planner_node`'s model of the arm's tracking, changeable at run time", TrackingOptions),
             "",
-            "A list has a number for each joint, from root to tip. A change of the model discards what has been learnt.",
+            "A list has a number for each joint, from root to tip. A change of the model discards what was learnt.",
             *_options_table("`planner_node`'s depth camera, changeable at run time", CloudOptions),
             *_settings_table("`simulator_node`, read at the start", SIMULATOR),
             *_options_table("`simulator_node`, changeable at run time", SimulatorOptions),
