@@ -123,6 +123,10 @@ def test_no_new_goal_is_spliced_onto_a_controller_that_may_have_halted():
     assert PairSequence(195).play()["ok"]
 
 
+def test_a_pause_of_simulated_time_does_not_end_the_doubt_about_a_halt():
+    assert PairTaskSequence(374).play()["ok"]
+
+
 def halt(far):
     far.controller.receive(Message(0, far.joints, [Point(0, far.arm.position)]), far.arm.time)
 

@@ -27,7 +27,7 @@ class JointObserver:
         self.halting = False  # whether readings that have not been explained show an arm that is too slow
         self.frozen = False  # whether they show a halt that may as well be a relay whose source is silent
         self._readings = readings
-        self._confirmed = 0.0  # when they last confirmed the pace
+        self._confirmed = 0.0  # when they last confirmed the pace, in the seconds that the controller has run
         self._contradicted = False  # whether they have spoken against it since
         self._as_foreseen = False  # whether it has fitted unchanged since the start
         self._probation_end = self._last_paused = -np.inf
@@ -37,7 +37,7 @@ class JointObserver:
     def expect(self, start: Start) -> None:
         self.began_as_foreseen = self.halting = self.frozen = self._contradicted = False
         self._as_foreseen = self._knows_lag
-        self._confirmed = start.message.sent
+        self._confirmed = 0.0
         self._reached = -np.inf
 
     def sight(
@@ -54,7 +54,7 @@ class JointObserver:
         self._as_foreseen &= fit.pace == believed and fits.is_close(fit)
         self._watch_for_freeze(fit, believed, start)
 
-        doubt = now - self._confirmed
+        doubt = start.elapsed - self._confirmed  # a pause of simulated time shows nothing, and so does not count
         patience = min(max(SHORT_DOUBT, RENEWAL * window.span), LONG_DOUBT)
         steady = fits.is_steady(playing[-1], fit.pace)
         disturbed = self.noiseless and not fit.noiseless and doubt <= patience
@@ -129,7 +129,7 @@ class JointObserver:
 
     def _confirm(self, fit: Fit, believed: Pace, window: Window, start: Start) -> Certainty:
         """A noisy fit that has changed much may be of a passing state, and has to hold for a while first."""
-        now = self._confirmed = self._readings.history[-1].arrived
+        now, self._confirmed = self._readings.history[-1].arrived, start.elapsed
         changed = abs(fit.pace.time - believed.time) > LATE_PAUSE or abs(fit.pace.rate - believed.rate) > RATE_CHANGE
         if fit.noiseless:
             self._probation_end = now
