@@ -63,6 +63,6 @@ def _find_enclosing(forest: Forest, boxes: Records, stack: Indices, found: Indic
             if (
                 outers[shell] < other < shell
                 and holds(forest, other, forest, shell, pose, stack)
-                and not may_touch(forest, shell, pose, pose, forest, other, GRAZE, GRAZE, True, stack, twists)
+                and not may_touch((forest, shell, pose, pose, forest, other), GRAZE, GRAZE, True, stack, twists)
             ):
                 outers[shell] = other

@@ -51,6 +51,8 @@ _BAND_RESOLUTION = 0.02  # share of a band's width: a stretch with less travel i
 Margins = tuple[float, float, float, float]
 # On how far any point of a body strays from its chord in a stretch, on its travel, and on how far the band moves it.
 Bounds = tuple[float, float, float]
+# A part, the two poses that it moves between in the frame of another, and that other.
+Pair = tuple[Forest, int, Pose, Pose, Forest, int]
 
 
 class Scratch(NamedTuple):
@@ -108,7 +110,7 @@ def _bound_motion(space: Space, scratch: Scratch, level: int) -> None:
         for i in range(4):
             second = max(second, abs(curve[i + 2, j] - 2 * curve[i + 1, j] + curve[i, j]))
         rates[0, index], rates[1, index] = 5 * multiplier * first, 20 * multiplier * second
-        for block in range(WIDTH, curve.shape[1] // joints):
+        for block in range(WIDTH, BLOCKS if curve.shape[1] > joints else WIDTH):
             width = 0.0
             for i in range(6):
                 width = max(width, curve[i, block * joints + np.int64(j)])
@@ -193,23 +195,12 @@ def _relieved(space: Space, part: int, own: bool, other: int, early: Vector, lat
 
 
 @inner
-def may_touch(
-    arm: Forest,
-    part: int,
-    start: Pose,
-    end: Pose,
-    others: Forest,
-    other: int,
-    gap: float,
-    detail: float,
-    exact: bool,
-    stack: Indices,
-    twists: Array,
-) -> bool:
-    """Whether a part, between two poses in another's frame, may come within `gap` of it.
+def may_touch(pair: Pair, gap: float, detail: float, exact: bool, stack: Indices, twists: Array) -> bool:
+    """Whether a part may come within `gap` of another.
 
     Pieces smaller than `detail` are not looked into, as that would seldom clear them.
     """
+    arm, part, start, end, others, other = pair
     mine, theirs, turn = arm.parts[part], others.parts[other], widest_turn(twists)
     stack[0], stack[1], top = mine.root, theirs.root, 2
     while top:
@@ -243,6 +234,12 @@ def may_touch(
             return True
         top += 4
     return False
+
+
+@nested
+def _band_may_touch(pair: Pair, gap: float, detail: float, exact: bool, stack: Indices, twists: Array) -> bool:
+    """Compiled apart, so that it does not slow the sweeps that have no band."""
+    return may_touch(pair, gap, detail, exact, stack, twists)
 
 
 @inner
@@ -307,19 +304,20 @@ def _clear_stretch(space: Space, scratch: Scratch, level: int, margin: float, fi
             if _ball_clears(root, place_back(pose, early), place_back(pose, late), reach):
                 continue
             relieved = _relieved(space, check.part, own, other, early, late)
-            count, missed = 0, 0.0
-            if offset:
-                count, missed = _fill_twists(space, scratch, level, body, base, pose, relieved == np.inf)
-            gap, twists = slack + missed + min(padded, max(relieved, room)), scratch.twists[:count]
+            gap, detail = slack + min(padded, max(relieved, room)), slack + room
             # With a margin there is no call to halve on once the slack, about travel², is well below it.
             finest = (RESOLUTION + _BAND_RESOLUTION * offset) ** 2 + margin * check.roomy / 2
             last = final or not scratch.slack[1, body, base] ** 2 > finest
             mount = pose_at(arm.poses, check.part)
             first, second = relative(pose, compose(start, mount)), relative(pose, compose(end, mount))
             exact = last or (slack < _COARSE and left == 0)
-            if may_touch(
-                arm, check.part, first, second, others, other, gap, slack + room, exact, scratch.stack, twists
-            ):
+            pair, stack = (arm, check.part, first, second, others, other), scratch.stack
+            if offset:
+                count, missed = _fill_twists(space, scratch, level, body, base, pose, relieved == np.inf)
+                touches = _band_may_touch(pair, gap + missed, detail, exact, stack, scratch.twists[:count])
+            else:  # the compiler sees that there are no twists, and leaves all of the band out
+                touches = may_touch(pair, gap, detail, exact, stack, scratch.twists[:0])
+            if touches:
                 scratch.culprits[0], scratch.culprits[1] = index, other
                 if last:
                     return -1
