@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.model.splicing import SLIVER
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
@@ -40,7 +41,7 @@ class Refinement(NamedTuple):
     fixed_postures: bool = False  # whether each pose is met at the posture that the search chose
     tube_radius: float = np.inf  # m from a fixed path that the tool may go, if less than its tolerance
     command_clearance: bool = False  # whether the command has clearance rows beside the real arm's
-    accuracy: float = 1.0  # share of a goal's accuracy that the real arm may use
+    accuracy: float = 1.0  # share of a goal's accuracy, or of the error at a grip, that the real arm may use
     tight_places: tuple[TightPlace, ...] = ()
 
     @classmethod
@@ -104,9 +105,9 @@ class Refinement(NamedTuple):
         """As `after`, with new legs too, for a valid command that the real arm does not follow well enough."""
         tracking = problem.settings.tracking
         assert tracking is not None
-        if violation.check is Check.ACCURACY:
-            if self.accuracy < 1 and passes_accurately(problem, legs):
-                return self._replace(accuracy=1.0), stopping_for_accuracy(problem, legs), True
+        if violation.check is Check.ACCURACY and self.accuracy < 1 and passes_accurately(problem, legs):
+            return self._replace(accuracy=1.0), stopping_for_accuracy(problem, legs), True
+        if violation.check is Check.ACCURACY or _is_at_an_action(violation.time, problem, trajectory):
             return self._replace(accuracy=self.accuracy / (MORE_ACCURATE * violation.ratio)), legs, False
         index = max(_leg_at(violation.time - float(np.mean(tracking.lag)), departures), 1)
         if legs[index].has_fixed_path and (self.clearance or _is_placed(legs[index]) or legs[index].corners is None):
@@ -142,6 +143,12 @@ def _keep_unnamed_still(problem: Problem, guess: InitialGuess) -> None:
 def _is_on_placed_path(time: float, legs: Sequence[Leg], departures: Array) -> bool:
     """Whether the tool's pose is dictated then. The search found the exact path free, so keeping closer to it helps."""
     return _is_placed(legs[_leg_at(time, departures)])
+
+
+def _is_at_an_action(time: float, problem: Problem, trajectory: Trajectory) -> bool:
+    """A part that has just been gripped may have less room than the wait before it has left of the error."""
+    arrivals = zip(problem.segments, trajectory.via_times, strict=False)
+    return any(each.acts_at_rest and -SLIVER < time - arrival < each.goal.dwell + SLIVER for each, arrival in arrivals)
 
 
 def _is_placed(leg: Leg) -> bool:

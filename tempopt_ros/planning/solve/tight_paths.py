@@ -28,7 +28,8 @@ def slowed_where_tight(
     first, last = max(nearest - 2, 0), min(nearest + 1, len(postures) - 1)
     while last < len(postures) - 1 and not leg.segment.world.is_clear(postures[last], postures[last], ROOMY):
         last += 1
-    if leg.path or leg.corners is None:
+    is_whole = leg.path is not None or leg.corners is None or leg.velocities is not None
+    if is_whole:
         first, last = 0, len(postures) - 1
 
     commands, *rates = trajectory.at(np.linspace(*span, RATE_SAMPLES))
@@ -41,7 +42,7 @@ def slowed_where_tight(
     slow_limits = leg.limits.scaled(*np.clip(shares, LEAST_SHARE, 1.0))
 
     def part(begin: int, end: int) -> Leg:
-        own = leg if leg.path or leg.corners is None else leg._replace(corners=postures[begin + 1 : end])
+        own = leg if is_whole else leg._replace(corners=postures[begin + 1 : end])
         if end == len(postures) - 1:
             return own
         return Leg(leg.segment, postures[end], leg.rules, leg.limits, corners=own.corners, goals=0)
@@ -49,7 +50,7 @@ def slowed_where_tight(
     parts = [part(0, first)] if first else []
     parts.append(part(first, last)._replace(limits=slow_limits))
     parts += [part(last, len(postures) - 1)] if last < len(postures) - 1 else []
-    if index > 1 and not first and before.goals and not before.is_loose:
+    if index > 1 and not first and before.goals and not before.is_loose and before.velocities is None:
         settling = SETTLING_LAGS * float(np.max(tracking.lag)) + SETTLING_ON_SPRINGS * has_springs
         before = before._replace(rest=True).waiting(max(before.settling, settling))
     return [*legs[: index - 1], before, *parts, *legs[index + 1 :]]
