@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[1]
         "docs/obstacles.md",
         "docs/adding-a-constraint.md",
         "docs/tasks.md",
+        "docs/tracking.md",
         "docs/process-paths.md",
         "docs/moving.md",
     ],

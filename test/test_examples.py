@@ -41,6 +41,15 @@ def test_reaching(run):
     assert best.duration == pytest.approx(names["durations"][np.argmax(evidence)], abs=0.1)
 
 
+def test_duration_and_accuracy(run):
+    names = run("duration_and_accuracy")
+    for curves in names["ending"], names["passing"]:
+        durations = np.array([*curves.values()])
+        assert (np.diff(durations, axis=0) > -2e-3).all()
+        assert (np.diff(durations, axis=1) > -2e-3).all()
+        assert (np.diff(durations[-1]) > 0).all()
+
+
 def test_distance_and_accuracy(run):
     names = run("distance_and_accuracy")
     assert (np.diff(list(names["by_distance"].values())) > 0).all()

@@ -3,6 +3,7 @@
 import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from benchmarks.measure import Results, Row, race, timed
 from benchmarks.reference import ROOT, Arm, Problem, Reference, _module, box
 from benchmarks.sections.scenes import FAMILIES
-from tempopt_ros import JointGoal, Planner, PoseGoal, Tracking, Trajectory
+from tempopt_ros import JointGoal, Planner, PoseGoal, Robot, Tracking, Trajectory
 from tempopt_ros.arrays import Array
 
 real_arms = _module(ROOT / "test" / "real_arms.py")
@@ -20,6 +21,7 @@ MASS_ERROR = 0.1  # and each body's mass
 CLEARANCES = 0.01, 0.02, 0.03, 0.05, 0.08  # m, tried in turn until none touches
 JUDGED = slice(None, None, 3)  # of the simulated milliseconds
 SAG = [0.0003, 0.003, 0.0015, 0.0015, 0.0004, 0.0006, 0.0003]  # rad: a third of what the masses' error can weigh down
+ROOM, IN_RANGE = 0.005, 0.05  # m from the obstacles, and rad from a joint's limit, for a goal of the FR3
 ACCURACIES = 0.02, 0.01, 0.005, 0.002, 0.001, 0.0005
 ROLLOUTS = 2000
 DOWN = (1, 0, 0, 0)
@@ -59,11 +61,12 @@ def _lagging_row(arm: Arm, lag: float, plain: Results, name: str, results: Resul
 
 
 def torque_control(reference: Reference) -> Iterator[Row]:
-    """The FR3 in the Panda's scenes, on the problems whose start and goal it can take."""
+    """The FR3 in the Panda's scenes, at the limits that the node ships for it."""
     arm, count = reference.arm("fr3"), reference.count(100)
+    arm.planner = Planner(Robot.from_urdf(**reference.files("fr3") | {"limits": ROOT / "config" / "fr3_limits.yaml"}))
     families = [reference.problems(f"mbm_{family}") for family in FAMILIES]
     in_turn = (problem for group in zip(*families, strict=False) for problem in group)
-    problems = [problem for problem in in_turn if _suits(arm, problem)][:count]
+    problems = [_backed_off(arm, problem) for problem in islice(in_turn, count)]
     aware = arm.planner.with_tracking(Tracking(**real_arms.FRANKA_GAINS, noise=SAG))
     simulated = real_arms.TorqueArm(arm.planner.robot.urdf, arm.planner.robot.joint_names)
 
@@ -81,10 +84,13 @@ def torque_control(reference: Reference) -> Iterator[Row]:
         yield {"Planned with": results.name} | _costs(results, plain, int(touching)) | share
 
 
-def _suits(arm: Arm, problem: Problem) -> bool:
-    ends, limits = np.array([problem["start"], problem["goal"]]), arm.planner.robot.limits
-    is_in_range = ((limits.lower < ends) & (ends < limits.upper)).all()
-    return is_in_range and arm.referee.first_contact(ends, problem["obstacles"]) is None
+def _backed_off(arm: Arm, problem: Problem) -> Problem:
+    """With its goal moved towards the start until it has ROOM, as the FR3's fingers are closed and the Panda's open."""
+    limits = arm.planner.robot.limits
+    goal = np.clip(problem["goal"], limits.lower + IN_RANGE, limits.upper - IN_RANGE)
+    postures = np.linspace(goal, problem["start"], 100)
+    free = (q for q in postures if arm.referee.first_contact([q], problem["obstacles"], padding=ROOM) is None)
+    return problem | {"goal": next(free)}
 
 
 def rollouts(reference: Reference) -> Iterator[Row]:
