@@ -32,7 +32,7 @@ def slowed_where_tight(
     if is_whole:
         first, last = 0, len(postures) - 1
 
-    commands, *rates = trajectory.at(np.linspace(*span, RATE_SAMPLES))
+    commands, *rates = trajectory.at(np.linspace(span[0], span[1], RATE_SAMPLES))
     entry, exit_ = (int(np.linalg.norm(commands - postures[end], axis=1).argmin()) for end in (first, last))
     used = (np.abs(rates)[:, max(entry - 1, 0) : exit_ + 2] / leg.limits.rates[:2, None]).max(axis=(1, 2))
     slowdown, has_springs = SLOWER * violation.ratio, tracking.stiffness is not None
