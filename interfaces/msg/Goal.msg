@@ -18,3 +18,6 @@ bool stop                     # come to rest at a via point
 float64 dwell                 # and stay this long
 
 bool or_previous              # in `via`: an alternative to the entry before, of which the quickest is taken
+
+float64[] velocity            # x, y, z along the axes of `frame`: the position moves on from the request's `stamp`
+float64[] velocities          # with `joints`, in their order: the goal is passed at these

@@ -20,3 +20,11 @@ string frame          # a link of the robot or a TF frame; empty is `link`, or e
 string link           # the link that holds it, or <tip>; empty for an obstacle
 string[] touch        # with `link`: the links and obstacles that it may touch
 float64 mass          # loads the arm while it is held
+
+# An obstacle that moves. Of its parts, the first counts.
+builtin_interfaces/Time stamp # when it was at its position; 0 is now
+float64[] velocity            # x, y, z along the axes of `frame`;
+float64[] track_times         # or seconds after `stamp`,
+float64[] track_positions     # with x, y, z in `frame` for each in turn,
+float64[] track_orientations  # and perhaps a quaternion for each
+float64 timeout               # age at which it becomes uncertain; 0 is once its updates stop, and infinity never

@@ -9,3 +9,4 @@ float64 dwell         # time to rest while the gripper works
 bool wait             # an event at which the arm rests until ~/resume
 string link           # that grips; empty is the tip
 float64[] pose        # of the object then, as x, y, z and a quaternion in the root frame; empty is not checked
+float64[] velocity    # of the hand in the root frame, if it follows a moving target; empty at rest
