@@ -205,3 +205,14 @@ def test_a_moving_arm_brakes_for_a_new_obstacle_within_the_padding(padding, code
     beside = farthest_point(ROBOT, ROBOT.home + 1.5 * PAN, way) + 0.025 * way
     rig.change_scene(lambda scene: scene.add("ball", Sphere(0.01, position=beside)))
     assert rig.outcome(outcomes).code == code
+
+
+def test_a_harmless_change_does_not_stop_an_arm_on_its_way_to_a_close_via_point():
+    rig = Rig(ROBOT, ROBOT.home, velocity_scale=0.25, acceleration_scale=0.25)
+    rig.planner.options = replace(rig.planner.options, padding=PADDING)
+    rig.change_scene(lambda scene: scene.add("table", over_a_table()[0].scene.objects["table"]))
+    rig.run(0.2)
+    outcomes = rig.move(ROBOT.home, via=[JointGoal(AHEAD)])
+    rig.run(0.3)
+    rig.change_scene(lambda scene: scene.add("far", Sphere(0.01, position=(3, 0, 0))))
+    assert rig.outcome(outcomes).success
