@@ -185,3 +185,25 @@ def test_the_fallback_is_slowed_until_the_real_arm_is_clear(monkeypatch):
     trajectory = round_a_post(planner)
     assert "stops at each corner" in trajectory.notes[0]
     assert not touches(planner, trajectory, 0.3)
+
+
+def test_a_torque_controlled_arm_passes_accurately_without_the_fallback():
+    pytest.importorskip("mujoco")
+    target = ARM.pose(ARM.home + 0.1)[:3, 3]
+    trajectory = planner_with(**FRANKA_GAINS).plan(ARM.home, [PoseGoal(target, accuracy=0.002), JointGoal(ARM.home)])
+    _, positions = real_arms.commands(trajectory)
+    real = real_arms.TorqueArm(ARM.urdf, ARM.joint_names).follow(positions, *FRANKA_GAINS.values(), 1.2, sags=False)
+    assert misses(real, target).min() < 0.002
+    assert trajectory.duration < 1.5 and not trajectory.notes
+
+
+def test_gains_that_never_settle_are_refused():
+    with pytest.raises(PlanningError, match="takes over 10 s"):
+        planner_with(stiffness=1e-3, damping=1e9).plan(ARM.home, JointGoal(ARM.home + PAN))
+
+
+def test_the_explanation_prices_the_margins():
+    planner = Planner(ARM, tracking=Tracking(lag=0.2), padding=0.02, timeout=600)
+    planner.scene.add("post", Box((0.05, 0.05, 1.0), position=TIP))
+    trajectory = planner.plan(ARM.home - 0.45 * PAN, JointGoal(ARM.home + 0.45 * PAN))
+    assert {"tracking", "padding"} <= {limit.limit for limit in trajectory.explanation}

@@ -20,6 +20,7 @@ from tempopt_ros.constraints.curve import chain_rule, evaluate
 from tempopt_ros.constraints.knots import ACCELERATION, POSITION, VELOCITY
 from tempopt_ros.em.chain import LOG_DURATION
 from tempopt_ros.em.stochastic.transition import apply
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.tracking import JointTracking
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.tracking.closed_loop import LEAST_LAG, SIGMAS, ClosedLoop, Course, Grid, Moments, Slopes
@@ -29,6 +30,7 @@ NODES, BUTCHER = np.array([1 / 3, 1.0]), np.array([[5 / 12, -1 / 12], [3 / 4, 1 
 RESOLUTION = 0.6  # radians of the slowest swing in one stride of the integration
 MAX_STRIDES = 12  # between two points; over a longer time the error only follows the torque
 BEYOND_SLOPES = 1.2  # times the spread: the share of a swing that is allowed for what is not linear in the gains
+LONGEST_DECAY = 10.0  # s; an arm with a longer time constant does not follow at all
 POSTURES_TRIED = 4  # along the motion, for the slowest decay
 
 
@@ -77,7 +79,11 @@ class Gains(ClosedLoop):
         at_rest[POSITION] = postures[tried]
         models = self._linearise(tried, at_rest)
         poles = np.linalg.eigvals(self._system(models)[..., : self.size])
-        self.time_constant = float((1 + self._spreads.max()) / np.abs(poles.real).min())
+        decay = np.abs(poles.real).min()
+        if not decay * LONGEST_DECAY > 1:
+            slow = f"an error takes over {LONGEST_DECAY:g} s to fall to a third"
+            raise PlanningError(Code.INVALID_REQUEST, f"with the tracking's stiffness and damping, {slow}")
+        self.time_constant = float((1 + self._spreads.max()) / decay)
         self.resolution = float(RESOLUTION / np.abs(np.r_[poles[poles.imag > 0], np.abs(poles).min()]).min())
         self._swings = tracking.stiffness * np.diagonal(models[0, 2])  # each joint's squared natural frequency
 

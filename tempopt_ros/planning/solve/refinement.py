@@ -42,6 +42,7 @@ class Refinement(NamedTuple):
     tube_radius: float = np.inf  # m from a fixed path that the tool may go, if less than its tolerance
     command_clearance: bool = False  # whether the command has clearance rows beside the real arm's
     accuracy: float = 1.0  # share of a goal's accuracy, or of the error at a grip, that the real arm may use
+    stops_for_accuracy: bool = False  # whether the arm rests at each goal that has one
     tight_places: tuple[TightPlace, ...] = ()
 
     @classmethod
@@ -57,6 +58,8 @@ class Refinement(NamedTuple):
         way_matters = has_shape or self.clearance or self.derating < 1 or self.density > 1
         if self.fixed_postures:
             legs = [leg._replace(target=None) for leg in legs]
+        if self.stops_for_accuracy:
+            legs = stopping_for_accuracy(problem, legs)
         fineness = self.density if way_matters else 0.0
         errors = error_size(problem)
         if errors and not (self.clearance or passes_accurately(problem, legs)):
@@ -88,6 +91,8 @@ class Refinement(NamedTuple):
             return self._replace(command_clearance=True), False
         if check is Check.CONFIGURATION and not self.fixed_postures:
             return self._replace(fixed_postures=True), True
+        if check not in CURABLE and self._may_stop(problem, legs):
+            return self._replace(accuracy=1.0, stops_for_accuracy=True), True
         if self.keeps_unnamed_still and check is not Check.TORQUE:
             return self._replace(keeps_unnamed_still=False), True
         denser = self._replace(density=2 * self.density, usable=self.usable - MORE_MARGIN)
@@ -99,14 +104,17 @@ class Refinement(NamedTuple):
             return denser, True
         return None
 
+    def _may_stop(self, problem: Problem, legs: Sequence[Leg]) -> bool:
+        return bool(problem.settings.tracking) and not self.stops_for_accuracy and passes_accurately(problem, legs)
+
     def for_real_arm(
         self, violation: Violation, problem: Problem, legs: Sequence[Leg], trajectory: Trajectory, departures: Array
     ) -> tuple["Refinement", Sequence[Leg], bool]:
         """As `after`, with new legs too, for a valid command that the real arm does not follow well enough."""
         tracking = problem.settings.tracking
         assert tracking is not None
-        if violation.check is Check.ACCURACY and self.accuracy < 1 and passes_accurately(problem, legs):
-            return self._replace(accuracy=1.0), stopping_for_accuracy(problem, legs), True
+        if violation.check is Check.ACCURACY and self.accuracy < 1 and self._may_stop(problem, legs):
+            return self._replace(accuracy=1.0, stops_for_accuracy=True), legs, True
         if violation.check is Check.ACCURACY or _is_at_an_action(violation.time, problem, trajectory):
             return self._replace(accuracy=self.accuracy / (MORE_ACCURATE * violation.ratio)), legs, False
         index = max(_leg_at(violation.time - float(np.mean(tracking.lag)), departures), 1)
