@@ -157,6 +157,7 @@ def test_the_tolerances_follow_from_the_model_unless_they_are_set():
 
     assert tolerances() == pytest.approx((0.03, 3 * 1.25 * CAUTIOUS_LAG))
     assert tolerances(tracking_noise=0.01) == pytest.approx((0.06, 3 * 1.25 * CAUTIOUS_LAG))
+    assert tolerances(state=False) == pytest.approx((0.1, 3 * 1.25 * CAUTIOUS_LAG))
     assert tolerances(path_tolerance=0.2, max_lag=0.0) == (0.2, 0.0)
 
 

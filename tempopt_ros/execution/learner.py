@@ -61,6 +61,7 @@ class Learner:
 
     def report(self) -> dict[str, str]:
         """For diagnostics."""
+        self._set_tolerances()
         options, estimates = self._readings.options, self._estimates
         values = {"path_tolerance": f"{options.path_tolerance:.3g}", "max_lag": f"{options.max_lag:.3g}"}
         if not estimates:
@@ -85,7 +86,9 @@ class Learner:
             self._publish()
 
     def _watch(self, estimates: LagEstimates) -> None:
-        self._traces = self._traces or [Trace(channel) for channel in self._driver.channels]
+        if not self._traces:
+            self._traces = [Trace(channel) for channel in self._driver.channels]
+            self._set_tolerances()
         if not (extended := [trace for trace in self._traces if trace.extend()]):
             return
         longest, shown = estimates.longest, np.zeros_like(self._yielding)
@@ -128,11 +131,16 @@ class Learner:
     def _take_fits(self, estimates: LagEstimates, revision: int, result: Future[dict[int, LagFit]]) -> None:
         if revision != self._revision:
             return
-        fits = {joint: fit for joint, fit in result.result().items() if fit.is_sure(SURE) and fit.lag <= self._most_lag}
+        fits = {joint: fit for joint, fit in result.result().items() if self._is_credible(fit)}
         lags = np.array([fits[joint].lag if joint in fits else 0.0 for joint in range(len(estimates.lags))])
         pending = self._pending | fits
         self._raise(estimates, lags * (lags > estimates.longest + NEGLIGIBLE_LAG))
         self._pending = pending
+
+    def _is_credible(self, fit: LagFit) -> bool:
+        """A lag that changed in the motion can pass for another lag with a large offset."""
+        tolerance = self._readings.options.path_tolerance
+        return fit.is_sure(SURE) and fit.lag <= self._most_lag and np.abs(fit.errors).max() <= tolerance
 
     def _predict(self, job: Job, message: Message) -> None:
         """The error of a torque-controlled arm depends on the motion. Until that is known, it may be large."""
@@ -156,17 +164,23 @@ class Learner:
 
     def _set_yielding(self, errors: Array) -> None:
         self._yielding = errors
-        self._publish()
+        self._set_tolerances()
 
     def _publish(self) -> None:
-        """Hand the model to the planner, and the tolerances that the user has left open to execution."""
+        tracking = self._estimates.tracking() if self._estimates else None
+        self._planner.options = replace(self._planner.options, tracking=tracking)
+        self._set_tolerances()
+
+    def _set_tolerances(self) -> None:
+        """Those that the user has left open. A command that is only inferred from joint states needs more room."""
         given, estimates, options = self._options, self._estimates, self._readings.options
-        assert given
-        self._planner.options = replace(self._planner.options, tracking=estimates.tracking() if estimates else None)
+        if not given:
+            return
         tolerance, max_lag = UNTRACKED.path_tolerance, UNTRACKED.max_lag
         if estimates:
-            straying = UNMODELLED * max(options.goal_tolerance, UNTRACKED.goal_tolerance)
-            tolerance = straying + float(self._predicted_error(estimates).max())
+            is_told = all(channel.readings.fresh_controller_state() for channel in self._driver.channels)
+            least = UNMODELLED * UNTRACKED.goal_tolerance if is_told else UNTRACKED.path_tolerance
+            tolerance = max(least, UNMODELLED * options.goal_tolerance) + float(self._predicted_error(estimates).max())
             max_lag = max(max_lag, LAGS_BEHIND * float(estimates.longest.max()))
         self._readings.options = replace(
             options,

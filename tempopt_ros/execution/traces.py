@@ -77,7 +77,7 @@ class Trace:
         return not self._disturbed and len(self._samples) >= FEWEST_SAMPLES
 
     def fit(self) -> dict[int, LagFit]:
-        """On a worker, once it has ended: the joints that moved, by their columns. None, if any was held back."""
+        """On a worker, once it has ended: the joints that moved, by their columns, unless one was held back."""
         message = self._samples[-1].message
         samples = [sample for sample in self._samples if sample.message is message]
         times, commanded, measured = (np.array(column) for column in islice(zip(*samples, strict=True), 3))
