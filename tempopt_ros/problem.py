@@ -20,7 +20,7 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.goals import Arrival, JointGoal
 from tempopt_ros.model.options import PlannerOptions
 from tempopt_ros.model.steps import Shift
-from tempopt_ros.model.trajectory import Action, State
+from tempopt_ros.model.trajectory import Action, State, Trajectory
 from tempopt_ros.robot.dynamics import LoadedArm
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.pose_error import PoseTarget
@@ -313,6 +313,7 @@ class Problem:
     brakes_to_rest: bool = False  # whether a joint that starts beyond its scaled limits may brake hard all the way
     ignores_deadlines: bool = False  # to find out how soon the goals can be reached
     start_time: float = 0.0  # by the scene's clock
+    earlier: tuple[Trajectory, float] | None = None  # a motion to a similar goal, and its time at this start
 
     @property
     def robot(self) -> Robot:

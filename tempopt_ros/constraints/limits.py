@@ -66,12 +66,12 @@ def _rate_bound(rates: Array, first_bounds: Array, side: int, k: int, order: int
 
 @inner
 def _is_movable(knots: Array, roles: Roles, k: int, joint: int, joints: int, row: int) -> bool:
-    """Whether a row depends on a free coordinate, or through θ on a pinned one that is not zero."""
+    """Whether a row depends on a free coordinate, or through a free θ on a pinned one that is not zero."""
     movable = False
     for end in range(6):
         knot = k + end // 3
         at = column(end % 3, joint, joints)
-        follows_duration = knots[knot, at] != 0 and end % 3 != ORDERS[row]
+        follows_duration = knots[knot, at] != 0 and end % 3 != ORDERS[row] and roles[k, LOG_DURATION] != PINNED
         movable |= POINTS[row, end] != 0 and (roles[knot, at] != PINNED or follows_duration)
     return movable
 

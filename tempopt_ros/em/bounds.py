@@ -10,6 +10,7 @@ EXACT = 1e8  # precision of a row whose bounds are equal, against a total cost o
 LEAST_SLACK = 0.1  # given to a bound that is new, however close or broken it is
 FIRST_GAP = 3.0  # times the cost: the first steps keep well inside the bounds, where the linear models hold
 LEAST_GAP = 1e-3  # below any stopping rule's; aiming lower only makes the sites stiff
+RESUMED_SLACK = 0.005  # the most that is given to a bound for the sake of a new start
 TO_BOUNDARY = 0.99  # share of the way to zero that a slack or multiplier may go in one step
 
 # The lines of `Bounds.sides`, each for a row's lower and then upper bound. An absent bound has no multiplier.
@@ -28,6 +29,21 @@ class Bounds:
         self._dual_length = 0.0  # the share of the multipliers' step that keeps them positive
         self.gap = FIRST_GAP
         self.excess = np.inf
+
+    @property
+    def values(self) -> Array:
+        """The slacks and the multipliers."""
+        return self._sides[: MULTIPLIER + 1].copy()
+
+    def resume(self, values: Array, gap: float) -> None:
+        """Begin with the `values` of a similar problem. Each bound gets its share of that gap at least."""
+        self._sides[: MULTIPLIER + 1] = values
+        slacks, multipliers = self._sides[SLACK], self._sides[MULTIPLIER]
+        is_known = multipliers > 0
+        self._barrier = gap / max(int(is_known.sum()), 1)
+        # The slack gives way where the bound pulls, so that the pull is kept; elsewhere, the multiplier does.
+        np.maximum(slacks, np.minimum(self._barrier / (multipliers + 1e-300), RESUMED_SLACK), out=slacks)
+        np.maximum(multipliers, is_known * self._barrier / slacks, out=multipliers)
 
     def add_sites(self, cost: float) -> None:
         """Add the bounds to the sites of freshly linearised rows, as a predictor that aims for no gap at all."""

@@ -14,10 +14,13 @@ from tempopt_ros.em.bounds import Bounds
 from tempopt_ros.em.chain import LOG_DURATION, Chain
 from tempopt_ros.em.factor import Factor
 from tempopt_ros.em.loop import EM
+from tempopt_ros.em.multipliers import Multipliers
 
 MAX_LOG_DURATION_SHIFT = 0.3  # in one iteration; rates go as powers of θ, and their linear models fail further off
 SETTLED_COST = 0.02  # share by which the cost may still change in the last iteration
 STALLED_STEP = 0.02  # an iteration that takes less of its Newton step than this makes no headway
+RESUMED_GAP = 1.0  # times the stopping rule's, from which an earlier solution is taken up
+RESUMED_EXCESS = 0.5  # of a bound that it breaks, beyond which its small slacks would only stall the steps
 MAX_STALLS = 5  # in a row, after which the bounds are taken to be impossible
 
 
@@ -50,14 +53,23 @@ class Solver(EM):
     """It owns its multipliers, damping and counts, so it can be left after any iteration and taken up again.
 
     Scale the costs to a total of about 1. `curved` are the coordinates in which the factors are far from linear.
+    With the `multipliers` of a similar chain, it goes on from where that one ended.
     """
 
     def __init__(
-        self, chain: Chain, factors: Sequence[Factor], price: float, rule: StoppingRule, curved: slice | None = None
+        self,
+        chain: Chain,
+        factors: Sequence[Factor],
+        price: float,
+        rule: StoppingRule,
+        curved: slice | None = None,
+        multipliers: Multipliers | None = None,
     ) -> None:
         super().__init__(chain, factors, price)
         self.rule = rule
         self.bounds = Bounds(self.sites)
+        if multipliers and multipliers.factors:
+            self.bounds.resume(multipliers.carried_to(factors, price), RESUMED_GAP * rule.gap)
         self.iteration = 0
         self._curved = curved
         self._step_length = 0.0  # the share of the last Newton step that was taken
@@ -66,6 +78,14 @@ class Solver(EM):
         self._last_feasible: Array | None = None
         chain.max_shift[LOG_DURATION] = MAX_LOG_DURATION_SHIFT
         self.linearise()
+        if multipliers and self.bounds.excess > RESUMED_EXCESS:
+            self.bounds = Bounds(self.sites)
+            self.linearise()
+
+    @property
+    def multipliers(self) -> Multipliers:
+        """They are for no factor at all, unless they have converged."""
+        return Multipliers.of(list(self.sites.rows) * self.converged, self.bounds.values, self.sites.price)
 
     @property
     def converged(self) -> bool:

@@ -89,7 +89,7 @@ def _is_csv(path: FilePath) -> bool:
 
 
 def _json(trajectory: Trajectory) -> str:
-    values = {each.name: getattr(trajectory, each.name) for each in fields(trajectory)}
+    values = {each.name: getattr(trajectory, each.name) for each in fields(trajectory) if each.repr}
     values |= {key: [record._asdict() for record in values[key]] for key in ("explanation", "visits")}
     return _json_text({"version": VERSION} | values | plain_events(trajectory))
 

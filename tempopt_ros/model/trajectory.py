@@ -1,7 +1,7 @@
 """A timed motion: knots, and the quintic curve that joint_trajectory_controller rebuilds from them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -88,6 +88,7 @@ class Trajectory:
     visits: tuple[Visit, ...] = ()  # one for each goal, also those within a Pick, a Place or a list
     start_time: float = 0.0  # the scene's time at which it begins
     tied_to_time: bool = False  # whether it holds only if it begins then, and is neither slowed nor paused
+    warm_start: object = field(default=None, repr=False)  # for `Planner.replan` alone; no file keeps it
 
     @property
     def events(self) -> tuple[TimedEvent, ...]:

@@ -54,7 +54,7 @@ def _latest(problem: Problem, enters: float, budget: Budget) -> float:
 
 def _succeeds(solve: Callable[[Problem, Budget], object], problem: Problem, start: float, budget: Budget) -> bool:
     try:
-        solve(replace(problem, start_time=start), budget)
+        solve(replace(problem, start_time=start, earlier=None), budget)
     except PlanningError as refusal:
         if refusal.code in (Code.TIMEOUT, Code.PREEMPTED):
             raise

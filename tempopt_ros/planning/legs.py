@@ -34,6 +34,7 @@ class Leg(NamedTuple):
     dwell: float = 0.0
     earliest: float = 0.0
     latest: float = np.inf
+    knots: tuple[Array, Array] | None = None  # the durations and states of an earlier solution, to start from
     time: float = 0.0  # at which the search expects it to end; a moving target is at `posture` then
     velocities: Array | None = None  # of the joints at a goal that is met on the move; `rest` is then relative to it
     settling: float = 0.0  # s at the beginning of the dwell in which the real arm catches up; it arrives after them
@@ -179,7 +180,9 @@ def schedule(legs: Sequence[Leg], quickest: Array) -> Array:
     """Lengthen the legs' durations so that no goal is reached early, sharing the spare time evenly."""
     if not is_timed(legs):
         return quickest
-    earliest, latest = np.array([(leg.earliest, leg.time if leg.moves else leg.latest) for leg in legs[1:]]).T
+    earliest, latest = np.array(
+        [(leg.earliest, max(leg.time, leg.earliest) if leg.moves else leg.latest) for leg in legs[1:]]
+    ).T
     waited = np.cumsum([leg.dwell for leg in legs[:-1]])
     moved = np.cumsum(quickest)
     durations = quickest.copy()

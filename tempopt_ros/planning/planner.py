@@ -101,6 +101,32 @@ class Planner:
         problem = problem_to_goals(conditions, state, goal, via)
         return _solved(problem, budget)
 
+    def replan(
+        self,
+        trajectory: Trajectory,
+        time: float,
+        goal: Step,
+        via: Iterable[Step] = (),
+        *,
+        constraints: Sequence[PathConstraint] = (),
+        payload: Payload | None = None,
+        cancel: threading.Event | None = None,
+        **options: Any,
+    ) -> Trajectory:
+        """As `plan` from the trajectory's state at `time`, and quicker if the goals that are left have changed little.
+
+        `start_time` is by default the scene's time at that state.
+        """
+        checked, time = well_formed(trajectory, self.robot), float(finite("time", time))
+        if time < 0:
+            raise PlanningError(Code.INVALID_REQUEST, f"time must be 0 or more, not {time:g}")
+        if options.get("start_time") is None:
+            options["start_time"] = checked.start_time + time
+        conditions, budget = self._begin(constraints, payload, cancel, options)
+        state = start_state(conditions.cell.robot, *checked.at(time))
+        problem = problem_to_goals(conditions, state, goal, via)
+        return _solved(replace(problem, earlier=(trajectory, time)), budget)
+
     def retime(
         self,
         path: ArrayLike,

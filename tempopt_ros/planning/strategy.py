@@ -1,9 +1,10 @@
 """What is tried, and in which order, until a motion verifies.
 
+0. For `replan`, the earlier solution, taken up where it stands. If that verifies, nothing is searched.
 1. The problem as it was asked. If that fails and its start is beyond the scaled limits, the same with a start that
    brakes to rest. If that fails and it has deadlines, the same without them, to say how much time would do.
 2. For each of those, the `ATTEMPTS`: along a given path, straight between the goals, round the obstacles, by a task's
-   other alternatives, and, with no motion yet, stopping at each corner.
+   other alternatives, and, with no motion yet, meeting a moving target later or stopping at each corner.
 3. Each way that they offer is optimised in windows if it is long, and else, or if that fails, as a whole.
 
 Each answers with a trajectory or with the verifier's violation. Only bad input, a goal that no posture meets, and
@@ -28,10 +29,12 @@ from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.best_speed import speed_refusal
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg, leg_from, motion_of
+from tempopt_ros.planning.resuming import remainder_of, resumed, with_hints
 from tempopt_ros.planning.search.beam import find_routes
 from tempopt_ros.planning.search.detours import can_go_straight, with_detours
 from tempopt_ros.planning.search.given_paths import legs_along
 from tempopt_ros.planning.search.routes import Retry, Route
+from tempopt_ros.planning.seed.passing import met_later
 from tempopt_ros.planning.seed.polyline import TimedPolyline
 from tempopt_ros.planning.solve.fallback import stop_and_go
 from tempopt_ros.planning.solve.optimiser import optimise
@@ -49,6 +52,7 @@ LEEWAY = 0.3  # rad by which a straight way may break a constraint, and still be
 FIRST_SAMPLES = 2000  # of the first search for a way round; they double with every second failure
 MAX_SAMPLES = 64_000
 RETRY_SAMPLES = 666  # of a search for a better way
+LATER_MEETINGS = 1.2, 1.8  # times the first estimate, before which a moving target may then not be met
 SPARE_SEEDS = 4  # tried before the slow fallback, if the optimiser has failed on all the others
 FRESH_POSTURES = 4  # after this many searches that find no way, the goals get other postures, in any configuration
 KEPT_ROUTES = 8  # of the earlier ones, when that happens
@@ -60,6 +64,8 @@ SUGGESTED_MILLISECONDS = 1001  # for each second of the shortest motion, so that
 
 def solve(problem: Problem, budget: Budget) -> tuple[Problem, Trajectory]:
     """The problem with the alternatives that are taken, and its motion, which has a via time for each segment."""
+    if problem.earlier and (found := _from_earlier(problem, budget)):
+        return _with_flips(*found)
     routes = _first_routes(problem, budget)
     violations = []
     for relaxed in _relaxations(problem, routes[0]):
@@ -68,8 +74,7 @@ def solve(problem: Problem, budget: Budget) -> tuple[Problem, Trajectory]:
         if relaxed.ignores_deadlines and isinstance(outcome, Trajectory):
             outcome = _meet_deadlines(outcome, replace(search.solved, ignores_deadlines=False))
         if isinstance(outcome, Trajectory):
-            flips = tuple(_flips(search.solved, outcome))
-            return search.solved, replace(outcome, notes=outcome.notes + flips) if flips else outcome
+            return _with_flips(search.solved, outcome)
         violations.append(outcome)
     whence = " from this moving start" if problem.starts_moving else ""
     # A missed time is not the cause if the motion also fails without its deadlines.
@@ -77,6 +82,26 @@ def solve(problem: Problem, budget: Budget) -> tuple[Problem, Trajectory]:
     if refusal := speed_refusal(problem, routes[0].legs, partial(_succeeds, budget=budget)):
         raise refusal
     raise PlanningError(cause.code, f"no valid motion was found{whence}; in the nearest, {cause}", cause.involved)
+
+
+def _from_earlier(problem: Problem, budget: Budget) -> tuple[Problem, Trajectory] | None:
+    """None if the earlier solution is of no use. The full search then says why, if the problem is at fault."""
+    if not ((left := remainder_of(problem)) and (hinted := with_hints(problem, left))):
+        return None
+    with suppress(PlanningError):  # a timeout or a cancellation is met again at once
+        route = find_routes(hinted, budget)[0]
+        chosen = problem.along(route.segments)
+        legs = resumed(motion_of(chosen, route.legs), left)
+        if not legs or overspeed_of(problem.start, problem.robot.limits, legs[1].limits, to_rest=False):
+            return None
+        if isinstance(found := optimise(chosen, legs, budget, left.warm_start), Trajectory):
+            return chosen, found
+    return None
+
+
+def _with_flips(problem: Problem, trajectory: Trajectory) -> tuple[Problem, Trajectory]:
+    flips = tuple(_flips(problem, trajectory))
+    return problem, replace(trajectory, notes=trajectory.notes + flips) if flips else trajectory
 
 
 def _succeeds(problem: Problem, budget: Budget) -> bool:
@@ -248,6 +273,16 @@ def _rivals(search: _Search) -> None:
             search.offer(route, legs)
 
 
+def _meeting_later(search: _Search) -> None:
+    """An arm that just fails to slow down for a target must overshoot it, and no small change of time leads there."""
+    for problem, legs, _ in search.failures[:1]:
+        for factor in LATER_MEETINGS:
+            if search.best or (later := met_later(problem, legs, factor)) is None:
+                return
+            if isinstance(found := optimise(problem, later, search.budget), Trajectory):
+                search.best, search.solved = found, problem
+
+
 def _stopping_at_corners(search: _Search) -> None:
     """This keeps the joints' limits by its nature, so if it fails too, its own violation is the truer cause."""
     if search.best or search.problem.starts_moving:
@@ -268,6 +303,7 @@ ATTEMPTS: tuple[Callable[[_Search], None], ...] = (
     _straight,
     _round_obstacles,
     _rivals,
+    _meeting_later,
     _stopping_at_corners,
 )
 

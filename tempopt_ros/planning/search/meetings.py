@@ -78,6 +78,10 @@ class Meeting:
     def earliest(self, routes: list[Route]) -> list[Route] | DeadEnd:
         """The routes through the whole run for the first time of meeting that has any."""
         route = min(routes, key=lambda route: route.time)
+        if self._run[0].hint is not None:  # an earlier solution's time, which the arm is known to make
+            time = self._run[0].time - self._problem.start_time
+            met = [self._through(each, time) for each in self._along(routes, 0, time, 1)]
+            return [each for each in met if each] or DeadEnd(self._run[0].source.step, self._refusal(self._run[0]))
         first = self._begun(self._run[0], route)
         enters, leaves = np.subtract(time_in_reach(first), self._problem.start_time).tolist()
         time = max(route.time + LEAST_DELAY, enters, first.goal.window[0])
@@ -91,7 +95,7 @@ class Meeting:
             if found and not flipped:
                 flipped, last = found, min(last, time + FLIPPED_STRIDES * stride)
             time += min(delay, LONGEST_LEAP / self._speed) if delay else stride
-        return flipped or DeadEnd(first.source.step, self._refusal(first, route))
+        return flipped or DeadEnd(first.source.step, self._refusal(first))
 
     def _at(self, routes: list[Route], first: Segment, time: float) -> tuple[list[Route], float]:
         """The routes that meet the target then. If there are none, by how much to put it off, or 0 if unknown."""
@@ -204,7 +208,7 @@ class Meeting:
                 return None
         return states
 
-    def _refusal(self, first: Segment, route: Route) -> PlanningError:
+    def _refusal(self, first: Segment) -> PlanningError:
         """What stood in the way most often, if anything did but reach."""
         causes = [each for each in self._refusals if each.code != Code.UNREACHABLE] or self._refusals
         if not causes:

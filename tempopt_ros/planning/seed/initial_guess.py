@@ -11,7 +11,7 @@ from tempopt_ros.em.chain import FREE, LOG_DURATION, PINNED, TIED, Chain
 from tempopt_ros.planning.legs import Leg, is_timed, schedule
 from tempopt_ros.planning.seed.along_contour import knots_along
 from tempopt_ros.planning.seed.moving_start import START_STEPS, MovingStart
-from tempopt_ros.planning.seed.passing import knots_following, paced, set_in_motion
+from tempopt_ros.planning.seed.passing import bend_to_goals, knots_following, paced, set_in_motion
 from tempopt_ros.planning.seed.polyline import TimedPolyline
 from tempopt_ros.planning.seed.timing import BEGIN, EXIT, JERK_TIME, PEAK, cut_into_steps, smooth_states
 from tempopt_ros.problem import Problem
@@ -55,6 +55,21 @@ class InitialGuess:
         durations = schedule(legs, quickest)
         self.spare = durations / quickest  # above 1 where a leg has time to spare
 
+        if legs[1].knots:
+            self._resume()
+        else:
+            self._lay_out(quickest, durations, fineness, braking)
+        if is_passing:
+            set_in_motion(legs, self.layout, self.chain, self.ends, self.waits)
+        for index, leg in enumerate(legs[1:]):
+            if leg.limits is not leg.segment.limits:  # a rule has narrowed them
+                self.keep_still(index, leg.limits.lower == leg.limits.upper)
+        if self.layout.timed:
+            self.chain.knots[1:, self.layout.clock] = np.cumsum(self.chain.durations + self.waits)
+
+    def _lay_out(self, quickest: Array, durations: Array, fineness: float, braking: float) -> None:
+        """New knots, for legs that take those `durations`."""
+        legs, polyline, nominal = self.legs, self.polyline, self.polyline.leg_durations
         least_steps = np.maximum(self.travel.max(axis=1) * (fineness / STRIDE), GENTLE_STEPS * (self.spare > 1))
         longer_ramps = np.array([GENTLE_RAMP * nominal * (1 - nominal / durations)] * 2)  # at each leg's two ends
         longer_ramps[0, 0] += braking * nominal[0] / quickest[0]
@@ -69,13 +84,20 @@ class InitialGuess:
         if self.moving_start:
             self.chain = self.moving_start.led_in(self.chain, self.layout, self.ends[1], fineness, SLOWDOWN)
             self.ends[1:] += len(self.chain.knots) - 1 - self.ends[-1]
-        if is_passing:
-            set_in_motion(legs, self.layout, self.chain, self.ends, self.waits)
-        for index, leg in enumerate(legs[1:]):
-            if leg.limits is not leg.segment.limits:  # a rule has narrowed them
-                self.keep_still(index, leg.limits.lower == leg.limits.upper)
-        if self.layout.timed:
-            self.chain.knots[1:, self.layout.clock] = np.cumsum(self.chain.durations + self.waits)
+
+    def _resume(self) -> None:
+        """The knots that the legs have from an earlier solution, bent smoothly to the postures that are pinned."""
+        durations, parts = zip(*(leg.knots for leg in self.legs[1:] if leg.knots), strict=True)
+        old = np.concatenate([parts[0][:1], *(part[1:] for part in parts)])
+        self.ends = np.cumsum([0, *map(len, durations)])
+        knots = np.zeros((len(old), self.layout.size))
+        knots[:-1, LOG_DURATION] = np.log(np.concatenate(durations))
+        self.chain = self.layout.chain(knots, np.full(knots.shape, FREE, np.int8))
+        self.states[:] = old
+        self._pin_ends()
+        if self.moving_start and self.moving_start.easing_time < 2 * self.chain.durations[0]:
+            self.chain.roles[0, LOG_DURATION] = PINNED  # a longer first step would pass a velocity limit
+        bend_to_goals(self.legs, self.layout, self.chain, self.ends, old)
 
     @property
     def states(self) -> Array:

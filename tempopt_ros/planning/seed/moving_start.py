@@ -29,6 +29,7 @@ class MovingStart:
         self.overspeed = overspeed_of(problem.start, problem.robot.limits, limits, problem.brakes_to_rest)
         self.settled = State(*self.overspeed.states[-1]) if self.overspeed else problem.start  # within the limits
         self.braking_time = ample_braking_time(self.settled.velocity, self.settled.acceleration, limits)
+        self.easing_time = easing_time(self.settled, limits.rates)
         if self.overspeed:
             self.braking_time = max(self.braking_time, self.overspeed.durations[-1])
 
@@ -44,7 +45,7 @@ class MovingStart:
         # The first step keeps its length, which lets every joint ease off its acceleration before its top speed.
         # On a finer chain the next two do as well, for joints that need longer to ease off.
         longest = chain.durations[0] / (slowdown * max(fineness, 1.0))
-        first = min(max(easing_time(self.settled, self._limits.rates), SHORTEST_FIRST_STEP * longest), longest)
+        first = min(max(self.easing_time, SHORTEST_FIRST_STEP * longest), longest)
         fixed_steps = [first, longest, 2 * longest] if fineness > 1 else [first]
         chain.knots[: len(fixed_steps), LOG_DURATION] = np.log(fixed_steps)
         chain.roles[: len(fixed_steps), LOG_DURATION] = PINNED

@@ -15,10 +15,12 @@ from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.seed.moving_start import FADING
 from tempopt_ros.planning.seed.polyline import TimedPolyline
-from tempopt_ros.robot.travel_time import braking_times
+from tempopt_ros.problem import Problem
+from tempopt_ros.robot.travel_time import ample_braking_time, braking_times
 
 SHORTEST_LEG = 0.02  # s to or from a goal that is passed; in much shorter steps, rounding shows as jerk
 RUN_UP = 3  # braking times in which the arm gets up to speed after a wait
+TURNING_BACK = 2  # braking times in which a moving start can overshoot and come back
 LEAST_RUN_UP = 0.4  # s, which leaves the optimiser room to meet the target a little sooner
 FOLLOWING_STRIDE = 0.15  # rad that a joint moves in one step while the tool follows
 LONGEST_FOLLOWING_STEP = 0.5  # s
@@ -47,6 +49,17 @@ def waiting_first(legs: Sequence[Leg]) -> Sequence[Leg]:
             leg = leg._replace(corners=None)
         found.append(leg._replace(earliest=0.0) if leg.segment.brakes else leg)  # it rests for what time is left
     return found
+
+
+def met_later(problem: Problem, legs: Sequence[Leg], factor: float) -> list[Leg] | None:
+    """The legs with their first moving target met that much later than it could be, or None if there is none."""
+    index = next((index for index, leg in enumerate(legs) if leg.moves), None)
+    if index is None:
+        return None
+    leg = legs[index]
+    braking = ample_braking_time(problem.start.velocity, problem.start.acceleration, leg.limits)
+    earliest = factor * max(leg.time, TURNING_BACK * braking)
+    return [*legs[:index], leg._replace(earliest=min(max(earliest, leg.earliest), leg.latest)), *legs[index + 1 :]]
 
 
 def paced(legs: Sequence[Leg], quickest: Array, slowdown: float) -> Array:
@@ -85,8 +98,8 @@ def set_in_motion(legs: Sequence[Leg], layout: KnotLayout, chain: Chain, ends: I
     for (before, leg), (first, last) in zip(pairwise(legs), pairwise(ends.tolist()), strict=True):
         if leg.moves:
             own = slice(max(first, 1) if leg.has_fixed_path else last, last + 1)
-            wanted = _wanted_errors(before, leg, resting[own])
-            _project(leg, states[own], times[own], wanted)
+            if not leg.knots:
+                _project(leg, states[own], times[own], _wanted_errors(before, leg, resting[own]))
             roles[last][:, leg.free_joints] = FREE
         elif leg.velocities is not None:
             most = NEARLY * leg.limits.velocity
@@ -98,7 +111,8 @@ def set_in_motion(legs: Sequence[Leg], layout: KnotLayout, chain: Chain, ends: I
             roles[last, POSITION] = FREE
             states[first + 1 : last + 1, POSITION] += states[first, POSITION] - resting[first, POSITION]
             resting[first, POSITION] = states[first, POSITION]
-    changes = states - resting
+    if not (changes := states - resting).any():
+        return
     for (before, leg), (first, last) in zip(pairwise(legs), pairwise(ends.tolist()), strict=True):
         if not (leg.moves and leg.has_fixed_path):
             inner = times[first + 1 : last]
@@ -109,6 +123,23 @@ def set_in_motion(legs: Sequence[Leg], layout: KnotLayout, chain: Chain, ends: I
                 backwards = np.array([[1], [-1], [1]])
                 fading = _fading(changes[last] * backwards, times[last] - inner, span, braking_time(leg))
                 states[first + 1 : last] += fading * backwards
+
+
+def bend_to_goals(legs: Sequence[Leg], layout: KnotLayout, chain: Chain, ends: Indices, old: Array) -> None:
+    """Put back the `old` states, and spread over the legs how far each pinned goal has moved."""
+    states, roles = layout.states(chain.knots), layout.states(chain.roles)
+    is_set = roles == PINNED
+    for leg, knot in zip(legs[1:], ends[1:], strict=True):
+        is_set[knot] &= not (leg.moves or (leg.segment.brakes and leg is legs[-1]))
+        is_set[knot, VELOCITY:] &= leg.velocities is None
+    pinned, changes = states[is_set], (states - old) * is_set
+    for leg, (first, last) in zip(legs[1:], pairwise(ends), strict=True):
+        if leg.has_fixed_path and not is_set[last, POSITION].any():  # a line moves as a whole
+            changes[last, POSITION] = changes[first, POSITION]
+    times = np.append(0.0, np.cumsum(chain.durations))
+    q, v, a = np.ascontiguousarray(changes[ends].swapaxes(0, 1))
+    states[:] = old + np.stack(Trajectory(legs[1].segment.robot.joint_names, times[ends], q, v, a).at(times), axis=1)
+    states[is_set] = pinned
 
 
 def _wanted_errors(before: Leg, leg: Leg, resting: Array) -> Array | float:

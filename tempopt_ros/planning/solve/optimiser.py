@@ -6,6 +6,7 @@ import numpy as np
 
 from tempopt_ros.constraints.configuration import flips_along, has_sides
 from tempopt_ros.em.chain import PINNED
+from tempopt_ros.em.multipliers import Multipliers
 from tempopt_ros.em.solver import Solver, StoppingRule
 from tempopt_ros.errors import Code
 from tempopt_ros.model.trajectory import Trajectory
@@ -27,6 +28,7 @@ from tempopt_ros.planning.solve.fallback import slowed_until_valid, stop_and_go
 from tempopt_ros.planning.solve.real_arm import RealArm
 from tempopt_ros.planning.solve.refinement import CURABLE, OF_THE_REAL_ARM, Refinement
 from tempopt_ros.planning.solve.timeline import trajectory_of
+from tempopt_ros.planning.solve.warm_start import WarmStart
 from tempopt_ros.problem import Problem, copy_with
 from tempopt_ros.verify.request import check_request
 from tempopt_ros.verify.violation import Check, Violation
@@ -39,22 +41,28 @@ NEAR_OBSTACLES = StoppingRule(gap=0.2, iterations=30)  # iterations cost far mor
 FURTHER_ARM_ITERATIONS = 20  # arms share one step length, so each holds the others back
 NEAR_OBSTACLES_SHIFT = 0.2  # rad that a joint may move in an iteration, as only the nearest obstacles have rows
 SEVERAL_ARMS_SHIFT = 0.1  # likewise; with twice the links near obstacles, longer steps keep overshooting
+RESUMED_ITERATIONS = 15  # a solution that needs more to fit a new problem is no better than a first guess
 NOWHERE = 5e-5  # a motion that goes no further than this is not worth optimising
 
 
-def optimise(problem: Problem, legs: Sequence[Leg], budget: Budget) -> Trajectory | Violation:
-    """The optimum near the legs' first guess, or what is wrong with the nearest that can be had."""
+def optimise(
+    problem: Problem, legs: Sequence[Leg], budget: Budget, earlier: WarmStart | None = None
+) -> Trajectory | Violation:
+    """The optimum near the legs' first guess, or what is wrong with the nearest that can be had.
+
+    Legs that have the knots of an `earlier` solution get one round, with its rows and multipliers.
+    """
     if not problem.starts_moving and _goes_nowhere(legs):
         return stop_and_go(problem, legs)
     if any(leg.path and leg.path.is_far_too_fast for leg in legs):
         return Violation(Check.CONSTRAINT, "a path is far too fast for the joints")
-    legs = slowing_down_first(problem, waiting_first(legs))
-    refinement = Refinement.first(legs)
+    legs = legs if earlier else slowing_down_first(problem, waiting_first(legs))
+    refinement = earlier.refinement if earlier else Refinement.first(legs)
     guess = refinement.initial_guess(problem, legs)
     violations: list[Violation] = []
     valid_command: InitialGuess | None = None  # the last that failed only for the real arm
     while _has_rounds_left(violations):
-        solver, arm = _converge(problem, guess, refinement, budget)
+        solver, arm = _converge(problem, guess, refinement, budget, earlier.multipliers if earlier else None)
         if not refinement.clearance and not keeps_clearance(problem, guess, arm):
             refinement = refinement.with_clearance()
             guess = refinement.initial_guess(problem, legs)
@@ -64,7 +72,10 @@ def optimise(problem: Problem, legs: Sequence[Leg], budget: Budget) -> Trajector
         trajectory = trajectory_of(problem, guess.legs, guess.chain.durations, guess.states, guess.ends)
         violation = check_request(trajectory, problem) or _check_configuration(problem, guess)
         if violation is None:
-            return copy_with(trajectory, explanation=explain(problem, guess, solver.sites))
+            warm_start = WarmStart.of(problem, guess, refinement, solver.multipliers)
+            return copy_with(trajectory, explanation=explain(problem, guess, solver.sites), warm_start=warm_start)
+        if earlier:
+            return violation
         violations.append(violation)
         departures = np.cumsum(np.r_[0.0, guess.leg_durations] + [leg.dwell for leg in guess.legs])
         if violation.check in OF_THE_REAL_ARM:
@@ -100,7 +111,11 @@ def _goes_nowhere(legs: Sequence[Leg]) -> bool:
 
 
 def _converge(
-    problem: Problem, guess: InitialGuess, refinement: Refinement, budget: Budget
+    problem: Problem,
+    guess: InitialGuess,
+    refinement: Refinement,
+    budget: Budget,
+    multipliers: Multipliers | None = None,
 ) -> tuple[Solver, RealArm | None]:
     """Move the guess's own knots to the optimum."""
     layout = guess.layout
@@ -131,8 +146,9 @@ def _converge(
     gap, iterations = NEAR_OBSTACLES if refinement.clearance else IN_THE_OPEN
     iterations += FURTHER_ARM_ITERATIONS * (len(problem.robot.arms) - 1)
     leg_count = len(guess.legs) - 1
+    iterations = RESUMED_ITERATIONS if multipliers else iterations
     rule = StoppingRule(gap, iterations + leg_count)  # each leg has a duration of its own to settle
-    solver = Solver(chain, factors, price, rule, curved=layout.position if couplings else None)
+    solver = Solver(chain, factors, price, rule, layout.position if couplings else None, multipliers)
     doing = "optimising"
     if guess.legs[1].segment.corridor is not None:
         doing += f" {leg_count} segments; a larger deviation needs fewer"

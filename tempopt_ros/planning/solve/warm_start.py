@@ -1,0 +1,37 @@
+"""What a trajectory remembers of how it was optimised, so that `replan` can go on from there."""
+
+from typing import NamedTuple
+
+from tempopt_ros.arrays import Array, Indices
+from tempopt_ros.em.multipliers import Multipliers
+from tempopt_ros.planning.seed.initial_guess import InitialGuess
+from tempopt_ros.planning.solve.refinement import Refinement
+from tempopt_ros.problem import Problem
+
+
+class OldLeg(NamedTuple):
+    """The fields of a `Leg` that hold on to no scene."""
+
+    goals: int
+    dwell: float
+    earliest: float
+    latest: float
+    moves: bool
+
+
+class WarmStart(NamedTuple):
+    """Leg i ends at knot `ends[i]`, and the first is the start."""
+
+    durations: Array
+    states: Array
+    ends: Indices
+    legs: list[OldLeg]
+    choices: list[int]  # for each segment, the alternative that it belongs to
+    refinement: Refinement
+    multipliers: Multipliers
+
+    @classmethod
+    def of(cls, problem: Problem, guess: InitialGuess, refinement: Refinement, multipliers: Multipliers) -> "WarmStart":
+        legs = [OldLeg(leg.goals, leg.dwell, leg.earliest, leg.latest, leg.moves) for leg in guess.legs]
+        choices = [segment.source.choice for segment in problem.segments]
+        return cls(guess.chain.durations, guess.states, guess.ends, legs, choices, refinement, multipliers)

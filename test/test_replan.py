@@ -1,0 +1,132 @@
+"""`replan`: the same answers and refusals as `plan`, without its search where the old solution serves."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from arms import PAN
+from belts import DOWN, ROBOT, assert_follows, on_belt, tool
+
+from tempopt_ros import AnyOf, Box, JointGoal, Pick, Planner, PlanningError, PoseGoal, Tracking, Upright
+from tempopt_ros.files.trajectories import read_trajectory, write_trajectory
+from tempopt_ros.planning import strategy
+
+HOME = ROBOT.home
+START, END = HOME - PAN, HOME + PAN
+THERE = ROBOT.pose(END)[:3, 3]
+
+
+@pytest.fixture
+def planner():
+    planner = Planner(ROBOT)
+    planner.scene.add("post", Box((0.1, 0.1, 0.1), position=ROBOT.pose(HOME)[:3, 3]))
+    planner.scene.add("part", Box((0.03, 0.03, 0.03), position=(0.3, 0.4, 0.2)))
+    return planner
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    """One entry for each full search."""
+    made, search = [], strategy._first_routes
+    monkeypatch.setattr(strategy, "_first_routes", lambda *arguments: made.append(1) or search(*arguments))
+    return made
+
+
+def assert_goes_on(planner, old, time, new):
+    assert np.array_equal([new.positions[0], new.velocities[0], new.accelerations[0]], old.at(time))
+    assert new.start_time == pytest.approx(old.start_time + time)
+    planner.verify(new)
+
+
+GOALS = {
+    "joints": lambda shift: JointGoal(END + shift),
+    "pose": lambda shift: PoseGoal(THERE + shift, DOWN),
+    "position": lambda shift: PoseGoal(THERE + shift, position_tolerance=0.02),
+    "constrained": lambda shift: JointGoal(END + shift, constraints=[Upright(1.5)]),
+    "via": lambda shift: [JointGoal(END + shift, dwell=0.2), JointGoal(END + 0.3)],
+    "passed": lambda shift: JointGoal(END + shift, 0.3 * PAN),
+    "any": lambda shift: AnyOf([JointGoal(END + 0.8 * PAN), JointGoal(END + shift)]),
+    "pick": lambda shift: Pick("part", [PoseGoal((0.3 + shift, 0.4, 0.2), DOWN)]),
+    "moving": lambda shift: on_belt((shift, 0.1, 0), dwell=0.2),
+}
+
+
+@pytest.mark.parametrize("share", [0.0, 0.25])
+@pytest.mark.parametrize("kind", GOALS)
+def test_a_goal_that_moves_a_little_needs_no_search(planner, searches, kind, share):
+    old = planner.plan(START, GOALS[kind](0.0))
+    time = share * old.visits[0].time
+    new = planner.replan(old, time, goal := GOALS[kind](0.001))
+    assert len(searches) == 1
+    assert_goes_on(planner, old, time, new)
+    assert new.duration == pytest.approx(old.duration - time, rel=0.04)
+    assert new.choices == old.choices
+    if kind == "moving":
+        assert_follows(goal, new, new.visits[0].time)
+    elif kind in ("joints", "pose"):
+        reached = new.positions[-1] if kind == "joints" else tool(new, new.duration)[0]
+        assert reached == pytest.approx((END if kind == "joints" else THERE) + 0.001, abs=1e-4)
+
+
+def test_replanning_all_the_way_arrives_no_later(planner):
+    motion = planner.plan(START, goal := JointGoal(END))
+    first, elapsed = motion.duration, 0.0
+    while motion.duration > 0.03:
+        motion, elapsed = planner.replan(motion, 0.02, goal), elapsed + 0.02
+        assert elapsed + motion.duration < 1.05 * first
+    assert motion.positions[-1] == pytest.approx(END)
+
+
+def test_the_via_points_that_are_left(planner, searches):
+    old = planner.plan(END, [JointGoal(END + 0.3), JointGoal(END + 0.5 * PAN)])
+    new = planner.replan(old, time := old.via_times[0] + 0.01, JointGoal(END + 0.501 * PAN))
+    assert len(searches) == 1
+    assert_goes_on(planner, old, time, new)
+
+
+@pytest.mark.parametrize("change", ["far", "blocked", "file", "edited", "slower", "more goals", "ended"])
+def test_where_the_old_solution_is_of_no_use(planner, tmp_path, change):
+    old = planner.plan(START, JointGoal(END))
+    time, goal, keywords = 0.1, [JointGoal(END)], {}
+    if change == "far":
+        goal = [JointGoal(START - 0.5 * PAN)]
+    elif change == "blocked":
+        planner.scene.add("more", Box((0.15, 0.15, 0.15), position=tool(old, 0.6 * old.duration)[0]))
+    elif change == "file":
+        write_trajectory(old, tmp_path / "old.json")
+        old = read_trajectory(tmp_path / "old.json")
+    elif change == "edited":
+        old = replace(old, positions=old.positions - 0.1 * PAN)
+    elif change == "slower":
+        time, keywords = 0.3, {"velocity_scale": 0.2}
+    elif change == "more goals":
+        goal = [JointGoal(END + 0.1), *goal]
+    else:
+        time = old.duration + 1
+    new = planner.replan(old, time, goal, **keywords)
+    assert_goes_on(planner, old, time, new)
+    assert new.positions[-1] == pytest.approx(goal[-1].positions)
+
+
+def test_a_pickled_trajectory_and_a_lagging_arm(searches):
+    planner = Planner(ROBOT, tracking=Tracking(lag=0.02))
+    old = pickle.loads(pickle.dumps(planner.plan(START, JointGoal(END))))
+    assert_goes_on(planner, old, 0.2, planner.replan(old, 0.2, JointGoal(END + 0.001)))
+    assert len(searches) == 1
+
+
+def test_refusals(planner):
+    old = planner.plan(START, goal := JointGoal(END))
+    for arguments, words in [
+        ((old, -1, goal), "0 or more"),
+        ((old, np.nan, goal), "finite"),
+        ((old, "soon", goal), "a number"),
+        ((None, 0.1, goal), "Trajectory"),
+        ((old, 0.1, None), "must be a JointGoal"),
+    ]:
+        with pytest.raises(PlanningError, match=words):
+            planner.replan(*arguments)
+    planner.scene.add("lid", Box((0.15, 0.15, 0.15), position=THERE))
+    with pytest.raises(PlanningError, match="touches lid"):
+        planner.replan(old, 0.1, goal)
