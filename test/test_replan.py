@@ -130,3 +130,35 @@ def test_refusals(planner):
     planner.scene.add("lid", Box((0.15, 0.15, 0.15), position=THERE))
     with pytest.raises(PlanningError, match="touches lid"):
         planner.replan(old, 0.1, goal)
+
+
+@pytest.mark.parametrize(("period", "dwell"), [(0.01, 0.3), (0.033, 0.3), (0.033, 0.0)])
+def test_a_stream_of_goals_on_a_circle_is_followed(searches, period, dwell):
+    def place(time):
+        return np.array([0.4 + 0.15 * np.cos(1.3 * time), 0.15 * np.sin(1.3 * time), 0.3])
+
+    def goal(time):
+        velocity = (place(time + 1e-4) - place(time - 1e-4)) / 2e-4
+        return PoseGoal(place(time) + random.normal(0, 1e-4, 3) - time * velocity, DOWN, velocity=velocity, dwell=dwell)
+
+    random, planner = np.random.default_rng(0), Planner(ROBOT)
+    motion = planner.plan(planner.ik(PoseGoal((0.5, 0.0, 0.35), DOWN))[0], goal(0.0))
+    for time in np.arange(period, 1.6, period):
+        before = len(searches)
+        old, motion = motion, planner.replan(motion, period, latest := goal(time))
+        assert_goes_on(planner, old, period, motion)
+        if time > 1:
+            assert len(searches) == before
+            assert np.linalg.norm(tool(motion, 0.0)[0] - place(time)) < 0.002
+    assert_follows(latest, motion, motion.visits[0].time)
+
+
+def test_following_a_stream_stops_short_of_a_wall():
+    planner = Planner(ROBOT)
+    planner.scene.add("wall", Box((0.4, 0.02, 0.4), position=(0.5, 0.2, 0.2)))
+    motion = planner.plan(HOME, goal := on_belt(dwell=0.2))
+    with pytest.raises(PlanningError):
+        for _ in range(100):
+            old, motion = motion, planner.replan(motion, 0.05, goal)
+            assert_goes_on(planner, old, 0.05, motion)
+    assert -0.1 < tool(motion, motion.duration)[0, 1] < 0.19

@@ -1,6 +1,6 @@
 """What is tried, and in which order, until a motion verifies.
 
-0. For `replan`, the earlier solution, taken up where it stands. If that verifies, nothing is searched.
+0. For `replan`, the earlier solution, taken up where it stands, and else a direct move onto a target that is near.
 1. The problem as it was asked. If that fails and its start is beyond the scaled limits, the same with a start that
    brakes to rest. If that fails and it has deadlines, the same without them, to say how much time would do.
 2. For each of those, the `ATTEMPTS`: along a given path, straight between the goals, round the obstacles, by a task's
@@ -36,6 +36,7 @@ from tempopt_ros.planning.search.given_paths import legs_along
 from tempopt_ros.planning.search.routes import Retry, Route
 from tempopt_ros.planning.seed.passing import met_later
 from tempopt_ros.planning.seed.polyline import TimedPolyline
+from tempopt_ros.planning.solve.catching_up import catch_up
 from tempopt_ros.planning.solve.fallback import stop_and_go
 from tempopt_ros.planning.solve.optimiser import optimise
 from tempopt_ros.planning.solve.timeline import slowed_down
@@ -64,7 +65,7 @@ SUGGESTED_MILLISECONDS = 1001  # for each second of the shortest motion, so that
 
 def solve(problem: Problem, budget: Budget) -> tuple[Problem, Trajectory]:
     """The problem with the alternatives that are taken, and its motion, which has a via time for each segment."""
-    if problem.earlier and (found := _from_earlier(problem, budget)):
+    if problem.earlier and (found := _from_earlier(problem, budget) or _catching_up(problem)):
         return _with_flips(*found)
     routes = _first_routes(problem, budget)
     violations = []
@@ -97,6 +98,11 @@ def _from_earlier(problem: Problem, budget: Budget) -> tuple[Problem, Trajectory
         if isinstance(found := optimise(chosen, legs, budget, left.warm_start), Trajectory):
             return chosen, found
     return None
+
+
+def _catching_up(problem: Problem) -> tuple[Problem, Trajectory] | None:
+    trajectory = catch_up(problem)
+    return None if trajectory is None else (problem, trajectory)
 
 
 def _with_flips(problem: Problem, trajectory: Trajectory) -> tuple[Problem, Trajectory]:

@@ -79,12 +79,16 @@ def paced(legs: Sequence[Leg], quickest: Array, slowdown: float) -> Array:
     return durations
 
 
+def following_steps(travel: float, duration: float, fineness: float = 1.0) -> int:
+    """How many it takes to follow a target while a joint moves by `travel`."""
+    return math.ceil(max(travel / FOLLOWING_STRIDE, duration / LONGEST_FOLLOWING_STEP) * max(fineness, 1.0))
+
+
 def knots_following(origin: Array, leg: Leg, fineness: float) -> tuple[Array, Array]:
     """Even steps for a leg on which the tool follows its target, and the states at their ends, as yet at rest."""
     way = np.vstack([origin, *([] if leg.corners is None else [leg.corners]), leg.posture])
     travel = np.abs(np.diff(way, axis=0)).sum(axis=0).max()
-    count = max(travel / FOLLOWING_STRIDE, leg.segment.follows / LONGEST_FOLLOWING_STEP)
-    count = math.ceil(count * max(fineness, 1.0))
+    count = following_steps(travel, leg.segment.follows, fineness)
     states = np.zeros((count + 1, 3, len(origin)))
     states[:, POSITION] = way[np.rint(np.linspace(0, len(way) - 1, count + 1)).astype(int)]
     return np.full(count, leg.segment.follows / count), states
