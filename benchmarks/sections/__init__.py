@@ -37,4 +37,5 @@ SECTIONS = {
     "command": "start_up",
     "ros": "node",
     "ros_cycle": "node_tasks",
+    "learning": "learning",
 }

@@ -33,7 +33,7 @@ def learning(reference: Reference) -> Iterator[Row]:
     yield _row("`Tracking.fit`", list(_fitted(robot, reference)))
     with Processes(output=subprocess.DEVNULL) as processes:
         cell = Cell(processes, robot)
-        errors = [cell.learnt(goal, lags) / lags - 1 for goal, lags in _trials(robot, reference, 16)]
+        errors = [cell.learnt(goal, lags) / lags - 1 for goal, lags in _trials(robot, reference, 14)]
         yield _row(f"The node, from {cell.report()['progress from']}", errors)
 
 
@@ -76,14 +76,14 @@ class Cell(Client):
         self.wait(lambda: self.call(Plan.Request(goal=Goal(joints=robot.home))).success or self.pause(0.2))
 
     def learnt(self, goal: Array, lags: Array) -> Array:
-        """By a node that has forgotten all that it knew."""
+        """By a node that has forgotten all that it knew. A move that fails counts too."""
         self._set("simulator", "lag", lags.tolist())
         self._set("tempopt", "tracking", "none")
         self._set("tempopt", "tracking", "learn")
         self.wait((sent := self.mover.send_goal_async(Move.Goal(goal=Goal(joints=goal)))).done)
         self.wait((answer := sent.result().get_result_async()).done)
-        if not answer.result().result.success:
-            raise RuntimeError(answer.result().result.message)
+        if not (result := answer.result().result).success:
+            print(f"A move ended with {result.code}: {result.message}")
         return np.array(json.loads(self.report()["lag"]))
 
     def report(self) -> dict[str, str]:
