@@ -93,6 +93,10 @@ class ClosedLoop(ABC):
     def __init__(self, tracking: JointTracking) -> None:
         self.noise = SIGMAS * tracking.noise  # as far as it reaches
 
+    def least_points(self, durations: Array) -> Indices | int:
+        """In steps of those durations, to catch what the arm does by itself."""
+        return 1
+
     @abstractmethod
     def start(self, velocity: Array) -> Array:
         """The state of an arm that has kept that velocity for some time."""

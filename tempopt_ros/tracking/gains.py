@@ -23,7 +23,7 @@ from tempopt_ros.em.stochastic.transition import apply
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.tracking import JointTracking
 from tempopt_ros.robot.dynamics import Dynamics
-from tempopt_ros.tracking.closed_loop import LEAST_LAG, SIGMAS, ClosedLoop, Course, Grid, Moments, Slopes
+from tempopt_ros.tracking.closed_loop import LEAST_LAG, SETTLED, SIGMAS, ClosedLoop, Course, Grid, Moments, Slopes
 
 # Radau IIA, which is of third order and damps the modes of light joints, however quick they are.
 NODES, BUTCHER = np.array([1 / 3, 1.0]), np.array([[5 / 12, -1 / 12], [3 / 4, 1 / 4]])
@@ -31,6 +31,9 @@ RESOLUTION = 0.6  # radians of the slowest swing in one stride of the integratio
 MAX_STRIDES = 12  # between two points; over a longer time the error only follows the torque
 BEYOND_SLOPES = 1.2  # times the spread: the share of a swing that is allowed for what is not linear in the gains
 LONGEST_DECAY = 10.0  # s; an arm with a longer time constant does not follow at all
+WIDEST = 4.0  # times its joint's swing, past which a width is other joints' doing
+FIRST_SWING = np.array([1, 2, 3, 4.5, 6, 7.5, 9, 11.0])  # the strides into a rest at which clearances are kept
+POINTS_PER_STRIDE, MOST_POINTS = 1.5, 8  # likewise in a step, however little the command moves in it
 POSTURES_TRIED = 4  # along the motion, for the slowest decay
 
 
@@ -53,7 +56,6 @@ class _Strides(NamedTuple):
 class Gains(ClosedLoop):
     """`dynamics` has those of each step, without gravity, and `postures` the one at which each step begins."""
 
-    tail = np.array([0.25, 0.5, 0.9, 1.4, 2.2])
     patience = 1.3  # an arm at the ends of the spread swings for longer than the slopes say
 
     def __init__(self, tracking: JointTracking, dynamics: Sequence[Dynamics], postures: Array) -> None:
@@ -85,6 +87,7 @@ class Gains(ClosedLoop):
             raise PlanningError(Code.INVALID_REQUEST, f"with the tracking's stiffness and damping, {slow}")
         self.time_constant = float((1 + self._spreads.max()) / decay)
         self.resolution = float(RESOLUTION / np.abs(np.r_[poles[poles.imag > 0], np.abs(poles).min()]).min())
+        self.tail = np.minimum(FIRST_SWING * self.resolution / self.time_constant, SETTLED)
         self._swings = tracking.stiffness * np.diagonal(models[0, 2])  # each joint's squared natural frequency
 
     def start(self, velocity: Array) -> Array:
@@ -93,6 +96,9 @@ class Gains(ClosedLoop):
         state = np.zeros((3, joints, 1 + 3 * joints))
         state[::2, :, 0], state[::2, :, 1 + 2 * joints :] = lagged, np.diag(lagged)
         return state.reshape(3 * joints, -1)[: self.size, : 1 + self.size]
+
+    def least_points(self, durations: Array) -> Indices | int:
+        return np.minimum(np.ceil(POINTS_PER_STRIDE * durations / self.resolution), MOST_POINTS).astype(np.int64)
 
     def follow(self, knots: Array, grid: Grid, state: Array, slopes: Slopes | None = None) -> Course:
         joints, durations = self._joints, np.exp(knots[:, LOG_DURATION])
@@ -202,7 +208,7 @@ class Gains(ClosedLoop):
         """A width is taken to change in step with the amplitude of its joint's swing."""
         joints, widths = self._joints, course.widths
         errors, rates = course.states[:, :joints, 0], course.states[:, joints : 2 * joints, 0]
-        gains = widths / (np.maximum(self._squared_amplitudes(course.states), widths**2) + 1e-30)
+        gains = widths / (np.maximum(self._squared_amplitudes(course.states), (widths / WIDEST) ** 2) + 1e-30)
         by_error, by_rate = (gains * errors)[..., None], (gains * rates / self._swings)[..., None]
         return by_error * by_knots[:, :joints] + by_rate * by_knots[:, joints : 2 * joints]
 
