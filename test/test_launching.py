@@ -12,6 +12,7 @@ pytest.importorskip("tempopt_interfaces", reason="needs ROS 2 and tempopt_interf
 import rclpy
 from sensor_msgs.msg import JointState
 
+from tempopt_ros.execution.tracking_options import TrackingOptions
 from tempopt_ros.ros import isolation
 from tempopt_ros.ros.launching import SWITCHES, TEXTS, processes
 from tempopt_ros.ros.processes import Processes
@@ -117,6 +118,19 @@ def test_a_vendors_xacro_is_expanded_for_the_state_publisher(tmp_path):
     (tmp_path / "arm.xacro").write_text(xacro)
     found = started(simulate="true", state_publisher="true", urdf=str(tmp_path / "arm.xacro"), xacro_args="side:=left")
     assert '"left_base"' in found["robot_state_publisher"].parameters["robot_description"]
+
+
+@pytest.mark.parametrize(("config", "joints"), [("ur", 6), ("fr3", 7), ("gen3", 7), ("gazebo", 3)])
+def test_each_ready_config_says_how_its_arm_tracks(config, joints):
+    values = yaml.safe_load(started(config=config)["planner_node"].config.read_text())["/**"]["ros__parameters"]
+    options = TrackingOptions(**{name: values[name] for name in values.keys() & TrackingOptions.declared()})
+    options.check_joints(["joint"] * joints)
+    assert options != TrackingOptions()
+
+
+def test_a_lag_is_one_number_or_a_list():
+    assert started(lag="0.03")["planner_node"].parameters["lag"] == 0.03
+    assert started(lag="[0.03, 0]")["planner_node"].parameters["lag"] == [0.03, 0.0]
 
 
 def test_a_config_that_does_not_exist_is_refused():

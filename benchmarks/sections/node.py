@@ -23,7 +23,8 @@ import tempopt_ros.ros
 from benchmarks import large_obstacles
 from benchmarks.measure import Row
 from benchmarks.reference import Reference
-from tempopt_ros import JointGoal, Planner, PoseGoal, Robot
+from tempopt_ros import JointGoal, Planner, PoseGoal, Robot, Tracking
+from tempopt_ros.execution.tracking_options import CAUTIOUS_LAG
 from tempopt_ros.ros.processes import Processes
 
 FULL_SPEED = {"velocity_scale": 1.0, "acceleration_scale": 1.0}
@@ -79,10 +80,10 @@ def ros(reference: Reference) -> Iterator[Row]:
     yield spread("Start until a client sees it ready, warm cache, ms", _starts(reference))
     with Processes(output=subprocess.DEVNULL) as processes:
         client = Client(processes)
-        node = processes.start("planner_node", urdf="demo", use_action=False, **FULL_SPEED)
+        node = processes.start("planner_node", urdf="demo", use_action=False, tracking="keep", **FULL_SPEED)
         client.wait(client.plan.service_is_ready)
         processes.start("simulator_node", urdf="demo", rate=500.0)
-        planner = Planner(Robot.demo(), floor=0.0)
+        planner = Planner(Robot.demo(), floor=0.0, tracking=Tracking(CAUTIOUS_LAG))
         client.wait(
             lambda: client.call(Plan.Request(goal=Goal(joints=planner.robot.home + 0.1))).success or client.pause(0.2)
         )
