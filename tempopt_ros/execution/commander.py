@@ -14,6 +14,7 @@ from tempopt_ros.execution.departures import NotYet
 from tempopt_ros.execution.dispatcher import Dispatcher
 from tempopt_ros.execution.driver import Driver, Phase
 from tempopt_ros.execution.gripping import Gripper
+from tempopt_ros.execution.jogger import Jogger
 from tempopt_ros.execution.learner import Learner
 from tempopt_ros.execution.messages import Controller
 from tempopt_ros.execution.move_queue import MoveQueue
@@ -27,6 +28,7 @@ from tempopt_ros.execution.scene_watch import SceneWatch
 from tempopt_ros.execution.tracking_options import TrackingOptions
 from tempopt_ros.model.options import MoveOptions
 from tempopt_ros.model.trajectory import Action, Trajectory
+from tempopt_ros.planning.jog.commands import Jog
 from tempopt_ros.planning.planner import Planner
 
 MAX_TIMEOUT = 60.0  # s that one request may hold a worker, unless the planner's own timeout is longer
@@ -68,6 +70,7 @@ class Commander:
         self._performer = Performer(planner.scene, driver, grippers, move_worker, self._begin_own_update)
         preparation = Preparation(planner, driver, scene, self._announce_action)
         self._dispatcher = Dispatcher(preparation, driver, scene, self._performer, move_worker, steady)
+        self.jogger = Jogger(planner, preparation, driver, scene, self._dispatcher, move_worker, steady)
         self._queue = MoveQueue(planner, self._dispatcher, queue_worker)
         self._plans = PlanQueue(planner, self._scene, plan_worker, steady)
         self._dispatcher.on_sent = self._plans.on_planned = self._keep_news
@@ -94,7 +97,7 @@ class Commander:
         """The seconds after which `tick` is next due."""
         if self.phase is Phase.STOPPING or self._dispatcher.hindered or (self.moving and self._scene.updating()):
             return URGENT_TICK
-        if self._driver.near_action:
+        if self._driver.near_action or self.jogger.waiting:
             return URGENT_TICK
         return MOVING_TICK if self.moving else IDLE_TICK
 
@@ -138,6 +141,7 @@ class Commander:
                 "phase": self.phase.name.lower(),
                 "paused": str(self._dispatcher.paused).lower(),
                 "queued moves": str(len(self._queue)),
+                "jog": ": ".join(filter(None, [self.jogger.status.state, self.jogger.status.message])),
             }
 
     def set_tracking(self, options: TrackingOptions) -> None:
@@ -172,6 +176,14 @@ class Commander:
             self._queue.add(job)
         return job
 
+    def jog(self, jog: Jog, age: float = 0.0) -> None:
+        """Take one of a stream of commands, which arrived `age` seconds ago. `jogger.status` tells what comes of it."""
+        with self.lock:
+            stop = PlanningError(Code.NOT_READY, self.closed) if self.closed else next(iter(self._stops), None)
+            self.jogger.take(jog, age, self.scales, stop)
+            if self.jogger.due:
+                self._step()
+
     def cancel(self, job: Job) -> None:
         reason = PlanningError(Code.STOPPED, "the goal was cancelled")
         with self._serving(job):
@@ -190,6 +202,7 @@ class Commander:
             self._last_stop = reason
             try:
                 self._dispatcher.drop(reason)
+                self.jogger.bar(reason)
                 self._driver.stop(reason)
                 self._queue.drop(reason)
                 self._dispatcher.paused = False
@@ -292,6 +305,7 @@ class Commander:
         self._performer.step(may_begin=not (self._dispatcher.paused or self._dispatcher.has_new_move))
         self._scene.step()
         self._queue.step()
+        self.jogger.step()
         self._dispatcher.step()
         self._plans.step()
         if self.tick_period < self._period:

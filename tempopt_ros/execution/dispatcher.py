@@ -56,6 +56,12 @@ class Dispatcher:
         return any(job and not (job.outcome or self._driver.owns(job)) for job in (self._job, self._newest))
 
     @property
+    def jog(self) -> Job | None:
+        """The jog that has the arm, if one has. A move begins only once that has come to rest."""
+        job = self._driver.job
+        return job if job and job.jogs and self._driver.phase is not Phase.IDLE else None
+
+    @property
     def hindered(self) -> bool:
         return self._hindered_since is not None and not self._working
 
@@ -87,7 +93,7 @@ class Dispatcher:
 
     def _next_job(self) -> Job | None:
         driver, job = self._driver, self._job
-        waiting = driver.job if self._needs_message() else None
+        waiting = driver.job if not self.jog and self._needs_message() else None
         superseded = job and driver.owns(job) and (job is not waiting or self._newest)
         if job and not (job.answered.is_set() or superseded):
             return job
@@ -145,7 +151,7 @@ class Dispatcher:
 
     def _serve(self, job: Job) -> bool:
         """Take the job one step on. False means that it has to wait."""
-        if self.paused or self._performer.acting or self._dwell_left() > DWELL_LEAD:
+        if self.paused or self.jog or self._performer.acting or self._dwell_left() > DWELL_LEAD:
             job.began, self._ready, self._hindered_since = self._steady(), None, None
             return False
         plan, scene = self._ready, self._scene

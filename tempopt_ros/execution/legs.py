@@ -68,10 +68,10 @@ def at_new_speed(planner: Planner, request: Request, fork: Fork, rate: float) ->
 def after_rest(message: Message, seconds: float) -> Message:
     """A message from rest that first stays where it is."""
     trajectory, course = message.trajectory, message.course
-    assert course
     rest = replace(hold(trajectory.joint_names, trajectory.positions[0]), times=np.array([0.0, round(seconds, 9)]))
     later = Message(join(rest, trajectory), 0.0, 0.0, lead_in=rest.duration)
-    later.follow(course.delayed(rest.duration))
+    if course:
+        later.follow(course.delayed(rest.duration))
     return later
 
 

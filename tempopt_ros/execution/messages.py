@@ -77,9 +77,10 @@ class Message:
     origin: float  # the time of its first point
     fork: float  # the time up to which it repeats the message that it replaces
     stops: "Message | None" = None  # the message on whose path it brings the arm to rest
-    course: Course | None = None  # None only in a stand-in for what the controller held before
+    course: Course | None = None  # None in a jog, and in a stand-in for what the controller held before
     lead_in: float = 0.0  # s of rest with which it begins, in which several controllers take it
     start_stamp: int = 0  # that they all start it by
+    streamed: bool = False  # whether it is one of a jog's, which follow each other within a few cycles
     share_of: "Message | None" = None
     shares: dict[object, "Message"] = field(default_factory=dict)  # by the channel that has sent each
     cut: float | None = None  # the time before which it was left out, to be sent without a stamp

@@ -290,10 +290,17 @@ class Playback:
         return self.pace.time + rate * self.silence >= last + self._readings.options.latency
 
     def _all_agree(self) -> bool:
-        """Whether it makes no difference, when a message sent now arrives, which of the earlier ones is playing."""
-        current, arrival = self.current, self.pace.after(self.silence + self._transit.usual + LATE_ARRIVAL).time
+        """Whether it makes no difference, when a message sent now arrives, which of the earlier ones is playing.
+
+        In a stream, some old message is always about to brake. So there, one loss or one delay is allowed for.
+        """
+        current = self.current
+        earlier, late = self.messages[: self.messages.index(current)], LATE_ARRIVAL
+        if current.streamed:
+            earlier, late = earlier[-1:], 0.0
+        arrival = self.pace.after(self.silence + self._transit.usual + late).time
         most = SAME if self.has_state or self._from_joints.noiseless else self._readings.options.rest_noise
-        command, earlier = current.at(arrival).position, self.messages[: self.messages.index(current)]
+        command = current.at(arrival).position
         return all(self._readings.gap(message.at(arrival).position, command)[0] <= most for message in earlier)
 
     @property

@@ -50,7 +50,7 @@ class Preparation:
     def new_task(self, order: Order, rate: float) -> ReadyMove:
         """`rate` is that at which it takes over, if it does so in motion."""
         planner, (job, request, departure, _, _) = self._planner, order
-        checked = self._look_at_scene(order)
+        checked = self.look_at_scene(order)
         objects = planner.scene.objects
         with motions.timing(job):
             start = legs.at_full_speed(departure, rate) if isinstance(departure, Fork) else departure
@@ -62,38 +62,38 @@ class Preparation:
             message = legs.from_halt(planner, request, departure, task.leg(), 0.0, rate)
         if isinstance(departure, Fork) or rate != 1 or task.next_halt:  # a join, another speed or a cut has to pass too
             legs.verify(planner, request, departure, message, task.trajectory)
-        return self._ready(order, task, message, checked)
+        return self.ready(order, task, message, checked)
 
     def going_on(self, order: Order, task: Task, stopped: Course | None) -> ReadyMove:
         """From rest: on the leg on which the arm was stopped, or else on the next."""
         planner, (job, request, rest, _, _) = self._planner, order
         assert isinstance(rest, Rest)
-        checked, rate = self._look_at_scene(order), self._readings.options.speed_override
+        checked, rate = self.look_at_scene(order), self._readings.options.speed_override
         motions.await_scene(planner, request, job.answered)
         if stopped:
             message = legs.from_stop(planner, request, rest, stopped, rate)
         else:
             message = legs.from_halt(planner, request, rest, task.leg(), task.time, rate)
         legs.verify(planner, request, rest, message, task.trajectory)
-        return self._ready(order, task, message, checked)
+        return self.ready(order, task, message, checked)
 
     def new_speed(self, order: Order, task: Task) -> ReadyMove | None:
         """None if the speed cannot be changed at this fork. The old message goes on, and the scene watch has it."""
         planner, (job, request, fork, _, _) = self._planner, order
         assert isinstance(fork, Fork)
-        checked = self._look_at_scene(order)
+        checked = self.look_at_scene(order)
         try:
             motions.await_scene(planner, request, job.answered)
             message = legs.at_new_speed(planner, request, fork, self._readings.options.speed_override)
             legs.verify(planner, request, fork, message, task.trajectory)
         except PlanningError:
             return None
-        return self._ready(order, task, message, checked)
+        return self.ready(order, task, message, checked)
 
     def check_again(self, order: Order, ready: ReadyMove) -> ReadyMove | None:
         """The move if it is still clear, or else None to have it prepared anew."""
         planner, request = self._planner, order.request
-        checked = self._look_at_scene(order)
+        checked = self.look_at_scene(order)
         motions.await_scene(planner, request, order.job.answered)
         try:
             legs.verify(planner, request, ready.departure, ready.message, ready.task.trajectory)
@@ -102,7 +102,7 @@ class Preparation:
         ready.message.checked = checked
         return replace(ready, brakes=planner.brakes(request.payload), rechecked=True)
 
-    def _look_at_scene(self, order: Order) -> object:
+    def look_at_scene(self, order: Order) -> object:
         self._planner.measure(order.joints)
         return self._scene.state
 
@@ -115,7 +115,7 @@ class Preparation:
                 return motions.plan_move(planner, given, *situation)
         return motions.plan_move(planner, request, *situation)
 
-    def _ready(self, order: Order, task: Task, message: Message, checked: object) -> ReadyMove:
+    def ready(self, order: Order, task: Task, message: Message, checked: object) -> ReadyMove:
         if isinstance(order.departure, Rest) and (lead_in := self._channels.lead_in):
             message = legs.after_rest(message, lead_in)
         message.checked = checked

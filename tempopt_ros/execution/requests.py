@@ -97,6 +97,7 @@ class Job:
     done: Done
     feedback: Feedback
     began: float  # when its timeout began, on the steady clock
+    jogs: bool = False  # whether its messages come from the jogger, and not from the dispatcher
     trajectory: Trajectory | None = None
     planning_time: float = 0.0
     tracking_error: float = 0.0

@@ -14,6 +14,8 @@ from tempopt_ros.constraints.look_at import LookAt
 from tempopt_ros.model.goals import JointGoal, PoseGoal
 from tempopt_ros.model.steps import AnyOrder, Shift
 from tempopt_ros.model.tracking import Tracking
+from tempopt_ros.planning.jog.commands import by_twist
+from tempopt_ros.planning.jog.steering import steer, trace
 from tempopt_ros.robot.kinematics import Kinematics
 from tempopt_ros.robot.robot import Robot
 
@@ -30,6 +32,7 @@ def warm_up(make_planner: Callable[..., Any]) -> None:
     PointCloud([tip]).without(planner.robot, home)
     planner.plan(home, [Shift((0.0, 0.0, 0.01))])
     planner.plan(home, AnyOrder([JointGoal(home + swing), JointGoal(home - swing)]))
+    _jog(planner.robot)
     planner.retime([home, home + swing])
     planner.scene.add("post", Box((0.05, 0.05, 0.05), position=tip))
     planner.plan(home - swing, JointGoal(home + swing), constraints=[LookAt((0, 0, -10), 1.0)])
@@ -41,3 +44,9 @@ def warm_up(make_planner: Callable[..., Any]) -> None:
     track(np.eye(2), np.ones((2, 2)), np.eye(2))  # a whole Follow would import much of SciPy
     six_joints = Kinematics._make(field[:-1] for field in planner.robot.kinematics)  # the demo arm has seven
     side_sines(six_joints, np.zeros((1, 6)))
+
+
+def _jog(robot: Robot) -> None:
+    heading, still = by_twist(robot, (1, 0, 0), (0, 0, 0)).heading, np.zeros(len(robot.home))
+    trace(heading, np.array(robot.home), np.ones(1))
+    steer(heading, np.array([robot.home, still, still]), 0.1, robot.limits.rates, 0.02, 1)

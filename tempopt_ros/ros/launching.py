@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from tempopt_ros.collision.camera_obstacle import CloudOptions
+from tempopt_ros.execution.jogger import JogOptions
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.tracking_options import TrackingOptions
 from tempopt_ros.model.options import Option, PlannerOptions
@@ -18,7 +19,7 @@ from tempopt_ros.ros.parameters import PLANNER, ROBOT, SIMULATOR, Setting, decla
 PARAMETERS: dict[str, Setting | Option] = {
     **ROBOT,
     **PLANNER,
-    **dict(declared_options(CloudOptions, PlannerOptions, ExecutionOptions, TrackingOptions)),
+    **dict(declared_options(CloudOptions, PlannerOptions, ExecutionOptions, TrackingOptions, JogOptions)),
     "start": SIMULATOR["start"],
     "controller_joints": SIMULATOR["controller_joints"],
 }

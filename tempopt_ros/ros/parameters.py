@@ -12,6 +12,7 @@ from rclpy.parameter import Parameter
 
 from tempopt_ros.collision.camera_obstacle import CloudOptions
 from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.execution.jogger import JogOptions
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.tracking_options import TrackingOptions
 from tempopt_ros.model.options import Checked, Option, PlannerOptions, choice, each_joint, option
@@ -206,6 +207,7 @@ def reference() -> str:
             *_options_table("`planner_node`'s model of the arm's tracking, changeable at run time", TrackingOptions),
             "",
             "A list has a number for each joint, from root to tip. A change of the model discards what was learnt.",
+            *_options_table("`planner_node`'s jogging, changeable at run time", JogOptions),
             *_options_table("`planner_node`'s depth camera, changeable at run time", CloudOptions),
             *_settings_table("`simulator_node`, read at the start", SIMULATOR),
             *_options_table("`simulator_node`, changeable at run time", SimulatorOptions),

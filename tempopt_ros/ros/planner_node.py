@@ -5,7 +5,7 @@ Five lanes share its callbacks, so that nothing large or slow stands in the way 
 | Lane | Serves |
 | --- | --- |
 | urgent | Stops, pauses, cancels, and the answers of the controller and the gripper |
-| main | Goals, parameters, TF, and the RViz marker but for its Stop |
+| main | Goals, jogs, parameters, TF, and the RViz marker but for its Stop |
 | scene | Changes of the scene. The arm brakes if one is large or takes long. |
 | queries | Requests that only plan or read, and drawing |
 | cloud | The depth camera |
@@ -29,6 +29,7 @@ from tempopt_ros.collision.camera_obstacle import CloudOptions
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.commander import Commander
 from tempopt_ros.execution.gripping import check_gripper_count
+from tempopt_ros.execution.jogger import JogOptions
 from tempopt_ros.execution.learner import load_solver
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.readings import Readings
@@ -47,6 +48,7 @@ from tempopt_ros.ros.gateway import Gateway, pause_arm
 from tempopt_ros.ros.goal_servers import GoalServers, GoalTopics
 from tempopt_ros.ros.gripper import GripperLink
 from tempopt_ros.ros.intake import Intake
+from tempopt_ros.ros.jog_topics import JogTopics
 from tempopt_ros.ros.lanes import QUEUE, Lane
 from tempopt_ros.ros.pendant import Pendant
 from tempopt_ros.ros.running import RunningNode, new_worker, release_memory, run
@@ -74,7 +76,13 @@ class PlannerNode(RunningNode):
                 raise PlanningError(Code.INVALID_REQUEST, "give either `tool` or `tool.position` and the like")
             settings["tool"] = nested
         self._options = parameters.Options(
-            self, CloudOptions, PlannerOptions, ExecutionOptions, TrackingOptions, changed=self._apply_options
+            self,
+            CloudOptions,
+            PlannerOptions,
+            ExecutionOptions,
+            TrackingOptions,
+            JogOptions,
+            changed=self._apply_options,
         )
         parameters.warn_of_misspellings(self)
         self._loading, self._seconds = False, 0
@@ -219,6 +227,7 @@ class PlannerNode(RunningNode):
         self._interfaces = [
             SceneServices(self, planner.scene, frames, commander, self._scene_lane, self._queries),
             GoalMarker(self, planner.robot, gateway, commander, frames, markers.clear_plan),
+            JogTopics(self, gateway, commander, planner, frames),
             GoalServers(self, gateway, frames, planner.robot, self._queries),
         ]
         self._goal_topics.frames = frames
@@ -249,6 +258,7 @@ class PlannerNode(RunningNode):
                 self._planner.options = replace(options, tracking=self._planner.options.tracking)
                 self._readings.options = self._options.get(ExecutionOptions)
                 commander.set_tracking(self._options.get(TrackingOptions))
+                commander.jogger.options = self._options.get(JogOptions)
             if floor != self._planner.options.floor:
                 commander.announce_scene()
 

@@ -2,10 +2,11 @@
 
 import atexit
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
+from diagnostic_msgs.msg import DiagnosticStatus
 from numpy.typing import ArrayLike
 from rcl_interfaces.srv import GetParameters, SetParameters
 from rclpy.node import Node
@@ -17,13 +18,14 @@ from tempopt_interfaces.msg import TaskEvent
 from tempopt_interfaces.srv import Plan
 
 from tempopt_ros.errors import Code, PlanningError, finite
+from tempopt_ros.execution.jogger import JogStatus
 from tempopt_ros.execution.motions import refuse_tied
 from tempopt_ros.execution.requests import notify
 from tempopt_ros.files.tasks import write_task
 from tempopt_ros.model.goals import Payload
 from tempopt_ros.model.steps import Step
 from tempopt_ros.model.trajectory import Action, Trajectory
-from tempopt_ros.ros.client import moves, scene
+from tempopt_ros.ros.client import jogs, moves, scene
 from tempopt_ros.ros.client.connection import Connection
 from tempopt_ros.ros.client.endpoints import Interfaces, resolved
 from tempopt_ros.ros.client.moves import RunningMove
@@ -54,7 +56,9 @@ class Client:
         self._lock = threading.Lock()
         self._listeners: list[Callable[[Action], object]] = []
         self._announcer = ThreadPoolExecutor(1)  # not the connection's thread, so that a listener may use the client
-        topics = {topic: (kind, self._hear_feedback) for topic, kind in moves.FEEDBACK.items()}
+        topics: dict[str, Any] = {topic: (kind, self._hear_feedback) for topic, kind in moves.FEEDBACK.items()}
+        self._jogs = jogs.Jogs()
+        topics["jog_status"] = DiagnosticStatus, self._jogs.hear
         interfaces = Interfaces(_SERVICES, {"events": (TaskEvent, self._announce), **topics})
         name, domain = (resolved(name, node), node.context.get_domain_id()) if node else (name, None)
         self._connection = Connection(name, interfaces, domain, float(finite("timeout", timeout)), self._cancel_moves)
@@ -134,6 +138,25 @@ class Client:
         except (AttributeError, TypeError, ValueError) as error:
             raise PlanningError(Code.INVALID_REQUEST, f"the trajectory is malformed: {error}") from None
         return self._start("execute", goal, trajectory)
+
+    def jog(
+        self,
+        linear: ArrayLike = (0, 0, 0),
+        angular: ArrayLike = (0, 0, 0),
+        *,
+        frame: str = "",
+        tip: str | None = None,
+        duration: float | None = None,
+    ) -> JogStatus:
+        """Move the tool at a velocity in the axes of `frame` for some seconds, and return the node's last status.
+
+        Without a `duration` it sends one command and returns, for a caller that has a loop of its own.
+        """
+        return self._jogs.stream(self._connection, *jogs.twists(linear, angular, frame, tip), duration)
+
+    def jog_joints(self, velocities: Mapping[str, float], *, duration: float | None = None) -> JogStatus:
+        """As `jog`, with velocities by joint name."""
+        return self._jogs.stream(self._connection, *jogs.joint_velocities(velocities), duration)
 
     def stop(self) -> None:
         """Brake along the path and drop every move, whoever asked for it. It does not wait for the arm to rest."""

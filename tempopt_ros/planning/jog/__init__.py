@@ -1,0 +1,1 @@
+"""Short motions at a commanded velocity, each of which ends at rest."""
