@@ -58,7 +58,8 @@ class Arm:
         for number, obstacle in enumerate(obstacles):
             keys = dict(obstacle)
             kind = {"box": Box, "cylinder": Cylinder, "sphere": Sphere}[keys.pop("type")]
-            scene.add(f"obstacle {number}", kind(orientation=keys.pop("quaternion_xyzw"), **keys))
+            velocity = keys.pop("velocity", None)
+            scene.add(f"obstacle {number}", kind(orientation=keys.pop("quaternion_xyzw"), **keys), velocity)
         scene.world()
 
     def random_problem(self, random: np.random.Generator, vias: int = 0, obstacles: Sequence[dict] = ()) -> Problem:

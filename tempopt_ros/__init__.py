@@ -1,5 +1,6 @@
 """A motion planner for robot arms that optimises path and timing together. Importing it needs no ROS."""
 
+from tempopt_ros.collision.movers import Track, Uncertainty
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Box, Compound, Cylinder, Mesh, Plane, PointCloud, Sphere
 from tempopt_ros.collision.tool import Tool
@@ -55,8 +56,10 @@ __all__ = [
     "System",
     "Target",
     "Tool",
+    "Track",
     "Tracking",
     "Trajectory",
+    "Uncertainty",
     "Upright",
     "optimise",
 ]

@@ -254,7 +254,7 @@ class Segment:
 
     def _after(self, action: Action, cell: Cell, origin: Array) -> Cell:
         try:
-            return cell.after(action, origin)
+            return cell.after(action, origin, None if self.velocity is None else self.time)
         except PlanningError as error:
             raise PlanningError(error.code, f"{self.name}: {error}", [action.name]) from None
 
@@ -384,6 +384,10 @@ class Problem:
         has_timed_via = any(goal.time is not None for goal in goals[:-1])
         has_own_pace = any(segment.goal.dwell or segment.is_passed for segment in self.segments)
         return not (self.starts_moving or has_timed_via or has_own_pace)
+
+    @property
+    def is_tied_to_time(self) -> bool:
+        return self.cell.has_movers or self.has_moving_target
 
     @cached_property
     def has_moving_target(self) -> bool:

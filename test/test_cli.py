@@ -19,7 +19,7 @@ from tempopt_ros.cli import main
 from tempopt_ros.files.entries import keywords
 from tempopt_ros.files.output import spare_picture
 from tempopt_ros.files.problems import _readers, read_problems
-from tempopt_ros.files.scenes import SHAPES
+from tempopt_ros.files.shapes import SHAPES
 from tempopt_ros.files.steps import CONSTRAINTS, STEPS
 from tempopt_ros.files.trajectories import is_own_trajectory, read_trajectory
 from tempopt_ros.model.options import PlannerOptions

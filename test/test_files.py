@@ -14,7 +14,8 @@ from tempopt_ros.collision.scene import Scene
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.files.output import write_bytes
 from tempopt_ros.files.problems import read_problems
-from tempopt_ros.files.scenes import SHAPES, load_scene
+from tempopt_ros.files.scenes import load_scene
+from tempopt_ros.files.shapes import SHAPES
 from tempopt_ros.files.trajectories import read_path, read_trajectory, sampled, write_trajectory
 from tempopt_ros.model.trajectory import BindingLimit, Trajectory, Visit
 from tempopt_ros.robot.robot import DEMO, Robot
@@ -139,7 +140,7 @@ def test_the_robot_and_every_input_are_found_from_the_file(file):
     [
         ("", "the file is empty"),
         ("- 1", "expected a mapping"),
-        ("version: 3\n" + MOVE, "format version 3 is not known"),
+        ("version: 4\n" + MOVE, "format version 4 is not known"),
         ("start: home", "'goal' is missing"),
         ("goal: home", "'start' is missing"),
         ("problems: []", "problems: the list is empty"),
@@ -176,7 +177,7 @@ def test_a_refusal_names_the_place_and_the_cause(file, text, message):
 
 def test_json_reads_back_exactly(tmp_path):
     write_trajectory(TRAJECTORY, path := tmp_path / "new" / "t.json")
-    assert json.loads(path.read_bytes())["version"] == 2
+    assert json.loads(path.read_bytes())["version"] == 3
     found = read_trajectory(path)
     for field in fields(Trajectory):
         np.testing.assert_equal(getattr(found, field.name), getattr(TRAJECTORY, field.name))
@@ -210,7 +211,7 @@ def test_a_path_is_read_by_column_name(file, separator):
         ("a,b\n1,5,2\n", "line 2 has 3 cells"),
         ("a,b\n1,2\n1,nan\n", "line 3: 'b' must be a number"),
         ("a,b,a\n1,2,3\n", "twice"),
-        ("a,b,version\n1,2,3\n", "version"),
+        ("a,b,version\n1,2,4\n", "version"),
     ],
 )
 def test_a_doubtful_table_is_refused(file, text, message):

@@ -124,7 +124,7 @@ def test_a_wide_band_that_is_cut_up_is_proved_closer_to_the_truth_and_never_past
     for millimetres in range(20):
         scene.move("wall", wall.position + direction * millimetres / 1000)
         whole.append(bool(scene.world().first_contact_on(*band)))
-        cut.append(bool(first_contact_in_band(scene.world(), *band)))
+        cut.append(bool(first_contact_in_band(scene.world(), scene.world().sweep([end]), *band[:2])))
     assert cut[0] and sum(cut) < 0.7 * sum(whole) and not whole[-1]
 
 

@@ -49,7 +49,7 @@ def test_events_read_back_exactly(tmp_path, name, trajectory):
 def test_a_name_is_never_a_formula_and_stands_in_the_row_of_its_time(tmp_path):
     write_trajectory(TASK, path := tmp_path / "t.csv")
     header, *rows = cells(path)
-    assert header[-4:] == ["version", "actions", "touches", "orders"] and {row[-4] for row in rows} == {"2"}
+    assert header[-4:] == ["version", "actions", "touches", "orders"] and {row[-4] for row in rows} == {"3"}
     assert all(cell[:1] in "[" for row in rows for cell in row[-3:])
     assert path.read_text().isascii() and not {";", "\t"} & set(path.read_text())
     assert [len(json.loads(row[-3] or "[]")) for row in rows] == [1, 3, 0, 1]

@@ -14,6 +14,7 @@ import numpy as np
 
 from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.convex import TRIANGLE, Node, box_distance, center, extent, nearest_on_triangle
+from tempopt_ros.collision.passing import closing_speed, place_movers
 from tempopt_ros.collision.space import OBSTACLES, Space
 from tempopt_ros.collision.trees import DEPTH, overlapping
 from tempopt_ros.collision.vectors import (
@@ -119,7 +120,7 @@ def _gather(
     doubt: Array,
     most_loss: float,
 ) -> tuple[int, float]:
-    """Add to `terms` a check's distances below `level`: each with its direction, moment and other body."""
+    """Add to `terms` a check's distances below `level`: each with its direction, moment, other body and other part."""
     arm, check, (stack, bounds, found) = space.arm, space.checks[index], memory
     part = arm.parts[check.part]
     body = pose_at(frames, part.body)
@@ -134,7 +135,7 @@ def _gather(
     for other in found[:near]:
         if check.other == OBSTACLES and space.ignored[check.part, other]:
             continue
-        target = others.parts[other]
+        target, gain = others.parts[other], check.offset - (space.movers[other].doubt if len(space.movers) else 0.0)
         base = compose(pose_at(frames, target.body), pose_at(others.poses, other))
         pose, points = relative(base, compose(body, pose_at(arm.poses, check.part))), others.points[target.points :]
         i, j = part.cover, target.root if check.other == OBSTACLES else target.cover
@@ -145,7 +146,7 @@ def _gather(
             for _ in range(tried):
                 a, b = arm.nodes[np.uintp(i)], others.nodes[np.uintp(j)]
                 distance, way = _distance(a, pose, b, points)
-                distance += check.offset
+                distance += gain
                 if most_loss and distance < level + most_loss:  # a node's loss stands for those of its leaves
                     outward = turn(base, way)
                     line = outward, cross(place(base, place(pose, center(a))), outward)
@@ -158,7 +159,7 @@ def _gather(
                 elif distance < level and count < _TERMS:
                     way = turn(base, way)
                     term = terms[count]
-                    term[0], term[7] = distance, target.body
+                    term[0], term[7], term[8] = distance, target.body, other
                     term[1], term[2], term[3] = way
                     term[4], term[5], term[6] = cross(place(base, place(pose, center(a))), way)
                     count, level = _settle(terms, count + 1, level)
@@ -178,8 +179,10 @@ def _gather(
 
 
 @inner
-def _add_gradient(kinematics: Kinematics, frames: Array, body: int, term: Array, share: float, out: Array) -> None:
-    """Add a share of one distance's slopes in the joints, and in their widths if `out` has room for those too."""
+def _add_gradient(
+    kinematics: Kinematics, frames: Array, body: int, term: Array, share: float, widths: bool, out: Array
+) -> None:
+    """Add a share of one distance's slopes in the joints, and perhaps those in their `widths` after them."""
     joints = len(kinematics.sliding)
     way, moment, other = (term[1], term[2], term[3]), (term[4], term[5], term[6]), int(term[7])
     while body != other:
@@ -187,7 +190,7 @@ def _add_gradient(kinematics: Kinematics, frames: Array, body: int, term: Array,
             body, other, share = other, body, -share
         slope, joint = share * _slope(kinematics, frames, body, way, moment), kinematics.drives[body - 1].joint
         out[joint] += slope
-        if len(out) > joints:
+        if widths:
             out[np.uintp(joints) + joint] -= abs(slope)
         body = kinematics.parents[body - 1]
 
@@ -196,12 +199,17 @@ def _add_gradient(kinematics: Kinematics, frames: Array, body: int, term: Array,
 def fill_clearances(
     space: Space, postures: Array, doubts: Array, reach: float, distances: Array, gradients: Array
 ) -> None:
-    """Set the rows that are within `reach`, and add to their gradients. `doubts` is (postures, 2 or 0, joints)."""
+    """Set the rows that are within `reach`, and add to their gradients. `doubts` is (postures, 2 or 0, joints).
+
+    If the obstacles move, each gradient ends with the slope in time.
+    """
     checks, most_losses = space.checks, np.zeros(len(space.balls) + 1)  # the last is for OBSTACLES
-    frames, terms = np.empty((len(space.kinematics.drives) + 2, 3, 4)), np.empty((_TERMS, 8))
+    frames, terms = np.empty((len(space.kinematics.drives) + 2, 3, 4)), np.empty((_TERMS, 9))
     memory = np.empty(2 * DEPTH, np.int64), np.empty(DEPTH), np.empty(len(space.obstacles.parts) + 1, np.int64)
     for at in range(len(postures)):
         place_bodies(space.kinematics, postures[at], frames)
+        if len(space.movers):
+            place_movers(space.movers, space.knots, space.obstacles, space.boxes, space.times[at], space.times[at])
         doubt = doubts[at]
         if len(doubt):
             _most_losses(space, frames, doubt, most_losses)
@@ -220,5 +228,16 @@ def fill_clearances(
                     total += level - terms[i, 0]
                 for term in terms[:count]:
                     share = (level - term[0]) / total
-                    _add_gradient(space.kinematics, frames, checks[index].body, term, share, gradients[at, row])
+                    _add_gradient(
+                        space.kinematics, frames, checks[index].body, term, share, len(doubt) > 0, gradients[at, row]
+                    )
+                    if len(space.movers):
+                        mover, way, moment = (
+                            space.movers[int(term[8])],
+                            (term[1], term[2], term[3]),
+                            (term[4], term[5], term[6]),
+                        )
+                        gradients[at, row, -1] -= share * closing_speed(
+                            mover, space.knots, space.times[at], way, moment
+                        )
             count, level = 0, reach + SOFTNESS

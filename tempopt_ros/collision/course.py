@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.collision.contacts import Contact
 from tempopt_ros.collision.scene import Scene
-from tempopt_ros.collision.world import Contact, World
+from tempopt_ros.collision.world import World
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.goals import Payload
 from tempopt_ros.model.trajectory import Action, Trajectory
@@ -23,14 +24,24 @@ MOST_STRIDES = 100
 
 
 class Cell:
-    """A scene at one moment, with its floor, padding and payload. It never changes, and is prepared only when asked."""
+    """A scene at one moment, with its floor, padding and payload. It never changes, and is prepared only when asked.
+
+    It holds from the scene's time `since`: what has come to rest by then is an obstacle like any other.
+    """
 
     def __init__(
-        self, scene: Scene, floor: float | None = None, payload: Payload | None = None, padding: float = 0.0
+        self,
+        scene: Scene,
+        floor: float | None = None,
+        payload: Payload | None = None,
+        padding: float = 0.0,
+        since: float = -np.inf,
     ) -> None:
         if not isinstance(payload, Payload | None):
             raise PlanningError(Code.INVALID_REQUEST, f"payload must be a Payload, not {payload!r:.80}")
-        self.scene = scene.fork()  # only to be read
+        scene = scene.fork()
+        self.has_movers = bool(scene.moving)
+        self.scene = scene.since(since) if self.has_movers else scene  # only to be read
         self._floor = floor
         self._payload = payload
         self._padding = max(padding, self.scene.padding)
@@ -51,20 +62,26 @@ class Cell:
         held = self.scene.attached
         return self.scene.robot.with_frames({name: (link, shape.pose) for name, (shape, link, _) in held.items()})
 
-    def after(self, action: Action, posture: Array) -> "Cell":
-        """The cell once the action has been done at that posture."""
+    def after(self, action: Action, posture: Array, time: float | None = None) -> "Cell":
+        """The cell once the action has been done at that posture, and at that time of the scene if it is known."""
         if action.kind == "event":
             return self
         robot, held = self.scene.robot, self.scene.attached.get(action.name)
         link = held.link if held else action.link or None
         pose = robot.pose(posture, link).round(POSE_DECIMALS) + 0.0  # adding zero turns -0.0 into it
         key = action.kind, action.name, action.link, tuple(action.joints.items()), pose.tobytes()
+        if any(action.velocity) or action.name in self.scene.moving:
+            key += (tuple(action.velocity), time)  # type: ignore[assignment]
         if key not in self._later:
             later = Cell(self.scene, self._floor, self._payload, self._padding)
-            later.scene.perform(action, posture)
+            later.scene.perform(action, posture, time)
             later._cause = self, action
             self._later[key] = later
         return self._later[key]
+
+    def at(self, time: float) -> "Cell":
+        """The cell in which everything stands still, where it is at that time of the scene."""
+        return Cell(self.scene.at(time), self._floor, self._payload, self._padding)
 
     def gripper_contact(self, posture: Array) -> Contact | None:
         """What the gripper runs into, however lightly, if the action that leads to this cell is done at a posture.
@@ -143,7 +160,8 @@ def stretches(cell: Cell, trajectory: Trajectory) -> Iterator[Stretch]:
     times = sorted({0.0, *changes, *(time for touch in touches for time in touch[:2] if time < duration)})
     for (begin, end), posture in zip(pairwise([*times, duration]), trajectory.at(times).position, strict=True):
         while actions and actions[-1].time <= begin:
-            cell = cell.after(actions.pop(), posture)
+            action = actions.pop()
+            cell = cell.after(action, posture, trajectory.start_time + action.time)
         present = [touch for touch in touches if touch.begin <= begin < touch.end or begin == touch.end == duration]
         touched = tuple(name for touch in present if not touch.leaving for name in touch.names)
         left = tuple(name for touch in present if touch.leaving for name in touch.names)

@@ -7,6 +7,7 @@ import numpy as np
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.clearance import fill_clearances
 from tempopt_ros.collision.containment import contained
+from tempopt_ros.collision.passing import place_movers
 from tempopt_ros.collision.space import OBSTACLES, Space
 from tempopt_ros.collision.sweeps import scratch_with, sweep
 from tempopt_ros.compiled import kernel
@@ -32,6 +33,8 @@ def first_touch(space: Space, curves: Array, margin: float = 0.0) -> Touch | Non
 def find_touch(space: Space, curves: Array, margin: float) -> tuple[int, int, float]:
     """One kernel for all of it, as handing a `Space` to compiled code takes longer than most queries."""
     scratch = scratch_with(space, curves.shape[2])
+    if len(space.movers):
+        place_movers(space.movers, space.knots, space.obstacles, space.boxes, space.times[0], space.times[0])
     # Nothing gets inside a mesh without crossing its surface, so the start settles that for the whole way.
     check, other = contained(space, curves[0, 0], scratch.frames[0], scratch.stack, scratch.found)
     if check >= 0:
@@ -54,6 +57,6 @@ def clearances(
 ) -> tuple[Array, Array]:
     count, joints = postures.shape
     distances = np.full((count, rows), np.inf)
-    gradients = np.zeros((count, rows, joints if doubts is None else 2 * joints))
+    gradients = np.zeros((count, rows, (joints if doubts is None else 2 * joints) + bool(len(space.movers))))
     fill_clearances(space, postures, np.empty((count, 0, 0)) if doubts is None else doubts, reach, distances, gradients)
     return distances, gradients

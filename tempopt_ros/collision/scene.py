@@ -1,8 +1,9 @@
 """The named objects round the arm, and those that it holds."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,10 @@ from numpy.typing import ArrayLike
 
 from tempopt_ros.collision.allowed import AllowedCollisions
 from tempopt_ros.collision.arm import Attachment
+from tempopt_ros.collision.movers import MAX_TIME, Mover, Track, Uncertainty, within
+from tempopt_ros.collision.other_robots import OtherRobot
 from tempopt_ros.collision.shapes import Plane, Shape
+from tempopt_ros.collision.traffic import Moving
 from tempopt_ros.collision.world import World
 from tempopt_ros.collision.worlds import PendingWorld, Worlds
 from tempopt_ros.errors import Code, PlanningError, finite, unknown
@@ -20,7 +24,9 @@ from tempopt_ros.robot.robot import Robot
 
 MAX_OBJECTS = 100_000
 MAX_ATTACHED = 100
+MAX_MOVING = 1000
 MAX_PADDING = 0.5  # m
+GRIP_SPEED, GRIP_SPIN = 0.005, 0.05  # m/s and rad/s that an object may have in the hand that grips it
 
 
 class Scene:
@@ -29,6 +35,7 @@ class Scene:
     def __init__(self, robot: Robot) -> None:
         self._robot, self._version = robot, 0
         self._objects: dict[str, Shape] = {}
+        self._moving: dict[str, Moving] = {}  # some of the objects
         self._attached: dict[str, Attachment] = {}
         self._unreadable: dict[str, str] = {}
         self._allowed = AllowedCollisions()
@@ -41,11 +48,12 @@ class Scene:
         """A copy, or a pickled one, has the contents alone. It prepares them again when it is first asked."""
         with self._lock:
             contents = self.objects, self.attached, self.unreadable, self._allowed, self._padding
-            return self._worlds.first_robot, self._robot, *contents
+            return self._worlds.first_robot, self._robot, *contents, self.moving
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         Scene.__init__(self, state[0])
-        self._robot, self._objects, self._attached, self._unreadable, self._allowed, self._padding = state[1:]
+        self._robot, self._objects, self._attached, self._unreadable, self._allowed, self._padding = state[1:7]
+        self._moving.update(*state[7:])
 
     def fork(self) -> "Scene":
         """A copy that shares all that has been prepared."""
@@ -53,6 +61,22 @@ class Scene:
         with self._lock:
             contents = {"_objects": self.objects, "_attached": self.attached, "_unreadable": self.unreadable}
             vars(other).update(vars(self), **contents, _lock=threading.RLock(), _worlds=self._worlds.fork())
+            other._moving = self.moving
+        return other
+
+    def at(self, time: float) -> "Scene":
+        """A copy in which everything stands still, where it is predicted to be at that time."""
+        return self._halted(within("time", time, -MAX_TIME, MAX_TIME), np.inf)
+
+    def since(self, time: float) -> "Scene":
+        """A copy in which what has come to rest for good by that time is an obstacle like any other."""
+        return self._halted(time, time)
+
+    def _halted(self, time: float, end: float) -> "Scene":
+        other = self.fork()
+        for name, moving in other.moving.items():
+            if moving.end <= end:
+                other.add(name, moving.at(time))
         return other
 
     @property
@@ -101,9 +125,15 @@ class Scene:
 
     @property
     def objects(self) -> dict[str, Shape]:
-        """The obstacles by name, placed in the root frame."""
+        """The obstacles by name, placed in the root frame. One that moves is where its motion is counted from."""
         with self._lock:
             return dict(self._objects)
+
+    @property
+    def moving(self) -> dict[str, Moving]:
+        """Those of the objects that move or are uncertain. `at(time)` gives the shape of each at a time."""
+        with self._lock:
+            return dict(self._moving)
 
     @property
     def attached(self) -> dict[str, Attachment]:
@@ -124,11 +154,52 @@ class Scene:
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and (name in self._objects or name in self._attached)
 
-    def add(self, name: str, shape: Shape) -> None:
-        """Add an obstacle, or replace the one of that name."""
+    def add(
+        self,
+        name: str,
+        shape: Shape,
+        velocity: ArrayLike | None = None,
+        track: Track | None = None,
+        *,
+        time: float = 0.0,
+        uncertainty: Uncertainty | None = None,
+    ) -> None:
+        """Add an obstacle, or replace the one of that name.
+
+        With a `velocity`, it is at the shape's pose at the scene's `time`. A `track` replaces that pose.
+        """
+        self._check_new(name, shape, self._objects, MAX_OBJECTS)
+        if velocity is None and track is None and uncertainty is None:
+            return self._put(name, shape, None)
+        mover = Mover(shape, velocity, track, time, uncertainty)  # type: ignore[arg-type]
+        placed = shape if track is None else mover.at(np.asarray(track.times)[0])
+        return self._put(name, placed, mover if mover.end > -np.inf else None)
+
+    def add_robot(
+        self,
+        name: str,
+        robot: Robot,
+        trajectory: Trajectory,
+        *,
+        attached: Mapping[str, Attachment] | None = None,
+        uncertainty: Uncertainty | None = None,
+    ) -> None:
+        """Add another arm, `placed` in this one's root frame, that runs a trajectory from its `start_time`.
+
+        `attached` is that of its own scene: what it holds throughout.
+        """
+        other = OtherRobot(robot, trajectory, {} if attached is None else attached, uncertainty)
+        self._put(name, other.shape, other)
+
+    def _put(self, name: str, shape: Shape, moving: Moving | None) -> None:
         with self._lock:
             self._check_new(name, shape, self._objects, MAX_OBJECTS)
             self._check_loose(name)
+            if moving:
+                self._check_new(name, shape, self._moving, MAX_MOVING)
+                self._moving[name] = moving
+            else:
+                self._moving.pop(name, None)
             self._objects[name] = shape
             self._unreadable.pop(name, None)
             self._version += 1
@@ -140,11 +211,14 @@ class Scene:
             self._version += 1
 
     def move(self, name: str, position: ArrayLike | None = None, orientation: ArrayLike | None = None) -> None:
-        """Give an obstacle another position, orientation or both."""
+        """Give an obstacle another position, orientation or both. It keeps its velocity, with the time of that."""
         with self._lock:
             self._check_known(name)
             self._check_loose(name)
-            self.add(name, self._objects[name].moved(position, orientation))
+            moving, shape = self._moving.get(name), self._objects[name].moved(position, orientation)
+            if isinstance(moving, OtherRobot) or (moving and moving.track):
+                raise PlanningError(Code.INVALID_REQUEST, f"'{name}' has its motion given, so add it anew to move it")
+            self._put(name, shape, moving and replace(moving, shape=shape))
 
     def remove(self, name: str) -> None:
         """Remove an obstacle or an attached object."""
@@ -153,6 +227,7 @@ class Scene:
                 self._check_known(name)
             self._allowed = self._allowed.without([name])
             self._objects.pop(name, None)
+            self._moving.pop(name, None)
             self._attached.pop(name, None)
             self._unreadable.pop(name, None)
             self._version += 1
@@ -161,7 +236,7 @@ class Scene:
         """Remove every obstacle and, unless `attached` is false, every attached object."""
         with self._lock:
             self._allowed = self._allowed.without({*self._objects, *(self._attached if attached else ())})
-            self._objects, self._unreadable = {}, {}
+            self._objects, self._moving, self._unreadable = {}, {}, {}
             if attached:
                 self._attached = {}
             self._version += 1
@@ -174,11 +249,13 @@ class Scene:
         posture: ArrayLike | None = None,
         shape: Shape | None = None,
         touch: Iterable[str] = (),
+        time: float | None = None,
     ) -> None:
         """Fix an object to a link, by default the tip.
 
         Give either `shape`, placed in the link's frame, or the arm's `posture`, at which the scene's object of that
-        name is taken where it is. `touch` names the links and obstacles that it is not checked against.
+        name is taken where it is, at the scene's `time` if it moves. `touch` names the links and obstacles that it is
+        not checked against.
         """
         with self._lock:
             robot = self._robot
@@ -190,7 +267,7 @@ class Scene:
                 if posture is None:
                     raise PlanningError(Code.INVALID_REQUEST, f"attaching '{name}' needs the arm's posture or a shape")
                 to_link = np.linalg.inv(robot.pose(posture, link)).astype(float)
-                shape = self._in_root_frame(name, posture).transformed(to_link)
+                shape = self._in_root_frame(name, posture, time).transformed(to_link)
             self._check_new(name, shape, self._attached, MAX_ATTACHED)
             if any(isinstance(piece, Plane) for piece in shape.pieces()):
                 raise PlanningError(Code.INVALID_REQUEST, f"'{name}' is a plane, which cannot be attached")
@@ -199,6 +276,7 @@ class Scene:
                 if not isinstance(other, str) or not (other in robot.links or other in self or other == "floor"):
                     raise unknown("link or object", other, [*robot.links, *self._objects, *self._attached, "floor"])
             self._objects.pop(name, None)
+            self._moving.pop(name, None)
             self._attached[name] = Attachment(shape, link, frozenset(touched))
             self._unreadable.pop(name, None)
             self._version += 1
@@ -212,14 +290,20 @@ class Scene:
             del self._attached[name]
             self._version += 1
 
-    def perform(self, action: Action, posture: ArrayLike) -> None:
-        """Make one grip or release real, with the arm at `posture`. An event changes nothing."""
+    def perform(self, action: Action, posture: ArrayLike, time: float | None = None) -> None:
+        """Make one grip or release real, with the arm at `posture`. An event changes nothing.
+
+        The scene's `time` is needed if the object or the hand moves. What is released goes on at the hand's velocity.
+        """
         with self.change():
             if action.kind == "grip":
                 self._check_loose(action.name)
-                self.attach(action.name, link=action.link or None, posture=posture)
+                self._check_same_motion(action, time)
+                self.attach(action.name, link=action.link or None, posture=posture, time=time)
             elif action.kind == "release":
                 self.detach(action.name, posture)
+                if any(action.velocity):
+                    self.add(action.name, self._objects[action.name], action.velocity, time=_known(time, action.name))
             self.robot = self._robot.with_joints(action.joints)
 
     def apply(self, trajectory: Trajectory) -> None:
@@ -228,18 +312,18 @@ class Scene:
             raise PlanningError(Code.INVALID_REQUEST, f"apply takes a Trajectory of this robot, not {trajectory!r:.80}")
         with self.change():
             for action in trajectory.actions:
-                self.perform(action, trajectory.at(action.time).position)
+                self.perform(action, trajectory.at(action.time).position, trajectory.start_time + action.time)
 
     @contextmanager
     def change(self) -> Iterator[None]:
         """Make the changes in a `with` block as one: other threads see all of them, and an error undoes them."""
         with self._lock:
             before = self.objects, self.attached, self.unreadable, self._allowed, self._robot, self._version
-            padding = self._padding
+            padding, moving = self._padding, self.moving
             try:
                 yield
             except BaseException:
-                self._padding = padding
+                self._padding, self._moving = padding, moving
                 self._objects, self._attached, self._unreadable, self._allowed, self._robot, self._version = before
                 self._latest = None
                 raise
@@ -258,12 +342,34 @@ class Scene:
                 raise PlanningError(Code.NOT_READY, message)
             if self._latest is None or self._latest[:2] != (self._version, floor):
                 height = None if floor is None else float(finite("floor", floor))
-                pending = self._worlds.request(self._robot, self._objects, self._attached, height, self._allowed)
+                contents = self._objects, self._attached, height, self._allowed, self._moving
+                pending = self._worlds.request(self._robot, *contents)
                 self._latest = self._version, height, pending
             world, quick = self._latest[2]
         return world.result() if quick else world.result_by(deadline, cancel, "preparing the scene")
 
-    def _in_root_frame(self, name: str, posture: ArrayLike) -> Shape:
+    def _check_same_motion(self, action: Action, time: float | None) -> None:
+        """A hand grips only what is at rest in it."""
+        self._check_known(action.name)
+        moving, velocity, spin = self._moving.get(action.name), np.zeros(3), np.zeros(3)
+        if isinstance(moving, Mover):
+            velocity, spin = moving.rates(_known(time, action.name) if moving.track else 0.0)
+        hand = np.array(action.velocity if len(action.velocity) else (0.0, 0.0, 0.0))
+        if np.linalg.norm(spin) > GRIP_SPIN:
+            cause = "turns when it is to be gripped"
+        elif np.linalg.norm(velocity - hand) > GRIP_SPEED:
+            own, grasps = (tuple((each.round(4) + 0.0).tolist()) for each in (velocity, hand))
+            cause = f"has a velocity of {own} m/s, but its grasp has {grasps}"
+        else:
+            return
+        raise PlanningError(Code.INVALID_GOAL, f"'{action.name}' {cause}", [action.name])
+
+    def _in_root_frame(self, name: str, posture: ArrayLike, time: float | None = None) -> Shape:
+        moving = self._moving.get(name)
+        if isinstance(moving, OtherRobot):
+            raise PlanningError(Code.INVALID_REQUEST, f"'{name}' is a robot, which cannot be attached", [name])
+        if moving and (moving.track or moving.velocity is not None):
+            return moving.at(_known(time, name))
         if name in self._objects:
             return self._objects[name]
         shape, link, _ = self._attached[name]
@@ -291,3 +397,10 @@ class Scene:
         else:
             return
         raise PlanningError(Code.INVALID_REQUEST, message)
+
+
+def _known(time: float | None, name: str) -> float:
+    if time is None:
+        needs = "so it takes a grasp with its velocity, a start_time after its track has ended, or the scene's time"
+        raise PlanningError(Code.INVALID_REQUEST, f"'{name}' moves, {needs}", [name])
+    return within("time", time, -MAX_TIME, MAX_TIME)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.convex import NODE
+from tempopt_ros.collision.passing import KNOT, MOVER
 from tempopt_ros.collision.trees import Forest, Records, placed, plant
 from tempopt_ros.robot.kinematics import Kinematics
 from tempopt_ros.robot.robot import Robot
@@ -49,6 +50,10 @@ class Space(NamedTuple):
     ignored: NDArray[np.bool_]  # (parts of the arm, obstacles)
     padding: Array  # (parts of the arm,): the distance that a sweep proves from the obstacles
     reliefs: Records = NO_RELIEFS
+    # Either none of the obstacles moves or all do. A query then moves them, so it needs a space of its own.
+    movers: Records = np.empty(0, MOVER)  # one for each obstacle
+    knots: Records = np.empty(0, KNOT)
+    times: Array = np.empty(0)  # of the query: for each posture, or before and after each curve
 
 
 def alone(robot: Robot, forest: Forest, mounts: Sequence[tuple[str, Array]], checks: Records) -> Space:

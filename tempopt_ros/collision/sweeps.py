@@ -7,6 +7,8 @@ The bounds hold however the bodies' joints move, so a mimic joint counts as one 
 
 A curve may stand for a band of postures, as `bands.py` describes. The bounds then hold for each curve that is offset
 from its middle by a constant within the stretch's widest band, and those curves cover the band.
+
+An obstacle that moves is judged in its own frame, where its motion adds to the slack as `passing.py` bounds.
 """
 
 import math
@@ -17,6 +19,7 @@ import numpy as np
 from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.bands import BLOCKS, NOISE, TWIST, WIDTH, ball_shift, set_twist, widest_turn
 from tempopt_ros.collision.convex import BOX, HULL, Node, apart, box_distance, center, extent, nearest_on_segment
+from tempopt_ros.collision.passing import place_movers, seen_from
 from tempopt_ros.collision.space import OBSTACLES, Space
 from tempopt_ros.collision.trees import DEPTH, Forest, overlapping
 from tempopt_ros.collision.vectors import (
@@ -153,9 +156,9 @@ def _across_joint(
 
 @nested
 def _fill_twists(
-    space: Space, scratch: Scratch, level: int, body: int, base: int, pose: Pose, noisy: bool
+    space: Space, scratch: Scratch, level: int, body: int, base: int, poses: tuple[Pose, Pose], noisy: bool
 ) -> tuple[int, float]:
-    """List the joints between two bodies, in the frame that has `pose` on `base`, with their noise if `noisy`.
+    """List the joints between two bodies, in the frame that has `poses` on `base`, with their noise if `noisy`.
 
     Returns their number, and a bound on what the twists miss: each joint bends its own arc, and turns the shifts that
     the joints nearer to `body` have made.
@@ -169,7 +172,7 @@ def _fill_twists(
         width, noise = widths[WIDTH, j], noisy * widths[NOISE, j]
         for side in range(2):
             frames = scratch.frames[level if side else _LEVELS]
-            joint = relative(compose(pose_at(frames, base), pose), pose_at(frames, j + 1))
+            joint = relative(compose(pose_at(frames, base), poses[side]), pose_at(frames, j + 1))
             set_twist(scratch.twists[count, side], joint, turns, width, noise)
         count += 1
         angle, shift = turns * (width + noise), scratch.levers[body, j] * (width + noise)
@@ -266,7 +269,7 @@ def _near_body(space: Space, scratch: Scratch, body: int, base: int, start: Pose
     for each in found[: overlapping(space.boxes, along(early, half, 1.0), size, scratch.stack, found)]:
         pose, root = pose_at(obstacles.poses, each), obstacles.nodes[obstacles.parts[each].root]
         found[count] = each
-        count += not _ball_clears(root, place_back(pose, early), place_back(pose, late), reach)
+        count += len(space.movers) > 0 or not _ball_clears(root, place_back(pose, early), place_back(pose, late), reach)
     return count
 
 
@@ -300,20 +303,24 @@ def _clear_stretch(space: Space, scratch: Scratch, level: int, margin: float, fi
             pose, root = pose_at(others.poses, other), others.nodes[others.parts[other].root]
             if not own and space.ignored[check.part, other]:
                 continue
-            reach = part.radius + slack + offset + padded
-            if _ball_clears(root, place_back(pose, early), place_back(pose, late), reach):
+            later, straying, travel, doubt = pose, slack, scratch.slack[1, body, base], 0.0
+            if len(space.movers):
+                later, drift, passing = seen_from(space.movers[other], early, part.radius + offset, travel)
+                straying, travel, doubt = slack + drift, travel + passing, space.movers[other].doubt
+            reach = part.radius + straying + doubt + offset + padded
+            if _ball_clears(root, place_back(pose, early), place_back(later, late), reach):
                 continue
             relieved = _relieved(space, check.part, own, other, early, late)
-            gap, detail = slack + min(padded, max(relieved, room)), slack + room
+            gap, detail = straying + doubt + min(padded, max(relieved, room)), straying + room
             # With a margin there is no call to halve on once the slack, about travel², is well below it.
             finest = (RESOLUTION + _BAND_RESOLUTION * offset) ** 2 + margin * check.roomy / 2
-            last = final or not scratch.slack[1, body, base] ** 2 > finest
+            last = final or not travel**2 > finest
             mount = pose_at(arm.poses, check.part)
-            first, second = relative(pose, compose(start, mount)), relative(pose, compose(end, mount))
-            exact = last or (slack < _COARSE and left == 0)
+            first, second = relative(pose, compose(start, mount)), relative(later, compose(end, mount))
+            exact = last or (straying < _COARSE and left == 0)
             pair, stack = (arm, check.part, first, second, others, other), scratch.stack
             if offset:
-                count, missed = _fill_twists(space, scratch, level, body, base, pose, relieved == np.inf)
+                count, missed = _fill_twists(space, scratch, level, body, base, (pose, later), relieved == np.inf)
                 touches = _band_may_touch(pair, gap + missed, detail, exact, stack, scratch.twists[:count])
             else:  # the compiler sees that there are no twists, and leaves all of the band out
                 touches = may_touch(pair, gap, detail, exact, stack, scratch.twists[:0])
@@ -328,8 +335,8 @@ def _clear_stretch(space: Space, scratch: Scratch, level: int, margin: float, fi
 
 
 @inner
-def _sweep_curve(space: Space, scratch: Scratch, margins: Margins) -> float:
-    """The share of the curve in level 0 that is proved free; 1 only if all of it is."""
+def _sweep_curve(space: Space, scratch: Scratch, margins: Margins, number: int) -> float:
+    """The share of the curve in level 0, which has that number, that is proved free; 1 only if all of it is."""
     most, at_start, at_end, growth = margins
     curves, frames, ends, pending = scratch.curves, scratch.frames, scratch.ends, scratch.pending
     place_bodies(space.kinematics, curves[0, 0], frames[_LEVELS])
@@ -339,6 +346,10 @@ def _sweep_curve(space: Space, scratch: Scratch, margins: Margins) -> float:
         pending[0, index + 1] = index
     for stretch in range(_MAX_STRETCHES + _LEVELS):
         _bound_motion(space, scratch, level)
+        if len(space.movers):
+            begin, span = space.times[number], space.times[number + 1] - space.times[number]
+            since, until = begin + done * span, begin + ends[level] * span
+            place_movers(space.movers, space.knots, space.obstacles, space.boxes, since, until)
         wanted = min(most, at_start + growth * done, at_end + growth * (1 - ends[level]))
         final = level == _LEVELS - 1 or stretch > _MAX_STRETCHES - _LEVELS
         count = _clear_stretch(space, scratch, level, wanted, final)
@@ -371,7 +382,7 @@ def sweep(space: Space, scratch: Scratch, curves: Array, margins: Margins) -> fl
         for i in range(6):
             for j in range(curves.shape[2]):
                 scratch.curves[0, i, j] = curves[index, i, j]
-        share = _sweep_curve(space, scratch, margins)
+        share = _sweep_curve(space, scratch, margins, index)
         if share < 1:
             return index + min(share, 1 - 1e-9)
     return float(len(curves))

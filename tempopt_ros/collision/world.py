@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Container, Iterable, Sequence
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.allowed import AllowedCollisions
 from tempopt_ros.collision.arm import SKIN, Arm
+from tempopt_ros.collision.contacts import Contact, TooClose
 from tempopt_ros.collision.obstacles import Obstacles
 from tempopt_ros.collision.overlaps import (
     PARTED,
@@ -24,6 +25,7 @@ from tempopt_ros.collision.overlaps import (
 from tempopt_ros.collision.padding import paddings, reliefs_at, unpadded
 from tempopt_ros.collision.queries import Touch, clearances, first_touch, touch_at
 from tempopt_ros.collision.space import OBSTACLES, Space
+from tempopt_ros.collision.traffic import Fleet, Sweep, Traffic
 from tempopt_ros.collision.trees import Records
 from tempopt_ros.errors import finite
 from tempopt_ros.model.trajectory import Trajectory
@@ -36,34 +38,19 @@ _NOWHERE = np.empty(0)
 _LINE = np.linspace(0.0, 1.0, 6)[:, None]
 
 
-class Contact(NamedTuple):
-    link: str  # or an attached object
-    other: str  # a link, an object or "floor"
-    time: float = 0.0
-
-    @property
-    def words(self) -> str:
-        return f"{self.link} touches {self.other}"
-
-
-class TooClose(Contact):
-    """The padding is not kept."""
-
-    @property
-    def words(self) -> str:
-        return f"{self.link} comes closer to {self.other} than the padding allows"
-
-
 class World:
     """Made by `Scene.world`. It never changes, so threads can share it.
 
     Clearances have two rows for each of the n moving bodies: first n against the obstacles and the floor, then n
     against the rest of the arm. The first count from the padding.
+
+    Its own queries know only what stands still. The objects that move, if any do, are in its `traffic`.
     """
 
     padding = 0.0
 
-    def __init__(self, robot: Robot, arm: Arm, bare: Space, obstacles: Obstacles) -> None:
+    def __init__(self, robot: Robot, arm: Arm, bare: Space, obstacles: Obstacles, fleet: Fleet | None = None) -> None:
+        self.traffic = Traffic(arm, bare, fleet) if fleet else None
         self.robot, self.loads, self.attached = robot, arm.loads, arm.attached
         self.objects, self.floor = obstacles.objects, obstacles.floor
         self._arm, self._obstacles = arm, obstacles
@@ -89,7 +76,9 @@ class World:
         ignored[:, : len(objects)] |= allowed.table(names, objects)
         parts, others = space.checks["part"], space.checks["other"]
         kept = (others == OBSTACLES) | ~allowed.table(names, names)[parts, others]
-        return self._changed(space._replace(checks=space.checks[kept], ignored=ignored), (), _NOWHERE)
+        world = self._changed(space._replace(checks=space.checks[kept], ignored=ignored), (), _NOWHERE)
+        world.traffic = self.traffic and self.traffic.ignoring(allowed.table(names, self.traffic.names))
+        return world
 
     def padded(self, padding: float) -> "World":
         """This world, in which motions keep a distance from the obstacles, or near an end what they have there."""
@@ -98,7 +87,7 @@ class World:
         checks = self._plain.checks.copy()
         checks["offset"][checks["other"] == OBSTACLES] = -padding
         world = self._changed(self._plain._replace(checks=checks), list(self._overlaps.values()), self._start)
-        world.padding = padding
+        world.padding, world.traffic = padding, self.traffic and self.traffic.padded(padding)
         return world
 
     def touching(self, names: Iterable[str]) -> "World":
@@ -109,7 +98,12 @@ class World:
         if wanted not in self._touching:
             ignored = self._plain.ignored | np.outer(self._tool_parts(), self._named(wanted))
             lasting = [each for each in self._overlaps.values() if not ignored[each.part, each.obstacle]]
-            self._touching[wanted] = self._changed(self._plain._replace(ignored=ignored), lasting, self._start)
+            world = self._changed(self._plain._replace(ignored=ignored), lasting, self._start)
+            if traffic := self.traffic:
+                world.traffic = traffic.ignoring(
+                    np.outer(self._tool_parts(), [name in wanted for name in traffic.names])
+                )
+            self._touching[wanted] = world
         return self._touching[wanted]
 
     def leaving(self, posture: ArrayLike, names: Iterable[str] = ()) -> "World":
@@ -194,6 +188,9 @@ class World:
             return None
         contact = self._name(touch, np.interp(touch.progress, np.arange(len(times)), times))
         return TooClose(*contact) if self.padding and not touch.own else contact
+
+    def sweep(self, ends: Sequence[Array]) -> Sweep:
+        return partial(self.first_contact_on, ends=ends)
 
     def is_clear(self, start: ArrayLike, end: ArrayLike, margin: float = 0.0) -> bool:
         """Whether the straight line between two postures is proved free, by about `margin` if one is given."""

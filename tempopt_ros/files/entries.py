@@ -13,7 +13,7 @@ from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError, finite, unknown
 from tempopt_ros.robot.sources import Sources
 
-VERSION = 2  # 2 added the steps of tasks, and their events in trajectories
+VERSION = 3  # 2 added the steps of tasks and their events; 3, things that move and start times
 VERSIONS = range(1, VERSION + 1)
 _SPELLINGS = [spelling for version in VERSIONS for spelling in (f"{version}", f"{version}.0")]
 

@@ -11,10 +11,10 @@ import numpy as np
 from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.files.entries import Entry, keywords
+from tempopt_ros.files.robots import read_robot
 from tempopt_ros.files.scenes import Contents, read_contents
 from tempopt_ros.files.steps import read_per_joint, read_posture
 from tempopt_ros.files.tasks import task_readers
-from tempopt_ros.files.tools import with_tool
 from tempopt_ros.files.trajectories import read_path
 from tempopt_ros.model.options import PlannerOptions
 from tempopt_ros.model.tracking import Tracking
@@ -77,7 +77,7 @@ def read_problems(path: FilePath) -> ProblemFile:
     """Read a whole file. What stands at its top holds for each of its `problems` that does not say otherwise."""
     top = Entry.load(path)
     given = top.mapping()
-    robot = _robot(given["robot"]) if "robot" in given else Robot.demo()
+    robot = read_robot(given["robot"]) if "robot" in given else Robot.demo()
     readers = _readers(robot, top)
 
     def values(entry: Entry, *extra: str) -> dict[str, Any]:
@@ -138,44 +138,6 @@ def _other_joints(entry: Entry, robot: Robot) -> dict[str, float]:
         if name not in robot.other_joints and robot.has_joint(name):
             raise entry.refusal(robot.not_measured(name).message)
     return {name: each.number() for name, each in entry.mapping(robot.other_joints).items()}
-
-
-def _robot(entry: Entry) -> Robot:
-    robot = _bare_robot(entry)
-    keys = entry.mapping() if isinstance(entry.value, dict) else {}
-    given = {key: each for key, each in keys.items() if each.value is not None}
-    if "placed" in given:
-        robot = given["placed"].build(robot.placed)
-    return with_tool(robot, given["tool"]) if "tool" in given else robot
-
-
-def _bare_robot(entry: Entry) -> Robot:
-    if entry.value == "demo":
-        return Robot.demo()
-    if "urdf" in (keys := entry.mapping()) and keys["urdf"].value == "demo":
-        entry.mapping(["urdf", "tool", "placed"])
-        return Robot.demo()
-
-    def paths(each: Entry) -> list[Path]:
-        return [one.path() for one in each.one_or_more()]
-
-    def names(each: Entry) -> list[str]:
-        return [] if each.value is None else [one.text() for one in each.one_or_more()]
-
-    def arguments(each: Entry) -> dict[str, Any]:
-        return {name: one.value for name, one in each.mapping().items()}
-
-    return entry.build(
-        Robot.from_urdf,
-        ["tool", "placed"],
-        urdf=Entry.path,
-        srdf=Entry.path,
-        limits=paths,
-        package_dirs=paths,
-        xacro_args=arguments,
-        tip=names,
-        hold=names,
-    )
 
 
 def _start(entry: Entry, robot: Robot) -> Array | str:

@@ -1,36 +1,44 @@
-"""Scene files: named obstacles, and objects that the arm holds."""
+"""Scene files: named obstacles, other robots, and objects that the arm holds."""
 
-import re
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from tempopt_ros.arrays import Array
+from tempopt_ros.collision.movers import Track, Uncertainty
 from tempopt_ros.collision.scene import MAX_ATTACHED, MAX_OBJECTS, Scene
-from tempopt_ros.collision.shapes import Box, Compound, Cylinder, Mesh, Plane, PointCloud, Shape, Sphere
-from tempopt_ros.files.entries import Entry, keywords
-from tempopt_ros.files.points import read_points
+from tempopt_ros.collision.shapes import Shape
+from tempopt_ros.files.entries import Entry
+from tempopt_ros.files.robots import read_robot
+from tempopt_ros.files.shapes import read_shape
+from tempopt_ros.files.trajectories import read_trajectory
 from tempopt_ros.yaml_files import FilePath
 
-SHAPES: dict[str, type[Shape]] = {
-    re.sub("(?<=.)([A-Z])", r"_\1", shape.__name__).lower(): shape
-    for shape in (Box, Cylinder, Sphere, Plane, Mesh, PointCloud, Compound)
-}
+MAX_ROBOTS = 20
 _HOLDING = ("link", "touch")
+_MOTION: dict[str, Any] = {  # how each keyword of `Scene.add` is read
+    "velocity": Entry.numeric,
+    "track": lambda entry: entry.build(Track),
+    "time": Entry.number,
+    "uncertainty": lambda entry: entry.build(Uncertainty),
+}
 
 
 @dataclass(frozen=True)
 class Contents:
     """What a file puts in a scene. Each entry is kept so that a refusal by the scene can name its place."""
 
-    objects: dict[str, tuple[Entry, Shape]] = field(default_factory=dict)
+    objects: dict[str, tuple[Entry, Shape, dict[str, Any]]] = field(default_factory=dict)
+    robots: dict[str, tuple[Entry, dict[str, Any]]] = field(default_factory=dict)
     attached: dict[str, tuple[Entry, Shape, str | None, list[str]]] = field(default_factory=dict)
 
     def add_to(self, scene: Scene) -> None:
         """Add everything, or nothing."""
         with scene.change():
-            for name, (entry, shape) in self.objects.items():
+            for name, (entry, shape, motion) in self.objects.items():
                 with entry.blamed():
-                    scene.add(name, shape)
+                    scene.add(name, shape, **motion)
+            for name, (entry, other) in self.robots.items():
+                with entry.blamed():
+                    scene.add_robot(name, **other)
             for name, (entry, shape, link, touch) in self.attached.items():
                 with entry.blamed():
                     scene.attach(name, link, shape=shape, touch=touch)
@@ -42,12 +50,20 @@ def load_scene(path: FilePath, scene: Scene) -> None:
 
 
 def read_contents(entry: Entry) -> Contents:
-    contents, groups = Contents(), {key: each.mapping() for key, each in entry.mapping(["objects", "attached"]).items()}
-    objects, attached = groups.get("objects", {}), groups.get("attached", {})
+    kinds = "objects", "attached", "robots"
+    contents, groups = Contents(), {key: each.mapping() for key, each in entry.mapping(kinds).items()}
+    objects, attached, robots = (groups.get(kind, {}) for kind in kinds)
+    if len(robots) > MAX_ROBOTS:
+        raise entry.refusal(f"a scene file holds at most {MAX_ROBOTS} other robots")
     if len(objects) > MAX_OBJECTS or len(attached) > MAX_ATTACHED:
         raise entry.refusal(f"a scene holds at most {MAX_OBJECTS:,} objects and {MAX_ATTACHED} attached ones")
     for name, each in objects.items():
-        contents.objects[name] = each, read_shape(each)
+        given = {key: value for key, value in each.mapping().items() if key in _MOTION and value.value is not None}
+        contents.objects[name] = each, read_shape(each, _MOTION), {key: _MOTION[key](given[key]) for key in given}
+    for name, each in robots.items():
+        if name in objects or name in attached:
+            raise each.refusal("an object has this name too")
+        contents.robots[name] = each, _other_robot(each)
     for name, each in attached.items():
         if name in objects:
             raise each.refusal("this name is under 'objects' too")
@@ -58,28 +74,13 @@ def read_contents(entry: Entry) -> Contents:
     return contents
 
 
-def read_shape(entry: Entry, extra: Collection[str] = ()) -> Shape:
-    keys, extra = entry.mapping(), ["type", *extra]
-    if "type" not in keys:
-        entry.mapping({*extra, "file", "scale", *(key for kind in SHAPES.values() for key in keywords(kind))})
-    kind = entry.kind(SHAPES)
-    if kind is Mesh and "vertices" not in keys:
-        return _mesh_file(entry, extra)
-    return entry.build(
-        kind, extra, shapes=lambda members: [read_shape(each) for each in members.items()], points=_points
-    )
-
-
-def _mesh_file(entry: Entry, extra: Collection[str]) -> Mesh:
-    keys = entry.mapping(["file", "scale", *keywords(Shape), *extra], required=["file"])
-    path, values = keys.pop("file").path(), {key: each.numeric() for key, each in keys.items() if key not in extra}
-    with entry.blamed():
-        return Mesh.from_file(path, **values)
-
-
-def _points(entry: Entry) -> Array:
-    if not isinstance(entry.value, str):
-        return entry.numeric()
-    path = entry.path()
-    with entry.blamed():
-        return read_points(path)
+def _other_robot(entry: Entry) -> dict[str, Any]:
+    """The keywords of `Scene.add_robot`."""
+    keys = entry.mapping(["robot", "trajectory", "start_time", "uncertainty"], required=["robot", "trajectory"])
+    path = keys["trajectory"].path()
+    with keys["trajectory"].blamed():
+        trajectory = read_trajectory(path)
+    if "start_time" in keys:
+        trajectory = replace(trajectory, start_time=keys["start_time"].number())
+    uncertainty = keys["uncertainty"].build(Uncertainty) if "uncertainty" in keys else None
+    return {"robot": read_robot(keys["robot"]), "trajectory": trajectory, "uncertainty": uncertainty}

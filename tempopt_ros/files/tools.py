@@ -4,7 +4,7 @@ from functools import reduce
 
 from tempopt_ros.collision.tool import Tool
 from tempopt_ros.files.entries import Entry
-from tempopt_ros.files.scenes import read_shape
+from tempopt_ros.files.shapes import read_shape
 from tempopt_ros.robot.robot import Robot
 
 

@@ -37,6 +37,8 @@ class Leg(NamedTuple):
     knots: tuple[Array, Array] | None = None  # the durations and states of an earlier solution, to start from
     time: float = 0.0  # at which the search expects it to end; a moving target is at `posture` then
     velocities: Array | None = None  # of the joints at a goal that is met on the move; `rest` is then relative to it
+    span: float = 0.0  # s that its first guess takes, if that has been timed to miss the things that move
+    waits: bool = False  # whether that guess stands still, for something to pass
     settling: float = 0.0  # s at the beginning of the dwell in which the real arm catches up; it arrives after them
 
     def waiting(self, settling: float) -> "Leg":
@@ -174,6 +176,14 @@ def _merged(last: Leg, leg: Leg, is_final: bool) -> Leg:
 def is_timed(legs: Sequence[Leg]) -> bool:
     """Whether any leg after the first has a time to keep."""
     return any(leg.earliest > 0 or leg.latest < np.inf or leg.moves for leg in legs[1:])
+
+
+def has_traffic(legs: Sequence[Leg]) -> bool:
+    return any(leg.segment.world.traffic for leg in legs[1:])
+
+
+def needs_clock(legs: Sequence[Leg]) -> bool:
+    return is_timed(legs) or has_traffic(legs)
 
 
 def schedule(legs: Sequence[Leg], quickest: Array) -> Array:

@@ -63,7 +63,7 @@ def _after(before: Segment | None, segment: Segment, begins_approach: bool, is_f
     goal = segment.goal
     inherits = segment.action is not None or isinstance(goal, Shift)
     waits = segment.action is not None and segment.action.wait
-    velocity = before.velocity if before and inherits and not waits else _velocity(segment)
+    velocity = before.velocity if before and inherits and not waits else velocity_of(segment)
     if velocity is None:
         if before and before.is_passed and _needs_rest(before, segment):
             yield _braking(before)
@@ -87,7 +87,7 @@ def _after(before: Segment | None, segment: Segment, begins_approach: bool, is_f
         yield copy_with(segment, **changes, action=None, continues=False, follows=dwell)
 
 
-def _velocity(segment: Segment) -> Array | None:
+def velocity_of(segment: Segment) -> Array | None:
     """That of a pose goal, in the root frame."""
     goal = segment.goal
     if not isinstance(goal, PoseGoal) or goal.velocity is None or np.abs(goal.velocity).max() <= STANDING:

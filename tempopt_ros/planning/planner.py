@@ -35,9 +35,12 @@ from tempopt_ros.tracking.prediction import band_of
 from tempopt_ros.verify.course import check_course
 from tempopt_ros.verify.limits import check_clear, leading_up_to, well_formed
 from tempopt_ros.verify.real_arm import Stage, check_real_course, check_real_stages, notes_on_room
+from tempopt_ros.verify.traffic import check_traffic
+from tempopt_ros.verify.violation import Check
 
 MIN_DEVIATION, MAX_DEVIATION = 1e-4, 10.0
 MAX_PATH_POINTS = 100_000
+STANDSTILL = 60.0  # s after a stop for which it is told whether the arm is in something's way
 
 
 class Planner:
@@ -150,15 +153,16 @@ class Planner:
         conditions, budget = self._begin(constraints, payload, cancel, options)
         return _solved(problem_along_path(conditions, points, float(deviation)), budget)
 
-    def ik(self, goal: Step, near: ArrayLike | None = None) -> list[Array]:
+    def ik(self, goal: Step, near: ArrayLike | None = None, time: float | None = None) -> list[Array]:
         """Free postures that meet a goal, the quickest from `near` first. There may be none.
 
         `near` is by default the robot's home. Joints that the goal does not need are as they are there.
+        Objects that move count only if the scene's `time` is given, and are then where they are at that time.
         """
-        conditions, budget = self._begin((), None, None, {})
+        conditions, budget = self._begin((), None, None, {} if time is None else {"start_time": time})
         robot = conditions.cell.robot
         posture = robot.home if near is None else finite("near", near, len(robot.joint_names))
-        return free_postures(conditions, goal, posture, budget)
+        return free_postures(conditions, goal, posture, budget, is_timed=time is not None)
 
     def with_waypoints(self, trajectory: Trajectory) -> Trajectory:
         """The same curve, with enough points that straight lines between them stay within 0.5 mm of it at every link.
@@ -184,12 +188,14 @@ class Planner:
     def stop(self, trajectory: Trajectory, time: float, payload: Payload | None = None) -> Trajectory:
         """Brake along the trajectory's own path from its state at `time`, as hard as the full limits allow.
 
-        An arm must stop even so: if contact or an overload cannot be avoided, the result's `notes` say it.
+        An arm must stop even so: if contact or an overload cannot be avoided, the result's `notes` say it. They also
+        say if something that moves would run into the arm, while it brakes or within a minute after.
         """
-        cell = self._cell(payload)
-        trajectory, time = well_formed(trajectory, cell.robot), float(finite("time", time))
+        trajectory, time = well_formed(trajectory, self.robot), float(finite("time", time))
+        cell = self._cell(payload, since=trajectory.start_time)
         now = _stretch_at(cell, trajectory, time)
-        braking = _brakes(now.cell).stop(trajectory, time)
+        start_time, is_tied = trajectory.start_time + max(time, 0.0), trajectory.tied_to_time or cell.has_movers
+        braking = replace(_brakes(now.cell).stop(trajectory, time), start_time=start_time, tied_to_time=is_tied)
         ahead = [each for each in trajectory.touches if each.end > time and each.begin < time + braking.duration]
         touch = [name for each in ahead if not each.leaving for name in each.names]
         world = now.cell.world_from(now.posture, touch, now.leaving).padded(0.0)
@@ -197,8 +203,10 @@ class Planner:
         if not contact and (tracking := self.options.tracking):
             stage = Stage(0.0, braking.duration, world, now.cell.arm)
             contact = check_real_stages(braking, tracking, [stage], (), section(trajectory, 0.0, max(time, 0.0)))
-        if contact:
-            return replace(braking, notes=(*braking.notes, f"contact cannot be avoided: {contact}"))
+        if contact := contact or check_traffic(braking, world, 0.0, braking.duration, rest=STANDSTILL):
+            in_the_way = f"braking leaves the arm in the way of {contact.involved[-1]}"
+            cause = in_the_way if contact.check is Check.TRAFFIC else "contact cannot be avoided"
+            return replace(braking, notes=(*braking.notes, f"{cause}: {contact}"))
         return braking
 
     def brakes(self, payload: Payload | None = None) -> Brakes:
@@ -212,16 +220,22 @@ class Planner:
         *,
         part_of: Trajectory | None = None,
         after: Trajectory | None = None,
+        start_time: float | None = None,
     ) -> None:
         """Refuse a trajectory unless it ends at rest, keeps the full limits and is clear of the present scene.
 
         The scene and the load change along it as its actions say. If it is `part_of` a longer one, the padding gives
         way near that one's start and goals too. With tracking, the real arm must be clear too, and the motion that it
         comes `after` settles the error at its start.
+
+        Among objects that move, it begins at its own `start_time` unless another is given, and the place at which it
+        ends must stay clear for a second.
         """
-        cell = self._cell(payload)
+        trajectory = well_formed(trajectory, self.robot)
+        if start_time is not None:
+            trajectory = replace(trajectory, start_time=MoveOptions.of(start_time=start_time).start_time)
+        cell = self._cell(payload, since=trajectory.start_time)
         goals = _ends_of(well_formed(part_of, cell.robot)) if part_of is not None and cell.world.padding else []
-        trajectory = well_formed(trajectory, cell.robot)
         past = None if after is None or not self.options.tracking else leading_up_to(trajectory, after, cell.robot)
         violation = check_course(trajectory, cell, goals)
         if not violation and (tracking := self.options.tracking):
@@ -234,11 +248,11 @@ class Planner:
         warm_up(Planner)
         self.scene.world(self.options.floor)
 
-    def _cell(self, payload: Payload | None, budget: Budget | None = None) -> Cell:
+    def _cell(self, payload: Payload | None, budget: Budget | None = None, since: float = -np.inf) -> Cell:
         """The scene as it is now. It is prepared first, so that later requests find it ready too."""
         floor = self.options.floor
         self.scene.world(floor, deadline=budget and budget.deadline, cancel=budget and budget.cancel)
-        return Cell(self.scene, floor, payload, self.options.padding)
+        return Cell(self.scene, floor, payload, self.options.padding, since)
 
     def _begin(
         self, constraints: object, payload: Payload | None, cancel: threading.Event | None, options: Mapping[str, Any]
@@ -247,7 +261,7 @@ class Planner:
         settings = self.options
         move = MoveOptions.of(**options)
         budget = Budget.from_now(move.timeout or settings.timeout, cancel)
-        return Conditions(self._cell(payload, budget), settings, move, constraints), budget
+        return Conditions(self._cell(payload, budget, move.start_time), settings, move, constraints), budget
 
 
 def _stretch_at(cell: Cell, trajectory: Trajectory, time: float) -> Stretch:

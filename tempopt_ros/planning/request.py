@@ -21,7 +21,7 @@ from tempopt_ros.model.trajectory import State, polyline
 from tempopt_ros.planning.moving_goals import with_motion
 from tempopt_ros.planning.search.postures import check_start, obstruction
 from tempopt_ros.planning.unfolding import Unfolding
-from tempopt_ros.problem import Corridor, Problem
+from tempopt_ros.problem import Corridor, Problem, segments_in
 from tempopt_ros.robot.limits import START_RANGE_TOLERANCE, check_range
 from tempopt_ros.robot.robot import Robot
 
@@ -69,6 +69,10 @@ def problem_to_goals(conditions: Conditions, start: State, goal: Step, via: Iter
     unfolding = Unfolding(cell, world.robot.limits.widened(start.position), rules, options)
     nodes = unfolding.nodes(steps, names)
     nodes = with_motion(nodes) if unfolding.has_velocity else nodes
+    traffic = cell.world.traffic and cell.world.touching(next(segments_in(nodes)).goal.touch).traffic
+    if traffic and (contact := traffic.contact(start.position, options.start_time)):
+        message = f"at the start, {contact.words} at {options.start_time:.3f} s by the scene's clock"
+        raise PlanningError(Code.START_IN_COLLISION, message, contact[:2])
     is_task = unfolding.is_task or world is not cell.world
     return Problem(start, nodes, settings, cell, options.duration, is_task, start_time=options.start_time)
 

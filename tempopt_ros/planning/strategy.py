@@ -5,7 +5,8 @@
    brakes to rest. If that fails and it has deadlines, the same without them, to say how much time would do.
 2. For each of those, the `ATTEMPTS`: along a given path, straight between the goals, round the obstacles, by a task's
    other alternatives, and, with no motion yet, meeting a moving target later or stopping at each corner.
-3. Each way that they offer is optimised in windows if it is long, and else, or if that fails, as a whole.
+3. Each way that they offer is optimised in windows if it is long, and else, or if that fails, as a whole. Among
+   things that move, it is first varied to pass before them, round them or after a wait.
 
 Each answers with a trajectory or with the verifier's violation. Only bad input, a goal that no posture meets, and
 the timeout are raised. The budget is a count that the clock can only cut short, so a problem always has one result.
@@ -26,9 +27,10 @@ from tempopt_ros.constraints.configuration import flips_along, has_sides, named
 from tempopt_ros.constraints.overspeed import overspeed_of
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.trajectory import Trajectory
+from tempopt_ros.planning.among_traffic import among_traffic
 from tempopt_ros.planning.best_speed import speed_refusal
 from tempopt_ros.planning.budget import Budget
-from tempopt_ros.planning.legs import Leg, leg_from, motion_of
+from tempopt_ros.planning.legs import Leg, has_traffic, leg_from, motion_of
 from tempopt_ros.planning.resuming import remainder_of, resumed, with_hints
 from tempopt_ros.planning.search.beam import find_routes
 from tempopt_ros.planning.search.detours import can_go_straight, with_detours
@@ -179,9 +181,8 @@ class _Search:
         """Optimise one way, keep it if it is the best, and say whether it verified."""
         self.offered.add(route.choices)
         problem = self.problem.along(route.segments)
-        found = optimise_in_windows(problem, legs, self.budget) if suits_windows(legs) else None
-        if not isinstance(found, Trajectory):
-            found = optimise(problem, legs, self.budget)
+        solve = partial(_optimised, problem, self.budget)
+        found = among_traffic(problem, legs, self.budget, solve, self.to_beat) if has_traffic(legs) else solve(legs)
         if isinstance(found, Violation):
             self.failures.append(_Failure(problem, legs, found))
             return False
@@ -193,6 +194,11 @@ class _Search:
             self.best, self.solved, self.to_beat = found, problem, busy_time
             self.best_estimate = max(route.estimate, busy_time - route.dwells)
         return True
+
+
+def _optimised(problem: Problem, budget: Budget, legs: Sequence[Leg]) -> Trajectory | Violation:
+    found = optimise_in_windows(problem, legs, budget) if suits_windows(legs) else None
+    return found if isinstance(found, Trajectory) else optimise(problem, legs, budget)
 
 
 def _along_given_path(search: _Search) -> None:

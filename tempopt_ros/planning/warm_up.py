@@ -41,6 +41,10 @@ def warm_up(make_planner: Callable[..., Any]) -> None:
     planner.with_tracking(Tracking(stiffness=1e4, damping=100)).stop(trajectory, trajectory.duration / 4)
     planner.scene.add("post", Box((0.2, 0.2, 0.05), position=tip))
     planner.scene.world().leaving(home, ["post"]).is_clear(home, home + swing)
+    planner.scene.clear()
+    planner.scene.add("ball", Box((0.05, 0.05, 0.05), position=tip + 1), velocity=(0, 0, 1))
+    planner.scene.at(planner.plan(home, JointGoal(home + swing)).duration)
+    planner.scene.add_robot("twin", planner.robot, trajectory)
     track(np.eye(2), np.ones((2, 2)), np.eye(2))  # a whole Follow would import much of SciPy
     six_joints = Kinematics._make(field[:-1] for field in planner.robot.kinematics)  # the demo arm has seven
     side_sines(six_joints, np.zeros((1, 6)))

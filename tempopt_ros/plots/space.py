@@ -1,6 +1,6 @@
 """The view in 3D: the arm, the objects, the tool's path coloured by speed, and its goals and events."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from itertools import zip_longest
 
 import numpy as np
@@ -15,13 +15,13 @@ from tempopt_ros.collision.shapes import Plane, PointCloud, Shape
 from tempopt_ros.plots import surfaces
 from tempopt_ros.plots.labels import Labels
 from tempopt_ros.plots.samples import SampledMotion
-from tempopt_ros.plots.story import Moment, goal_times, handled, held_shapes, moments, scene_at
+from tempopt_ros.plots.story import Moment, goal_times, handled, held_shapes, moments, moving_shapes, scene_at
 from tempopt_ros.plots.style import FAINT, GREY, HELD, INK, plain
 from tempopt_ros.plots.tube import Tube
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.robot import Robot
 
-ARM, OBSTACLE, TUBE = "#c9d3de", "#c8a97e", "#2a9d8f"
+ARM, OBSTACLE, TUBE, MOVING = "#c9d3de", "#c8a97e", "#2a9d8f", "#d1495b"
 MOST_LABELS = 12
 MOST_TRIED = 60  # moments, of which those with room get a label
 MOST_LINES = 3  # of a label
@@ -29,6 +29,9 @@ SAME_PLACE = 0.02  # of the view's size, within which moments share a label
 TALL = 0.8  # of its width, from which height a view is drawn smaller, to keep clear of the text below
 LONG_PATH = 6  # times the view's size, from which the path is drawn thin, so as not to hide the scene
 CARRIED = 7  # times along the carrying at which what is held is drawn
+PASSING, TRAIL = 4, 40  # times at which what moves is drawn, and points of the line that it leaves
+MOST_TRAILS = 12
+LONGEST_NAME = 24  # characters, of one
 MOST_PIECES = 300  # the nearest to the path are drawn
 MOST_POINTS = 3000  # of each cloud
 SURROUNDINGS = 0.35  # m round the motion, within which obstacles widen the view
@@ -47,23 +50,34 @@ def draw_space(axes: Axes3D, motions: Sequence[SampledMotion], floor: float | No
     links = surfaces.of_links(robot)
     ghost, arm = _posed(before.robot, links, first), _posed(robot, links, last)
     moved = {name for each in motions for name in handled(each.motion.trajectory)}
-    taken = [shape for name, shape in before.objects.items() if name in moved]
-    left = [shape for name, shape in after.objects.items() if name in moved]
+    begun, ended = motions[0].motion.trajectory, motions[-1].motion.trajectory
+    at_first = before.objects | moving_shapes(motions[0].scenes, begun, 0.0)
+    at_last = after.objects | moving_shapes(motions[-1].scenes, ended, ended.duration)
+    taken = [shape for name, shape in at_first.items() if name in moved]
+    left = [shape for name, shape in at_last.items() if name in moved]
+    *passed, (_, arrived) = _passing(motions, PASSING, moved)
+    passing, moving = (
+        _triangles(shape for _, shapes in passed for shape in shapes.values()),
+        _triangles(arrived.values()),
+    )
     earlier = _triangles([*taken, *held_shapes(before, first).values(), *_carried(motions)])
     loads = _triangles([*left, *held_shapes(after, last).values()])
     chain = _spine(robot)
     spine = np.array([robot.pose(last, link)[:3, 3] for link in chain])
-    pieces = [piece for name, shape in after.objects.items() if name not in moved for piece in shape.pieces()]
+    still = [shape for name, shape in at_last.items() if name not in moved and name not in arrived]
+    pieces = [piece for shape in still for piece in shape.pieces()]
+    others = [piece for shape in arrived.values() for piece in shape.pieces()][:MOST_PIECES]
     pieces.sort(key=lambda piece: np.linalg.norm(path[::10] - piece.pose[:3, 3], axis=1).min())
     del pieces[MOST_PIECES:]
 
     low, high = _extent(
-        np.concatenate([path, spine, *(each.reshape(-1, 3) for each in (ghost, arm, earlier, loads))]), pieces
+        np.concatenate([path, spine, *(each.reshape(-1, 3) for each in (ghost, arm, earlier, loads))]), pieces + others
     )
     if floor is not None and floor > low[2] - SURROUNDINGS:
         low[2] = min(low[2], floor)
     _frame(axes, low, high, path)
     obstacles = np.concatenate([np.empty((0, 3, 3)), *(_obstacle(piece, low, high) for piece in pieces)])
+    _draw_trails(axes, _passing(motions, TRAIL if arrived else 0, moved), low, high)
     _fill(
         axes,
         [
@@ -72,9 +86,11 @@ def draw_space(axes: Axes3D, motions: Sequence[SampledMotion], floor: float | No
             (earlier, HELD, 0.25),
             (loads, HELD, 1.0),
             (surfaces.cropped(obstacles, low, high), OBSTACLE, 0.3),
+            (surfaces.cropped(passing, low, high), MOVING, 0.08),
+            (surfaces.cropped(moving, low, high), MOVING, 0.45),
         ],
     )
-    for cloud in (piece for piece in pieces if isinstance(piece, PointCloud)):
+    for cloud in (piece for piece in pieces + others if isinstance(piece, PointCloud)):
         points = surfaces.placed(np.asarray(cloud.points), cloud.pose)
         points = points[((low <= points) & (points <= high)).all(axis=1)]
         axes.plot(*points[:: len(points) // MOST_POINTS + 1].T, ".", color=OBSTACLE, markersize=2, zorder=2)
@@ -91,6 +107,27 @@ def draw_space(axes: Axes3D, motions: Sequence[SampledMotion], floor: float | No
     axes.add_collection(line, autolim=False)
     _mark_moments(axes, robot, motions, low[2], float(np.linalg.norm(high - low)))
     return line
+
+
+def _passing(motions: Sequence[SampledMotion], count: int, but: Container[str]) -> list[tuple[float, dict[str, Shape]]]:
+    """What moves by itself, at even times from the start of the first motion to the end of the last."""
+    found, starts = [], [each.time[0] for each in motions]
+    for time in np.linspace(0, starts[-1] + motions[-1].motion.trajectory.duration, count):
+        each = motions[np.searchsorted(starts, time, "right") - 1]
+        shapes = moving_shapes(each.scenes, each.motion.trajectory, time - each.time[0])
+        found.append((time, {name: shape for name, shape in shapes.items() if name not in but}))
+    return found
+
+
+def _draw_trails(axes: Axes3D, passing: Sequence[tuple[float, dict[str, Shape]]], low: Array, high: Array) -> None:
+    """The way of each object's last piece through the view, with the times at which it enters and leaves."""
+    for name in list(passing[-1][1] if passing else ())[:MOST_TRAILS]:
+        ends = [(time, [*shapes[name].pieces()][-1:]) for time, shapes in passing if name in shapes]
+        trail = np.array([[time, *piece.pose[:3, 3]] for time, last in ends for piece in last]).reshape(-1, 4)
+        if len(trail := trail[((low <= trail[:, 1:]) & (trail[:, 1:] <= high)).all(axis=1)]):
+            axes.plot(*trail[:, 1:].T, ":", color=MOVING, linewidth=1.5, zorder=3)
+            for (time, *place), label in (trail[0], ""), (trail[-1], f"{plain(name, LONGEST_NAME)}, "):
+                axes.text(*place, f"{label}{time:.1f} s", color=MOVING, size=8, weight="bold", zorder=6)
 
 
 def _draw_tubes(axes: Axes3D, robot: Robot, motions: Sequence[SampledMotion], size: float) -> bool:

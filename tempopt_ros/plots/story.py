@@ -42,6 +42,11 @@ def scene_at(scenes: Scenes, time: float) -> Scene:
     return scenes[bisect_right(scenes, time, key=lambda entry: entry[0]) - 1][1]
 
 
+def moving_shapes(scenes: Scenes, trajectory: Trajectory, time: float) -> dict[str, Shape]:
+    """The objects that move, where they will be at a time of the trajectory."""
+    return {name: each.at(trajectory.start_time + time) for name, each in scene_at(scenes, time).moving.items()}
+
+
 def handled(trajectory: Trajectory) -> list[str]:
     """The objects that are gripped or released."""
     return list(dict.fromkeys(action.name for action in trajectory.actions if action.kind != "event"))

@@ -1,9 +1,12 @@
 """Shapes and the arm as triangles, (count, 3, 3), few enough to draw quickly."""
 
+from typing import Any
+
 import coal
 import numpy as np
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.collision.other_robots import LinkSolid
 from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, Shape, Sphere
 from tempopt_ros.robot.robot import Robot
 
@@ -25,6 +28,8 @@ def of_shape(shape: Shape) -> Array:
         triangles = _sphere(shape.radius)
     elif isinstance(shape, Mesh):
         triangles = _simplified(np.asarray(shape.vertices), np.asarray(shape.triangles), MESH_TRIANGLES)
+    elif isinstance(shape, LinkSolid):
+        triangles = _of_geometry(shape.solid.geometry)
     else:
         triangles = np.empty((0, 3, 3))
     return placed(triangles, shape.pose)
@@ -32,21 +37,19 @@ def of_shape(shape: Shape) -> Array:
 
 def of_links(robot: Robot) -> list[tuple[str, Array]]:
     """Each of the robot's collision shapes, with the link in whose frame it is."""
-    found = []
-    for solid in robot.solids:
-        geometry = solid.geometry
-        if isinstance(geometry, Shape):
-            triangles = of_shape(geometry)
-        elif isinstance(geometry, coal.Box):
-            triangles = _box(geometry.halfSide)
-        elif isinstance(geometry, coal.Cylinder):
-            triangles = _cylinder(geometry.radius, geometry.halfLength)
-        elif isinstance(geometry, coal.Sphere):
-            triangles = _sphere(geometry.radius)
-        else:
-            triangles = _wrapped(np.asarray(geometry.vertices()))
-        found.append((solid.link, placed(triangles, solid.placement)))
-    return found
+    return [(solid.link, placed(_of_geometry(solid.geometry), solid.placement)) for solid in robot.solids]
+
+
+def _of_geometry(geometry: Any) -> Array:
+    if isinstance(geometry, Shape):
+        return of_shape(geometry)
+    if isinstance(geometry, coal.Box):
+        return _box(geometry.halfSide)
+    if isinstance(geometry, coal.Cylinder):
+        return _cylinder(geometry.radius, geometry.halfLength)
+    if isinstance(geometry, coal.Sphere):
+        return _sphere(geometry.radius)
+    return _wrapped(np.asarray(geometry.vertices()))
 
 
 def cropped(triangles: Array, low: Array, high: Array) -> Array:

@@ -178,6 +178,8 @@ class PlannerNode(RunningNode):
         planner = Planner(robot, **vars(self._planner_options(robot)))
         if self._settings["scene"]:
             load_scene(self._description.file(self._settings["scene"]), planner.scene)
+        for name in planner.scene.moving:
+            raise PlanningError(Code.INVALID_FILE, f"'{name}' moves, and the node does not yet keep the scene's time")
         planner.warm_up()
         load_solver()
         gc.freeze()  # a full collection over the compiler's objects would hold up a stop for 50 ms

@@ -14,7 +14,7 @@ from tempopt_ros.arrays import Array
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Compound, Mesh, Shape
 from tempopt_ros.errors import Code, PlanningError, unknown
-from tempopt_ros.files.scenes import SHAPES
+from tempopt_ros.files.shapes import SHAPES
 from tempopt_ros.ros.conversions import pose_matrix, position_and_quaternion, xyz, xyzw
 
 FramePose = Callable[..., Array]  # a frame's name, and optionally a stamp, to its pose in the root frame

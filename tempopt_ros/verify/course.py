@@ -41,7 +41,7 @@ def _check_actions(trajectory: Trajectory, cell: Cell) -> Iterator[Violation | N
     for action in trajectory.actions:
         if action.kind != "event":
             posture = trajectory.at(action.time).position
-            cell = cell.after(action, posture)
+            cell = cell.after(action, posture, trajectory.start_time + action.time)
             yield check_pose(action, cell.scene, posture)
             yield check_gripper(cell, posture, action.time)
 

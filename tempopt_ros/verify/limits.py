@@ -13,6 +13,7 @@ from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.limits import EFFORT_REMEDY, START_RANGE_TOLERANCE, Limits, check_range
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.verify.peaks import first_excess, highest
+from tempopt_ros.verify.traffic import check_traffic
 from tempopt_ros.verify.violation import Check, Violation
 
 MAX_POINTS = 1_000_000
@@ -143,4 +144,4 @@ def check_clear(
     if contact:
         message = f"{contact.words} at {begin + contact.time:.3f} s{world.remark(contact)}"
         return Violation(Check.CONTACT, message, Code.COLLISION, time=begin + contact.time, involved=contact[:2])
-    return None
+    return check_traffic(trajectory, world, begin, end)

@@ -19,6 +19,7 @@ from tempopt_ros.robot.dynamics import LoadedArm
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.verify.envelope import SIGMAS, Envelope, envelope_of, resting_at
 from tempopt_ros.verify.limits import via_postures
+from tempopt_ros.verify.traffic import check_traffic
 from tempopt_ros.verify.violation import Check, Violation
 
 SETTLED = 1e-3  # rad or m from its command, noise apart, within which each joint must be for a grip or a release
@@ -95,7 +96,7 @@ def _room_behind(trajectory: Trajectory, tracking: Tracking, world: World) -> fl
     offset = np.concatenate([-error, joints.spread * np.abs(error), np.zeros_like(error)])
     way_back = start + np.linspace(0, _SPARE_BEHIND, 6)[None, :, None] * offset
     way = way_back, np.arange(2.0), [start]
-    contact = first_contact_in_band(world, *way) and world.first_contact_on(*way)
+    contact = first_contact_in_band(world, world.sweep([start]), *way[:2]) and world.first_contact_on(*way)
     return contact.time if contact else 1.0
 
 
@@ -141,11 +142,13 @@ def _check_stages(
         if not begin and (error := envelope.at(np.zeros(1))[1][0]).any():  # where the arm really is at a moving start
             postures.insert(1, first - error)
         ends = [resting_at(posture, envelope.noise) for posture in postures]
-        if contact := first_contact_in_band(stage.world, *envelope.curves(begin, end), ends):
+        if contact := first_contact_in_band(stage.world, stage.world.sweep(ends), *envelope.curves(begin, end)):
             free = (
                 each for each in _SHARES if not stage.world.first_contact_on(*envelope.curves(begin, end, each), ends)
             )
             yield _too_close(contact, next(free, _LEAST_SHARE), trajectory.duration)
+        if violation := check_traffic(trajectory, stage.world, begin, end, envelope):
+            yield violation
 
 
 def _too_close(contact: Contact, free_share: float, duration: float) -> Violation:

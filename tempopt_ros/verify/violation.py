@@ -10,6 +10,7 @@ class Check(Enum):
     JOINT_LIMITS = auto()
     TORQUE = auto()
     CONTACT = auto()
+    TRAFFIC = auto()  # contact with something that moves
     CONSTRAINT = auto()
     CONFIGURATION = auto()
     TRACKING = auto()  # the command is free, but the real arm may not be

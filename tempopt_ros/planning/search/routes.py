@@ -333,6 +333,10 @@ class Extender:
             segment.world, segment.arm, segment.robot, leg.posture, segment.name, Code.GOAL_IN_COLLISION
         )
         self._is_hopeless = isinstance(refusal, ToolBlocked) and _is_exact(leg)
+        traffic = None if refusal or segment.velocity is None else segment.world.traffic  # the time is known
+        if traffic and (contact := traffic.contact(leg.posture, segment.time)):
+            message = f"at {segment.name}, {contact.words} at {segment.time:.3f} s by the scene's clock"
+            refusal = PlanningError(Code.GOAL_IN_COLLISION, message, contact[:2])
         return None if self.rough and not self._is_hopeless else refusal
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.constraints.knots import POSITION, VELOCITY, KnotLayout
 from tempopt_ros.em.chain import FREE, LOG_DURATION, PINNED, TIED, Chain
-from tempopt_ros.planning.legs import Leg, is_timed, schedule
+from tempopt_ros.planning.legs import Leg, needs_clock, schedule
 from tempopt_ros.planning.seed.along_contour import knots_along
 from tempopt_ros.planning.seed.moving_start import START_STEPS, MovingStart
 from tempopt_ros.planning.seed.passing import bend_to_goals, knots_following, paced, set_in_motion
@@ -24,6 +24,7 @@ GENTLE_STEPS = 3  # that a leg with time to spare has at least
 REST_STEPS, CORNER_STEPS, PASS_STEPS = 3, 2, 1  # for the change of speed beside a rest, a sharp corner and a via point
 EFFORT_MATTERS = 0.5  # if effort alone would make a leg take this share of what the limits do
 GENTLE_RAMP = 1 / 4  # share of a leg that each change of speed gains, if it has endless time to spare
+WAIT_STEP, WAIT_STEPS = 0.2, (2, 8)  # s in a step of a wait, in which the arm may dodge; and how many it may have
 AT_A_LIMIT = 1e-6  # rad or m
 POSE_COORDINATES = 6  # an arm with more joints can move while its tool stands still
 
@@ -39,7 +40,7 @@ class InitialGuess:
         self, problem: Problem, legs: Sequence[Leg], fineness: float, derating: float, errors: int = 0
     ) -> None:
         self.legs = legs
-        self.layout = KnotLayout(len(legs[0].posture), is_timed(legs), errors)
+        self.layout = KnotLayout(len(legs[0].posture), needs_clock(legs), errors)
         self.polyline = polyline = TimedPolyline(legs, derating)
         self.travel = np.add.reduceat(np.abs(polyline.spans), polyline.ends[:-1])  # of each joint in each leg
         self.moving_start = MovingStart(problem, legs[1].limits) if problem.starts_moving else None
@@ -52,6 +53,8 @@ class InitialGuess:
         quickest[0] = max(quickest[0], TURNING_ROUND * braking)
         if is_passing := any(leg.velocities is not None for leg in legs):
             quickest = paced(legs, quickest, SLOWDOWN)
+        if any(leg.waits for leg in legs):
+            quickest = np.where([leg.waits for leg in legs[1:]], [leg.span for leg in legs[1:]], quickest)
         durations = schedule(legs, quickest)
         self.spare = durations / quickest  # above 1 where a leg has time to spare
 
@@ -77,8 +80,10 @@ class InitialGuess:
             polyline.profile, polyline.ends, polyline.arrivals, self._ramp_steps(), least_steps, longer_ramps
         )
         slowdowns = np.maximum(durations, SLOWDOWN * quickest) / nominal
+        if legs[1].span:
+            slowdowns = np.maximum([leg.span for leg in legs[1:]] / nominal, 1.0)
         self.chain = self._chain(times, slowdowns.repeat(self.step_counts))
-        if any(leg.path or leg.segment.follows for leg in legs):
+        if any(leg.path or leg.segment.follows or leg.waits for leg in legs):
             self._follow_contours(fineness, durations * (self.spare > 1))
         self._pin_ends()
         if self.moving_start:
@@ -163,13 +168,17 @@ class InitialGuess:
         return self.layout.chain(knots, np.full(knots.shape, FREE, np.int8))
 
     def _follow_contours(self, fineness: float, least_durations: Array) -> None:
-        """Replace the knots of each leg that follows a contour or a target. It rests at its ends, so others stand."""
+        """Replace the knots of each leg that follows a contour or a target, or waits. It rests at its ends."""
         *pieces, last = np.split(self.chain.knots, self.ends[1:])
         for index, leg in enumerate(self.legs[1:]):
             if leg.path:
                 steps, states = knots_along(leg.path, fineness, least_durations[index])
             elif leg.segment.follows:
                 steps, states = knots_following(self.legs[index].posture, leg, fineness)
+            elif leg.waits:
+                count = int(np.clip(leg.span / WAIT_STEP, *WAIT_STEPS))
+                steps, states = np.full(count, leg.span / count), np.zeros((count + 1, *self.states.shape[1:]))
+                states[:, POSITION] = leg.posture
             else:
                 continue
             pieces[index] = np.zeros((len(steps), self.layout.size))

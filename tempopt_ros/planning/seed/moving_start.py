@@ -90,7 +90,7 @@ class MovingStart:
 def slowing_down_first(problem: Problem, legs: Sequence[Leg]) -> Sequence[Leg]:
     """With much time to spare, a moving start first slows down. The smoothest motion would coast far past the goal."""
     first = legs[1]
-    if not (problem.starts_moving and is_timed(legs)) or first.has_fixed_path:
+    if not (problem.starts_moving and is_timed(legs)) or first.has_fixed_path or first.span:
         return legs
     start = MovingStart(problem, first.limits)
     time = SLOWING * start.braking_time + (start.overspeed.durations.sum() if start.overspeed else 0.0)

@@ -35,9 +35,9 @@ class TimedPolyline:
             own = self.least_times[ends[first] : ends[end]]
             np.maximum(own, rule.least_times(self.waypoints[ends[first] : ends[end] + 1]), out=own)
         derated = self.rates if derating == 1 else self.rates * [[1], [derating], [1]]
-        waypoint_kinds = np.array(kinds)
-        self.profile = time_lines(self.waypoints, waypoint_kinds, derated, self.least_times)
-        self.arrivals = arrival_times(self.profile, waypoint_kinds, self.ends)
+        self.kinds = np.array(kinds)
+        self.profile = time_lines(self.waypoints, self.kinds, derated, self.least_times)
+        self.arrivals = arrival_times(self.profile, self.kinds, self.ends)
         self.leg_durations = self.arrivals[1:] - self.arrivals[:-1]
 
     def gentle_times(self, time_cost: float) -> Array:

@@ -18,10 +18,12 @@ from tempopt_ros.constraints.rule import Span
 from tempopt_ros.constraints.torque import Effort, TorqueLimits
 from tempopt_ros.em.chain import PINNED, Chain
 from tempopt_ros.em.factor import Factor
+from tempopt_ros.planning.legs import has_traffic
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
 from tempopt_ros.planning.solve.meetings import meeting_factors
 from tempopt_ros.planning.solve.real_arm import RealArm
 from tempopt_ros.planning.solve.refinement import Refinement
+from tempopt_ros.planning.solve.traffic import passing_samples, traffic_factors
 from tempopt_ros.problem import Problem, runs_of
 from tempopt_ros.tracking.factors import Accuracy, ErrorCap, RealClearance, doubts_of
 
@@ -67,6 +69,9 @@ def coupling_factors(problem: Problem, guess: InitialGuess, refinement: Refineme
         for world, points, wanted in clearance_aims(problem, guess, samples.steps, postures, caution):
             own = Samples(samples.steps[points], samples.weights[points])
             factors.append(Clearance(world, own, problem.settings.clearance, wanted, caution))
+    if has_traffic(guess.legs):
+        counts = _sample_counts(guess, refinement.density, passing_samples(problem, guess))
+        factors += traffic_factors(problem, guess, counts, refinement.density)
     rules = runs_of(leg.rules for leg in legs)
     if not (rules or refinement.torque):
         return factors
@@ -91,9 +96,13 @@ def tracking_factors(problem: Problem, guess: InitialGuess, refinement: Refineme
     """Those on the real arm, if the knots have room for its error."""
     if guess.layout.errors.start == guess.layout.errors.stop:
         return
-    grid = arm.grid(guess.legs, _sample_counts(guess, refinement.density, least=1))
+    least = passing_samples(problem, guess) if has_traffic(guess.legs) else 1
+    counts = _sample_counts(guess, refinement.density, least)
+    grid = arm.grid(guess.legs, counts)
     errors, passing, aims = arm.chain(guess.layout, guess.legs, grid)
     yield errors
+    if has_traffic(guess.legs):
+        yield from traffic_factors(problem, guess, counts, refinement.density, errors)
     yield from (Accuracy(errors, point, aim, refinement.accuracy) for point, aim in zip(passing, aims, strict=True))
     yield from (ErrorCap(errors, place) for place in refinement.tight_places)
     if refinement.clearance:
@@ -147,7 +156,8 @@ def time_factors(guess: InitialGuess, is_coupled: bool) -> Iterator[Factor]:
     if guess.layout.timed:
         windows = np.tile([-np.inf, np.inf], (guess.ends[-1], 1))
         windows[last_steps] = [(leg.earliest or -np.inf, leg.latest) for leg in guess.legs[1:]]
-        end = guess.chain.knots[-1, guess.layout.clock] if any(leg.moves for leg in guess.legs) else None
+        is_open_ended = any(leg.moves for leg in guess.legs) or has_traffic(guess.legs)
+        end = guess.chain.knots[-1, guess.layout.clock] if is_open_ended else None
         yield KnotTimes(guess.layout, guess.waits, windows, end)
     if is_coupled and len(last_steps) > 1:
         yield ShortestSteps(guess.layout, last_steps, SHORTEST_STEP * guess.chain.durations[last_steps])
@@ -191,7 +201,7 @@ def _samples(guess: InitialGuess, density: float, least: int | Indices) -> Sampl
     return Samples(*spread_samples(_sample_counts(guess, density, least)))
 
 
-def _sample_counts(guess: InitialGuess, density: float, least: int | Indices) -> Indices:
+def _sample_counts(guess: InitialGuess, density: float, least: int | Indices | Array) -> Indices:
     postures = guess.chain.knots[:, guess.layout.position]
     travel = np.abs(postures[1:] - postures[:-1]).max(axis=1)
-    return np.ceil(density * np.clip(travel / SAMPLE_SPACING, least, MAX_SAMPLES)).astype(np.int64)
+    return np.ceil(density * np.maximum(np.minimum(travel / SAMPLE_SPACING, MAX_SAMPLES), least)).astype(np.int64)

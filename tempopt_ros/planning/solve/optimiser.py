@@ -11,7 +11,7 @@ from tempopt_ros.em.solver import Solver, StoppingRule
 from tempopt_ros.errors import Code
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.budget import Budget
-from tempopt_ros.planning.legs import Leg, is_timed
+from tempopt_ros.planning.legs import Leg, has_traffic, is_timed
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
 from tempopt_ros.planning.seed.moving_start import slowing_down_first
 from tempopt_ros.planning.seed.passing import waiting_first
@@ -28,6 +28,7 @@ from tempopt_ros.planning.solve.fallback import slowed_until_valid, stop_and_go
 from tempopt_ros.planning.solve.real_arm import RealArm
 from tempopt_ros.planning.solve.refinement import CURABLE, OF_THE_REAL_ARM, Refinement
 from tempopt_ros.planning.solve.timeline import trajectory_of
+from tempopt_ros.planning.solve.traffic import LONGEST_LEAP, top_speed
 from tempopt_ros.planning.solve.warm_start import WarmStart
 from tempopt_ros.problem import Problem, copy_with
 from tempopt_ros.verify.request import check_request
@@ -105,7 +106,7 @@ def _has_rounds_left(violations: Sequence[Violation]) -> bool:
 
 
 def _goes_nowhere(legs: Sequence[Leg]) -> bool:
-    if any(leg.velocities is not None for leg in legs):
+    if any(leg.velocities is not None or (leg.span and leg.corners is not None) for leg in legs):
         return False
     return all(np.abs(leg.posture - legs[0].posture).max() <= NOWHERE and not leg.path for leg in legs[1:])
 
@@ -141,9 +142,12 @@ def _converge(
         *effort_factors(problem, guess, price),
         *time_factors(guess, is_coupled=bool(couplings)),
     ]
-    if refinement.clearance:
+    is_near_obstacles = refinement.clearance or has_traffic(guess.legs)
+    if layout.timed and (speed := top_speed(problem, guess)):
+        chain.max_shift[layout.clock] = LONGEST_LEAP / speed
+    if is_near_obstacles:
         chain.max_shift[layout.position] = NEAR_OBSTACLES_SHIFT if len(problem.robot.arms) == 1 else SEVERAL_ARMS_SHIFT
-    gap, iterations = NEAR_OBSTACLES if refinement.clearance else IN_THE_OPEN
+    gap, iterations = NEAR_OBSTACLES if is_near_obstacles else IN_THE_OPEN
     iterations += FURTHER_ARM_ITERATIONS * (len(problem.robot.arms) - 1)
     leg_count = len(guess.legs) - 1
     iterations = RESUMED_ITERATIONS if multipliers else iterations

@@ -11,7 +11,7 @@ from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.constraints.knots import KnotLayout
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.trajectory import Trajectory
-from tempopt_ros.planning.legs import Leg, is_timed
+from tempopt_ros.planning.legs import Leg, needs_clock
 from tempopt_ros.problem import Problem
 from tempopt_ros.tracking.closed_loop import SETTLED, Course, Grid
 from tempopt_ros.tracking.factors import Aim, ErrorChain, TightPlace
@@ -53,7 +53,7 @@ class RealArm:
 
     def settled(self, legs: Sequence[Leg], spare: float = 0.0) -> Sequence[Leg]:
         """The legs, with the waits that the knots need. Among goals' times, a wait only grows, by `spare` more."""
-        legs, timed, state, first = list(legs), is_timed(legs), self._state, 0
+        legs, timed, state, first = list(legs), needs_clock(legs), self._state, 0
         counts = np.ones(self._ends[-1], np.int64)
         for index in [index for index in self._demands if legs[index].rest]:
             end = self._ends[index]

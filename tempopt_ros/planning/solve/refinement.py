@@ -8,7 +8,7 @@ import numpy as np
 from tempopt_ros.arrays import Array
 from tempopt_ros.model.splicing import SLIVER
 from tempopt_ros.model.trajectory import Trajectory
-from tempopt_ros.planning.legs import Leg
+from tempopt_ros.planning.legs import Leg, has_traffic
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
 from tempopt_ros.planning.solve.real_arm import error_size, passes_accurately, stopping_for_accuracy, tight_place
 from tempopt_ros.planning.solve.tight_paths import slowed_where_tight
@@ -26,7 +26,7 @@ MUCH_TOO_CLOSE = 1.5  # times too large an error, from which the command must no
 MOST_DENSITY = 4.0  # that the real arm's objections lead to
 OF_THE_REAL_ARM = Check.TRACKING, Check.ACCURACY
 # What a change of the rows can cure. Anything else means that the optimiser failed.
-CURABLE = Check.CONTACT, Check.TORQUE, Check.CONSTRAINT, Check.CONFIGURATION, *OF_THE_REAL_ARM
+CURABLE = Check.CONTACT, Check.TRAFFIC, Check.TORQUE, Check.CONSTRAINT, Check.CONFIGURATION, *OF_THE_REAL_ARM
 
 
 class Refinement(NamedTuple):
@@ -55,14 +55,14 @@ class Refinement(NamedTuple):
 
     def initial_guess(self, problem: Problem, legs: Sequence[Leg]) -> InitialGuess:
         has_shape = any(rule.needs_short_steps for leg in legs for rule in leg.rules)
-        way_matters = has_shape or self.clearance or self.derating < 1 or self.density > 1
+        way_matters = has_shape or self.clearance or self.derating < 1 or self.density > 1 or has_traffic(legs)
         if self.fixed_postures:
             legs = [leg._replace(target=None) for leg in legs]
         if self.stops_for_accuracy:
             legs = stopping_for_accuracy(problem, legs)
         fineness = self.density if way_matters else 0.0
         errors = error_size(problem)
-        if errors and not (self.clearance or passes_accurately(problem, legs)):
+        if errors and not (self.clearance or has_traffic(legs) or passes_accurately(problem, legs)):
             errors = 0
         guess = InitialGuess(problem, legs, fineness, self.derating, errors)
         if self.keeps_unnamed_still:

@@ -35,7 +35,9 @@ def trajectory_of(problem: Problem, legs: Sequence[Leg], steps: Array, states: A
         for arrival, leg in zip(arrivals.tolist(), legs, strict=True)
         for _ in range(leg.goals)
     ]
-    return Trajectory(problem.robot.joint_names, *_rounded(times, states), tuple(goal_times[:-1]))
+    knots, via_times = _rounded(times, states), tuple(goal_times[:-1])
+    start_time, is_tied = problem.start_time, problem.is_tied_to_time
+    return Trajectory(problem.robot.joint_names, *knots, via_times, start_time=start_time, tied_to_time=is_tied)
 
 
 def slowed_down(trajectory: Trajectory, duration: float) -> Trajectory:

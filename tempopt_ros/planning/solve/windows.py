@@ -64,7 +64,8 @@ def optimise_in_windows(problem: Problem, legs: Sequence[Leg], budget: Budget) -
         kept = section(piece, 0.0, cut)
         whole = join(whole, kept) if whole else kept
         state = State(kept.positions[-1], kept.velocities[-1], kept.accelerations[-1])
-        rest_of_problem = replace(problem, start=state, before=segments[goals - 1])
+        start_time = problem.start_time + whole.duration
+        rest_of_problem = replace(problem, start=state, before=segments[goals - 1], start_time=start_time)
         first = settled
         start = start_leg(rest_of_problem, legs[settled])
     assert whole is not None
