@@ -70,27 +70,33 @@ def torque_control(reference: Reference) -> Iterator[Row]:
     aware = arm.planner.with_tracking(Tracking(**real_arms.FRANKA_GAINS, noise=SAG))
     simulated = real_arms.TorqueArm(arm.planner.robot.urdf, arm.planner.robot.joint_names)
 
-    def judge(number: int, problem: Problem, trajectory: Trajectory) -> tuple[bool, float, int]:
+    def judge(number: int, problem: Problem, trajectory: Trajectory) -> tuple[bool, bool, float, int]:
         times, commands = real_arms.commands(trajectory, 0.6)
         masses = real_arms.corners(np.random.default_rng(number), simulated.bodies, 1, MASS_ERROR)[:, 0]
         real = simulated.follow(commands, *np.array([*real_arms.FRANKA_GAINS.values()]), masses)
         is_within = (np.abs(real - trajectory.expected(times)) <= trajectory.margin(times)).all(axis=1)
-        return _touches(arm, real, problem["obstacles"]), is_within.sum(), len(times)
+        obstacles = problem["obstacles"]
+        return _touches(arm, real, obstacles), _touches(arm, real[-1:], obstacles), is_within.sum(), len(times)
 
     plain, tracked = _race(arm, problems, {"nothing": arm.planner, "tracking": aware})
     for results in plain, tracked:
-        touching, within, total = np.sum(_each(judge, results), axis=0)
+        touching, resting, within, total = np.sum(_each(judge, results), axis=0)
         share = {"Time in the band, %": 100 * within / total if results is tracked else None}
-        yield {"Planned with": results.name} | _costs(results, plain, int(touching)) | share
+        yield (
+            {"Planned with": results.name}
+            | _costs(results, plain, int(touching))
+            | {"Touch at rest": int(resting)}
+            | share
+        )
 
 
 def _backed_off(arm: Arm, problem: Problem) -> Problem:
     """With its goal moved towards the start until it has ROOM, as the FR3's fingers are closed and the Panda's open."""
     limits = arm.planner.robot.limits
-    goal = np.clip(problem["goal"], limits.lower + IN_RANGE, limits.upper - IN_RANGE)
-    postures = np.linspace(goal, problem["start"], 100)
+    start, goal = np.clip([problem["start"], problem["goal"]], limits.lower + IN_RANGE, limits.upper - IN_RANGE)
+    postures = np.linspace(goal, start, 100)
     free = (q for q in postures if arm.referee.first_contact([q], problem["obstacles"], padding=ROOM) is None)
-    return problem | {"goal": next(free)}
+    return problem | {"start": start, "goal": next(free)}
 
 
 def rollouts(reference: Reference) -> Iterator[Row]:

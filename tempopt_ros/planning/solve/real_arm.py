@@ -9,6 +9,7 @@ import numpy as np
 
 from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.constraints.knots import KnotLayout
+from tempopt_ros.em.chain import LOG_DURATION
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.legs import Leg, needs_clock
@@ -86,7 +87,8 @@ class RealArm:
         return math.ceil(1000 * wait * self.loop.patience) / 1000
 
     def grid(self, legs: Sequence[Leg], counts: Indices) -> Grid:
-        """That many points in each step, and more in each rest, in which the arm goes on moving."""
+        """At least that many points in each step, and more in each rest, in which the arm goes on moving."""
+        counts = np.maximum(counts, self.loop.least_points(np.exp(self._knots[:-1, LOG_DURATION])))
         rests = np.array([*(leg.dwell for leg in legs[1:-1]), np.inf])
         times = np.append(self.loop.tail, SETTLED) * self.loop.time_constant
         (resting,) = rests.nonzero()
