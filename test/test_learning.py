@@ -242,3 +242,15 @@ def test_a_queued_move_is_planned_anew_for_the_present_model():
     late.verify(outcome.trajectory)
     with pytest.raises(PlanningError, match="post"):
         late.verify(early)
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_joint_states_that_are_read_late_teach_the_lag_and_those_with_a_gap_do_not(lost):
+    rig = learning(False, UNEQUAL, DEMO)
+    outcomes, tick = rig.move(AWAY), rig.commander.tick
+    rig.run(0.3)
+    rig.publishing, rig.commander.tick = not lost, lambda: None
+    rig.run(0.15)
+    rig.publishing, rig.commander.tick = True, tick
+    assert rig.outcome(outcomes).success
+    assert model(rig).lag == pytest.approx(CAUTIOUS_LAG if lost else UNEQUAL, rel=0.1)

@@ -1,7 +1,7 @@
 """What one controller commanded and its joints did during a motion, and the lags that this shows."""
 
 from collections import deque
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +10,9 @@ from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.execution.channel import Channel
 from tempopt_ros.execution.messages import Certainty, Message, Pace
 from tempopt_ros.execution.readings import wrapped
-from tempopt_ros.model.lag_fit import FEWEST_SAMPLES, LEAST_TRAVEL, USUAL_LAG, LagFit, fit_lag, fit_lags
+from tempopt_ros.model.lag_fit import FEWEST_SAMPLES, LEAST_TRAVEL, USUAL_LAG, LagFit, Response, fit_lag, fit_lags
 
-SPACING = 0.008  # s between samples, at least
+SPACING = 0.015  # s between samples, at least
 MOST_SAMPLES = 1000  # the newest are kept, which bounds the work of a fit
 SPAN = 0.035  # s over which errors and speeds are averaged, at least,
 LONGEST_SPAN = 0.15  # and at most, as a longer one holds a gap
@@ -39,26 +39,41 @@ class Trace:
         self._disturbed = False  # by a pause of the controller, or a jump of its clock
 
     def extend(self) -> bool:
-        """Add the newest reading, and tell whether there was one."""
-        playback, readings = self.channel.playback, self.channel.readings
-        time = (playback.stamp - self._first_stamp) * 1e-9
-        if self._samples and time < self._samples[-1].time:
+        """Add the readings that have come, and tell whether there were any."""
+        playback, before = self.channel.playback, self._samples[-1] if self._samples else None
+        if before and self._time(playback.stamp) < before.time:
             self._samples.clear()
             self._disturbed = True
-        if self._samples and time < self._samples[-1].time + SPACING:
-            return False
-        if playback.has_state and (state := readings.controller):
-            paused = state.velocity.any() and playback.pace.paused and playback.certainty is Certainty.SEEN
-            self._disturbed |= bool(paused)
-            self._samples.append(Sample(time, state.reference, state.measured, playback.pace, None, not paused))
-        elif readings.history and readings.history[-1].stamp == playback.stamp:
-            commanded = playback.current.at(playback.pace.time).position
-            measured = commanded + wrapped(readings.history[-1].positions - commanded, readings.continuous)
-            known = playback.certainty in (Certainty.SEEN, Certainty.RECKONED) and not playback.pace.paused
-            self._samples.append(Sample(time, commanded, measured, playback.pace, playback.current, known))
+        if playback.has_state:
+            self._add_controller_state()
         else:
-            return False
-        return True
+            self._add_joint_states()
+        return bool(self._samples) and self._samples[-1] is not before
+
+    def _time(self, stamp: int) -> float:
+        return (stamp - self._first_stamp) * 1e-9
+
+    def _is_due(self, stamp: int) -> bool:
+        return self._time(stamp) >= (self._samples[-1].time + SPACING if self._samples else 0.0)
+
+    def _add_controller_state(self) -> None:
+        playback, state = self.channel.playback, self.channel.readings.controller
+        if state and self._is_due(state.stamp):
+            paused = bool(state.velocity.any()) and playback.pace.paused and playback.certainty is Certainty.SEEN
+            self._disturbed |= paused
+            time = self._time(state.stamp)
+            self._samples.append(Sample(time, state.reference, state.measured, playback.pace, None, not paused))
+
+    def _add_joint_states(self) -> None:
+        playback, readings = self.channel.playback, self.channel.readings
+        known = playback.certainty in (Certainty.SEEN, Certainty.RECKONED) and not playback.pace.paused
+        fresh = list(takewhile(lambda reading: self._is_due(reading.stamp), reversed(readings.history)))
+        for stamp, _, positions, _ in reversed(fresh):
+            if self._is_due(stamp):
+                pace = playback.pace.after((stamp - playback.stamp) * 1e-9)
+                commanded = playback.current.at(pace.time).position
+                measured = commanded + wrapped(positions - commanded, readings.continuous)
+                self._samples.append(Sample(self._time(stamp), commanded, measured, pace, playback.current, known))
 
     def lags_beyond(self, lags: Array, allowance: Array) -> Array:
         """The present lag of each joint that is clearly later than `lags` and an error of `allowance`, or else 0."""
@@ -86,6 +101,8 @@ class Trace:
             return {}
         if message is None:
             fits = [fit_lag(times, commanded[:, joint], measured[:, joint]) for joint in moved]
+        elif Response(times).has_gap:
+            return {}  # the lag could not be told from the timing
         else:
             fits = _fit_with_timing(message, times, measured[:, moved], moved, [sample.pace for sample in samples])
             if any(len(fit.times) and fit.residuals.std() > self._rest_noise / 2 for fit in fits):

@@ -62,6 +62,10 @@ class Response:
         self._begins[0] = True
         self._times, self._began = times, np.maximum.accumulate(np.arange(len(times)) * self._begins)
 
+    @property
+    def has_gap(self) -> bool:
+        return bool(self._began.any())
+
     def speeds(self, commands: Array, lag: Array) -> Array:
         from scipy.linalg import solve_banded  # slow to import
 
