@@ -144,3 +144,14 @@ def test_two_arms(run):
     left, right = (np.array([robot.pose(posture, tip)[:3, 3] for posture in carrying]) for tip in robot.tips)
     np.testing.assert_allclose(np.linalg.norm(left - right, axis=1), 0.36, atol=0.002)
     assert min(left[:, 2].max(), right[:, 2].max()) > 0.15
+
+
+def test_conveyor(run):
+    names = run("conveyor")
+    robot, trajectory = names["robot"], names["trajectory"]
+    assert [event.kind for event in trajectory.events] == ["grip", "release"] * 3
+    for step, action in zip(names["steps"], trajectory.actions, strict=True):
+        (goal,) = getattr(step, "grasps", None) or step.poses
+        for time in action.time + np.linspace(0, step.dwell, 5):
+            tool = robot.pose(trajectory.at(time).position)[:3, 3]
+            np.testing.assert_allclose(tool, goal.position + time * goal.velocity, atol=1e-3)

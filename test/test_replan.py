@@ -162,3 +162,18 @@ def test_following_a_stream_stops_short_of_a_wall():
             old, motion = motion, planner.replan(motion, 0.05, goal)
             assert_goes_on(planner, old, 0.05, motion)
     assert -0.1 < tool(motion, motion.duration)[0, 1] < 0.19
+
+
+def test_a_higher_scale_is_used_at_once(planner):
+    old = planner.plan(START, goal := JointGoal(END), velocity_scale=0.2)
+    assert planner.replan(old, 0.1, goal).duration < 0.6 * old.duration
+
+
+def test_a_goal_that_creeps_costs_no_time(planner):
+    motion = planner.plan(START, JointGoal(END))
+    first = motion.duration
+    for count in range(1, 41):
+        old, motion = motion, planner.replan(motion, 0.01, goal := JointGoal(END + 0.001 * (count % 2)))
+        assert_goes_on(planner, old, 0.01, motion)
+        assert np.array_equal(motion.positions[-1], goal.positions)
+    assert 0.4 + motion.duration < 1.02 * first

@@ -14,6 +14,8 @@ def problem_label(index: int, count: int, name: str) -> str:
 
 def details(trajectory: Trajectory) -> list[str]:
     lines = list(trajectory.notes)
+    if trajectory.tied_to_time:
+        lines.append(f"tied to time: it must begin at {trajectory.start_time:.3f} s of the scene's clock")
     if times := trajectory.via_times:
         listed = ", ".join(f"{via:.3f}" for via in times[:MOST_VIA_TIMES])
         lines.append(f"via points at {listed}{', ...' * (len(times) > MOST_VIA_TIMES)} s")
@@ -35,5 +37,6 @@ def event_lines(trajectory: Trajectory) -> list[str]:
 
 
 def _event_line(action: Action) -> str:
-    rest = ", and wait" if action.wait else f", and rest for {action.dwell:g} s" if action.dwell else ""
+    stay = "follow" if any(action.velocity) else "rest"
+    rest = ", and wait" if action.wait else f", and {stay} for {action.dwell:g} s" if action.dwell else ""
     return f"at {action.time:.3f} s: {action.kind} {action.name[:80]!r}{rest}"

@@ -73,9 +73,8 @@ def _after(before: Segment | None, segment: Segment, begins_approach: bool, is_f
         raise _refusal(f"the line to {segment.name} is in its moving frame, so the goal before needs the same velocity")
     rests = goal.stop or goal.dwell > 0 or (not segment.action and (is_final or not (inherits or begins_approach)))
     dwell = goal.dwell and max(goal.dwell, SHORTEST_FOLLOWING)
-    segment = copy_with(segment, goal=copy_with(goal, stop=rests, dwell=0.0), velocity=velocity)
-    if segment.action and not segment.is_marker:
-        raise _refusal(f"{segment.name} is done on a moving target, but the scene's objects stand still")
+    touch = (*goal.touch, segment.action.name) if segment.action and segment.does("release") else goal.touch
+    segment = copy_with(segment, goal=copy_with(goal, stop=rests, dwell=0.0, touch=touch), velocity=velocity)
     if segment.action:
         segment = copy_with(segment, action=segment.action._replace(velocity=tuple(velocity.tolist())))
     yield segment
@@ -83,7 +82,7 @@ def _after(before: Segment | None, segment: Segment, begins_approach: bool, is_f
         stay = _STAY if inherits else copy_with(segment.goal, time=None)
         target = PoseTarget(np.zeros(3), np.eye(3)) if inherits else cast(PoseTarget, segment.target)
         line = (StraightLine(target, FOLLOWING_ERROR),)
-        changes = {"goal": copy_with(stay, touch=goal.touch), "target": target, "constraints": line}
+        changes = {"goal": copy_with(stay, touch=touch), "target": target, "constraints": line}
         yield copy_with(segment, **changes, action=None, continues=False, follows=dwell)
 
 
@@ -135,7 +134,8 @@ def _needs_rest(before: Segment, segment: Segment) -> bool:
 
 def _braking(before: Segment) -> Segment:
     source = before.source._replace(name=f"the end of the braking after {before.name}")
-    return Segment(source, JointGoal({}, stop=True), before.cell, before.limits, before.rules, brakes=True)
+    touch = before.goal.touch if isinstance(before.goal, PoseGoal) else ()  # which the tool may also leave
+    return Segment(source, JointGoal({}, stop=True, touch=touch), before.cell, before.limits, before.rules, brakes=True)
 
 
 def _goes_on(node: Node) -> bool:

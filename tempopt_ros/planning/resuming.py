@@ -67,6 +67,7 @@ def _cut(problem: Problem, old: WarmStart, times: Array, waits: Array, index: in
     states = np.concatenate([np.stack(curve.at(kept), axis=1), old.states[end + 1 :]])
     states[0] = problem.start
     origins = np.append(times.searchsorted((kept[1:] + kept[:-1]) / 2) - 1, np.arange(end, len(old.durations)))
+    origins = origins if old.multipliers.origins is None else old.multipliers.origins[origins]
     passed = sum(leg.goals for leg in old.legs[:index])
     return Remainder(
         np.append(kept, times[end + 1 :]),

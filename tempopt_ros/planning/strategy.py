@@ -38,6 +38,7 @@ from tempopt_ros.planning.search.given_paths import legs_along
 from tempopt_ros.planning.search.routes import Retry, Route
 from tempopt_ros.planning.seed.passing import met_later
 from tempopt_ros.planning.seed.polyline import TimedPolyline
+from tempopt_ros.planning.solve.bending import bent
 from tempopt_ros.planning.solve.catching_up import catch_up
 from tempopt_ros.planning.solve.fallback import stop_and_go
 from tempopt_ros.planning.solve.optimiser import optimise
@@ -97,7 +98,8 @@ def _from_earlier(problem: Problem, budget: Budget) -> tuple[Problem, Trajectory
         legs = resumed(motion_of(chosen, route.legs), left)
         if not legs or overspeed_of(problem.start, problem.robot.limits, legs[1].limits, to_rest=False):
             return None
-        if isinstance(found := optimise(chosen, legs, budget, left.warm_start), Trajectory):
+        found = bent(chosen, legs, left) or optimise(chosen, legs, budget, left.warm_start)
+        if isinstance(found, Trajectory):
             return chosen, found
     return None
 

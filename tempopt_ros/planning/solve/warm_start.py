@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.em.multipliers import Multipliers
+from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
 from tempopt_ros.planning.solve.refinement import Refinement
 from tempopt_ros.problem import Problem
@@ -17,6 +18,12 @@ class OldLeg(NamedTuple):
     earliest: float
     latest: float
     moves: bool
+    conditions: tuple
+
+
+def conditions_of(leg: Leg) -> tuple:
+    """Something that changes with the scene, the limits and the constraints of a leg."""
+    return id(leg.segment.cell.world), leg.limits.rates.tobytes(), leg.paces, len(leg.rules)
 
 
 class WarmStart(NamedTuple):
@@ -29,9 +36,12 @@ class WarmStart(NamedTuple):
     choices: list[int]  # for each segment, the alternative that it belongs to
     refinement: Refinement
     multipliers: Multipliers
+    bending: float = 0.0  # rad or m by which its goals have been moved since it was optimised
 
     @classmethod
     def of(cls, problem: Problem, guess: InitialGuess, refinement: Refinement, multipliers: Multipliers) -> "WarmStart":
-        legs = [OldLeg(leg.goals, leg.dwell, leg.earliest, leg.latest, leg.moves) for leg in guess.legs]
+        legs = [
+            OldLeg(leg.goals, leg.dwell, leg.earliest, leg.latest, leg.moves, conditions_of(leg)) for leg in guess.legs
+        ]
         choices = [segment.source.choice for segment in problem.segments]
         return cls(guess.chain.durations, guess.states, guess.ends, legs, choices, refinement, multipliers)

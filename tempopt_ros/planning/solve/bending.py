@@ -1,0 +1,60 @@
+"""For goals that have barely moved: the old knots, bent to them. The optimiser's slack often leaves room for that."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from tempopt_ros.constraints.knots import ACCELERATION, POSITION, VELOCITY
+from tempopt_ros.model.trajectory import Trajectory
+from tempopt_ros.planning.legs import Leg, is_timed
+from tempopt_ros.planning.resuming import Remainder
+from tempopt_ros.planning.solve.timeline import trajectory_of
+from tempopt_ros.planning.solve.warm_start import conditions_of
+from tempopt_ros.problem import Problem, copy_with
+from tempopt_ros.verify.limits import RATE_ALLOWANCE, check_rates
+from tempopt_ros.verify.request import check_request
+
+MOST_BENDING = 0.01  # rad or m in all, after which the optimiser must restore the clearance and the pace
+SLOWDOWNS = 0.0, 0.002, 0.006  # shares by which the motion is lengthened, tried in turn until it keeps the limits
+EASING = 0.4  # share of the motion over which that sets in, as the start keeps its pace
+
+
+def bent(problem: Problem, legs: Sequence[Leg], left: Remainder) -> Trajectory | None:
+    """The verified motion, or None. It has the old multipliers, for the next time."""
+    old, ends = left.warm_start, left.ends
+    shifts = np.array([leg.posture for leg in legs]) - left.states[ends, POSITION]
+    bending = old.bending + np.abs(shifts).max()
+    has_own_pace = is_timed(legs) or any(leg.velocities is not None or leg.dwell for leg in legs)
+    has_changed = [conditions_of(leg) for leg in legs[1:]] != [leg.conditions for leg in left.legs]
+    if bending > MOST_BENDING or has_own_pace or has_changed or problem.settings.tracking:
+        return None
+    times, still = left.times, np.zeros_like(shifts)
+    states = left.states + np.stack(
+        Trajectory(problem.robot.joint_names, times[ends], shifts, still, still).at(times), 1
+    )
+    states[ends, POSITION] = [leg.posture for leg in legs]
+    span = EASING * times[-1]
+    gone = np.minimum(times / span, 1.0)
+    delays = span * gone**3 * (1 - gone / 2) + np.maximum(times - span, 0.0)
+    delay_rates = np.array([gone**2 * (3 - 2 * gone), 6 * gone * (1 - gone) / span])[:, :, None]
+    within = legs[1].limits.scaled(1 / RATE_ALLOWANCE, 1 / RATE_ALLOWANCE)  # so that a plan can begin at any instant
+    for slowdown in SLOWDOWNS:
+        stretch, slowed = 1 + slowdown * delay_rates[0], states.copy()
+        slowed[:, VELOCITY] /= stretch
+        slowed[:, ACCELERATION] -= slowed[:, VELOCITY] * slowdown * delay_rates[1]
+        slowed[:, ACCELERATION] /= stretch**2
+        durations = np.diff(times + slowdown * delays)
+        trajectory = trajectory_of(problem, legs, durations, slowed, ends)
+        if not check_rates(trajectory, within):
+            break
+    else:
+        return None
+    if check_request(trajectory, problem):
+        return None
+    bending = np.inf if slowdown else bending  # or else the slowdowns would add up
+    rest = old._replace(durations=durations, states=slowed, ends=ends, choices=list(left.choices), bending=bending)
+    earlier, _ = cast(tuple[Trajectory, float], problem.earlier)
+    share = trajectory.duration / earlier.duration
+    explanation = tuple(limit._replace(saving=share * limit.saving) for limit in earlier.explanation)
+    return copy_with(trajectory, explanation=explanation, warm_start=rest._replace(legs=[old.legs[0], *left.legs]))
