@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from math import inf
+from statistics import median
 from typing import NamedTuple
 
 from tempopt_ros.collision.course import Cell
@@ -23,7 +24,7 @@ from tempopt_ros.execution.scene_watch import SceneWatch
 from tempopt_ros.execution.starts import START_UP
 from tempopt_ros.execution.tasks import Task
 from tempopt_ros.model.options import Checked, PathOptions, option
-from tempopt_ros.model.splicing import section
+from tempopt_ros.model.splicing import SLIVER, section
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.jog.commands import Jog
 from tempopt_ros.planning.jog.pilot import Cycle, Pilot, Steered
@@ -33,8 +34,10 @@ PERIOD = 0.017  # s between two messages, at least: just under two intervals of 
 SHORTEST_LEAD = 0.006  # s allowed for making a message,
 SPARE = 1.5  # or this many times what that usually takes
 TIMED_CYCLES = 7
+AMPLE_LEAD = 0.03  # s beyond which more would only delay a change of the command
+LAST_REST = 0.1  # s with which a message ends
 SHORTEST_DRIVE = 0.01  # s; a message that would brake sooner is not worth sending
-LEAST_TIMEOUT = 0.045  # s beyond the latency, which leave time for a cycle and its lead
+LEAST_TIMEOUT = 0.05  # s beyond the latency, which leave time for a cycle and its lead
 MOST_AWAITED = 1  # goals that may be on their way when another is sent
 SLOWED = 0.98  # share of the commanded speed below which the user is told why
 HARMLESS = Code.COLLISION, Code.STOPPED  # ends of a job that are no fault; a stop has barred the stream already
@@ -44,7 +47,7 @@ RELEASE = "send a zero command to jog again"
 @dataclass(frozen=True, kw_only=True)
 class JogOptions(Checked):
     jog_timeout: float = option(
-        0.085, "s", 0.05, 1.0, f"Time from the last command until braking begins; at least `latency` + {LEAST_TIMEOUT}."
+        0.09, "s", 0.05, 1.0, f"Time from the last command until braking begins; at least `latency` + {LEAST_TIMEOUT}."
     )
     jog_max_age: float = option(0.2, "s", 0.01, 1e6, "Time by which a command's stamp may be old, or in the future.")
     jog_max_speed: float | None = option(None, "m/s", 1e-3, 100.0, "Highest speed of the tool in a jog.")
@@ -80,6 +83,7 @@ class Jogger:
         self._working = False
         self._began = self._heard = -inf  # the last cycle, on the arm's clock; and the last command of any worth
         self._durations: deque[float] = deque([0.0], maxlen=TIMED_CYCLES)
+        self._braking_at = -inf  # the time of the last message at which it does
         self._hindered_since: float | None = None
 
     @property
@@ -105,6 +109,8 @@ class Jogger:
             self._report(JogStatus("refused", refusal.code.value, f"{refusal}; {RELEASE}"))
         elif jog.speed and not (previous and previous.jog.speed and command.arrived - previous.arrived < PATIENCE):
             self._pilot, self._hindered_since = Pilot(), None
+        elif self._driver.phase is Phase.MOVING and not self._hindered_since:
+            self.step()  # the motion is known well enough, and catching up with the arm first would cost time
 
     def check_stamp(self, age: float) -> None:
         """Refuse a command whose stamp is so many seconds old."""
@@ -190,7 +196,7 @@ class Jogger:
         if not moving and self._scene.updating():
             self._report(JogStatus("blocked", Code.NOT_READY.value, "the scene is being changed"))
             return
-        lead, left = self._lead(), self._time_left(command)
+        lead, left = self._lead(bool(command.jog.speed)), self._time_left(command)
         departure = driver.departure(lead)
         if moving and driver.playback.pace.paused:
             self._report(JogStatus("blocked", Code.NOT_FOLLOWING.value, f"{driver.channels.name} is paused"))
@@ -205,18 +211,23 @@ class Jogger:
         if command.jog.speed and drive < SHORTEST_DRIVE * (driver.playback.pace.rate if moving else 1.0) / 2:
             return
         job = job or self._new_job()
-        drive -= 0.0 if isinstance(departure, Fork) else driver.channels.lead_in
+        drive = max(drive - (0.0 if isinstance(departure, Fork) else driver.channels.lead_in), SHORTEST_DRIVE)
         order = Order(job, job.request, departure, readings.posture(), self._scene.moved_joints())
         scales = PathOptions(**self._scales, max_tool_speed=self.options.jog_max_speed)
-        work = partial(self._prepare, self._pilot, command.jog, order, scales, max(drive, SHORTEST_DRIVE))
+        work = partial(self._prepare, self._pilot, command.jog, order, scales, drive)
         self._working, self._began = True, readings.clock()
-        self._worker(work, partial(self._receive, command, order, self._steady()))
+        self._worker(work, partial(self._receive, command, job, drive, self._steady()))
 
-    def _lead(self) -> float:
-        """It stays short enough that a message can still be driven."""
-        usual = sorted(self._durations)[len(self._durations) * 3 // 4]
-        longest = self._timeout - self._driver.readings.options.latency - 1.5 * SHORTEST_DRIVE
-        return min(max(SPARE * usual, SHORTEST_LEAD), longest)
+    def _lead(self, drives: bool) -> float:
+        """It leaves time to drive the arm. Where it can, it ends just before the last message begins to brake."""
+        driver, durations = self._driver, sorted(self._durations)
+        latency = driver.readings.options.latency
+        lead = max(SPARE * durations[len(durations) * 3 // 4], SHORTEST_LEAD)
+        if drives and driver.phase is Phase.MOVING and not driver.playback.pace.paused:
+            until_braking = (self._braking_at - driver.playback.time) / driver.playback.pace.rate
+            if median(durations) < (spare := until_braking - latency - SLIVER / 2):
+                lead = min(spare, max(lead, AMPLE_LEAD))
+        return min(lead, self._timeout - latency - 1.5 * SHORTEST_DRIVE)
 
     def _new_job(self) -> Job:
         request = Request(options={**self._scales, "timeout": self._planner.options.timeout})
@@ -238,38 +249,42 @@ class Jogger:
         steered = pilot.motion(jog, cycle, verify)
         if steered.motion is None:
             return steered, None
-        motion = steered.motion if isinstance(departure, Fork) else self._first(steered.motion)
+        motion = self._with_rest(steered.motion, departure)
         ready = self._preparation.ready(order, Task(motion, lambda _: None, {}), departure.message(motion), checked)
         ready.message.streamed = True
         return steered, ready
 
-    def _first(self, motion: Trajectory) -> Trajectory:
-        """Joint states may show the start of a slow jog only after it is over. It then has to be still playing."""
-        if all(channel.readings.fresh_controller_state() for channel in self._driver.channels):
-            return motion
-        return section(motion, 0.0, motion.duration + START_UP)
+    def _with_rest(self, motion: Trajectory, departure: Departure) -> Trajectory:
+        """A cycle that is late can then still take over. Joint states alone may show a slow start later still."""
+        is_told = all(channel.readings.fresh_controller_state() for channel in self._driver.channels)
+        rest = LAST_REST if is_told or isinstance(departure, Fork) else START_UP
+        return section(motion, 0.0, motion.duration + rest)
 
-    def _receive(self, command: Command, order: Order, began: float, result: Future) -> None:
+    def _receive(self, command: Command, job: Job, drive: float, began: float, result: Future) -> None:
         self._working = False
         self._durations.append(self._steady() - began)
-        self._try(lambda: self._send(command, order.job, *result.result()))
+        self._try(lambda: self._send(command, job, drive, *result.result()))
 
-    def _send(self, command: Command, job: Job, steered: Steered, ready: ReadyMove | None) -> None:
+    def _send(self, command: Command, job: Job, drive: float, steered: Steered, ready: ReadyMove | None) -> None:
         driver = self._driver
         if self._stream.is_dropped(command) or (command.jog.speed and not self._is_live(self._stream.command)):
             return
         if self._obstacle() or job.ending or job.outcome or driver.phase is Phase.BRAKING:
             return
         if ready and not driver.send(job, ready.task, ready.departure, ready.message, ready.shares, ready.brakes):
-            self._served = None
+            self._served, self._began = None, -inf
             self._tell_if_slow()
             return
+        if ready:
+            self._braking_at = ready.message.fork + ready.message.lead_in + drive
         self._hindered_since = None
         if command.jog.speed:
             self._report(_status_of(steered, command.jog))
 
     def _tell_if_slow(self) -> None:
-        if (quickest := min(self._durations)) > self._lead():
+        if (
+            quickest := min(self._durations)
+        ) > self._timeout - self._driver.readings.options.latency - 2 * SHORTEST_DRIVE:
             message = f"a cycle takes {1000 * quickest:.0f} ms, which is too long for jog_timeout"
             self._report(JogStatus("slowed", Code.TIMEOUT.value, message))
 

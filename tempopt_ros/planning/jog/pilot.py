@@ -18,7 +18,7 @@ from tempopt_ros.planning.jog.room import Room
 from tempopt_ros.planning.jog.steering import steer
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.limits import Limits
-from tempopt_ros.verify.limits import check_rates, check_rest, check_torque
+from tempopt_ros.verify.limits import check_rates, check_rest
 
 STEP = 0.02  # s between two knots, at most
 SHARES = 1.0, 0.6, 0.3, 0.0  # of the allowed speed, tried in turn
@@ -62,7 +62,7 @@ class Pilot:
             if is_resting and not target:
                 break
             motion = _steered(jog, cycle, used, target)
-            if not (objection := self._objection(jog, motion, cycle, limits, room) or _refusal(verify, motion)):
+            if not (objection := _objection(jog, motion, limits, room) or self._refusal(verify, motion)):
                 return Steered(motion, target, hindrance)
             hindrance = objection
         return Steered(None, 0.0, hindrance)
@@ -75,20 +75,27 @@ class Pilot:
         self._anchor = room.anchor
         return room
 
-    def _objection(self, jog: Jog, motion: Trajectory, cycle: Cycle, limits: Limits, room: Room) -> Hindrance | None:
-        """What a jog must keep beyond any motion. The way ahead is not enough, as the arm may be turning into it."""
-        if violation := check_rest(motion) or check_rates(motion, limits):
-            return Hindrance(violation.code.value, violation.message)
-        if violation := check_torque(motion, limits, cycle.cell.arm.dynamics()):
-            self._effort = max(self._effort / 2, GENTLEST)
-            return Hindrance(violation.code.value, violation.message)
-        if jog.link:
-            _, jacobians = tip_motion(jog.heading.kinematics, motion.positions)
-            if singular_place(jog, motion.positions, jacobians, SINGULAR / 2) is not None:
-                return Hindrance("singularity", "the arm is near a singularity")
-        if contact := room.objection(motion):
-            return Hindrance(Code.COLLISION.value, f"{contact.link} is near {contact.other}")
+    def _refusal(self, verify: Callable[[Trajectory], object], motion: Trajectory) -> Hindrance | None:
+        try:
+            verify(motion)
+        except PlanningError as error:
+            if error.code == Code.LIMIT_EXCEEDED:  # the joints' other limits have been checked, so it is a torque
+                self._effort = max(self._effort / 2, GENTLEST)
+            return Hindrance(error.code.value, error.message)
         return None
+
+
+def _objection(jog: Jog, motion: Trajectory, limits: Limits, room: Room) -> Hindrance | None:
+    """What a jog must keep beyond any motion. The way ahead is not enough, as the arm may be turning into it."""
+    if violation := check_rest(motion) or check_rates(motion, limits):
+        return Hindrance(violation.code.value, violation.message)
+    if jog.link:
+        _, jacobians = tip_motion(jog.heading.kinematics, motion.positions)
+        if singular_place(jog, motion.positions, jacobians, SINGULAR / 2) is not None:
+            return Hindrance("singularity", "the arm is near a singularity")
+    if contact := room.objection(motion):
+        return Hindrance(Code.COLLISION.value, f"{contact.link} is near {contact.other}")
+    return None
 
 
 def _allowance(jog: Jog, cycle: Cycle, limits: Limits, room: Room) -> Allowance:
@@ -119,11 +126,3 @@ def _steered(jog: Jog, cycle: Cycle, limits: Limits, speed: float) -> Trajectory
     q, v, a = steer(jog.heading, np.array(cycle.start), speed, limits.rates, step, driven)
     times = np.linspace(0.0, step * (len(q) - 1), len(q)).round(9)
     return Trajectory(cycle.cell.scene.robot.joint_names, times, q, v, a)
-
-
-def _refusal(verify: Callable[[Trajectory], object], motion: Trajectory) -> Hindrance | None:
-    try:
-        verify(motion)
-    except PlanningError as error:
-        return Hindrance(error.code.value, error.message)
-    return None
