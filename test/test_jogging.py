@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from arms import PAN, vendor_arm
+from jog_sequences import JogSequence
 from jogs import JogRig, Joystick
 from scipy.spatial.transform import Rotation
 from sequences import REACH, TIP, small_arm, tip_at
@@ -427,3 +428,8 @@ def test_a_cycle_that_takes_too_long_is_told_of_and_never_drives_the_arm_for_lon
 def test_a_bad_command_is_refused_with_its_cause(make, words):
     with pytest.raises(PlanningError, match=words):
         make()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_sequences_of_jogs_moves_stops_and_faults_keep_the_invariants(seed):
+    assert JogSequence(seed).play()["jog messages"]
