@@ -32,9 +32,11 @@ from tempopt_ros import (
     Uncertainty,
     Upright,
 )
+from tempopt_ros.collision.passing import frame_at
 from tempopt_ros.files.problems import read_problems
 from tempopt_ros.files.trajectories import write_trajectory
 from tempopt_ros.model.trajectory import Action
+from tempopt_ros.plots.story import held_shapes, scene_at, scenes_along
 
 ROBOT = Robot.demo()
 HOME, TURN, DOWN = ROBOT.home, np.eye(7)[0], (1, 0, 0, 0)
@@ -80,7 +82,7 @@ def test_the_start_time_decides():
         planner.verify(FREE, start_time=1e7)
 
 
-@pytest.mark.parametrize("opens", [1.0, 40.0])
+@pytest.mark.parametrize("opens", [1.0, 40.0, 600.0])
 def test_it_waits_for_a_gate_and_no_longer(opens):
     planner = with_gate(opens)
     trajectory = planner.plan(LEFT, JointGoal(RIGHT), constraints=[Hold(ROBOT.joint_names[1:])])
@@ -233,6 +235,29 @@ def test_a_held_object_keeps_clear_in_a_task():
     planner.scene.perform(grip, trajectory.at(grip.time).position)
     times = np.arange(grip.time, release.time, 2e-3)
     assert first_hit(planner.scene, times, trajectory.at(times).position) is None
+
+
+def test_another_robot_carries_what_it_grips():
+    other, part = Planner(ROBOT.placed((0, 3, 0))), Box((0.03, 0.03, 0.2), position=(0.45, 2.7, 0.15))
+    other.scene.add("part", part)
+    there, back = (Place("part", [PoseGoal((0.45, y, 0.15), (0, 0, 0, 1))]) for y in (3.3, 3.0))
+    picks = [Pick("part", [PoseGoal((0.45, y, 0.24), DOWN)]) for y in (2.7, 3.3)]
+    task, scene = other.plan(HOME, [picks[0], there, picks[1], back], start_time=7), Scene(ROBOT)
+    with pytest.raises(PlanningError, match="cannot grip 'part'"):
+        scene.add_robot("other", other.robot, task)
+    scene.add("part", part)
+    scene.add_robot("other", other.robot, task)
+    *_, (shape, knots) = scene.moving["other"].frames()
+    for time in np.linspace(0, task.duration + 1, 30):
+        now = scene_at(scenes_along(other.scene, task), time)
+        true = (now.objects | held_shapes(now, task.at(time).position))["part"].pose
+        assert frame_at(knots, 7 + time)[0] @ shape.pose == pytest.approx(true, abs=1e-3)
+        assert scene.at(7 + time).objects["other"].shapes[-1].pose == pytest.approx(true, abs=1e-6)
+
+
+def test_a_cloud_without_points_blocks_nothing():
+    planner = with_crossing(PointCloud([(0, 0, 0)]).without(CUBE))
+    assert planner.plan(LEFT, JointGoal(RIGHT)).duration == pytest.approx(FREE.duration)
 
 
 def test_grips_and_releases_happen_in_time():

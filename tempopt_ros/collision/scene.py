@@ -186,9 +186,12 @@ class Scene:
     ) -> None:
         """Add another arm, `placed` in this one's root frame, that runs a trajectory from its `start_time`.
 
-        `attached` is that of its own scene: what it holds throughout.
+        `attached` is that of its own scene: what it holds at first. What it grips must be in this scene, where it also
+        stays an obstacle at its first place until it is removed.
         """
-        other = OtherRobot(robot, trajectory, {} if attached is None else attached, uncertainty)
+        with self._lock:
+            loose = {each: shape for each, shape in self._objects.items() if each not in self._moving}
+        other = OtherRobot(robot, trajectory, {} if attached is None else attached, uncertainty, loose)
         self._put(name, other.shape, other)
 
     def _put(self, name: str, shape: Shape, moving: Moving | None) -> None:

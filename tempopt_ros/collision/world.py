@@ -50,7 +50,7 @@ class World:
     padding = 0.0
 
     def __init__(self, robot: Robot, arm: Arm, bare: Space, obstacles: Obstacles, fleet: Fleet | None = None) -> None:
-        self.traffic = Traffic(arm, bare, fleet) if fleet else None
+        self.traffic = Traffic(arm, bare, fleet) if fleet and fleet.names else None
         self.robot, self.loads, self.attached = robot, arm.loads, arm.attached
         self.objects, self.floor = obstacles.objects, obstacles.floor
         self._arm, self._obstacles = arm, obstacles

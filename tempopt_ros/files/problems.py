@@ -27,7 +27,7 @@ MAX_PROBLEMS = 10_000
 PREVIOUS = "previous"  # as a `start`, it chains a problem to the one before
 _PLAN_ONLY = ("start", "goal", "via", "start_velocity", "start_acceleration")
 _RETIME_ONLY = ("path", "deviation")
-_CARRIED_OVER = ("scene", "other_joints", "start_velocity", "start_acceleration")
+_CARRIED_OVER = ("scene", "other_joints", "start_velocity", "start_acceleration", "start_time")
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,10 @@ class FileProblem:
         self.prepare(planner, previous)
         if "path" in self.request:
             return planner.retime(**self.request)
-        start = {"start": previous.positions[-1]} if previous and self.is_chained else {}
-        return planner.plan(**self.request | start)
+        if not (previous and self.is_chained):
+            return planner.plan(**self.request)
+        clock = {"start_time": previous.start_time + previous.duration}
+        return planner.plan(**clock | self.request | {"start": previous.positions[-1]})
 
 
 class ProblemFile(NamedTuple):

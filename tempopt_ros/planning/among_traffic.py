@@ -12,6 +12,7 @@ from tempopt_ros.planning.search.crossings import Crossings
 from tempopt_ros.planning.search.detours import with_detours
 from tempopt_ros.planning.seed.moving_start import slowing_down_first
 from tempopt_ros.problem import Problem, copy_with
+from tempopt_ros.verify.traffic import traffic_violation
 from tempopt_ros.verify.violation import Violation
 
 ACCEPTED_DELAY = 0.3  # over the number of seeds: the share by which traffic may lengthen a motion without a retry
@@ -42,7 +43,11 @@ def among_traffic(
         if error.code != Code.TIMEOUT or best() == to_beat:
             raise
     motions = [each for each in outcomes if isinstance(each, Trajectory)]
-    return min(motions, key=lambda motion: motion.duration) if motions else outcomes[-1]
+    if motions:
+        return min(motions, key=lambda motion: motion.duration)
+    if contact := crossings.blocked and crossings.first_contact():  # the truer cause than any of the optimiser's
+        return traffic_violation(contact, problem.start_time, crossings.unchanged.duration)
+    return outcomes[-1] if outcomes else optimise(crossings.unchanged.legs)
 
 
 def _ways(problem: Problem, crossings: Crossings, budget: Budget, best: Callable[[], float]) -> Iterator[list[Leg]]:
@@ -66,7 +71,7 @@ def _ways(problem: Problem, crossings: Crossings, budget: Budget, best: Callable
         for legs in _round_snapshots(problem, crossings, budget):
             if way := Crossings(problem, legs, budget).way(True, True, PROMISE * best()):
                 yield way.legs
-    if best() == to_beat:
+    if best() == np.inf:
         yield crossings.unchanged.legs
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tempopt_ros.collision.contacts import Contact
 from tempopt_ros.collision.narrowing import first_contact_in_band
 from tempopt_ros.collision.queries import standing
 from tempopt_ros.collision.traffic import REST
@@ -36,8 +37,12 @@ def check_traffic(
     sweep = world.traffic.sweep(ends, None if begin else start, start_time)
     if not (contact := first_contact_in_band(world, sweep, curves, times) if envelope else sweep(curves, times)):
         return None
+    violation = traffic_violation(contact, start_time, duration)
+    return violation._replace(message=f"with its tracking error, {violation}") if envelope else violation
+
+
+def traffic_violation(contact: Contact, start_time: float, duration: float) -> Violation:
     words = (
-        "with its tracking error, " * bool(envelope),
         f"{contact.words} at {contact.time:.3f} s",
         f" ({start_time + contact.time:.3f} s by the scene's clock)" * bool(start_time),
         ", when the arm has come to rest" * (contact.time > duration),

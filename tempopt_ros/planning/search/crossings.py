@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.collision.contacts import Contact
 from tempopt_ros.model.goals import LATEST
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg
@@ -67,6 +68,17 @@ class Crossings:
             way = mended._replace(waits=way.waits or mended.waits)
             blocked = self._first_blocked(way.legs, way.cleared)
         return way if self.blocked else self.unchanged
+
+    def first_contact(self) -> Contact | None:
+        """At a sample of the route as it is."""
+        lines, only = self._timelines(self._legs), np.zeros(1, int)
+        samples = lines.samples(only, 1, len(self._legs) - 1)
+        times = lines.times(only, samples)
+        for index, time, posture in zip(samples.legs, times[0], lines.postures(only, samples, times)[0], strict=True):
+            traffic = self._legs[index + 1].segment.world.traffic
+            if contact := traffic and traffic.contact(posture, self._problem.start_time + time):
+                return contact._replace(time=time)
+        return None
 
     def _first_blocked(self, legs: list[Leg], cleared: int) -> tuple[int, float] | None:
         if cleared == len(legs) - 1:

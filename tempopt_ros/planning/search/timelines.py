@@ -17,8 +17,8 @@ from tempopt_ros.planning.seed.timing import END, arrival_times, smooth_states, 
 from tempopt_ros.problem import Problem, runs_of
 
 PACE = 1.08  # times the rough timing, which is about what the optimiser achieves; a slower guess would miss chances
-STRIDE = 0.12  # rad that a joint moves between samples, on average
-PASSING = 0.07  # m that an obstacle does
+STRIDE = 0.15  # rad that a joint moves between samples, on average
+PASSING = 0.1  # m that an obstacle does
 MAX_SAMPLES = 1000  # in a leg or a rest
 ROUNDING = 0.06  # s over which corners are rounded
 
@@ -73,16 +73,20 @@ class Timelines:
         places = variants[:, None], samples.legs
         return self.arrivals[places] - (1 - samples.shares) * self.spans[places] + samples.waited
 
-    def blocked(self, variants: Indices, samples: Samples, margin: float) -> NDArray[np.bool_]:
-        """Whether each variant is within `margin` of something at each sample."""
-        times, rough = self.times(variants, samples), self._rough[variants]
+    def postures(self, variants: Indices, samples: Samples, times: Array) -> Array:
+        rough = self._rough[variants]
         rough = (1 - samples.shares) * rough[:, samples.legs] + samples.shares * rough[:, samples.legs + 1]
         postures = _postures(self.waypoints[variants], self._profiles[variants], np.ascontiguousarray(rough))
         if self._start:
             fading = np.minimum(FADING * self._start.braking_time, self.spans[variants, :1])
             gone = np.minimum(times / fading, 1.0)
             postures += (fading * gone * (1 - gone) ** 4)[..., None] * self._problem.start.velocity
-        blocked = np.zeros(times.shape, bool)
+        return postures
+
+    def blocked(self, variants: Indices, samples: Samples, margin: float) -> NDArray[np.bool_]:
+        """Whether each variant is within `margin` of something at each sample."""
+        times = self.times(variants, samples)
+        postures, blocked = self.postures(variants, samples, times), np.zeros(times.shape, bool)
         for traffic, first, end in runs_of(filter(None, [leg.segment.world.traffic]) for leg in self._legs[1:]):
             own = slice(*samples.legs.searchsorted((first, end)))
             if own.start < own.stop:

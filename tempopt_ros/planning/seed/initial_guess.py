@@ -14,6 +14,7 @@ from tempopt_ros.planning.seed.moving_start import START_STEPS, MovingStart
 from tempopt_ros.planning.seed.passing import bend_to_goals, knots_following, paced, set_in_motion
 from tempopt_ros.planning.seed.polyline import TimedPolyline
 from tempopt_ros.planning.seed.timing import BEGIN, EXIT, JERK_TIME, PEAK, cut_into_steps, smooth_states
+from tempopt_ros.planning.seed.waiting import is_long_wait, knots_waiting
 from tempopt_ros.problem import Problem
 from tempopt_ros.robot.pose_error import POSE
 
@@ -24,7 +25,6 @@ GENTLE_STEPS = 3  # that a leg with time to spare has at least
 REST_STEPS, CORNER_STEPS, PASS_STEPS = 3, 2, 1  # for the change of speed beside a rest, a sharp corner and a via point
 EFFORT_MATTERS = 0.5  # if effort alone would make a leg take this share of what the limits do
 GENTLE_RAMP = 1 / 4  # share of a leg that each change of speed gains, if it has endless time to spare
-WAIT_STEP, WAIT_STEPS = 0.2, (2, 8)  # s in a step of a wait, in which the arm may dodge; and how many it may have
 AT_A_LIMIT = 1e-6  # rad or m
 POSE_COORDINATES = 6  # an arm with more joints can move while its tool stands still
 
@@ -176,9 +176,7 @@ class InitialGuess:
             elif leg.segment.follows:
                 steps, states = knots_following(self.legs[index].posture, leg, fineness)
             elif leg.waits:
-                count = int(np.clip(leg.span / WAIT_STEP, *WAIT_STEPS))
-                steps, states = np.full(count, leg.span / count), np.zeros((count + 1, *self.states.shape[1:]))
-                states[:, POSITION] = leg.posture
+                steps, states = knots_waiting(leg)
             else:
                 continue
             pieces[index] = np.zeros((len(steps), self.layout.size))
@@ -198,6 +196,8 @@ class InitialGuess:
                 leg.path and not leg.path.rule.speed
             ):  # its knots cannot slide far, so each step needs a duration of its own
                 roles[begin:end, LOG_DURATION] = FREE
+            if is_long_wait(leg):
+                roles[begin, LOG_DURATION] = roles[begin : begin + 2, : self.layout.state.stop] = PINNED
         roles[-1, LOG_DURATION] = PINNED
         states = self.states
         state_roles = self.layout.states(roles)

@@ -28,7 +28,7 @@ from tempopt_ros.planning.solve.fallback import slowed_until_valid, stop_and_go
 from tempopt_ros.planning.solve.real_arm import RealArm
 from tempopt_ros.planning.solve.refinement import CURABLE, OF_THE_REAL_ARM, Refinement
 from tempopt_ros.planning.solve.timeline import trajectory_of
-from tempopt_ros.planning.solve.traffic import LONGEST_LEAP, top_speed
+from tempopt_ros.planning.solve.traffic import longest_leap
 from tempopt_ros.planning.solve.warm_start import WarmStart
 from tempopt_ros.problem import Problem, copy_with
 from tempopt_ros.verify.request import check_request
@@ -143,8 +143,8 @@ def _converge(
         *time_factors(guess, is_coupled=bool(couplings)),
     ]
     is_near_obstacles = refinement.clearance or has_traffic(guess.legs)
-    if layout.timed and (speed := top_speed(problem, guess)):
-        chain.max_shift[layout.clock] = LONGEST_LEAP / speed
+    if has_traffic(guess.legs):
+        chain.max_shift[layout.clock] = longest_leap(problem, guess)
     if is_near_obstacles:
         chain.max_shift[layout.position] = NEAR_OBSTACLES_SHIFT if len(problem.robot.arms) == 1 else SEVERAL_ARMS_SHIFT
     gap, iterations = NEAR_OBSTACLES if is_near_obstacles else IN_THE_OPEN

@@ -47,7 +47,9 @@ class Refinement(NamedTuple):
 
     @classmethod
     def first(cls, legs: Sequence[Leg]) -> "Refinement":
-        has_detour = any(leg.corners is not None and not leg.has_fixed_path for leg in legs)
+        # A corner in an otherwise empty scene is there for something that moves.
+        bent = (leg for leg in legs if leg.corners is not None and not leg.has_fixed_path)
+        has_detour = any(not leg.span or leg.segment.world.has_obstacles for leg in bent)
         return cls(clearance=has_detour, keeps_unnamed_still=any(leg.segment.unnamed is not None for leg in legs))
 
     def with_clearance(self) -> "Refinement":

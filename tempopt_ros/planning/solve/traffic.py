@@ -14,11 +14,12 @@ from tempopt_ros.problem import Problem, runs_of
 from tempopt_ros.tracking.closed_loop import Grid
 from tempopt_ros.tracking.factors import ErrorChain, doubts_of
 
-ROW_RANGE = 0.08  # m beyond the clearance at which a row appears; a change of timing brings things near quickly
-SPACING = 0.05  # m that an obstacle moves between samples
+ROW_RANGE = 0.05  # m beyond the clearance at which a row appears; a change of timing brings things near quickly
+SPACING = 0.07  # m that an obstacle moves between samples
 MAX_SAMPLES = 200  # in a step or a rest
-PASSING = 0.1  # share of an obstacle's travel between samples that is kept as extra clearance
-LONGEST_LEAP = 0.15  # m that an obstacle may move as an iteration shifts the clock
+PASSING = 0.08  # share of an obstacle's travel between samples that is kept as extra clearance
+LONGEST_LEAP = 0.3  # m that an obstacle may move as an iteration shifts the clock
+LEAST_LEAP = 0.1  # s that it may be shifted in any case, or a fast obstacle would stall the optimiser
 
 
 class TrafficClearance(Factor):
@@ -96,6 +97,12 @@ def traffic_factors(
 def passing_samples(problem: Problem, guess: InitialGuess) -> Array:
     """How many samples each step needs, for the obstacles' own motion."""
     return np.clip(guess.chain.durations * top_speed(problem, guess) / SPACING, 1, MAX_SAMPLES)
+
+
+def longest_leap(problem: Problem, guess: InitialGuess) -> float:
+    """Of the clock in one iteration. Only the nearest obstacles have rows, so a longer one might pass through others."""
+    speed = top_speed(problem, guess)
+    return max(LONGEST_LEAP / speed, LEAST_LEAP) if speed else np.inf
 
 
 def top_speed(problem: Problem, guess: InitialGuess) -> float:
