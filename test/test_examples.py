@@ -10,6 +10,7 @@ import pytest
 from matplotlib.image import imread
 from scipy.spatial.transform import Rotation
 from systems import point_move
+from traffic import robots_hit
 
 from tempopt_ros import PlanningError
 from tempopt_ros.plots.solutions import convergence_figure, solution_figure
@@ -134,6 +135,15 @@ def test_dispensing(run):
     places, _ = oracle.tool_poses(names["robot"], laying.q)
     assert oracle.distances_from_path(places, names["points"]).max() < 1.2e-3
     np.testing.assert_allclose(oracle.tool_speeds(names["robot"], laying), names["SPEED"], rtol=0.05)
+
+
+def test_shared_cell(run):
+    names = run("shared_cell")
+    first, second, robots = names["first"], names["second"], (names["left"].robot, names["right"].robot)
+    times = np.arange(0, second.duration + 1, 0.005)
+    assert robots_hit(*robots, times, first.at(times).position, names["alone"].at(times).position) is not None
+    assert robots_hit(*robots, times, first.at(times).position, second.at(times).position, names["PADDING"]) is None
+    assert second.tied_to_time and second.duration < 0.8 * (first.duration + names["alone"].duration)
 
 
 def test_two_arms(run):

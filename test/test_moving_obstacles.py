@@ -87,7 +87,7 @@ def test_it_waits_for_a_gate_and_no_longer(opens):
     planner = with_gate(opens)
     trajectory = planner.plan(LEFT, JointGoal(RIGHT), constraints=[Hold(ROBOT.joint_names[1:])])
     assert first_hit(planner.scene, *with_rest(trajectory, opens / 500)) is None
-    assert opens < trajectory.duration < 1.02 * opens + 0.6 + FREE.duration
+    assert opens < trajectory.duration < 1.005 * opens + 0.6 + FREE.duration
 
 
 def test_it_goes_before_a_gate_shuts():

@@ -53,8 +53,8 @@ class _Grasp(NamedTuple):
 class OtherRobot:
     """It stands at the trajectory's start until its `start_time`, and at its end afterwards.
 
-    It holds the `attached` objects at first, and may grip any of the `loose` ones. Its gripper counts as being at all of
-    the trajectory's openings at once.
+    It holds the `attached` objects at first, and may grip any of the `loose` ones. Its gripper counts as being at all
+    of the trajectory's openings at once.
     """
 
     robot: Robot

@@ -66,7 +66,7 @@ def _ways(problem: Problem, crossings: Crossings, budget: Budget, best: Callable
         elif may_go_round and may_wait:
             break
         # After a way of one kind comes one of the other.
-        may_go_round, may_wait = (way.waits, not way.waits) if way and may_go_round and may_wait else (True, True)
+        may_go_round, may_wait = (way.wait > 0, not way.wait) if way and may_go_round and may_wait else (True, True)
     if best() > LONG_DELAY * free:
         for legs in _round_snapshots(problem, crossings, budget):
             if way := Crossings(problem, legs, budget).way(True, True, PROMISE * best()):

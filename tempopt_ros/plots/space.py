@@ -11,6 +11,7 @@ from mpl_toolkits.mplot3d.axes3d import Axes3D
 from mpl_toolkits.mplot3d.proj3d import proj_transform
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.collision.other_robots import LinkSolid
 from tempopt_ros.collision.shapes import Plane, PointCloud, Shape
 from tempopt_ros.plots import surfaces
 from tempopt_ros.plots.labels import Labels
@@ -67,11 +68,13 @@ def draw_space(axes: Axes3D, motions: Sequence[SampledMotion], floor: float | No
     still = [shape for name, shape in at_last.items() if name not in moved and name not in arrived]
     pieces = [piece for shape in still for piece in shape.pieces()]
     others = [piece for shape in arrived.values() for piece in shape.pieces()][:MOST_PIECES]
+    robots = _triangles(piece for piece in others if isinstance(piece, LinkSolid))
     pieces.sort(key=lambda piece: np.linalg.norm(path[::10] - piece.pose[:3, 3], axis=1).min())
     del pieces[MOST_PIECES:]
 
     low, high = _extent(
-        np.concatenate([path, spine, *(each.reshape(-1, 3) for each in (ghost, arm, earlier, loads))]), pieces + others
+        np.concatenate([path, spine, *(each.reshape(-1, 3) for each in (ghost, arm, earlier, loads, robots))]),
+        pieces + others,
     )
     if floor is not None and floor > low[2] - SURROUNDINGS:
         low[2] = min(low[2], floor)
@@ -120,14 +123,17 @@ def _passing(motions: Sequence[SampledMotion], count: int, but: Container[str]) 
 
 
 def _draw_trails(axes: Axes3D, passing: Sequence[tuple[float, dict[str, Shape]]], low: Array, high: Array) -> None:
-    """The way of each object's last piece through the view, with the times at which it enters and leaves."""
+    """The way of each object's last piece through the view, with the times at its two ends."""
     for name in list(passing[-1][1] if passing else ())[:MOST_TRAILS]:
         ends = [(time, [*shapes[name].pieces()][-1:]) for time, shapes in passing if name in shapes]
         trail = np.array([[time, *piece.pose[:3, 3]] for time, last in ends for piece in last]).reshape(-1, 4)
         if len(trail := trail[((low <= trail[:, 1:]) & (trail[:, 1:] <= high)).all(axis=1)]):
             axes.plot(*trail[:, 1:].T, ":", color=MOVING, linewidth=1.5, zorder=3)
-            for (time, *place), label in (trail[0], ""), (trail[-1], f"{plain(name, LONGEST_NAME)}, "):
-                axes.text(*place, f"{label}{time:.1f} s", color=MOVING, size=8, weight="bold", zorder=6)
+            farthest = trail[np.linalg.norm(trail[:, 1:] - trail[-1, 1:], axis=1).argmax()]
+            labels = {tuple(farthest[1:]): f"{farthest[0]:.1f} s"}
+            labels[tuple(trail[-1, 1:])] = f"{plain(name, LONGEST_NAME)}, {trail[-1, 0]:.1f} s"
+            for place, label in labels.items():
+                axes.text(*place, label, color=MOVING, size=8, weight="bold", va="top", zorder=6)
 
 
 def _draw_tubes(axes: Axes3D, robot: Robot, motions: Sequence[SampledMotion], size: float) -> bool:

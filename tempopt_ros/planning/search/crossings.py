@@ -18,7 +18,8 @@ from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.search.detours import can_go_straight
 from tempopt_ros.planning.search.timelines import Timelines
 from tempopt_ros.planning.seed.polyline import TimedPolyline
-from tempopt_ros.problem import Problem
+from tempopt_ros.planning.seed.waiting import FREE_TIME
+from tempopt_ros.problem import Problem, Window
 
 VARIANTS = 96  # that are drawn at once
 BATCH = 32  # of them that are sifted together
@@ -30,6 +31,7 @@ FIRST_WAIT = 0.6  # share of the leg's time that the longest wait of the first d
 LEAST_TIME = 0.3  # s that a leg counts as, at least
 LONGER = 1.7  # times, with each further draw
 ROUND_DRAWS, WAIT_DRAWS = 2, 18  # the last of them wait for over half an hour
+CLOSER = 0.1  # share of a draw's range of waits in which a shorter one than its best is then sought
 IN_PLACE = 0.5  # share of the waits that are where the leg begins
 SHORTEST_WAIT = 0.02  # s
 BACKTRACKING = 2  # free legs before a blocked one that may be changed in its place
@@ -40,7 +42,7 @@ class Way(NamedTuple):
     legs: list[Leg]  # each with its `span`
     duration: float
     cleared: int = 0  # the index of the last leg that is known to be clear
-    waits: bool = False
+    wait: float = 0.0  # s, the longest
 
 
 class Crossings:
@@ -57,6 +59,7 @@ class Crossings:
         self._legs = [legs[0], *(leg._replace(span=time) for leg, time in zip(legs[1:], least, strict=True))]
         lines = self._timelines(self._legs)
         self.unchanged = _way(self._legs, lines, 0)
+        self._times = {leg.segment: leg.span for leg in self.unchanged.legs[1:]}
         self.blocked = self._first_blocked(self._legs, 0)  # the index of that leg and the time, if any
 
     def way(self, may_go_round: bool, may_wait: bool, to_beat: float) -> Way | None:
@@ -65,7 +68,7 @@ class Crossings:
         while blocked:
             if not (mended := self._mended(way.legs, blocked[0], may_go_round, may_wait, to_beat)):
                 return None
-            way = mended._replace(waits=way.waits or mended.waits)
+            way = mended._replace(wait=max(way.wait, mended.wait))
             blocked = self._first_blocked(way.legs, way.cleared)
         return way if self.blocked else self.unchanged
 
@@ -77,7 +80,7 @@ class Crossings:
         for index, time, posture in zip(samples.legs, times[0], lines.postures(only, samples, times)[0], strict=True):
             traffic = self._legs[index + 1].segment.world.traffic
             if contact := traffic and traffic.contact(posture, self._problem.start_time + time):
-                return contact._replace(time=time)
+                return contact._replace(time=float(time))
         return None
 
     def _first_blocked(self, legs: list[Leg], cleared: int) -> tuple[int, float] | None:
@@ -98,23 +101,31 @@ class Crossings:
         for index in _changeable(legs, blocked):
             best = None
             for draw in range(WAIT_DRAWS if may_wait else ROUND_DRAWS):
+                longest = min(FIRST_WAIT * max(self._times[legs[index].segment], LEAST_TIME) * LONGER**draw, LATEST)
                 self._budget.check("searching for a way between the things that move")
                 for waits in [False] * (may_go_round and draw < ROUND_DRAWS) + [True] * may_wait:
                     if waits or not legs[index].has_fixed_path:
                         bound = best.duration if best else to_beat
-                        best = self._quickest(legs, index, last, waits, draw, bound) or best
+                        best = self._quickest(legs, index, last, (0.0, longest) if waits else None, draw, bound) or best
+                if best and best.wait > FREE_TIME:  # of which the optimiser can save only the end
+                    closer = max(best.wait - CLOSER * longest, 0.0), best.wait
+                    return self._quickest(legs, index, last, closer, draw, best.duration) or best
                 if best:
                     return best
-                if draw >= ROUND_DRAWS and _longest_wait(LEAST_TIME, draw) > to_beat:
+                if draw >= ROUND_DRAWS and longest > to_beat:
                     break
         return None
 
-    def _quickest(self, legs: list[Leg], index: int, last: int, waits: bool, draw: int, bound: float) -> Way | None:
-        """Of one draw."""
-        changed = _with_room(legs, index, waits)
+    def _quickest(
+        self, legs: list[Leg], index: int, last: int, waits: Window | None, draw: int, bound: float
+    ) -> Way | None:
+        """Of one draw, whose `waits` last between two times."""
+        changed = _with_room(legs, index, bool(waits))
         added = len(changed) - len(legs)
         polyline = TimedPolyline(changed)
         waypoints, least = self._drawn(changed, polyline, index, index + added, draw)
+        if waits:
+            least[:, index] = SHORTEST_WAIT + self._random.uniform(*waits, VARIANTS)
         lines = Timelines(self._problem, changed, polyline, waypoints, least)
         order, margin = lines.arrivals[:, -1].argsort(), MARGINS[min(draw, len(MARGINS) - 1)]
         order = order[lines.is_punctual[order] & (lines.arrivals[order, -1] < bound)]
@@ -129,7 +140,9 @@ class Crossings:
                     way = _way(_through(changed, polyline, waypoints[variant]), lines, variant)
                     if _is_free(way.legs[index - 1 : index + added + 1]):
                         kept = _without_empty(way.legs, index) if waits else way.legs
-                        return Way(kept, way.duration, last + len(kept) - len(legs), waits)
+                        return Way(
+                            kept, way.duration, last + len(kept) - len(legs), way.legs[index + 1].span if waits else 0.0
+                        )
         return None
 
     def _drawn(
@@ -146,9 +159,6 @@ class Crossings:
             sizes *= min(time * (1 + draw), LONGEST_SWERVE)
             return sizes * leg.limits.velocity * random.standard_normal((VARIANTS, len(leg.posture))) / 2
 
-        if first < index:
-            longest = min(_longest_wait(time, draw), LATEST)
-            least[:, index - 2] = SHORTEST_WAIT + longest * random.random(VARIANTS)
         if leg.has_fixed_path:
             return waypoints, least
         own = waypoints[:, ends[index - 1] : ends[index] + 1]  # its last corner is the new one
@@ -171,10 +181,6 @@ class Crossings:
         own[:, 1:-1] = way[each[:, None], places + (places < lines[:, None])]
         own[each, lines + 1] = np.clip(corner, leg.limits.lower, leg.limits.upper)
         return waypoints, least
-
-
-def _longest_wait(time: float, draw: int) -> float:
-    return FIRST_WAIT * time * LONGER**draw
 
 
 def _spans(legs: Sequence[Leg]) -> Array:

@@ -100,7 +100,7 @@ def passing_samples(problem: Problem, guess: InitialGuess) -> Array:
 
 
 def longest_leap(problem: Problem, guess: InitialGuess) -> float:
-    """Of the clock in one iteration. Only the nearest obstacles have rows, so a longer one might pass through others."""
+    """Of the clock in one iteration. Only the nearest obstacles have rows, so a longer one might skip others."""
     speed = top_speed(problem, guess)
     return max(LONGEST_LEAP / speed, LEAST_LEAP) if speed else np.inf
 
