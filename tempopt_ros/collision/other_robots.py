@@ -135,7 +135,7 @@ class OtherRobot:
             time, name, (frames,) = action.time, action.name, self._frames_at(np.array([action.time]))
             if name not in loads and name in self.loose:
                 shape = self.loose[name]
-                loads[name] = shape.transformed(np.linalg.inv(shape.pose)), []
+                loads[name] = shape.moved((0, 0, 0), (0, 0, 0, 1)), []
             grasps = loads[name][1] if name in loads else None
             if grasps is None or (action.kind == "release") != bool(grasps and grasps[-1].end == np.inf):
                 needs = "it must stand still in this scene, or be `attached` at first"

@@ -65,7 +65,7 @@ class FileProblem:
             return planner.retime(**self.request)
         if not (previous and self.is_chained):
             return planner.plan(**self.request)
-        clock = {"start_time": previous.start_time + previous.duration}
+        clock: dict[str, Any] = {"start_time": previous.start_time + previous.duration}
         return planner.plan(**clock | self.request | {"start": previous.positions[-1]})
 
 
