@@ -30,6 +30,9 @@ SECTIONS = {
     "grasps": "cells",
     "random_tasks": "cells",
     "orders": "orders",
+    "belts": "moving_targets",
+    "replan": "moving_targets",
+    "streams": "moving_targets",
     "contours": "contours",
     "retime": "paths",
     "control": "control",
@@ -38,4 +41,5 @@ SECTIONS = {
     "ros": "node",
     "ros_cycle": "node_tasks",
     "learning": "learning",
+    "jogging": "jogging",
 }

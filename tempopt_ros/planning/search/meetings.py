@@ -114,7 +114,8 @@ class Meeting:
                 early = next((leg.segment.goal.window[0] - leg.time for leg in legs if leg.segment.goal.window[0]), 0)
                 if early > LEAST_DELAY:  # a later goal of the run has a time
                     return [], early
-                found.append(through)
+                # The optimiser will meet the target as much sooner as this posture is reached.
+                found.append(through._replace(estimate=through.estimate + route.legs[-1].time - needed))
             if len(found) == self._extender.beam:
                 break
         return quickest(found, self._width), 0.0

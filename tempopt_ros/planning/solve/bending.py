@@ -16,6 +16,7 @@ from tempopt_ros.verify.limits import RATE_ALLOWANCE, check_rates
 from tempopt_ros.verify.request import check_request
 
 MOST_BENDING = 0.01  # rad or m in all, after which the optimiser must restore the clearance and the pace
+LEAST_BENDING = 0.002  # that each time counts as, since an obstacle may have moved too
 SLOWDOWNS = 0.0, 0.002, 0.006  # shares by which the motion is lengthened, tried in turn until it keeps the limits
 EASING = 0.4  # share of the motion over which that sets in, as the start keeps its pace
 
@@ -24,7 +25,7 @@ def bent(problem: Problem, legs: Sequence[Leg], left: Remainder) -> Trajectory |
     """The verified motion, or None. It has the old multipliers, for the next time."""
     old, ends = left.warm_start, left.ends
     shifts = np.array([leg.posture for leg in legs]) - left.states[ends, POSITION]
-    bending = old.bending + np.abs(shifts).max()
+    bending = old.bending + max(np.abs(shifts).max(), LEAST_BENDING)
     has_own_pace = is_timed(legs) or any(leg.velocities is not None or leg.dwell for leg in legs)
     has_changed = [conditions_of(leg) for leg in legs[1:]] != [leg.conditions for leg in left.legs]
     if bending > MOST_BENDING or has_own_pace or has_changed or problem.settings.tracking:

@@ -22,8 +22,8 @@ class OldLeg(NamedTuple):
 
 
 def conditions_of(leg: Leg) -> tuple:
-    """Something that changes with the scene, the limits and the constraints of a leg."""
-    return id(leg.segment.cell.world), leg.limits.rates.tobytes(), leg.paces, len(leg.rules)
+    """Something that changes with the scene's objects, the limits and the constraints of a leg."""
+    return list(leg.segment.cell.scene.objects), leg.limits.rates.tobytes(), leg.paces, len(leg.rules)
 
 
 class WarmStart(NamedTuple):
