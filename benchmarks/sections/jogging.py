@@ -48,7 +48,9 @@ class Joystick:
 
     def stream(self, command: Any, is_over: Callable[[float], bool]) -> tuple[float, float]:
         """The system times of its first command and of its last."""
-        publisher, began = self._twists if isinstance(command, TwistStamped) else self._joints, time.time()
+        publisher = self._twists if isinstance(command, TwistStamped) else self._joints
+        publisher.publish(type(command)())  # a zero, in case a fault has ended the stream before
+        began = time.time()
         while True:
             sent = time.time()
             publisher.publish(command)
@@ -108,7 +110,7 @@ def jogging(reference: Reference) -> Iterator[Row]:
 
 def _strokes(joystick: Joystick, process: int, reference: Reference) -> Iterator[Row]:
     """Out in a random direction, and back."""
-    directions = reference.random().normal(size=(reference.count(8), 3))
+    directions = reference.random().normal(size=(reference.count(3), 3))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     loads, delays, brakings, errors, offsets = [], [], [], [], []
     for direction in [sign * each for each in directions for sign in (1, -1)]:
@@ -119,7 +121,8 @@ def _strokes(joystick: Joystick, process: int, reference: Reference) -> Iterator
         places = np.array([ROBOT.pose(posture)[:3, 3] for posture in postures])
         velocities, times = np.diff(places, axis=0) / CYCLE, times[1:]
         delays.append(times[velocities.any(axis=1)][0] - first)
-        brakings.append(times[velocities @ direction > SLOWER * SPEED][-1] - last)
+        speeds = velocities @ direction * (times > last)
+        brakings.append(times[speeds > SLOWER * speeds.max()].max(initial=last) - last)
         steady = velocities[(first + RUN_UP < times) & (times < last)]
         errors.append(np.linalg.norm(steady / SPEED - direction, axis=1))
         offsets.append(np.linalg.norm(np.cross(places - places[0], direction), axis=1).max())
