@@ -51,6 +51,7 @@ def _row(name: str, moving: Results, standing: Results, free: Results, waiting: 
             "Waiting: solved": len(waiting.solved),
             "Waiting: duration / free": waiting.duration_over(free),
             "Time / standing": moving.ms() / standing.ms(),
+            "Time / free": moving.ms() / free.ms(),
         }
     )
 
