@@ -55,6 +55,7 @@ class Rig:
         self.arm = SimulatedArm(robot, start, epoch, round(period * 1e9))
         self.controller = self.arm.controller
         self.cycle = self._cycles_run = 0
+        self.epoch = epoch
         self.command(robot, [self], ExecutionOptions(**{"velocity_scale": 1.0, "acceleration_scale": 1.0, **options}))
         self.commands, self.sent, self.aborted = [], [], False
         self._due, self._next_tick, self._last_arrival, self._goal = [], 0.0, 0.0, None
@@ -77,7 +78,7 @@ class Rig:
         workers = map(self._worker, ("planning", "planning", "checking", "planning", "checking")).__next__
         gripper = [self.gripper] if self.gripper else []
         runtime = workers, lambda: self.now, self._after_backlog
-        self.commander = Commander(self.planner, self.readings, links, *runtime, grippers or gripper)
+        self.commander = Commander(self.planner, self.readings, links, *runtime, grippers or gripper, self.stamp)
         self.commander.event_listeners.append(self.events.append)
 
     @property
@@ -87,6 +88,10 @@ class Rig:
     @property
     def now(self):
         return self.cycle * self.period
+
+    def stamp(self):
+        """The node's clock."""
+        return getattr(self, "epoch", EPOCH) + round(self._arm_clock() * 1e9)
 
     def connect(self):
         return self.present

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from threading import Event as Flag
 
 import numpy as np
 import pytest
@@ -27,8 +26,6 @@ from tempopt_ros import (
     Tracking,
     Upright,
 )
-from tempopt_ros.execution import motions
-from tempopt_ros.execution.requests import Request
 from tempopt_ros.files.tasks import read_task, write_task
 from tempopt_ros.files.trajectories import is_own_trajectory, read_trajectory, write_trajectory
 from tempopt_ros.model.options import MoveOptions
@@ -290,8 +287,3 @@ def test_files_keep_the_clock(planner, tmp_path, suffix):
     assert (again.start_time, again.tied_to_time) == (-1.5, True)
     part = section(again, 0.5, 1.0)
     assert (part.start_time, part.tied_to_time) == (-1.0, True)
-
-
-def test_the_node_refuses_what_is_tied_to_time(planner):
-    with pytest.raises(PlanningError, match="cannot yet keep to its times"):
-        motions.plan(planner, Request(on_belt(), start=HOME), Flag())

@@ -10,9 +10,11 @@ from typing import Any
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.execution import schedules
 from tempopt_ros.execution.departures import NotYet
 from tempopt_ros.execution.dispatcher import Dispatcher
 from tempopt_ros.execution.driver import Driver, Phase
+from tempopt_ros.execution.goal_stream import GoalStream
 from tempopt_ros.execution.gripping import Gripper
 from tempopt_ros.execution.jogger import Jogger
 from tempopt_ros.execution.learner import Learner
@@ -24,6 +26,7 @@ from tempopt_ros.execution.plan_queue import PlanQueue
 from tempopt_ros.execution.preparation import Preparation
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.execution.requests import OK, Done, Feedback, Job, Outcome, Request, Worker, notify
+from tempopt_ros.execution.scene_clock import SceneClock
 from tempopt_ros.execution.scene_watch import SceneWatch
 from tempopt_ros.execution.tracking_options import TrackingOptions
 from tempopt_ros.model.options import MoveOptions
@@ -35,6 +38,7 @@ MAX_TIMEOUT = 60.0  # s that one request may hold a worker, unless the planner's
 IDLE_TICK = 0.04  # s between calls of `tick` while nothing happens, and between two feedbacks
 MOVING_TICK = 0.02
 URGENT_TICK = 0.005  # while a stop or a move waits for the readings
+LONGEST_STOP_CHECK = 0.2  # s that the answer to a stop waits to tell if the arm will be in something's way
 
 
 class Commander:
@@ -42,7 +46,7 @@ class Commander:
 
     Plans, moves, checks of the scene, queued moves and fits have a worker each, so that none holds up another.
     `steady` is the clock of timeouts. `after_backlog` calls a function once every request that has arrived has been
-    passed on.
+    passed on. `stamp` gives the nanoseconds of the clock by which things move, if that is not the readings' own.
     """
 
     def __init__(
@@ -54,6 +58,7 @@ class Commander:
         steady: Callable[[], float],
         after_backlog: Callable[[Callable[[], None]], None],
         grippers: Sequence[Gripper] = (),
+        stamp: Callable[[], int] | None = None,
     ) -> None:
         self.event_listeners: list[Callable[[Action], None]] = []
         self.plan_listeners: list[Callable[[Request, Trajectory], None]] = []
@@ -62,7 +67,8 @@ class Commander:
         self.lock = threading.RLock()
         self._planner, self._readings, self._steady, self._after_backlog = planner, readings, steady, after_backlog
         plan_worker, move_worker, scene_worker, queue_worker = (self._guarded(new_worker()) for _ in range(4))
-        self._driver = Driver(readings, controllers)
+        self.clock = SceneClock(stamp or (lambda: round(readings.clock() * 1e9)))
+        self._driver = Driver(readings, controllers, self.clock)
         self._scene = SceneWatch(planner, self._driver, scene_worker, steady)
         driver, scene = self._driver, self._scene
         self._learner = Learner(planner, driver, self._guarded(new_worker()))
@@ -79,6 +85,8 @@ class Commander:
         self._hurry, self._period = threading.Event(), IDLE_TICK
         self._news: tuple[Request, Trajectory] | None = None
         self._fed_back = 0.0
+        self._stream = GoalStream()
+        self._awaiting_check: list[tuple[float, Callable[[list[str]], None]]] = []  # each until some time
 
     @property
     def phase(self) -> Phase:
@@ -158,6 +166,8 @@ class Commander:
         job = Job(request, done, None, self._steady())
         with self._serving(job):
             self._admit(job)
+            start_at = job.request.start_at
+            job.request = schedules.beginning(job.request, self.clock() if start_at is None else start_at)
             if request.path is None:
                 job.request = replace(job.request, start=self._start(request.start))
             self._plans.add(job)
@@ -183,6 +193,11 @@ class Commander:
             self.jogger.take(jog, age, self.scales, stop)
             if self.jogger.due:
                 self._step()
+
+    def streamed(self, request: Request) -> Request:
+        """For a request of one pose that may be part of a stream: the same, with the velocity that the stream shows."""
+        with self.lock:
+            return self._stream.follow(request, self.clock(), self._readings.options.stream_timeout)
 
     def cancel(self, job: Job) -> None:
         reason = PlanningError(Code.STOPPED, "the goal was cancelled")
@@ -212,6 +227,12 @@ class Commander:
                 return Outcome.of(error)
             finally:
                 self._after_backlog(partial(self._stops.remove, reason))
+
+    def after_stop_is_checked(self, done: Callable[[list[str]], None]) -> None:
+        """Call `done` with the warnings about a stop that is under way, once it is checked against what moves."""
+        with self.lock:
+            self._awaiting_check.append((self._steady() + LONGEST_STOP_CHECK, done))
+            self._step()
 
     def pause(self) -> Outcome:
         """Brake along the path, and keep every move waiting until `resume` or a stop."""
@@ -308,8 +329,19 @@ class Commander:
         self.jogger.step()
         self._dispatcher.step()
         self._plans.step()
+        self._tell_of_stop()
         if self.tick_period < self._period:
             self._hurry.set()
+
+    def _tell_of_stop(self) -> None:
+        driver, waiting = self._driver, self._awaiting_check
+        if not waiting:
+            return
+        unchecked = driver.running and (driver.phase is Phase.STOPPING or driver.current.checked is None)
+        if not (self._scene.movers and unchecked and self._steady() < waiting[0][0]):
+            self._awaiting_check = []
+            for _, done in waiting:
+                notify(done, list(driver.job.warnings) if driver.job and driver.running else [])
 
     def _begin_own_update(self) -> Callable[[], None]:
         """As `begin_scene_update`, from within a step."""
@@ -356,7 +388,8 @@ class Commander:
         options = {**self.scales, **job.request.options}
         usual = self._planner.options.timeout
         options["timeout"] = min(MoveOptions.of(**options).timeout or usual, max(usual, MAX_TIMEOUT))
-        job.request = replace(job.request, options=options)
+        times = self.clock(), self._learner.usual_lag, self._readings.options.latency
+        job.request = schedules.anchored(replace(job.request, options=options), *times)
 
     def _start(self, given: Any) -> Any:
         if not isinstance(given, Mapping):

@@ -19,6 +19,7 @@ class Course:
     leg_times: Array
     rate: float = 1.0  # at which the message runs along the leg,
     steady: float = 0.0  # from this time of its own on
+    parting: float = np.inf  # the task's time from which the leg stops short, as an action on the move may fail
 
     @classmethod
     def even(cls, leg: Trajectory, start: float, rate: float = 1.0) -> Self:
@@ -28,6 +29,9 @@ class Course:
     def at(self, time: float) -> float:
         """The leg's time."""
         return float(np.interp(time, self.times, self.leg_times))
+
+    def task_time(self, time: float) -> float:
+        return min(self.start + self.at(time), self.parting)
 
     def delayed(self, seconds: float) -> Self:
         return replace(self, times=self.times + seconds, steady=self.steady + seconds)

@@ -28,6 +28,7 @@ class Rest(NamedTuple):
 
     posture: Array
     tolerance: float = 0.0  # by which the true command may differ
+    when: float = 0.0  # the scene's time at which the motion is to begin
 
     @property
     def state(self) -> State:
@@ -35,7 +36,7 @@ class Rest(NamedTuple):
 
     def message(self, trajectory: Trajectory) -> Message:
         """It gets its place on the timeline when it is sent."""
-        return Message(trajectory, 0.0, 0.0)
+        return Message(trajectory, 0.0, 0.0, due=self.when)
 
     def from_now(self, message: Message) -> tuple[Trajectory, Trajectory | None]:
         return message.trajectory, None
@@ -48,6 +49,7 @@ class Fork(NamedTuple):
     time: float
     origin: float  # from which the new message repeats its parent
     now: float  # where the command was when the fork was chosen
+    when: float = 0.0  # the scene's time at which the command reaches it
 
     @classmethod
     def ahead(cls, playbacks: Sequence[Playback], lead: float) -> "Fork":
@@ -77,7 +79,8 @@ class Fork(NamedTuple):
 
     def message(self, trajectory: Trajectory) -> Message:
         """The parent up to the fork, and then a trajectory that starts in its state there."""
-        return Message(join(self.repeated, trajectory), self.origin, self.time)
+        due = self.when - (self.time - self.origin)
+        return Message(join(self.repeated, trajectory), self.origin, self.time, due=due)
 
     def course(self, times: Array, leg_times: Array) -> Course:
         """That of a message which stays on the parent's leg, and counts `times` from the fork."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
+from math import inf
 
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution import motions
@@ -13,6 +14,7 @@ from tempopt_ros.execution.performer import Performer
 from tempopt_ros.execution.preparation import Order, Preparation, ReadyMove
 from tempopt_ros.execution.requests import Job, Worker, as_refusal
 from tempopt_ros.execution.scene_watch import SceneWatch
+from tempopt_ros.execution.tasks import Task
 
 PLANNING_LEAD = 0.06  # s allowed at first for planning while the arm moves on
 PATIENCE = 1.0  # s for which a passing hindrance is waited out, such as a controller that is still being discovered
@@ -20,6 +22,9 @@ LONGEST_WAIT = 60.0  # s that an interrupted move waits for its scene
 DWELL_LEAD = 0.1  # s before the end of a dwell from which the next message is prepared
 LONGEST_RAMP = 0.5  # s that a new goal or a lower speed waits for a smooth change, before the arm brakes for it instead
 RETRY = 0.04  # s between attempts to change the speed, which the limits may allow further on
+BLOCKED_RETRY = 0.1  # s between attempts to go on where the way is blocked
+STREAM_PERIOD = 0.025  # s from one plan for a stream of goals to the next, and the most that the worker rests between
+BLOCKED = Code.COLLISION, Code.GOAL_IN_COLLISION, Code.START_IN_COLLISION, Code.NO_SOLUTION
 
 
 class Dispatcher:
@@ -43,6 +48,9 @@ class Dispatcher:
         self._working = False
         self._lead = PLANNING_LEAD
         self._attempted = self._planned = 0.0  # when the planning began and ended
+        self._attempted_at = 0.0  # when it began on the scene's clock, which may be simulated
+        self._retry_at = -inf  # for a job whose way is blocked
+        self._deferred = False  # whether the job waits for its time, so that a newer one need not wait for it
         self._hindered_since: float | None = None
         self._too_fast_since: float | None = None
         self.on_sent: Callable[[Job], None] = lambda _: None
@@ -95,12 +103,15 @@ class Dispatcher:
         driver, job = self._driver, self._job
         waiting = driver.job if not self.jog and self._needs_message() else None
         superseded = job and driver.owns(job) and (job is not waiting or self._newest)
+        if job and self._deferred and self._newest and not driver.owns(job):
+            job.fail(PlanningError(Code.PREEMPTED, "a newer goal came before this one was sent"))
         if job and not (job.answered.is_set() or superseded):
             return job
         if self._newest and self._newest.answered.is_set():
             self._newest = None
         self._job, self._newest = self._newest or waiting, None
         self._ready = self._hindered_since = None
+        self._deferred, self._retry_at = False, -inf
         if self._job:
             self._start_timeout(self._job)
         else:
@@ -111,18 +122,35 @@ class Dispatcher:
         """Whether the driver's own job does."""
         if task := self._driver.waiting_task:
             return not (task.due or task.over)
-        return self._excess_rate() != 0 and not self._driver.playback.standing
+        if self._driver.phase is not Phase.MOVING or self._driver.playback.standing:
+            return False
+        return self._excess_rate() != 0 or self._is_outdated() or self._is_past_action()
+
+    def _is_outdated(self) -> bool:
+        """Whether the running motion is blocked further on, or follows a stream of goals that has ended."""
+        job = self._driver.job
+        stream = job and job.request.stream
+        return bool(job and (job.outdated or (stream and self._driver.scene_clock() > stream.until)))
+
+    def _is_past_action(self) -> bool:
+        """Whether the running leg would stop short for an action on the move that has since succeeded."""
+        job, course = self._driver.job, self._driver.current.course
+        halt = job and job.task and job.task.next_halt
+        return bool(course and course.parting < (halt.time if halt else inf))
 
     def _excess_rate(self) -> float:
         """By how much the present motion's rate is above the override."""
         driver = self._driver
         course = driver.current.course if driver.phase is Phase.MOVING else None
-        return course.rate - driver.readings.options.speed_override if course else 0.0
+        override, task = driver.readings.options.speed_override, driver.job and driver.job.task
+        return course.rate - task.rate_for(override) if course and task else 0.0
 
     def _is_too_fast_for_long(self) -> bool:
         now = self._driver.readings.clock()
         if self._excess_rate() <= 0:
             self._too_fast_since = None
+        elif self._driver.job and self._driver.job.task and self._driver.job.task.meets_target:
+            return True  # at any lower speed it would miss that
         elif self._too_fast_since is None:
             self._too_fast_since = now
         return self._too_fast_since is not None and now - self._too_fast_since > LONGEST_RAMP
@@ -153,6 +181,11 @@ class Dispatcher:
         """Take the job one step on. False means that it has to wait."""
         if self.paused or self.jog or self._performer.acting or self._dwell_left() > DWELL_LEAD:
             job.began, self._ready, self._hindered_since = self._steady(), None, None
+            job.blocked_since = None
+            return False
+        self._deferred = self._is_early(job)
+        if self._deferred and not self._is_worth_checking():
+            job.began = self._steady()
             return False
         plan, scene = self._ready, self._scene
         if not (plan and plan.rechecked) and scene.updating(self._planned if plan else job.began):
@@ -160,24 +193,52 @@ class Dispatcher:
             return False
         if plan is None:
             return self._begin_planning(job)
-        if not plan.rechecked and (plan.message.checked != scene.state or scene.moved_joints(share=1.0)):
+        changed = plan.message.checked != scene.state or scene.moved_joints(share=1.0)
+        if changed and (self._deferred or not plan.rechecked):
             self._submit(job, partial(self._preparation.check_again, self._order(job, plan.departure), plan))
-        elif self._dwell_left() > 0:
+        elif self._dwell_left() > 0 or self._deferred:
             return False
         elif self._send(job, plan):
             self._job = None
         else:
             self._ready = None
-            self._lead = max(self._lead, 2 * (self._steady() - self._attempted))
+            waited = max(self._steady() - self._attempted, self._driver.scene_clock() - self._attempted_at)
+            self._lead = max(self._lead, 2 * waited)
             if self._newest and not self._driver.owns(job):
                 job.fail(PlanningError(Code.PREEMPTED, "a newer goal came before this one could be sent"))
         return True
 
+    def _is_early(self, job: Job) -> bool:
+        """Whether it waits for its start, for its way to clear, or so that a stream leaves time for other work."""
+        if self._ready:
+            return self._driver.is_early(self._ready.message)
+        rested = max(
+            self._attempted + STREAM_PERIOD, self._planned + min(self._planned - self._attempted, STREAM_PERIOD)
+        )
+        paced = job.request.in_stream and not self._driver.owns(job)
+        return self._steady() < (rested if paced else self._retry_at)
+
+    def _is_worth_checking(self) -> bool:
+        """Whether a move that waits for its start has time to be planned again, should a change have blocked it."""
+        plan = self._ready
+        far = plan and plan.message.due - self._driver.scene_clock() > self._lead
+        return bool(plan and far and plan.message.checked != self._scene.state and not self._scene.updating())
+
+    def _departure(self, job: Job) -> Departure:
+        driver, start_at = self._driver, job.request.start_at
+        if start_at is None or driver.owns(job):
+            return driver.departure(self._lead + max(self._dwell_left(), 0.0))
+        if (lead := start_at - driver.scene_clock() - driver.readings.options.latency) <= 0:
+            cause = f"it would have had to be planned and sent {-lead:.3f} s ago"
+            raise PlanningError(Code.TOO_LITTLE_TIME, f"the move cannot begin at start_at: {cause}")
+        departure = driver.departure(lead)
+        return departure if isinstance(departure, Fork) else departure._replace(when=start_at)
+
     def _begin_planning(self, job: Job) -> bool:
-        order = self._order(job, self._driver.departure(self._lead))
+        order = self._order(job, self._departure(job))
         work = self._work_for_own(order) if self._driver.owns(job) else self._work_for_new(order)
         if work:
-            self._attempted = self._steady()
+            self._attempted, self._attempted_at = self._steady(), self._driver.scene_clock()
             self._submit(job, work)
         return work is not None
 
@@ -186,15 +247,19 @@ class Dispatcher:
         return Order(job, request, departure, self._driver.readings.posture(), self._scene.moved_joints())
 
     def _work_for_new(self, order: Order) -> Callable[[], ReadyMove] | None:
+        rate = self._takeover_rate(order.departure)
+        return None if rate is None else partial(self._preparation.new_task, order, rate)
+
+    def _takeover_rate(self, fork: Departure) -> float | None:
         """Below full speed, a new motion can take over only from one that runs evenly."""
-        fork, rate = order.departure, self._driver.readings.options.speed_override
+        rate = self._driver.readings.options.speed_override
         if isinstance(fork, Fork) and fork.parent.course:
             rate = max(rate, fork.parent.course.rate)
             if rate < 1 and (ramp := self._ramp_left(fork)) > 0:
                 if ramp > LONGEST_RAMP:
                     self._brake()
                 return None
-        return partial(self._preparation.new_task, order, rate)
+        return rate
 
     def _work_for_own(self, order: Order) -> Callable[[], ReadyMove | None] | None:
         task, departure = order.job.task, order.departure
@@ -205,9 +270,23 @@ class Dispatcher:
             stopped = None if task.at_halt else self._driver.current.course
             return partial(self._preparation.going_on, order, task, stopped)
         order.job.began = self._steady()  # the arm moves on meanwhile, so nothing is late
+        if self._is_outdated() or self._is_past_action():
+            return self._work_in_motion(order, task, departure) if isinstance(departure, Fork) else None
         if isinstance(departure, Fork) and self._ramp_left(departure) <= 0 and self._steady() > self._attempted + RETRY:
             return partial(self._preparation.new_speed, order, task)
         return None
+
+    def _work_in_motion(self, order: Order, task: Task, fork: Fork) -> Callable[[], ReadyMove] | None:
+        """Where there is none, the arm comes to rest, and goes on from there."""
+        course, action = fork.parent.course, task.next_action
+        assert course
+        if (time := course.task_time(fork.own_time)) >= course.parting:
+            return None
+        if not self._is_outdated():
+            return partial(self._preparation.past_action, order, task, time)
+        if (action and action.time <= time) or (rate := self._takeover_rate(fork)) is None:
+            return None
+        return partial(self._preparation.anew, order, task, time, rate)
 
     def _ramp_left(self, fork: Fork) -> float:
         """The seconds for which the command is still speeding up or slowing down along its leg."""
@@ -216,11 +295,14 @@ class Dispatcher:
         return steady - fork.now
 
     def _send(self, job: Job, plan: ReadyMove) -> bool:
-        new = not self._driver.owns(job)
-        if new:
+        if replanned := plan.task is not job.task:
             self._performer.check_gripper(plan.task.trajectory)
         sent = self._driver.send(job, plan.task, plan.departure, plan.message, plan.shares, plan.brakes)
-        if sent and new:
+        if sent:
+            job.request = replace(plan.request, options=job.request.options)
+            job.outdated, job.yields, job.blocked_since = False, False, None
+            job.warnings.clear()  # about a stop that it has got away from
+        if sent and replanned:
             self.on_sent(job)
         return sent
 
@@ -236,10 +318,28 @@ class Dispatcher:
             self._ready = result.result()
 
     def _fail(self, job: Job, error: BaseException) -> None:
-        if not self._driver.owns(job):
+        driver = self._driver
+        if driver.job is job and driver.running and isinstance(error, PlanningError):
+            self._brake()  # to try again from rest
+        elif self._may_wait(job, error):
+            self._retry_at = self._steady() + BLOCKED_RETRY
+        elif not driver.owns(job):
             job.fail(error)
-        elif self._driver.job is job and isinstance(error, NotYet) and self._driver.phase is Phase.MOVING:
-            self._brake()  # to change the speed from rest
-        elif self._driver.job is job:
+        elif driver.job is job:
             refusal = as_refusal(error)
-            self._driver.stop(PlanningError(refusal.code, f"the move cannot go on: {refusal}"))
+            driver.stop(PlanningError(refusal.code, f"the move cannot go on: {refusal}"))
+
+    def _may_wait(self, job: Job, error: BaseException) -> bool:
+        """Whether the way may clear. A move that has not begun waits only for something that moves."""
+        now, options = self._driver.readings.clock(), self._driver.readings.options
+        if not (
+            isinstance(error, PlanningError) and error.code in BLOCKED and (job.yields or options.on_blocked != "stop")
+        ):
+            return False
+        movers = self._scene.movers
+        passing = movers.intersection(error.involved) or (movers and error.code == Code.NO_SOLUTION)
+        job.blocked_since = now if job.blocked_since is None else job.blocked_since
+        begun = self._driver.owns(job)
+        return (
+            bool(begun or (passing and not job.request.in_stream)) and now - job.blocked_since < options.blocked_timeout
+        )

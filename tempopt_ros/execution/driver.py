@@ -18,16 +18,18 @@ With several controllers these hold for each. When one leaves or falls out of st
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import Enum, auto
+from math import inf
 
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution import supervision
 from tempopt_ros.execution.channel import FROZEN, Channel, Share
 from tempopt_ros.execution.channels import Channels
 from tempopt_ros.execution.departures import SAME_POSTURE, Departure, Fork, NotYet, Rest
-from tempopt_ros.execution.messages import Certainty, Controller, Message, Verdict
+from tempopt_ros.execution.messages import INSTANT, Certainty, Controller, Message, Verdict
 from tempopt_ros.execution.playback import Playback
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.execution.requests import Job, Progress, as_refusal, notify
+from tempopt_ros.execution.scene_clock import SceneClock, Timing
 from tempopt_ros.execution.tasks import Task
 from tempopt_ros.planning.stopping import Brakes
 
@@ -53,8 +55,8 @@ class Phase(Enum):
 class Driver:
     """It is not thread-safe, and never waits for a scene or a plan."""
 
-    def __init__(self, readings: Readings, controllers: Sequence[Controller]) -> None:
-        self.readings, self.channels = readings, Channels(readings, controllers)
+    def __init__(self, readings: Readings, controllers: Sequence[Controller], scene_clock: SceneClock) -> None:
+        self.readings, self.channels, self.scene_clock = readings, Channels(readings, controllers), scene_clock
         self.phase, self.entered = Phase.IDLE, 0.0
         self.job: Job | None = None  # the owner of the motion; the last one while IDLE
         self.brakes: Brakes | None = None
@@ -101,6 +103,20 @@ class Driver:
             return task.at_halt and not task.due
         return (task.next_action.time if task.next_action else task.trajectory.duration) - task.time < SOON
 
+    @property
+    def timing(self) -> Timing | None:
+        """Where the running command stands on the scene's clock, if readings show that."""
+        playback = self.playback
+        taken = playback.playing is playback.current or playback.current.spliced
+        if not taken or (playback.certainty is Certainty.DOUBTED and not playback.has_state):
+            return None
+        return Timing(playback.pace.time, self.scene_clock.time_of_controller(playback.stamp), playback.pace.rate)
+
+    def is_early(self, message: Message) -> bool:
+        """Whether a message would get a stamp in the future, to which a controller leads in with a step."""
+        stamp = self.scene_clock.stamp_for_controller(message.due)
+        return message.scheduled and any(stamp > channel.readings.stamp_now() for channel in self.channels)
+
     def owns(self, job: Job) -> bool:
         return job in self._motions
 
@@ -110,6 +126,7 @@ class Driver:
         if not self.channels:
             with suppress(PlanningError):  # the next move is refused with it
                 self.channels.assign()
+        self._hear_clock()
         if self.job is None or not (self._motions or any(channel.playback.messages for channel in self.channels)):
             return
         try:
@@ -132,7 +149,15 @@ class Driver:
         self.step()
 
     def departure(self, lead: float) -> Departure:
-        """Where a motion has to begin if it is sent within `lead` seconds."""
+        """Where and when a motion has to begin if it is sent within `lead` seconds."""
+        departure, when = self._departure(lead), self.scene_clock() + self.readings.options.latency + lead
+        if isinstance(departure, Fork) and (timing := self.timing) and not self.playback.pace.paused:
+            when = timing.when_at(departure.time)
+        elif isinstance(departure, Fork):
+            when = departure.parent.due + departure.own_time
+        return departure._replace(when=when)
+
+    def _departure(self, lead: float) -> Departure:
         channels = self.channels
         channels.assign()
         for channel in channels:
@@ -157,20 +182,21 @@ class Driver:
         self, job: Job, task: Task, departure: Departure, message: Message, shares: list[Share], brakes: Brakes
     ) -> bool:
         """Send a message that begins at `departure`. False means that the command has left that behind."""
-        present, channels = self.departure(0.0), self.channels
+        present, channels = self._departure(0.0), self.channels
         channels.check()
         if isinstance(departure, Fork):
             if not (isinstance(present, Fork) and all(each.sender.is_in_time(departure, message) for each in channels)):
                 return False
-        elif not self._rests_at(departure, present):
+        elif not self._rests_at(departure, present) or self._is_late(message):
             return False
         for channel in channels if self.phase is not Phase.IDLE else ():
             if self.phase is Phase.STOPPING or not channel.sender.can_take_over(departure):
                 raise NotYet(Code.ARM_MOVING, f"it is not known what {channel.name} commands")
         if isinstance(departure, Rest):
             channels.place(message)
+            self._stamp(message)
         self.job, self.brakes, self._motions[job] = job, brakes, message
-        if task.at_halt:  # the leg before has no more to say
+        if task.at_halt or task is not job.task:  # the leg before has no more to say
             self._played.pop(job, None)
         job.task, job.trajectory, task.at_halt = task, task.trajectory, False
         self._defects = 0
@@ -186,6 +212,23 @@ class Driver:
         if under_way and job and job.task and job.feedback and not self.readings.staleness():
             notify(job.feedback, Progress(job.task.time, job.task.trajectory.duration, self.readings.posture()))
 
+    def _hear_clock(self) -> None:
+        readings = self.channels[0].readings if self.channels else self.readings
+        if newest := readings.fresh_controller_state() or (readings.history and readings.history[-1]):
+            self.scene_clock.hear_controller(newest.stamp, readings.clock() - newest.arrived, readings.options.latency)
+
+    def _is_late(self, message: Message) -> bool:
+        """Whether one that is scheduled might arrive after it is to set off. A stamp of 0 would mean "on arrival"."""
+        clock, latency = self.scene_clock, self.readings.options.latency
+        missed = clock() + latency > message.due + message.lead_in + INSTANT
+        return message.scheduled and (missed or clock.stamp_for_controller(message.due) <= 0)
+
+    def _stamp(self, message: Message) -> None:
+        if message.scheduled:
+            message.start_stamp = self.scene_clock.stamp_for_controller(message.due)
+        elif not message.timed:
+            message.due = self.scene_clock()
+
     def _note_progress(self) -> None:
         """A message runs along the one that it replaces up to its fork, so that job gets on as well."""
         playback = self.playback
@@ -197,7 +240,7 @@ class Driver:
                 self._played[job] = playing
             if (played := self._played.get(job)) and played.course and job.task and not job.task.at_halt:
                 time = playback.pace.time if played is playing else min(playback.pace.time, playing.fork)
-                if (reached := played.course.start + played.course.at(time - played.origin)) > 0:
+                if (reached := played.course.task_time(time - played.origin)) > 0:
                     job.task.advance(reached)
 
     def _follow_phases(self) -> None:
@@ -323,7 +366,7 @@ class Driver:
             job.end(self._not_taken(job))
         if fault := channels.fault():
             job.end(fault)
-        braked = any(playback.current.stops for playback in playbacks)
+        braked = any(playback.current.stops for playback in playbacks) or self._stops_short(job)
         stopped, task = job.ending or braked, job.task
         if not stopped and task and all(supervision.is_on_the_spot(task, c.playback, c.readings) for c in channels):
             return self._arrive(job)
@@ -339,6 +382,11 @@ class Driver:
         if job.ending:
             return self._finish(job)
         return Phase.WAITING if braked else self._arrive(job)
+
+    def _stops_short(self, job: Job) -> bool:
+        """Whether the message ends elsewhere than the job is to, since another was to take over from it."""
+        course = self.current.course
+        return bool((course and course.parting < inf) or (job.task and job.task.provisional))
 
     def _arrive(self, job: Job) -> Phase:
         assert job.task
@@ -450,7 +498,7 @@ class Driver:
         if isinstance(present, Fork):
             posture, tolerance = present.parent.trajectory.positions[-1], 0.0
         else:
-            posture, tolerance = present
+            posture, tolerance = present.posture, present.tolerance
         distance, joint = self.readings.gap(posture, departure.posture)
         if self.phase is Phase.IDLE and departure.tolerance and distance > departure.tolerance:
             raise PlanningError(Code.ARM_MOVING, f"{joint} moved by {distance:.3g} while the motion was planned")

@@ -25,15 +25,15 @@ def at_full_speed(fork: Fork, rate: float) -> Fork:
     if rate == 1:
         return fork
     parent = fork.parent.trajectory
-    ahead = _faster(section(parent, fork.own_time, parent.duration), 1 / rate)
-    return Fork(Message(ahead, 0.0, 0.0), 0.0, 0.0, 0.0)
+    ahead = faster(section(parent, fork.own_time, parent.duration), 1 / rate)
+    return Fork(Message(ahead, 0.0, 0.0), 0.0, 0.0, 0.0, fork.when)
 
 
-def from_fork(planner: Planner, request: Request, fork: Fork, leg: Trajectory, rate: float) -> Message:
-    """A first leg that was planned from `at_full_speed`."""
+def from_fork(planner: Planner, request: Request, fork: Fork, leg: Trajectory, start: float, rate: float) -> Message:
+    """A leg that begins at the task's time `start`, and was planned from `at_full_speed`."""
     message = fork.message(_evenly(planner, request, leg, rate))
-    repeated = _faster(fork.repeated, 1 / rate)
-    message.follow(Course.even(join(repeated, leg), -repeated.duration, rate))
+    repeated = faster(fork.repeated, 1 / rate)
+    message.follow(Course.even(join(repeated, leg), start - repeated.duration, rate))
     return message
 
 
@@ -69,7 +69,7 @@ def after_rest(message: Message, seconds: float) -> Message:
     """A message from rest that first stays where it is."""
     trajectory, course = message.trajectory, message.course
     rest = replace(hold(trajectory.joint_names, trajectory.positions[0]), times=np.array([0.0, round(seconds, 9)]))
-    later = Message(join(rest, trajectory), 0.0, 0.0, lead_in=rest.duration)
+    later = Message(join(rest, trajectory), 0.0, 0.0, lead_in=rest.duration, due=message.due - rest.duration)
     if course:
         later.follow(course.delayed(rest.duration))
     return later
@@ -77,11 +77,12 @@ def after_rest(message: Message, seconds: float) -> Message:
 
 def verify(planner: Planner, request: Request, departure: Departure, message: Message, task: Trajectory) -> None:
     ahead, past = departure.from_now(message)
-    request.adapted(planner).verify(ahead, request.payload, part_of=task, after=past)
+    start_time = message.due + message.trajectory.duration - ahead.duration + request.lead
+    request.adapted(planner).verify(replace(ahead, start_time=start_time), request.payload, part_of=task, after=past)
 
 
 def _led_in(planner: Planner, request: Request, rest: Rest, trajectory: Trajectory, course: Course) -> Message:
-    unconstrained = replace(request, constraints=())
+    unconstrained = replace(request, constraints=(), trajectory=None)
     message = rest.message(motions.led_in(planner, course.with_touches(trajectory), rest.posture, unconstrained))
     message.follow(course.delayed(message.trajectory.duration - trajectory.duration))
     return message
@@ -98,7 +99,7 @@ def _changed(planner: Planner, request: Request, leg: Trajectory, time: float, b
     raise PlanningError(Code.LIMIT_EXCEEDED, "no change of speed along the path keeps the limits")
 
 
-def _faster(trajectory: Trajectory, factor: float) -> Trajectory:
+def faster(trajectory: Trajectory, factor: float) -> Trajectory:
     return replace(
         trajectory,
         times=trajectory.times / factor,

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from tempopt_ros.arrays import Array
 from tempopt_ros.execution.courses import Course
 from tempopt_ros.execution.readings import wrapped
+from tempopt_ros.execution.scene_clock import Timing
 from tempopt_ros.model.splicing import hold
 from tempopt_ros.model.trajectory import State, Trajectory
 
@@ -81,6 +82,11 @@ class Message:
     lead_in: float = 0.0  # s of rest with which it begins, in which several controllers take it
     start_stamp: int = 0  # that they all start it by
     streamed: bool = False  # whether it is one of a jog's, which follow each other within a few cycles
+    due: float = 0.0  # the scene's time at its origin, as it was checked,
+    due_rate: float = 1.0  # and the rate at which the controller was to play it
+    timed: bool = False  # whether something moves, so that the check holds only for those
+    scheduled: bool = False  # whether it begins from rest when it is due, or not at all
+    brake_at: float = np.inf  # the time at which it has to be braked, as it is blocked further on
     share_of: "Message | None" = None
     shares: dict[object, "Message"] = field(default_factory=dict)  # by the channel that has sent each
     cut: float | None = None  # the time before which it was left out, to be sent without a stamp
@@ -102,6 +108,10 @@ class Message:
     @property
     def end(self) -> float:
         return self.origin + self.trajectory.duration
+
+    @property
+    def timing(self) -> Timing:
+        return Timing(self.origin, self.due, self.due_rate)
 
     @property
     def copying_time(self) -> float:

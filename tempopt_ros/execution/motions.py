@@ -54,33 +54,32 @@ def await_scene(planner: Planner, request: Request, cancel: Event) -> None:
     planner.scene.world(planner.options.floor, deadline=clock.now() + request.options["timeout"], cancel=cancel)
 
 
-def plan(planner: Planner, request: Request, cancel: Event) -> Trajectory:
-    """Serve a request that has its start and all its options filled in."""
+def plan(planner: Planner, request: Request, cancel: Event, fork: Fork | None = None) -> Trajectory:
+    """Serve a request that has all its options filled in, and its start unless that is a fork."""
     options: dict[str, Any] = {"payload": request.payload, "cancel": cancel, **request.options}
     options["constraints"] = request.constraints
     if request.stroke:
         await_scene(planner, request, cancel)
-        return _with_stroke(request.adapted(planner), np.array(request.start, float), request.stroke)
+        return _with_stroke(request.adapted(planner), np.array(request.start, float), request.stroke, _start(request))
     if request.path is not None:
         return planner.retime(request.path, request.deviation, **options)
     if request.goal is None:
         raise PlanningError(Code.INVALID_GOAL, "the request has no goal")
+    if fork:
+        return request.adapted(planner).replan(
+            fork.parent.trajectory, fork.own_time, request.goal, request.via, **options
+        )
     options |= {"start_velocity": request.start_velocity, "start_acceleration": request.start_acceleration}
-    trajectory = request.adapted(planner).plan(cast(ArrayLike, request.start), request.goal, request.via, **options)
-    refuse_tied(trajectory)
-    return trajectory
+    return request.adapted(planner).plan(cast(ArrayLike, request.start), request.goal, request.via, **options)
 
 
-def refuse_tied(trajectory: Trajectory) -> None:
-    """The node may start a motion late, slow it or pause it, and its messages do not carry a start time."""
-    if trajectory.tied_to_time:
-        cause = "the motion depends on something that moves, and the node cannot yet keep to its times"
-        raise PlanningError(Code.INVALID_REQUEST, cause)
+def _start(request: Request) -> float:
+    return request.options.get("start_time", 0.0)
 
 
-def _with_stroke(planner: Planner, posture: Array, stroke: Action) -> Trajectory:
+def _with_stroke(planner: Planner, posture: Array, stroke: Action, start_time: float) -> Trajectory:
     """The arm at rest while its fingers move. They must be clear where they end."""
-    resting, after = hold(planner.robot.joint_names, posture), copy.copy(planner)
+    resting, after = replace(hold(planner.robot.joint_names, posture), start_time=start_time), copy.copy(planner)
     after.scene = planner.scene.fork()
     after.measure(stroke.joints)
     after.verify(resting)
@@ -91,28 +90,29 @@ def plan_move(
     planner: Planner, request: Request, cancel: Event, departure: Departure, measured: Array, options: ExecutionOptions
 ) -> Trajectory:
     """Serve a request with a trajectory that starts exactly at `departure`."""
-    position, velocity, acceleration = departure.state
+    position, velocity, _ = departure.state
     if request.goal is None:
         if isinstance(departure, Fork):
             raise PlanningError(Code.ARM_MOVING, "a given path or trajectory starts at rest, but the arm is moving")
         if request.stroke:
             return plan(planner, replace(request, start=position), cancel)
         await_scene(planner, request, cancel)
-        refuse_tied(given := request.trajectory or plan(planner, request, cancel))
+        given = replace(request.trajectory or plan(planner, request, cancel), start_time=_start(request))
         given = _in_chain_order(_with_held(given, request, position, planner.robot), planner.robot)
         request.adapted(planner).verify(given, request.payload)
         _check_start(planner, given, (position, measured), options.start_tolerance)
         return led_in(planner, planner.with_waypoints(given), position, request)
     try:
-        moving = replace(request, start=position, start_velocity=velocity, start_acceleration=acceleration)
-        return plan(planner, moving, cancel)
+        request = replace(request, start=position, start_velocity=None, start_acceleration=None)
+        return plan(planner, request, cancel, departure if isinstance(departure, Fork) else None)
     except PlanningError as refusal:
         too_fast = velocity.any() and refusal.code in _MAY_SUCCEED_FROM_REST
         if not (isinstance(departure, Fork) and too_fast) or _bound(request):
             raise
     braking = planner.stop(departure.parent.trajectory, departure.own_time, request.payload)
-    resting = replace(request, start=braking.positions[-1], start_velocity=None, start_acceleration=None)
-    joined = join(braking, plan(planner, resting, cancel))
+    later = {**request.options, "start_time": _start(request) + braking.duration}
+    joined = join(braking, plan(planner, replace(request, start=braking.positions[-1], options=later), cancel))
+    joined = replace(joined, start_time=_start(request))
     return replace(joined, notes=(*joined.notes, "the arm brakes first, as no motion was found at its speed"))
 
 
@@ -172,10 +172,13 @@ def _check_start(planner: Planner, given: Trajectory, postures: tuple[Array, ...
 
 
 def led_in(planner: Planner, given: Trajectory, command: Array, request: Request) -> Trajectory:
-    """A given trajectory, after a short move that closes the gap from the controller's present command."""
+    """A given trajectory, after a short move that closes the gap from the controller's present command.
+
+    A stored plan with a `start_at` keeps its own start, so that move begins before it.
+    """
     gaps = wrapped(given.positions[0] - command, planner.robot.limits.continuous)
     turns = (command + gaps - given.positions[0]).round(9)
-    given = replace(given, positions=given.positions + turns)
+    given = replace(given, positions=given.positions + turns, start_time=_start(request))
     if np.abs(gaps).max() > SAME_POSTURE:
         options = MoveOptions.of(**request.options)
         # A constraint that counts from its beginning does so from that of the path.
@@ -186,6 +189,8 @@ def led_in(planner: Planner, given: Trajectory, command: Array, request: Request
         }
         goal = JointGoal(given.positions[0], constraints=constraints, **limits)
         planner = request.adapted(planner)
-        given = join(planner.plan(command, goal, payload=request.payload), given)
+        closing = planner.plan(command, goal, payload=request.payload, start_time=_start(request))
+        early = closing.duration if request.trajectory and request.start_at is not None else 0.0
+        given = replace(join(closing, given), start_time=_start(request) - early)
         planner.verify(given, request.payload)
     return given

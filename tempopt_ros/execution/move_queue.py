@@ -11,6 +11,7 @@ from tempopt_ros.execution import motions
 from tempopt_ros.execution.dispatcher import Dispatcher
 from tempopt_ros.execution.forecasts import Forecast
 from tempopt_ros.execution.requests import Job, Worker
+from tempopt_ros.execution.schedules import has_target
 from tempopt_ros.execution.tasks import Task
 from tempopt_ros.planning.planner import Planner
 
@@ -74,7 +75,7 @@ class MoveQueue:
 
     def _plan_ahead(self, job: Job, before: Task) -> None:
         self._tried = job
-        if job.request.goal is not None:
+        if job.request.goal is not None and not has_target(job.request):
             self._planning = job
             self._worker(partial(self._plan, job, before), partial(self._keep, job))
 

@@ -33,6 +33,21 @@ class ExecutionOptions(Checked):
     grip_check: str = choice(
         ("result", "stall"), "Whether a grip needs only the gripper's success, or also that it stalled on something."
     )
+    time_tolerance: float = option(
+        0.02, "s", 1e-3, 1.0, "Time by which a motion [that is tied to time](moving.md#in-the-node) may be off it."
+    )
+    on_blocked: str = choice(
+        ("stop", "wait", "replan"), "What a move does when [its path is blocked](execution.md#a-blocked-path)."
+    )
+    blocked_timeout: float = option(60.0, "s", 0.0, 3600.0, "Time after which a move that waits for a way ends.")
+    stream_timeout: float = option(
+        0.2, "s", 0.0, 1.0, "Longest time between [streamed goals](moving.md#streamed-goals). 0 estimates no velocity."
+    )
+    object_timeout: float = option(
+        0.5, "s", 0.01, 3600.0, "Time without news after which a tracked object or another planner's arm is uncertain."
+    )
+    object_drift: float = option(0.1, "m/s", 0.0, 10.0, "Rate at which that uncertainty grows, besides its own speed.")
+    cell_padding: float = option(0.03, "m", 0.0, 0.5, "Distance to keep from the arms of other planners in the cell.")
 
     # These two are set from `TrackingOptions`, and stand as they are where no tracking is planned for.
     path_tolerance: float = 0.1

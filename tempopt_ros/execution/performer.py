@@ -1,4 +1,4 @@
-"""Carries out the grips, releases and waits at which the arm has halted, and changes the scene as they happen."""
+"""Carries out the grips, releases and waits of a task, and changes the scene as they happen."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -9,10 +9,11 @@ from tempopt_ros.collision.scene import Scene
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution import gripping
 from tempopt_ros.execution.departures import NotYet
-from tempopt_ros.execution.driver import Driver
+from tempopt_ros.execution.driver import Driver, Phase
+from tempopt_ros.execution.following import SETTLING_LAGS, follows
 from tempopt_ros.execution.gripping import Gripper, GripperResult
 from tempopt_ros.execution.requests import Job, Worker, as_refusal
-from tempopt_ros.execution.tasks import Task
+from tempopt_ros.execution.tasks import SAME_TIME, Task
 from tempopt_ros.model.trajectory import Action, Trajectory
 
 
@@ -80,6 +81,29 @@ class Performer:
             self._watch_gripper(self._act, now)
         elif may_begin and job and task and task.due and now >= task.rests_until and not self.awaited_event:
             self._begin(_Act(job, task, task.due, now))
+        elif job and job.task and driver.phase is Phase.MOVING and (action := job.task.next_action) and follows(action):
+            self._begin_on_the_move(_Act(job, job.task, action, now), may_begin)
+
+    def _begin_on_the_move(self, act: _Act, may_begin: bool) -> None:
+        """Once the real arm has caught up with the target, and as long as the command still follows that."""
+        readings, lead, time = self._driver.readings, act.job.request.lead, self._following_time()
+        if act.task.time < act.action.time - SAME_TIME or readings.staleness():
+            return
+        if time is None:
+            cause = f"the arm did not come within goal_tolerance of '{act.action.name}' while it followed that"
+            self._driver.stop(PlanningError(Code.NOT_FOLLOWING, f"{cause}; is `lag` right?"))
+        elif may_begin and not act.job.outdated and time >= act.action.time + SETTLING_LAGS * lead:
+            miss, _ = readings.gap(readings.posture(), act.task.trajectory.at(time - lead).position)
+            if miss <= readings.options.goal_tolerance:
+                self._begin(act)
+
+    def _following_time(self) -> float | None:
+        """The task's time at which the command is, unless it has begun to stop."""
+        driver = self._driver
+        if driver.phase is not Phase.MOVING or not (course := driver.current.course):
+            return None
+        time = course.task_time(driver.playback.pace.time - driver.current.origin)
+        return time if time < course.parting else None
 
     def _gripper_for(self, action: Action) -> Gripper:
         """That of the hand on which the action's link is fixed."""
@@ -125,6 +149,9 @@ class Performer:
             self._fail(act, objection)
         else:
             act.awaited = None
+            if follows(act.action) and self._following_time() is None:
+                cause = f"the arm stopped following '{act.action.name}' before its {act.action.kind} was done"
+                act.job.end(PlanningError(Code.CONTROLLER_FAILED, f"{cause}; is `dwell` long enough?"))
             self._change_scene(act)
 
     def _fail(self, act: _Act, cause: str) -> None:
@@ -136,7 +163,8 @@ class Performer:
         """On the worker, since another thread may keep the scene locked for long."""
         self._driver.readings.expect(act.action.joints)
         posture = act.task.trajectory.at(act.action.time).position
-        work = partial(self._scene.perform, act.action, posture)
+        time = act.task.trajectory.start_time + act.action.time if follows(act.action) else self._driver.scene_clock()
+        work = partial(self._scene.perform, act.action, posture, time)
         self._worker(work, partial(self._scene_changed, act, self._begin_update()))
 
     def _scene_changed(self, act: _Act, end_update: Callable[[], None], result: Future) -> None:
@@ -146,7 +174,7 @@ class Performer:
     def _end(self, act: _Act, error: BaseException | None) -> None:
         self._act, act.task.acting, act.awaited = None, False, None
         if error is None:
-            act.task.rests_until = act.began + act.action.dwell
+            act.task.rests_until = act.began + (0.0 if follows(act.action) else act.action.dwell)
             act.task.complete(act.action)
         elif act.job.ending:
             act.job.warnings.append(as_refusal(error).message)

@@ -2,22 +2,27 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from math import inf
 from typing import NamedTuple
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.errors import PlanningError
-from tempopt_ros.execution import legs, motions
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.execution import following, legs, motions, remainders, schedules
 from tempopt_ros.execution.channel import Share
+from tempopt_ros.execution.channels import OTHER_SCALING
 from tempopt_ros.execution.courses import Course
 from tempopt_ros.execution.departures import Departure, Fork, Rest
 from tempopt_ros.execution.driver import Driver
 from tempopt_ros.execution.messages import Message
 from tempopt_ros.execution.requests import Job, Request
 from tempopt_ros.execution.scene_watch import SceneWatch
-from tempopt_ros.execution.tasks import Announce, Task
+from tempopt_ros.execution.tasks import Announce, Task, halts
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.planning.stopping import Brakes
+
+START_WINDOW = 0.1  # s in which a message from rest can be sent so that it sets off on time
+LONGEST_PREDICTING = 0.25  # s of planning for a streamed goal's estimated motion, before the goal is taken as it is
 
 
 class Order(NamedTuple):
@@ -39,6 +44,7 @@ class ReadyMove:
     message: Message
     shares: list[Share]
     brakes: Brakes
+    request: Request  # as it was planned, which may be what is left of the job's
     rechecked: bool = False  # once is enough before sending, or a scene that keeps changing would starve it
 
 
@@ -49,33 +55,46 @@ class Preparation:
 
     def new_task(self, order: Order, rate: float) -> ReadyMove:
         """`rate` is that at which it takes over, if it does so in motion."""
-        planner, (job, request, departure, _, _) = self._planner, order
-        checked = self.look_at_scene(order)
-        objects = planner.scene.objects
-        with motions.timing(job):
-            start = legs.at_full_speed(departure, rate) if isinstance(departure, Fork) else departure
-            task = Task(self._plan(order._replace(departure=start)), self._announce, objects)
-        if isinstance(departure, Fork):
-            message = legs.from_fork(planner, request, departure, task.leg(), rate)
-        else:
-            rate = self._readings.options.speed_override
-            message = legs.from_halt(planner, request, departure, task.leg(), 0.0, rate)
-        if isinstance(departure, Fork) or rate != 1 or task.next_halt:  # a join, another speed or a cut has to pass too
-            legs.verify(planner, request, departure, message, task.trajectory)
-        return self.ready(order, task, message, checked)
+        request = order.request
+        if not request.stream:
+            return self._new_task(order, rate)
+        if rate == 1 and all(abs(channel.playback.pace.rate - 1) < OTHER_SCALING for channel in self._channels):
+            options = {**request.options, "timeout": min(request.options["timeout"], LONGEST_PREDICTING)}
+            with suppress(PlanningError):  # the way that it is going may be blocked, or out of reach
+                return self._new_task(order._replace(request=replace(request, options=options)), rate)
+        return self._new_task(order._replace(request=schedules.as_sent(request)), rate)
+
+    def anew(self, order: Order, task: Task, time: float, rate: float) -> ReadyMove:
+        """What is left of a task from that time on, planned from the order's departure."""
+        request = remainders.remainder(order.request, task, time, self._planner.robot)
+        request = replace(request, options={**request.options, "timeout": self._planner.options.timeout})
+        order.job.forecast = None
+        ready = self._new_task(order._replace(request=request), rate)
+        ready.task.done_before = task.all_done
+        return ready
 
     def going_on(self, order: Order, task: Task, stopped: Course | None) -> ReadyMove:
-        """From rest: on the leg on which the arm was stopped, or else on the next."""
-        planner, (job, request, rest, _, _) = self._planner, order
-        assert isinstance(rest, Rest)
-        checked, rate = self.look_at_scene(order), self._readings.options.speed_override
-        motions.await_scene(planner, request, job.answered)
-        if stopped:
-            message = legs.from_stop(planner, request, rest, stopped, rate)
-        else:
-            message = legs.from_halt(planner, request, rest, task.leg(), task.time, rate)
-        legs.verify(planner, request, rest, message, task.trajectory)
-        return self.ready(order, task, message, checked)
+        """From rest: along the path if that will still do, or else on a new one if that is allowed."""
+        if task.provisional or task.meets_target or (stopped and stopped.parting < inf):
+            return self.anew(order, task, task.time, 1.0)
+        try:
+            return self._along_path(order._replace(request=replace(order.request, lead=0.0)), task, stopped)
+        except PlanningError as refusal:
+            policy = self._readings.options.on_blocked
+            late = policy == "stop" and task.at_halt and task.trajectory.tied_to_time  # by the gripper's doing
+            if refusal.code == Code.COLLISION and (policy == "replan" or order.job.yields or late):
+                with suppress(PlanningError):
+                    return self.anew(order, task, task.time, 1.0)
+            raise
+
+    def past_action(self, order: Order, task: Task, time: float) -> ReadyMove:
+        """The next leg from the task's time at a fork, once an action on the move has succeeded."""
+        fork, checked = order.departure, self.look_at_scene(order)
+        assert isinstance(fork, Fork)
+        motions.await_scene(self._planner, order.request, order.job.answered)
+        message = self._first_leg(order, task, round(time, 9), 1.0)
+        legs.verify(self._planner, order.request, fork, message, task.trajectory)
+        return self.ready(order, task, message, checked, timed=True)
 
     def new_speed(self, order: Order, task: Task) -> ReadyMove | None:
         """None if the speed cannot be changed at this fork. The old message goes on, and the scene watch has it."""
@@ -84,7 +103,7 @@ class Preparation:
         checked = self.look_at_scene(order)
         try:
             motions.await_scene(planner, request, job.answered)
-            message = legs.at_new_speed(planner, request, fork, self._readings.options.speed_override)
+            message = legs.at_new_speed(planner, request, fork, task.rate_for(self._readings.options.speed_override))
             legs.verify(planner, request, fork, message, task.trajectory)
         except PlanningError:
             return None
@@ -92,12 +111,14 @@ class Preparation:
 
     def check_again(self, order: Order, ready: ReadyMove) -> ReadyMove | None:
         """The move if it is still clear, or else None to have it prepared anew."""
-        planner, request = self._planner, order.request
+        planner, request = self._planner, replace(ready.request, options=order.request.options)
         checked = self.look_at_scene(order)
         motions.await_scene(planner, request, order.job.answered)
         try:
             legs.verify(planner, request, ready.departure, ready.message, ready.task.trajectory)
         except PlanningError:
+            return None
+        if self._among_movers(order) and not ready.message.timed:  # it would have to begin on time now
             return None
         ready.message.checked = checked
         return replace(ready, brakes=planner.brakes(request.payload), rechecked=True)
@@ -106,18 +127,88 @@ class Preparation:
         self._planner.measure(order.joints)
         return self._scene.state
 
-    def _plan(self, order: Order) -> Trajectory:
+    def ready(self, order: Order, task: Task, message: Message, checked: object, timed: bool = False) -> ReadyMove:
+        """One that is `timed` sets off at its departure's time or not at all."""
+        departure, lead_in = order.departure, self._channels.lead_in
+        scheduled = timed and isinstance(departure, Rest)
+        if scheduled:
+            lead_in = max(lead_in, self._readings.options.latency + START_WINDOW)
+        if isinstance(departure, Rest) and lead_in:
+            message = legs.after_rest(message, lead_in)
+        message.checked, message.timed, message.scheduled = checked, timed or self._among_movers(order), scheduled
+        shares, brakes = self._channels.share(message.trajectory), self._planner.brakes(order.request.payload)
+        return ReadyMove(task, departure, message, shares, brakes, order.request)
+
+    def _among_movers(self, order: Order) -> bool:
+        return schedules.among_movers(self._planner.scene, order.departure.when)
+
+    def _new_task(self, order: Order, rate: float) -> ReadyMove:
+        planner, (job, request, departure, _, _) = self._planner, order
+        checked, override = self.look_at_scene(order), self._readings.options.speed_override
+        objects, request = planner.scene.objects, schedules.beginning(request, departure.when)
+        tied = schedules.has_target(request) or self._among_movers(order)
+        scaled = tied and not (request.trajectory or request.stroke)
+        rate = 1.0 if scaled else rate if isinstance(departure, Fork) else override
+        with motions.timing(job):
+            start = legs.at_full_speed(departure, rate) if isinstance(departure, Fork) else departure
+            planned = schedules.slowed(request, override) if scaled else request
+            task = Task(self._plan(order._replace(request=planned, departure=start), tied), self._announce, objects)
+        task.override, task.provisional = override if scaled else 1.0, request.stream is not None
+        task.target_until = remainders.target_until(request, task.trajectory)
+        if request.trajectory and task.meets_target:
+            _check_stored(task, rate)
+        if request.trajectory:  # the move that closes a gap may come before its start
+            departure = departure._replace(when=task.trajectory.start_time - request.lead)
+        order = order._replace(request=schedules.beginning(request, departure.when), departure=departure)
+        message = self._first_leg(order, task, 0.0, rate)
+        if isinstance(departure, Fork) or rate != 1 or task.next_halt:  # a join, another speed or a cut has to pass too
+            legs.verify(planner, request, departure, message, task.trajectory)
+        return self.ready(order, task, message, checked, tied or request.start_at is not None)
+
+    def _first_leg(self, order: Order, task: Task, begin: float, rate: float) -> Message:
+        """From the task's time `begin` to its next halt."""
+        planner, request, departure = self._planner, order.request, order.departure
+        if (halt := task.next_halt) and following.follows(halt):
+            leg, parting = following.leg_through(task.trajectory, begin, halt, planner.brakes(request.payload))
+        else:
+            leg, parting = task.leg(begin), inf
+        if isinstance(departure, Fork):
+            message = legs.from_fork(planner, request, departure, leg, begin, rate)
+        else:
+            message = legs.from_halt(planner, request, departure, leg, begin, rate)
+        message.course = message.course and replace(message.course, parting=parting)
+        return message
+
+    def _along_path(self, order: Order, task: Task, stopped: Course | None) -> ReadyMove:
+        """On the leg on which the arm was stopped, or else on the next."""
+        planner, rest = self._planner, order.departure
+        assert isinstance(rest, Rest)
+        order = order._replace(request=(request := schedules.beginning(order.request, rest.when)))
+        checked, rate = self.look_at_scene(order), task.rate_for(self._readings.options.speed_override)
+        motions.await_scene(planner, request, order.job.answered)
+        if stopped:
+            message = legs.from_stop(planner, request, rest, stopped, rate)
+        else:
+            message = self._first_leg(order, task, round(task.time, 9), rate)
+        legs.verify(planner, request, rest, message, task.trajectory)
+        return self.ready(order, task, message, checked, self._among_movers(order))
+
+    def _plan(self, order: Order, tied: bool) -> Trajectory:
         planner, (job, request, departure, measured, _) = self._planner, order
         situation = job.answered, departure, measured, self._readings.options
-        if job.forecast and job.forecast.holds_in(planner.scene):
+        if job.forecast and not tied and job.forecast.holds_in(planner.scene):
             with suppress(PlanningError):
-                given = replace(request, goal=None, trajectory=job.forecast.trajectory)
-                return motions.plan_move(planner, given, *situation)
+                given = replace(request, goal=None, trajectory=job.forecast.trajectory, start_at=None)
+                if not job.forecast.trajectory.tied_to_time:
+                    return motions.plan_move(planner, given, *situation)
         return motions.plan_move(planner, request, *situation)
 
-    def ready(self, order: Order, task: Task, message: Message, checked: object) -> ReadyMove:
-        if isinstance(order.departure, Rest) and (lead_in := self._channels.lead_in):
-            message = legs.after_rest(message, lead_in)
-        message.checked = checked
-        shares = self._channels.share(message.trajectory)
-        return ReadyMove(task, order.departure, message, shares, self._planner.brakes(order.request.payload))
+
+def _check_stored(task: Task, rate: float) -> None:
+    """Refuse a stored plan that is tied to time, if it could not be run on time."""
+    if rate != 1:
+        raise PlanningError(Code.INVALID_REQUEST, "the plan is tied to time, so it cannot run at a speed_override")
+    for action in task.trajectory.actions:
+        if halts(action) and not following.follows(action):
+            cause = f"the plan is tied to time, but it is not known how long '{action.name}' will take"
+            raise PlanningError(Code.INVALID_REQUEST, f"{cause}: send it to ~/move, which plans again after that")

@@ -26,6 +26,13 @@ OK = "ok"
 SHORTEST_TIMEOUT = MoveOptions.declared()["timeout"].lowest
 
 
+class Streamed(NamedTuple):
+    """Of a goal whose velocity is only estimated."""
+
+    goal: Step  # as it was sent
+    until: float  # the scene's time by which the next is due; after that, the arm goes back to this one
+
+
 @dataclass(frozen=True, eq=False)
 class Request:
     """A goal to plan for, a path to retime, a trajectory to execute as it is, or a stroke of the fingers."""
@@ -44,6 +51,11 @@ class Request:
     stroke: Action | None = None  # made while the arm rests
     queue: bool = False  # whether a move waits for those before it
     allowed: AllowedCollisions | None = None  # in place of the scene's
+    stamp: float | None = None  # the scene's time at which moving goals are at their positions
+    start_at: float | None = None  # the scene's time at which the command is to begin
+    lead: float = 0.0  # s by which the command runs ahead of its plan, so that the real tool is on a moving target
+    in_stream: bool = False  # whether it closely follows the goal before it
+    stream: Streamed | None = None
 
     def adapted(self, planner: Planner) -> Planner:
         """The planner that plans and verifies this request, in the scene as it is now."""
@@ -63,6 +75,7 @@ class Outcome:
     planning_time: float = 0.0
     tracking_error: float = 0.0  # the largest distance of a measured joint from its command
     actions_done: int = 0
+    start_at: float | None = None  # the scene's time at which the command begins, if the trajectory is tied to that
 
     @property
     def success(self) -> bool:
@@ -103,6 +116,9 @@ class Job:
     tracking_error: float = 0.0
     forecast: Forecast | None = None  # made while it was queued
     task: Task | None = None  # once its motion has been sent
+    outdated: bool = False  # whether its motion is to be planned again while it runs
+    yields: bool = False  # whether it has braked for another planner's arm, and is to find a way past
+    blocked_since: float | None = None  # on the arm's clock
     outcome: Outcome | None = None
     ending: PlanningError | None = None  # why its motion is being stopped, which is its answer once the arm rests
     warnings: list[str] = field(default_factory=list)  # about the stop
@@ -131,8 +147,10 @@ class Job:
         if not self.answered.is_set():
             self.answered.set()
             message = "; ".join(remarks)
-            figures = self.planning_time, self.tracking_error, self.task.done if self.task else 0
-            self.outcome = Outcome(str(code), message, self.trajectory, *figures)
+            figures = self.planning_time, self.tracking_error, self.task.all_done if self.task else 0
+            trajectory = self.trajectory
+            start_at = trajectory.start_time - self.request.lead if trajectory and trajectory.tied_to_time else None
+            self.outcome = Outcome(str(code), message, trajectory, *figures, start_at)
             notify(self.done, self.outcome)
 
 

@@ -3,17 +3,24 @@
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.execution.channel import BRAKING_TIME
+from tempopt_ros.execution.channels import OTHER_SCALING
 from tempopt_ros.execution.courses import Course
 from tempopt_ros.execution.driver import Driver, Phase
-from tempopt_ros.execution.messages import Message
+from tempopt_ros.execution.following import check_part
+from tempopt_ros.execution.legs import faster
+from tempopt_ros.execution.messages import PAUSED, Message
 from tempopt_ros.execution.requests import Job, Worker, as_refusal
-from tempopt_ros.model.splicing import join, section, split
+from tempopt_ros.execution.scene_clock import Timing
+from tempopt_ros.execution.schedules import among_movers
+from tempopt_ros.model.splicing import cut_after, join, section, split
 from tempopt_ros.model.tracking import Tracking
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
@@ -23,6 +30,12 @@ JOINT_SHARE = 0.25  # of rest_noise by which a joint outside the chain must move
 MAX_INTERRUPTIONS = 5  # in a row, after which a move is given up rather than left to creep
 UNINTERRUPTED = 1.0  # s of motion that end such a row
 MOST_POINTS = 2000  # that are checked at once; the rest of a longer motion follows as the arm gets there
+GRACE = 0.3  # s that a blocked motion runs on, if it can still stop after that, while another is planned or gives way
+LATE = 1e-3  # s by which a check's times differ from the last one's if that is no rounding
+IN_THE_WAY = "braking leaves the arm in the way"
+OUTPACED = PlanningError(
+    Code.TIMEOUT, "the scene changes faster than it can be checked: send smaller changes or fewer, or raise check_time"
+)
 
 
 class Premises(NamedTuple):
@@ -36,9 +49,17 @@ class Premises(NamedTuple):
 
 class Check(NamedTuple):
     state: Premises
+    timing: Timing
     brakes: Brakes | None = None  # for what the arm holds in it
     objection: PlanningError | None = None
     again: float = np.inf  # the time at which the next part is due
+    timed: bool = False  # whether something in the scene moves
+    involved: tuple[str, ...] = ()  # in the objection
+    brake_at: float = np.inf
+
+    @property
+    def is_blocked(self) -> bool:
+        return bool(self.objection and self.objection.code == Code.COLLISION)
 
 
 class SceneWatch:
@@ -53,6 +74,8 @@ class SceneWatch:
         self._prepared: object = None
         self._interrupted: Job | None = None
         self._interruptions = 0
+        self.movers: frozenset[str] = frozenset()  # the names of what moves in the scene, as last seen
+        self.neighbours: dict[str, bool] = {}  # other planners' arms in the scene, and whether each gives way to ours
 
     @property
     def state(self) -> Premises:
@@ -86,6 +109,10 @@ class SceneWatch:
 
     def step(self) -> None:
         driver, now = self._driver, self._steady()
+        if driver.phase is Phase.MOVING and driver.current.timed:
+            self._keep_time(driver.current)
+        if driver.phase is Phase.MOVING and driver.playback.pace.time > driver.current.brake_at:
+            driver.interrupt()
         message = driver.current if driver.running else None
         joints = self.moved_joints() if message else {}
         waiting = list(self._updates.values())
@@ -102,8 +129,8 @@ class SceneWatch:
         if now - oldest > options.latency + options.check_time:
             self.interrupt()
 
-    def interrupt(self) -> None:
-        """Brake and wait, if the arm is moving."""
+    def interrupt(self, reason: PlanningError = OUTPACED) -> None:
+        """Brake and wait, if the arm is moving. The move ends with the reason if that keeps happening."""
         driver = self._driver
         if driver.phase is not Phase.MOVING:
             return
@@ -113,46 +140,91 @@ class SceneWatch:
         if self._interruptions <= MAX_INTERRUPTIONS:
             driver.interrupt()
         else:
-            remedy = "send smaller changes or fewer, or raise check_time"
-            driver.stop(PlanningError(Code.TIMEOUT, f"the scene changes faster than it can be checked: {remedy}"))
+            driver.stop(reason)
 
     def _note_unchecked(self, since: float) -> None:
         self._unchecked_since = since if self._unchecked_since is None else min(self._unchecked_since, since)
 
+    def _keep_time(self, message: Message) -> None:
+        """A motion that is off its times is checked again at those that it has, unless that cannot help it."""
+        driver, job = self._driver, self._driver.job
+        timing = driver.timing
+        if not (job and job.task and timing and timing.time < message.end and self._is_off(message, timing)):
+            return
+        slip, name = timing.when - message.timing.when_at(timing.time), driver.channels.name
+        late = f"{name} is {abs(slip):.3f} s {'late' if slip > 0 else 'early'}, at speed scaling {timing.rate:.2f}"
+        reason = PlanningError(Code.NOT_FOLLOWING, f"the motion is tied to time, but {late}; see time_tolerance")
+        if job.task.meets_target and not job.task.provisional and abs(timing.rate - 1) > OTHER_SCALING:
+            driver.stop(reason)
+        elif job.task.meets_target or timing.rate <= PAUSED:
+            self.interrupt(reason)
+        else:
+            message.checked = None
+
+    def _is_off(self, message: Message, timing: Timing) -> bool:
+        return abs(timing.when - message.timing.when_at(timing.time)) > self._driver.readings.options.time_tolerance
+
     def _begin_check(self, message: Message | None, joints: dict[str, float]) -> None:
         self._checking_since, self._unchecked_since = self._unchecked_since, None
         if message and (job := self._driver.job):
-            work = partial(self._check, job, message, self._driver.playback.pace.time, joints)
+            work = partial(self._check, job, message, self._timing_for(message), joints)
             self._worker(work, partial(self._checked, job, message))
         else:
             self._worker(self._prepare, self._end_preparation)
+
+    def _timing_for(self, message: Message) -> Timing:
+        """Its own while it keeps to that, so that small delays cannot add up unseen."""
+        driver, own = self._driver, message.timing
+        time, timing = driver.playback.pace.time, driver.timing
+        if timing and self._is_off(message, timing):
+            return timing._replace(rate=timing.rate if PAUSED < timing.rate < 1 else 1.0)
+        return Timing(time, driver.scene_clock() if message.stops and not timing else own.when_at(time), own.rate)
 
     def _prepare(self) -> object:
         """On the worker: have the scene ready for the next request, which will report any fault in it."""
         state = self.state
         with suppress(Exception):
+            self.movers = frozenset(self._planner.scene.moving)
             self._planner.scene.world(self._planner.options.floor)
         return state
 
     def _end_preparation(self, result: Future) -> None:
         self._prepared, self._checking_since = result.result(), None
 
-    def _check(self, job: Job, message: Message, time: float, joints: dict[str, float]) -> Check:
+    def _check(self, job: Job, message: Message, timing: Timing, joints: dict[str, float]) -> Check:
         """On the worker. Whatever goes wrong is an objection."""
-        check = Check(self.state)
+        check = Check(self.state, timing)
         try:
             self._planner.measure(joints)
-            check = Check(self.state)
-            brakes = self._planner.brakes(job.request.payload)
-            check = check._replace(brakes=brakes)
-            ahead, past = split(message.trajectory, max(time - message.origin, 0.0))
-            if len(ahead.times) > MOST_POINTS:
-                end = float(ahead.times[MOST_POINTS - 1])
-                ahead, check = _stopped_at(ahead, end, brakes), check._replace(again=time + end / 2)
-            job.request.adapted(self._planner).verify(ahead, job.request.payload, part_of=job.trajectory, after=past)
+            check, scene = Check(self.state, timing), self._planner.scene
+            brakes, self.movers = self._planner.brakes(job.request.payload), frozenset(scene.moving)
+            check = check._replace(brakes=brakes, timed=among_movers(scene, timing.when))
+            ahead = _Ahead(self._planner, job, message, check)
+            if len(ahead.trajectory.times) > MOST_POINTS:
+                end = float(ahead.trajectory.times[MOST_POINTS - 1])
+                check = check._replace(again=timing.time + end / 2)
+                ahead.verify(stopped_at=end)
+            else:
+                ahead.verify()
+            if job.task and not message.stops:
+                check_part(job.task.trajectory, job.task.next_halt, scene)
         except Exception as error:
-            return check._replace(objection=as_refusal(error))
+            check = check._replace(objection=as_refusal(error), involved=getattr(error, "involved", ()))
+            return check._replace(brake_at=self._grace(job, message, check))
         return check
+
+    def _grace(self, job: Job, message: Message, check: Check) -> float:
+        """On the worker: the time up to which a blocked motion may run on, while another is planned or gives way."""
+        options, others = self._driver.readings.options, self.neighbours.keys() & check.involved
+        expects_help = all(self.neighbours.get(name) for name in others) if others else options.on_blocked == "replan"
+        if not (expects_help and check.is_blocked) or message.stops or job.jogs:
+            return -np.inf
+        brake_at = min(message.brake_at, check.timing.time + GRACE)
+        with suppress(Exception):
+            braking = brake_at + options.latency + options.check_time + BRAKING_TIME
+            _Ahead(self._planner, job, message, check).verify(stopped_at=braking - check.timing.time)
+            return brake_at
+        return -np.inf
 
     def _checked(self, job: Job, message: Message, result: Future[Check]) -> None:
         driver, check, self._checking_since = self._driver, result.result(), None
@@ -160,12 +232,47 @@ class SceneWatch:
             return  # it stays unchecked, in case the controller turns out to be still playing it
         retracked = isinstance(message.checked, Premises) and message.checked.tracking != check.state.tracking
         cause = "the arm tracks worse than was planned for" if retracked else "the scene changed"
+        if message.timed and abs(check.timing.when_at(message.origin) - message.due) > LATE:
+            cause = "the motion fell behind its times"
         message.checked, message.check_again = check.state, check.again
+        message.due, message.due_rate = check.timing.when_at(message.origin), check.timing.rate
+        message.timed |= check.timed
+        message.brake_at, job.outdated = check.brake_at, False
         driver.brakes = check.brakes or driver.brakes
         if objection := check.objection:
-            if message.stops and objection.code == Code.COLLISION:
-                job.warnings = [f"contact cannot be avoided: {objection}"]
-            driver.stop(PlanningError(objection.code, f"braked because {cause}: {objection}"))
+            self._object(job, message, check, PlanningError(objection.code, f"braked because {cause}: {objection}"))
+
+    def _object(self, job: Job, message: Message, check: Check, reason: PlanningError) -> None:
+        """End the move, or keep it for when there is a way again."""
+        driver, by_neighbour = self._driver, not self.neighbours.keys().isdisjoint(check.involved)
+        if message.stops and check.is_blocked:
+            passing = not self.movers.isdisjoint(check.involved)
+            job.warnings = [f"{IN_THE_WAY if passing else 'contact cannot be avoided'}: {check.objection}"]
+        job.yields |= by_neighbour and check.is_blocked
+        if job.jogs or not check.is_blocked or not (job.yields or driver.readings.options.on_blocked != "stop"):
+            driver.stop(reason)
+        elif check.brake_at > driver.playback.pace.time:
+            job.outdated = not by_neighbour
+        else:
+            driver.interrupt()
+
+
+class _Ahead:
+    """What is left of a message, at the times at which it will be played."""
+
+    def __init__(self, planner: Planner, job: Job, message: Message, check: Check) -> None:
+        self._planner, self._job, self._check = planner, job, check
+        self.trajectory, self._past = split(message.trajectory, max(check.timing.time - message.origin, 0.0))
+        self._start_time = check.timing.when_at(message.end - self.trajectory.duration) + job.request.lead
+
+    def verify(self, stopped_at: float = np.inf) -> None:
+        ahead, past, check, request = self.trajectory, self._past, self._check, self._job.request
+        if stopped_at < ahead.duration and check.brakes:
+            ahead = _stopped_at(ahead, cut_after(ahead, stopped_at), check.brakes)
+        if check.timed and check.timing.rate != 1:
+            ahead, past = faster(ahead, check.timing.rate), past and faster(past, check.timing.rate)
+        ahead = replace(ahead, start_time=self._start_time)
+        request.adapted(self._planner).verify(ahead, request.payload, part_of=self._job.trajectory, after=past)
 
 
 def _stopped_at(trajectory: Trajectory, time: float, brakes: Brakes) -> Trajectory:

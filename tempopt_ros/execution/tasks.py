@@ -7,6 +7,7 @@ from math import inf
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Shape
 from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.execution.following import follows
 from tempopt_ros.model.splicing import hold, section
 from tempopt_ros.model.trajectory import Action, Trajectory
 from tempopt_ros.verify.handled import check_unmoved
@@ -34,6 +35,22 @@ class Task:
         self.at_halt = False  # whether the arm has arrived at the end of a leg, and not been sent on the next
         self.acting = False  # whether the outcome of an action is awaited
         self.rests_until = -inf  # the end of the last action's dwell, on the arm's clock
+        self.target_until = -inf  # the time up to which it would miss a moving target if it were late
+        self.override = 1.0  # the speed override that its limits were scaled for
+        self.provisional = False  # whether it ends where a streamed goal was only predicted to be
+        self.done_before = 0  # actions of the tasks that it was planned in place of
+
+    @property
+    def all_done(self) -> int:
+        return self.done_before + self.done
+
+    @property
+    def meets_target(self) -> bool:
+        return self.time < self.target_until - SAME_TIME
+
+    def rate_for(self, override: float) -> float:
+        """The share of its planned speed at which it is to run."""
+        return min(override / self.override, 1.0)
 
     @property
     def next_action(self) -> Action | None:
@@ -59,15 +76,14 @@ class Task:
         if action.name not in scene:
             raise PlanningError(Code.INVALID_REQUEST, f"'{action.name}' left the scene before its {action.kind}")
         planned, present = self._ungripped.pop(action.name, None), scene.peek(action.name)
-        if planned and present and (moved := check_unmoved(action, planned.pose, present.pose)):
+        if planned and present and not follows(action) and (moved := check_unmoved(action, planned.pose, present.pose)):
             raise moved.refusal()
 
-    def leg(self) -> Trajectory:
-        """The way from the start, or from the halt that the arm is at, to the next halt or the end."""
+    def leg(self, begin: float) -> Trajectory:
+        """The way from a time to the next halt or the end."""
         trajectory, halt = self.trajectory, self.next_halt
         if not trajectory.actions:
             return trajectory
-        begin = round(self.time, 9)
         end = halt.time if halt else trajectory.duration
         if end - begin <= SAME_TIME:
             return hold(trajectory.joint_names, trajectory.at(begin).position)
@@ -89,6 +105,7 @@ class Task:
             self.advance(inf)
 
     def complete(self, action: Action) -> None:
-        """The dwell is waited by the clock, and not sent."""
+        """At rest, the dwell is waited by the clock, and not sent."""
         self.done += 1
-        self.advance(action.time + action.dwell)
+        if not follows(action):
+            self.advance(action.time + action.dwell)

@@ -17,6 +17,7 @@ from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError, finite, unit_quaternion
 from tempopt_ros.execution.motions import columns
 from tempopt_ros.execution.requests import Outcome, Request
+from tempopt_ros.execution.scene_clock import SceneClock
 from tempopt_ros.files.tasks import read_task
 from tempopt_ros.model.goals import LATEST, JointGoal, Payload, PoseGoal
 from tempopt_ros.model.options import MoveOptions
@@ -29,6 +30,7 @@ from tempopt_ros.verify.limits import MAX_POINTS
 MAX_GOALS = 2000  # in one request, alternatives included
 MAX_PATH_POINTS = 20_000
 NANO = 10**9
+SAME_START = 1e-5  # s; a stamp loses digits as a number of seconds
 _POSE_OPTIONS = ("position_tolerance", "orientation_tolerance", "free_spin", "line")
 
 
@@ -46,6 +48,10 @@ def nanoseconds(time: Time | Duration) -> int:
 
 def time_message(time: int, kind: type = Time) -> Any:
     return kind(sec=time // NANO, nanosec=time % NANO)
+
+
+def scene_time(stamp: Time, clock: SceneClock) -> float | None:
+    return clock.time_of(nanoseconds(stamp)) if nanoseconds(stamp) else None
 
 
 def trajectory_message(trajectory: Trajectory, stamp: int = 0) -> JointTrajectory:
@@ -96,14 +102,19 @@ def goal_from(goal: msg.Goal, frame_pose: Callable[[str], Array]) -> JointGoal |
     window = (goal.earliest, goal.latest or LATEST) if goal.earliest or goal.latest else None
     arrival = {"time": goal.time or window, "stop": goal.stop, "dwell": goal.dwell}
     if len(goal.joints) or goal.joint_names:
-        for name in ("position", "orientation", "frame", *_POSE_OPTIONS):
+        for name in ("position", "orientation", "frame", "velocity", *_POSE_OPTIONS):
             if getattr(goal, name):
                 raise PlanningError(Code.INVALID_GOAL, f"a goal with `joints` cannot have `{name}`")
-        return JointGoal(_by_name("the goal", goal.joint_names, goal.joints), **arrival)
+        velocities = _by_name("the goal's velocities", goal.joint_names, goal.velocities) if goal.velocities else None
+        return JointGoal(_by_name("the goal", goal.joint_names, goal.joints), velocities, **arrival)
+    if goal.velocities:
+        raise PlanningError(Code.INVALID_GOAL, "`velocities` go with `joints`; a pose goal has a `velocity`")
     if not goal.position:
         raise PlanningError(Code.INVALID_GOAL, "a goal needs `joints` or `position`")
     options = {name: getattr(goal, name) for name in _POSE_OPTIONS}
-    in_its_frame = PoseGoal(goal.position, goal.orientation or None, **options, **arrival)
+    in_its_frame = PoseGoal(
+        goal.position, goal.orientation or None, velocity=goal.velocity or None, **options, **arrival
+    )
     return _in_root_frame(in_its_frame, frame_pose(goal.frame))
 
 
@@ -174,7 +185,17 @@ def _in_root_frame(goal: PoseGoal, frame: Array) -> PoseGoal:
     return replace(goal, position=position, orientation=turned, arc=arc, velocity=velocity, frame=None)
 
 
-def fill_result(result: Any, outcome: Outcome) -> Any:
+def with_stamps(request: Request, message: Any, clock: SceneClock) -> Request:
+    """The request with the times of its Plan.Request, Move.Goal or Execute.Goal."""
+    if hasattr(message, "stamp"):
+        return replace(request, stamp=scene_time(message.stamp, clock), start_at=scene_time(message.start_at, clock))
+    own, start_at = (scene_time(each, clock) for each in (message.trajectory.header.stamp, message.start_at))
+    if own is not None and start_at is not None and abs(own - start_at) > SAME_START:
+        raise PlanningError(Code.INVALID_REQUEST, "the trajectory holds only from its own stamp, and start_at differs")
+    return replace(request, start_at=start_at if own is None else own)
+
+
+def fill_result(result: Any, outcome: Outcome, clock: SceneClock | None = None) -> Any:
     """Fill a Plan.Response or a Move.Result."""
     result.success, result.code, result.message = outcome.success, outcome.code, outcome.message
     result.planning_time = outcome.planning_time
@@ -189,6 +210,8 @@ def fill_result(result: Any, outcome: Outcome) -> Any:
         result.orders = [msg.Order(steps=list(map(int, order))) for order in trajectory.orders]
         result.visits = [_visit_message(visit) for visit in trajectory.visits]
         result.notes = list(trajectory.notes)
+    if clock and outcome.start_at is not None:
+        result.start_at = result.trajectory.header.stamp = time_message(max(clock.stamp_of(outcome.start_at), 1))
     return result
 
 
@@ -212,7 +235,8 @@ def execution_from(goal: Execute.Goal) -> Request:
 
 
 def execute_goal(trajectory: Trajectory, payload: Payload | None = None, queue: bool = False) -> Execute.Goal:
-    goal = Execute.Goal(trajectory=trajectory_message(trajectory), queue=queue)
+    stamp = max(round(trajectory.start_time * NANO), 1) if trajectory.tied_to_time else 0
+    goal = Execute.Goal(trajectory=trajectory_message(trajectory, stamp), queue=queue)
     goal.actions, goal.touches = _action_messages(trajectory), _touch_messages(trajectory)
     if payload:
         x, y, z = np.asarray(payload.center, dtype=float).tolist()
@@ -225,6 +249,7 @@ def action_message(action: Action) -> msg.TaskAction:
     message.joint_names, message.joints = list(action.joints), list(map(float, action.joints.values()))
     message.dwell, message.wait = float(action.dwell), bool(action.wait)
     message.pose = finite("an action's pose", action.pose, -1).tolist()
+    message.velocity = finite("an action's velocity", action.velocity, -1).tolist()
     return message
 
 
@@ -236,7 +261,8 @@ def action_from(message: msg.TaskAction) -> Action:
     if not 0 <= message.dwell <= LATEST:
         raise PlanningError(Code.INVALID_REQUEST, f"a dwell must be from 0 to {LATEST:g} s, not {message.dwell}")
     action = Action(message.time, message.kind, message.name, dict(joints), message.dwell, message.wait, message.link)
-    return action._replace(pose=tuple(message.pose))
+    velocity = finite("an action's velocity", message.velocity, 3).tolist() if message.velocity else ()
+    return action._replace(pose=tuple(message.pose), velocity=tuple(velocity))
 
 
 def _visit_message(visit: Visit) -> msg.Visit:
@@ -259,10 +285,15 @@ def _touch_messages(trajectory: Trajectory) -> list[msg.Touch]:
 
 
 def _with_actions(message: Any) -> Trajectory:
-    """The trajectory of a result or an Execute.Goal, with its actions and touches."""
+    """The trajectory of a result or an Execute.Goal, with its actions and touches. A stamp ties it to that time."""
+    stamp = nanoseconds(message.trajectory.header.stamp)
     touches = tuple(Touch(each.begin, each.end, tuple(each.names), each.leaving) for each in message.touches)
     return replace(
-        trajectory_from(message.trajectory), actions=tuple(map(action_from, message.actions)), touches=touches
+        trajectory_from(message.trajectory),
+        actions=tuple(map(action_from, message.actions)),
+        touches=touches,
+        start_time=stamp / NANO,
+        tied_to_time=stamp != 0,
     )
 
 

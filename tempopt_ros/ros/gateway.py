@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 from builtin_interfaces.msg import Time
 
@@ -98,7 +99,8 @@ class Gateway:
         """Stop, and return once a goal that is sent next will not be taken for one from before."""
         outcome = self.stop()
         await result_of(self._goals.after_backlog)
-        return outcome
+        warnings = await result_of(self.commander.after_stop_is_checked) if self.commander else []
+        return replace(outcome, message="; ".join([outcome.message, *warnings]))
 
     async def outcome_of(self, begin: Callable[[Done], object]) -> Outcome:
         """Wait for the outcome of `begin(done)`. What it raises is the outcome."""

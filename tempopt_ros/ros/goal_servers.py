@@ -12,9 +12,18 @@ from tempopt_interfaces.srv import Plan
 
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.requests import Progress, Request
+from tempopt_ros.execution.scene_clock import SceneClock
 from tempopt_ros.model.goals import PoseGoal
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.ros.conversions import MAX_GOALS, check_count, execution_from, fill_result, request_from
+from tempopt_ros.ros.conversions import (
+    MAX_GOALS,
+    check_count,
+    execution_from,
+    fill_result,
+    request_from,
+    scene_time,
+    with_stamps,
+)
 from tempopt_ros.ros.frames import Frames
 from tempopt_ros.ros.gateway import Gateway
 from tempopt_ros.ros.lanes import QUEUE, Lane
@@ -50,7 +59,10 @@ class GoalTopics:
             if not poses:
                 raise PlanningError(Code.INVALID_GOAL, "the list of poses is empty")
             *via, goal = (PoseGoal(*self.frames.resolve(header, pose)) for pose in poses)
-            return Request(goal, via)
+            commander = self._gateway.commander
+            if via or not commander:
+                return Request(goal, via)
+            return commander.streamed(Request(goal, stamp=scene_time(header.stamp, commander.clock)))
 
         self._gateway.move(request, goal_stamp=header.stamp)
 
@@ -63,26 +75,34 @@ def overtaken(sent: int, received: int, stopped: int) -> bool:
 class GoalServers:
     """They exist once the node is ready, so that waiting for any is waiting for that."""
 
-    def __init__(self, node: RunningNode, gateway: Gateway, frames: Frames, robot: Robot, queries: Lane) -> None:
+    def __init__(
+        self, node: RunningNode, gateway: Gateway, frames: Frames, robot: Robot, queries: Lane, clock: SceneClock
+    ) -> None:
         self._log, self._gateway = node.get_logger(), gateway
-        self._request = partial(request_from, robot=robot, frame_pose=frames.transform)
+        self._robot, self._frames, self._clock = robot, frames, clock
         node.create_service(Plan, "~/plan", self._plan, qos_profile=QUEUE, callback_group=queries)
         self._action = MoveAction(node, gateway, Move, "~/move", self._move)
         self._stored = MoveAction(node, gateway, Execute, "~/execute", self._execute)
+
+    def _request(self, message: Plan.Request | Move.Goal) -> Request:
+        return with_stamps(request_from(message, self._robot, self._frames.transform), message, self._clock)
+
+    def _execution(self, goal: Execute.Goal) -> Request:
+        return with_stamps(execution_from(goal), goal, self._clock)
 
     async def _plan(self, message: Plan.Request, response: Plan.Response) -> Plan.Response:
         outcome = await self._gateway.plan(partial(self._request, message))
         if not outcome.success:
             self._log.warning(f"plan refused, {outcome.code}: {outcome.message}")
-        return fill_result(response, outcome)
+        return fill_result(response, outcome, self._clock)
 
     async def _move(self, handle: ServerGoalHandle) -> Move.Result:
         outcome = await self._action.move(handle, partial(self._request, handle.request), partial(_feedback, Move))
         result = Move.Result(tracking_error=outcome.tracking_error, actions_done=outcome.actions_done)
-        return fill_result(result, outcome)
+        return fill_result(result, outcome, self._clock)
 
     async def _execute(self, handle: ServerGoalHandle) -> Execute.Result:
-        outcome = await self._stored.move(handle, partial(execution_from, handle.request), partial(_feedback, Execute))
+        outcome = await self._stored.move(handle, partial(self._execution, handle.request), partial(_feedback, Execute))
         result = Execute.Result(success=outcome.success, code=outcome.code, message=outcome.message)
         result.planning_time, result.tracking_error = outcome.planning_time, outcome.tracking_error
         result.duration = outcome.trajectory.duration if outcome.trajectory else 0.0

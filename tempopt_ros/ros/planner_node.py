@@ -120,6 +120,9 @@ class PlannerNode(RunningNode):
             self._cloud.lane.close()
             commander.lock.acquire()  # for good, so that no thread uses the node while it is taken apart
 
+    def _stamp(self) -> int:
+        return self.get_clock().now().nanoseconds
+
     def _link_to(self, name: str) -> ControllerLink:
         link = self, name, self._settings["use_action"], self._urgent, partial(self._feed.has_controller, name)
         if len(self._controller_names) == 1:
@@ -196,7 +199,7 @@ class PlannerNode(RunningNode):
         self._planner = planner = prepared.result()
         self._readings = Readings(planner.robot, ArmClock(self), poll=lambda: self._feed.poll(self._readings))
         runtime = new_worker, time.monotonic, self.main_lane.after_backlog
-        commander = Commander(planner, self._readings, self._controllers, *runtime, self._grippers)
+        commander = Commander(planner, self._readings, self._controllers, *runtime, self._grippers, self._stamp)
         commander.event_listeners.append(self._pendant.announce)
         commander.tracking_listeners.append(lambda news: self.get_logger().warning(news))
         commander.set_tracking(self._options.get(TrackingOptions))
@@ -230,7 +233,7 @@ class PlannerNode(RunningNode):
             SceneServices(self, planner.scene, frames, commander, self._scene_lane, self._queries),
             GoalMarker(self, planner.robot, gateway, commander, frames, markers.clear_plan),
             JogTopics(self, gateway, commander, planner, frames),
-            GoalServers(self, gateway, frames, planner.robot, self._queries),
+            GoalServers(self, gateway, frames, planner.robot, self._queries, commander.clock),
         ]
         self._goal_topics.frames = frames
         if self._moveit_topics:

@@ -19,7 +19,6 @@ from tempopt_interfaces.srv import Plan
 
 from tempopt_ros.errors import Code, PlanningError, finite
 from tempopt_ros.execution.jogger import JogStatus
-from tempopt_ros.execution.motions import refuse_tied
 from tempopt_ros.execution.requests import notify
 from tempopt_ros.files.tasks import write_task
 from tempopt_ros.model.goals import Payload
@@ -29,6 +28,7 @@ from tempopt_ros.ros.client import jogs, moves, scene
 from tempopt_ros.ros.client.connection import Connection
 from tempopt_ros.ros.client.endpoints import Interfaces, resolved
 from tempopt_ros.ros.client.moves import RunningMove
+from tempopt_ros.ros.client.stamps import Moment, stamp_message, take_stamps
 from tempopt_ros.ros.conversions import action_from, execute_goal, planned_from
 
 _SERVICES = {
@@ -47,6 +47,8 @@ class Client:
 
     It needs no `rclpy.init` and no spinning. Given the caller's `node`, it takes that node's domain and namespace.
     Threads may share a client. Every refusal is a `PlanningError`.
+
+    Besides the planner's keywords, a request takes a `stamp` and a `start_at`, as ROS times or their seconds.
     """
 
     def __init__(self, name: str = "tempopt", *, node: Node | None = None, timeout: float = 10.0) -> None:
@@ -101,7 +103,8 @@ class Client:
         **keywords: Any,
     ) -> Trajectory:
         """As `Planner.plan`, by default from where the arm is. It never moves the arm."""
-        request = Plan.Request(task=write_task({"goal": goal, "via": via, **keywords}))
+        stamps = take_stamps(keywords)
+        request = Plan.Request(task=write_task({"goal": goal, "via": via, **keywords}), **stamps)
         request.start.position = _per_joint("the start", start)
         request.start.velocity = _per_joint("start_velocity", start_velocity)
         request.start_acceleration = _per_joint("start_acceleration", start_acceleration)
@@ -116,8 +119,9 @@ class Client:
 
     def start_move(self, goal: Step, via: Iterable[Step] = (), *, queue: bool = False, **keywords: Any) -> RunningMove:
         """As `move`, without waiting. It replaces the present move or, with `queue`, runs after it."""
+        stamps = take_stamps(keywords)
         task = write_task({"goal": goal, "via": via, **keywords})
-        return self._start("move", Move.Goal(task=task, queue=bool(queue)))
+        return self._start("move", Move.Goal(task=task, queue=bool(queue), **stamps))
 
     def execute(self, trajectory: Trajectory, *, cancel: threading.Event | None = None, **keywords: Any) -> None:
         """Run a trajectory that starts where the arm is, once the node has verified it against its scene."""
@@ -125,17 +129,23 @@ class Client:
         self.start_execute(trajectory, **keywords).wait(cancel=cancel)
 
     def start_execute(
-        self, trajectory: Trajectory, *, payload: Payload | None = None, queue: bool = False
+        self,
+        trajectory: Trajectory,
+        *,
+        payload: Payload | None = None,
+        queue: bool = False,
+        start_at: Moment | None = None,
     ) -> RunningMove:
         """As `execute`, without waiting."""
         if not isinstance(trajectory, Trajectory) or not isinstance(payload, Payload | None):
             given = f"{type(trajectory).__name__} and {type(payload).__name__}"
             raise PlanningError(Code.INVALID_REQUEST, f"execute takes a Trajectory and perhaps a Payload, not {given}")
-        refuse_tied(trajectory)
+        start = stamp_message("start_at", start_at)
         try:
             goal = execute_goal(trajectory, payload, bool(queue))
+            goal.start_at = start
             serialize_message(goal)  # a message's fields are not checked before this
-        except (AttributeError, TypeError, ValueError) as error:
+        except (AttributeError, TypeError, ValueError, OverflowError, AssertionError) as error:
             raise PlanningError(Code.INVALID_REQUEST, f"the trajectory is malformed: {error}") from None
         return self._start("execute", goal, trajectory)
 
