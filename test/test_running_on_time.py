@@ -147,7 +147,10 @@ def test_after_a_pause_or_an_override_the_target_is_met_anew(controller_state, h
 
 def test_the_wait_at_an_event_does_not_make_the_arm_miss_a_later_target():
     rig = TimedRig()
-    stamp, outcomes = rig.clock(), rig.move([JointGoal(over(np.add(PART, [0, 0.1, 0.1]))), Event("go", wait=True), LABEL])
+    stamp, outcomes = (
+        rig.clock(),
+        rig.move([JointGoal(over(np.add(PART, [0, 0.1, 0.1]))), Event("go", wait=True), LABEL]),
+    )
     rig.run(until=lambda: rig.events)
     rig.run(0.4)
     rig.commander.resume()

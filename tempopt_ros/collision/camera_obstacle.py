@@ -90,7 +90,8 @@ class CameraObstacle:
     def _clear_of_scene(self, keys: Indices, robot: Robot, posture: Array | None, floor: float | None) -> Indices:
         """Less the voxels on what is new in the scene since the last call."""
         objects, held, margin = self._scene.objects, self._scene.attached, self._options.cloud_margin
-        objects.pop(NAME, None)
+        for name in (NAME, *self._scene.moving):  # what moves is not where the scene lists it
+            objects.pop(name, None)
         if (objects, floor) != self._named:
             shapes = [*objects.values(), *([] if floor is None else [Plane(position=(0.0, 0.0, floor))])]
             self._named, self._named_solids = (objects, floor), Solids(chain.from_iterable(map(shape_trees, shapes)))

@@ -20,7 +20,8 @@ from tempopt_ros.execution.jogger import Jogger
 from tempopt_ros.execution.learner import Learner
 from tempopt_ros.execution.messages import Controller
 from tempopt_ros.execution.move_queue import MoveQueue
-from tempopt_ros.execution.options import CAUTIOUS_SCALE
+from tempopt_ros.execution.neighbours import Announcer
+from tempopt_ros.execution.options import CAUTIOUS_SCALE, ExecutionOptions
 from tempopt_ros.execution.performer import Performer
 from tempopt_ros.execution.plan_queue import PlanQueue
 from tempopt_ros.execution.preparation import Preparation
@@ -85,7 +86,7 @@ class Commander:
         self._hurry, self._period = threading.Event(), IDLE_TICK
         self._news: tuple[Request, Trajectory] | None = None
         self._fed_back = 0.0
-        self._stream = GoalStream()
+        self._stream, self.announcer = GoalStream(), Announcer(driver)
         self._awaiting_check: list[tuple[float, Callable[[list[str]], None]]] = []  # each until some time
 
     @property
@@ -98,7 +99,7 @@ class Commander:
 
     @property
     def planning(self) -> bool:
-        return self._plans.busy or self._queue.busy or (self._dispatcher.busy and not self._dispatcher.paused)
+        return self._plans.busy or self._queue.busy or self._dispatcher.planning
 
     @property
     def tick_period(self) -> float:
@@ -110,6 +111,10 @@ class Commander:
         return MOVING_TICK if self.moving else IDLE_TICK
 
     @property
+    def options(self) -> ExecutionOptions:
+        return self._readings.options
+
+    @property
     def scales(self) -> dict[str, float]:
         """The scales of a request that gives none."""
         options, limits = self._readings.options, self._planner.robot.limits
@@ -117,6 +122,12 @@ class Commander:
             name: getattr(options, name) or min(CAUTIOUS_SCALE, getattr(limits, name))
             for name in ("velocity_scale", "acceleration_scale")
         }
+
+    def share_cell(self, gives_way: Mapping[str, bool], listener: Callable[[], None]) -> None:
+        """Name other planners' arms in the scene, and hear of each change of `announcer.trajectory`."""
+        with self.lock:
+            self._scene.neighbours = gives_way
+            self.announcer.listeners.append(listener)
 
     def posture(self) -> Array:
         with self.lock:
@@ -330,6 +341,7 @@ class Commander:
         self._dispatcher.step()
         self._plans.step()
         self._tell_of_stop()
+        notify(self.announcer.step)
         if self.tick_period < self._period:
             self._hurry.set()
 

@@ -62,7 +62,7 @@ class Fork(NamedTuple):
         origin = parent.origin + float(knots[max(first, 0)])
         if now < origin:  # its start was never seen, so the controller's clock may still stand before it
             origin -= round(origin - now + SLIVER, 9)
-        return cls(parent, parent.origin + time, origin, now)
+        return cls(parent, parent.origin + time, origin, now, parent.timing.when_at(parent.origin + time))
 
     @property
     def own_time(self) -> float:

@@ -70,6 +70,10 @@ class Dispatcher:
         return job if job and job.jogs and self._driver.phase is not Phase.IDLE else None
 
     @property
+    def planning(self) -> bool:
+        return self.busy and not self.paused and (self._working or not self._deferred)
+
+    @property
     def hindered(self) -> bool:
         return self._hindered_since is not None and not self._working
 

@@ -150,12 +150,11 @@ class Driver:
 
     def departure(self, lead: float) -> Departure:
         """Where and when a motion has to begin if it is sent within `lead` seconds."""
-        departure, when = self._departure(lead), self.scene_clock() + self.readings.options.latency + lead
-        if isinstance(departure, Fork) and (timing := self.timing) and not self.playback.pace.paused:
-            when = timing.when_at(departure.time)
-        elif isinstance(departure, Fork):
-            when = departure.parent.due + departure.own_time
-        return departure._replace(when=when)
+        departure = self._departure(lead)
+        if isinstance(departure, Rest):
+            return departure._replace(when=self.scene_clock() + self.readings.options.latency + lead)
+        timing = None if self.playback.pace.paused else self.timing
+        return departure._replace(when=timing.when_at(departure.time)) if timing else departure
 
     def _departure(self, lead: float) -> Departure:
         channels = self.channels

@@ -47,7 +47,7 @@ class ExecutionOptions(Checked):
         0.5, "s", 0.01, 3600.0, "Time without news after which a tracked object or another planner's arm is uncertain."
     )
     object_drift: float = option(0.1, "m/s", 0.0, 10.0, "Rate at which that uncertainty grows, besides its own speed.")
-    cell_padding: float = option(0.03, "m", 0.0, 0.5, "Distance to keep from the arms of other planners in the cell.")
+    cell_padding: float = option(0.06, "m", 0.0, 0.5, "Distance that plans keep from the arms of `neighbours`.")
 
     # These two are set from `TrackingOptions`, and stand as they are where no tracking is planned for.
     path_tolerance: float = 0.1

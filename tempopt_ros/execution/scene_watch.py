@@ -1,6 +1,6 @@
 """Keeps the motion checked against a scene that changes. The arm brakes when that cannot be done in time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tempopt_ros.collision.other_robots import OtherRobot
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.channel import BRAKING_TIME
 from tempopt_ros.execution.channels import OTHER_SCALING
@@ -31,6 +32,7 @@ MAX_INTERRUPTIONS = 5  # in a row, after which a move is given up rather than le
 UNINTERRUPTED = 1.0  # s of motion that end such a row
 MOST_POINTS = 2000  # that are checked at once; the rest of a longer motion follows as the arm gets there
 GRACE = 0.3  # s that a blocked motion runs on, if it can still stop after that, while another is planned or gives way
+KEPT_SHARE = 0.5  # of cell_padding, below which a running motion is blocked by another planner's arm
 LATE = 1e-3  # s by which a check's times differ from the last one's if that is no rounding
 IN_THE_WAY = "braking leaves the arm in the way"
 OUTPACED = PlanningError(
@@ -75,7 +77,9 @@ class SceneWatch:
         self._interrupted: Job | None = None
         self._interruptions = 0
         self.movers: frozenset[str] = frozenset()  # the names of what moves in the scene, as last seen
-        self.neighbours: dict[str, bool] = {}  # other planners' arms in the scene, and whether each gives way to ours
+        self.neighbours: Mapping[
+            str, bool
+        ] = {}  # other planners' arms in the scene, and whether each gives way to ours
 
     @property
     def state(self) -> Premises:
@@ -178,7 +182,7 @@ class SceneWatch:
         time, timing = driver.playback.pace.time, driver.timing
         if timing and self._is_off(message, timing):
             return timing._replace(rate=timing.rate if PAUSED < timing.rate < 1 else 1.0)
-        return Timing(time, driver.scene_clock() if message.stops and not timing else own.when_at(time), own.rate)
+        return Timing(time, own.when_at(time), own.rate)
 
     def _prepare(self) -> object:
         """On the worker: have the scene ready for the next request, which will report any fault in it."""
@@ -199,7 +203,7 @@ class SceneWatch:
             check, scene = Check(self.state, timing), self._planner.scene
             brakes, self.movers = self._planner.brakes(job.request.payload), frozenset(scene.moving)
             check = check._replace(brakes=brakes, timed=among_movers(scene, timing.when))
-            ahead = _Ahead(self._planner, job, message, check)
+            ahead = _Ahead(self._planner, job, message, check, self.neighbours)
             if len(ahead.trajectory.times) > MOST_POINTS:
                 end = float(ahead.trajectory.times[MOST_POINTS - 1])
                 check = check._replace(again=timing.time + end / 2)
@@ -222,7 +226,7 @@ class SceneWatch:
         brake_at = min(message.brake_at, check.timing.time + GRACE)
         with suppress(Exception):
             braking = brake_at + options.latency + options.check_time + BRAKING_TIME
-            _Ahead(self._planner, job, message, check).verify(stopped_at=braking - check.timing.time)
+            _Ahead(self._planner, job, message, check, self.neighbours).verify(stopped_at=braking - check.timing.time)
             return brake_at
         return -np.inf
 
@@ -260,8 +264,8 @@ class SceneWatch:
 class _Ahead:
     """What is left of a message, at the times at which it will be played."""
 
-    def __init__(self, planner: Planner, job: Job, message: Message, check: Check) -> None:
-        self._planner, self._job, self._check = planner, job, check
+    def __init__(self, planner: Planner, job: Job, message: Message, check: Check, neighbours: Container[str]) -> None:
+        self._planner, self._job, self._check, self._neighbours = planner, job, check, neighbours
         self.trajectory, self._past = split(message.trajectory, max(check.timing.time - message.origin, 0.0))
         self._start_time = check.timing.when_at(message.end - self.trajectory.duration) + job.request.lead
 
@@ -272,7 +276,23 @@ class _Ahead:
         if check.timed and check.timing.rate != 1:
             ahead, past = faster(ahead, check.timing.rate), past and faster(past, check.timing.rate)
         ahead = replace(ahead, start_time=self._start_time)
-        request.adapted(self._planner).verify(ahead, request.payload, part_of=self._job.trajectory, after=past)
+        planner, whole = request.adapted(self._planner), self._job.trajectory
+        try:
+            planner.verify(ahead, request.payload, part_of=whole, after=past)
+        except PlanningError as refusal:
+            if not any(name in self._neighbours for name in refusal.involved):
+                raise
+            self._with_less_room(planner).verify(ahead, request.payload, part_of=whole, after=past)
+
+    def _with_less_room(self, planner: Planner) -> Planner:
+        """Another planner knows its own arm's lag and not ours, so what it plans may be a little nearer to us."""
+        lenient = planner.with_tracking(planner.options.tracking)
+        lenient.scene = planner.scene.fork()
+        for name, other in lenient.scene.moving.items():
+            if name in self._neighbours and isinstance(other, OtherRobot) and other.uncertainty:
+                room = replace(other.uncertainty, radius=KEPT_SHARE * other.uncertainty.radius)
+                lenient.scene.add_robot(name, other.robot, other.trajectory, attached=other.attached, uncertainty=room)
+        return lenient
 
 
 def _stopped_at(trajectory: Trajectory, time: float, brakes: Brakes) -> Trajectory:

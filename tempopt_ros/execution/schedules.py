@@ -58,10 +58,10 @@ def anchored(request: Request, now: float, lag: float, latency: float) -> Reques
         start_at = zero + start_time
     request = replace(request, options=options, start_at=start_at)
     if start_at is not None:
-        _check_near("start_at", start_at - now)
+        check_near("start_at", start_at - now)
     if not has_target(request):
         return request
-    _check_near("stamp", zero - now)
+    check_near("stamp", zero - now)
     anchor = _Anchor(zero, extra_dwell(lag, latency))
     via = [_mapped(step, anchor) for step in request.via]
     return replace(request, via=via, goal=request.goal and _mapped(request.goal, anchor), lead=lag)
@@ -134,7 +134,7 @@ def _mapped(step: Step, change: Callable[[Leaf], Leaf]) -> Step:
     return [_mapped(each, change) for each in step]
 
 
-def _check_near(name: str, seconds: float) -> None:
+def check_near(name: str, seconds: float) -> None:
     if not abs(seconds) <= LATEST:
         found = f"{name} is {abs(seconds):.0f} s {'before' if seconds < 0 else 'after'} the node's clock"
         raise PlanningError(Code.INVALID_REQUEST, f"{found}, and may be {LATEST:g} s from it; see use_sim_time")

@@ -50,6 +50,10 @@ PLANNER = {
     "joint_states_topic": Setting("joint_states", "Where the arm's state comes from."),
     "tool": Setting("", "[A tool](your-robot.md#a-tool) on `tip`, as a file, as YAML text or as nested parameters."),
     "scene": Setting("", "Scene file to load."),
+    "neighbours": Setting(
+        [], "The planner nodes that [share the cell](moving.md#two-planners-in-one-cell). Its own name is ignored."
+    ),
+    "cell_pose": Setting([], "Where the URDF's root stands in that cell, as x, y, z and perhaps a quaternion."),
     "moveit": Setting(True, "Serve MoveIt's clients, where moveit_msgs is installed."),
 }
 SIMULATOR = {

@@ -1,6 +1,6 @@
 """The planner's node: it loads the robot, warms up, and connects a commander to ROS.
 
-Five lanes share its callbacks, so that nothing large or slow stands in the way of a stop:
+Six lanes share its callbacks, so that nothing large or slow stands in the way of a stop:
 
 | Lane | Serves |
 | --- | --- |
@@ -9,6 +9,7 @@ Five lanes share its callbacks, so that nothing large or slow stands in the way 
 | scene | Changes of the scene. The arm brakes if one is large or takes long. |
 | queries | Requests that only plan or read, and drawing |
 | cloud | The depth camera |
+| cell | Other planners in the cell |
 """
 
 import gc
@@ -34,12 +35,14 @@ from tempopt_ros.execution.learner import load_solver
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.readings import Readings
 from tempopt_ros.execution.requests import Outcome
+from tempopt_ros.execution.tracked_objects import TrackedObjects
 from tempopt_ros.execution.tracking_options import TrackingOptions
 from tempopt_ros.files.scenes import load_scene
 from tempopt_ros.model.options import PlannerOptions
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros import parameters
+from tempopt_ros.ros.cell_link import CellLink, check_cell
 from tempopt_ros.ros.cloud_feed import CloudFeed
 from tempopt_ros.ros.controller import ControllerLink, JointsParameter
 from tempopt_ros.ros.description import Description
@@ -64,9 +67,11 @@ _WIND_DOWN = 4.0  # s that braking may delay the exit; ros2 launch escalates aft
 
 
 class PlannerNode(RunningNode):
-    _planner: Planner  # these three exist once the node is ready
+    _planner: Planner  # these exist once the node is ready
     _cloud: CloudFeed
     _readings: Readings
+    _tracked: TrackedObjects
+    _cell: CellLink | None = None  # only with a `cell_pose`
 
     def __init__(self) -> None:
         super().__init__("tempopt")
@@ -85,7 +90,8 @@ class PlannerNode(RunningNode):
             changed=self._apply_options,
         )
         parameters.warn_of_misspellings(self)
-        self._loading, self._seconds = False, 0
+        check_cell(self, settings)
+        self._loading, self._doubting, self._seconds = False, False, 0
         self._reporter, self._description = Reporter(self), Description(self, settings)
         self._gateway = Gateway(self, self._reporter)
         self._urgent = self._gateway.urgent
@@ -118,6 +124,8 @@ class PlannerNode(RunningNode):
             lane.close()
         if commander:
             self._cloud.lane.close()
+            if self._cell:
+                self._cell.lane.close()
             commander.lock.acquire()  # for good, so that no thread uses the node while it is taken apart
 
     def _stamp(self) -> int:
@@ -141,6 +149,8 @@ class PlannerNode(RunningNode):
         end = self._gateway.commander.begin_scene_update()
         try:
             yield
+            if self._cell:
+                self._cell.neighbours.update()
             self._cloud.follow_scene()
         finally:
             end()
@@ -155,11 +165,19 @@ class PlannerNode(RunningNode):
                 commander.close(f"{self._description.topic} has changed: restart the planner to load it")
             with commander.lock:
                 self._reporter.follow(commander)
+            if self._tracked.overdue and not self._doubting:
+                self._doubting = True
+                self._scene_lane.post(self._doubt_objects)
         elif not self._loading and (load := self._description.offer()):
             self._loading = True
             notice = "loading the robot and compiling the planner, which takes up to a minute the first time"
             self._reporter.announce(Status.COMPILING, notice)
             new_worker()(partial(self._prepare, load), self._hand_over)
+
+    def _doubt_objects(self) -> None:
+        self._doubting = False
+        for name in self._tracked.doubt_overdue():
+            self.get_logger().warning(f"'{name:.80}' is no longer reported: ever more room is left for it")
 
     def _each_second(self) -> None:
         self._seconds += 1
@@ -170,7 +188,8 @@ class PlannerNode(RunningNode):
             release_memory()
         if commander and not commander.closed:
             self._cloud.each_second()
-            self._reporter.diagnose(self._planner.robot.name, commander, self._cloud)
+            silent = [*self._tracked.silent, *(self._cell.neighbours.silent if self._cell else ())]
+            self._reporter.diagnose(self._planner.robot.name, commander, self._cloud, silent)
         else:
             self._reporter.diagnose()
 
@@ -181,8 +200,6 @@ class PlannerNode(RunningNode):
         planner = Planner(robot, **vars(self._planner_options(robot)))
         if self._settings["scene"]:
             load_scene(self._description.file(self._settings["scene"]), planner.scene)
-        for name in planner.scene.moving:
-            raise PlanningError(Code.INVALID_FILE, f"'{name}' moves, and the node does not yet keep the scene's time")
         planner.warm_up()
         load_solver()
         gc.freeze()  # a full collection over the compiler's objects would hold up a stop for 50 ms
@@ -203,6 +220,9 @@ class PlannerNode(RunningNode):
         commander.event_listeners.append(self._pendant.announce)
         commander.tracking_listeners.append(lambda news: self.get_logger().warning(news))
         commander.set_tracking(self._options.get(TrackingOptions))
+        self._tracked = TrackedObjects(planner.scene, commander.clock, lambda: commander.options)
+        if self._settings["cell_pose"]:  # before any goal, which is refused until the neighbours have been heard
+            self._cell = CellLink(self, planner.scene, commander, self._settings)
         self._gateway.commander = commander
         self._apply_options()
         scales = commander.scales
@@ -230,7 +250,7 @@ class PlannerNode(RunningNode):
         cloud_options = partial(self._options.get, CloudOptions)
         self._cloud = CloudFeed(self, planner, commander, self._readings, frames, cloud_options)
         self._interfaces = [
-            SceneServices(self, planner.scene, frames, commander, self._scene_lane, self._queries),
+            SceneServices(self, planner.scene, self._tracked, frames, commander, self._scene_lane, self._queries),
             GoalMarker(self, planner.robot, gateway, commander, frames, markers.clear_plan),
             JogTopics(self, gateway, commander, planner, frames),
             GoalServers(self, gateway, frames, planner.robot, self._queries, commander.clock),
@@ -251,6 +271,8 @@ class PlannerNode(RunningNode):
         self._scene_lane.start()
         self._queries.start()
         self._cloud.lane.start()
+        if self._cell:
+            self._cell.lane.start()
 
     def _planner_options(self, robot: Robot) -> PlannerOptions:
         return self._options.get(PlannerOptions, base=robot.base_height)

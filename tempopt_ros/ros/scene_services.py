@@ -6,19 +6,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from rclpy.node import Node
 from tempopt_interfaces import srv
 from tempopt_interfaces.msg import SceneObject
 
+from tempopt_ros.collision.movers import Mover
 from tempopt_ros.collision.scene import MAX_OBJECTS, Scene
 from tempopt_ros.collision.shapes import Shape
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.commander import Commander
 from tempopt_ros.execution.requests import OK, Outcome
-from tempopt_ros.ros.conversions import check_count, pose_matrix, position_and_quaternion
+from tempopt_ros.execution.tracked_objects import TrackedObjects, objects_at
+from tempopt_ros.ros.conversions import check_count, pose_matrix, position_and_quaternion, time_message
 from tempopt_ros.ros.frames import Frames
 from tempopt_ros.ros.gateway import pause_arm
 from tempopt_ros.ros.lanes import QUEUE, Lane
+from tempopt_ros.ros.object_motions import motion_fields, report_from
 from tempopt_ros.ros.scene_messages import (
     TIP,
     Part,
@@ -42,9 +46,16 @@ class SceneServices:
     """Changes are served in their order on one lane, and `~/get_scene` on another."""
 
     def __init__(
-        self, node: Node, scene: Scene, frames: Frames, commander: Commander, changes: Lane, queries: Lane
+        self,
+        node: Node,
+        scene: Scene,
+        tracked: TrackedObjects,
+        frames: Frames,
+        commander: Commander,
+        changes: Lane,
+        queries: Lane,
     ) -> None:
-        self._node, self._scene, self._frames = node, scene, frames
+        self._node, self._scene, self._tracked, self._frames = node, scene, tracked, frames
         self._commander, self._changes, self._queries = commander, changes, queries
         self._offer(srv.AddObjects, "~/add_objects", self._add_objects, changes)
         self._offer(srv.MoveObject, "~/move_object", self._move, changes)
@@ -92,28 +103,32 @@ class SceneServices:
                     raise PlanningError(Code.INVALID_REQUEST, "its parts must all have the same `link`")
                 link = self._scene.robot.tip if first.link == TIP else first.link
                 pieces = [
-                    shape.transformed(relative(frame_pose, entry.frame, link)) if entry.frame else shape
+                    shape.transformed(relative(frame_pose, entry.frame, link, entry.stamp)) if entry.frame else shape
                     for entry, shape in parts
                 ]
                 shape = assembled(pieces)
                 touch = {other for entry, _ in parts for other in entry.touch}
+                frame = np.eye(4) if link else frame_pose(first.frame, first.stamp)
+                report = report_from(first, frame, self._commander.clock)
+                if link and (first.velocity or report.track):
+                    raise PlanningError(Code.INVALID_REQUEST, "an object that a `link` holds has no motion of its own")
                 if link:
                     self._scene.attach(name, link, shape=shape, touch=touch)
                 elif touch:
                     raise PlanningError(Code.INVALID_REQUEST, "`touch` needs the `link` that holds it")
                 else:
-                    self._scene.add(name, shape)
+                    self._tracked.add(name, shape, report)
 
     def _move(self, request: srv.MoveObject.Request, _: object) -> None:
-        if not (request.position or request.orientation):
-            raise PlanningError(Code.INVALID_REQUEST, "give a `position`, an `orientation` or both")
+        if not (request.position or request.orientation or request.velocity):
+            raise PlanningError(Code.INVALID_REQUEST, "give a `position`, an `orientation` or both, or a `velocity`")
         check_current(self._scene, request.name)
         given = request.position or (0, 0, 0), request.orientation or (0, 0, 0, 1)
-        pose = self._frames.transform(request.frame) @ pose_matrix("the object", *given, Code.INVALID_REQUEST)
+        frame = self._frames.transform(request.frame, request.stamp)
+        pose = frame @ pose_matrix("the object", *given, Code.INVALID_REQUEST)
         position, orientation = position_and_quaternion(pose)
-        self._scene.move(
-            request.name, position if request.position else None, orientation if request.orientation else None
-        )
+        placement = position if request.position else None, orientation if request.orientation else None
+        self._tracked.move(request.name, *placement, report_from(request, frame, self._commander.clock))
 
     def _remove(self, request: srv.RemoveObjects.Request, _: object) -> None:
         if request.all == bool(request.names):
@@ -127,19 +142,26 @@ class SceneServices:
     def _attach(self, request: srv.AttachObject.Request, _: object) -> None:
         check_current(self._scene, request.name)
         posture = self._frames.posture()
-        self._scene.attach(request.name, request.link or None, posture=posture, touch=request.touch)
+        self._scene.attach(
+            request.name, request.link or None, posture=posture, touch=request.touch, time=self._commander.clock()
+        )
 
     def _detach(self, request: srv.DetachObject.Request, _: object) -> None:
         self._scene.detach(request.name, self._frames.posture())
 
     def _read(self, _: srv.GetScene.Request, response: srv.GetScene.Response) -> None:
-        with self._scene.change():  # so that both are of one moment
-            objects, attached = self._scene.objects, self._scene.attached
+        now = self._commander.clock()
+        with self._scene.change():  # so that all are of one moment
+            objects, attached, moving = objects_at(self._scene, now), self._scene.attached, self._scene.moving
         shapes = *objects.values(), *(held.shape for held in attached.values())
         if sum(map(number_count, shapes)) > _LARGE_SCENE:  # copying it would hold up a stop
             pause_arm(self._commander, self._queries)
         for name, shape in objects.items():
-            response.objects.extend(entries_of(name, shape, self._scene.robot.root))
+            motion: dict[str, Any] = {}
+            if isinstance(mover := moving.get(name), Mover):
+                motion = motion_fields(mover.velocity, mover.track, now)
+                motion["stamp"] = time_message(self._commander.clock.stamp_of(now))
+            response.objects.extend(entries_of(name, shape, self._scene.robot.root, **motion))
         for name, (shape, link, touch) in attached.items():
             response.objects.extend(entries_of(name, shape, link, link=link, touch=sorted(touch)))
 

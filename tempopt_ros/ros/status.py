@@ -1,5 +1,7 @@
 """Tells users what the planner is doing: in the log, on ~/status and on /diagnostics."""
 
+from collections.abc import Sequence
+
 from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
@@ -46,7 +48,13 @@ class Reporter:
             self._log.info(outcome.message)
         self._last = outcome
 
-    def diagnose(self, robot: str = "", commander: Commander | None = None, cloud: CloudFeed | None = None) -> None:
+    def diagnose(
+        self,
+        robot: str = "",
+        commander: Commander | None = None,
+        cloud: CloudFeed | None = None,
+        silent: Sequence[str] = (),
+    ) -> None:
         level, message, values = DiagnosticStatus.WARN, self.message, {"state": self.state}
         if commander:
             level, message = DiagnosticStatus.OK, self.state
@@ -55,6 +63,11 @@ class Reporter:
             values |= cloud.diagnostics() if cloud else {}
             if cloud and (problem := cloud.problem):
                 level, message = DiagnosticStatus.WARN, problem
+            if silent:
+                level, message = (
+                    DiagnosticStatus.WARN,
+                    f"uncertain, as nothing is heard of it: {', '.join(silent):.500}",
+                )
             if hindrance := commander.hindrance():
                 level = DiagnosticStatus.ERROR if hindrance.code == Code.STALE_STATE else DiagnosticStatus.WARN
                 message = hindrance.message

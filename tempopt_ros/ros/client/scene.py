@@ -10,9 +10,12 @@ from tempopt_interfaces import srv
 from tempopt_interfaces.msg import SceneObject
 
 from tempopt_ros.collision.arm import Attachment
+from tempopt_ros.collision.movers import Track
 from tempopt_ros.collision.shapes import Shape
 from tempopt_ros.errors import Code, PlanningError, finite
 from tempopt_ros.ros.client.connection import Connection
+from tempopt_ros.ros.client.stamps import Moment, stamp_message
+from tempopt_ros.ros.object_motions import motion_fields
 from tempopt_ros.ros.scene_messages import TIP, assembled, entries_of, shape_from
 
 SERVICES = {
@@ -45,9 +48,25 @@ class RemoteScene:
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and name in self._entries()
 
-    def add(self, name: str, shape: Shape, frame: str | None = None) -> None:
-        """Add an obstacle, or replace the one of that name. `frame` is a link or a TF frame; by default the root."""
-        self._call("add_objects", objects=entries_of(_name(name), _checked(name, shape), _optional(frame)))
+    def add(
+        self,
+        name: str,
+        shape: Shape,
+        frame: str | None = None,
+        *,
+        velocity: ArrayLike | None = None,
+        track: Track | None = None,
+        stamp: Moment | None = None,
+        timeout: float = 0.0,
+    ) -> None:
+        """Add an obstacle, or replace the one of that name. `frame` is a link or a TF frame; by default the root.
+
+        It was at its pose at `stamp`, by default now, and a track's times count from then. It becomes uncertain at the
+        age `timeout`, or else once its updates stop.
+        """
+        age = timeout if isinstance(timeout, float) and timeout == np.inf else float(finite("timeout", timeout))
+        motion = {"stamp": stamp_message("stamp", stamp), "timeout": age, **motion_fields(velocity, track)}
+        self._call("add_objects", objects=entries_of(_name(name), _checked(name, shape), _optional(frame), **motion))
 
     def move(
         self,
@@ -55,14 +74,19 @@ class RemoteScene:
         position: ArrayLike | None = None,
         orientation: ArrayLike | None = None,
         frame: str | None = None,
+        *,
+        velocity: ArrayLike | None = None,
+        stamp: Moment | None = None,
     ) -> None:
-        """Give an obstacle another position, orientation or both."""
+        """Give an obstacle another position, orientation or velocity, as it had them at `stamp`."""
         self._call(
             "move_object",
             name=_name(name),
             position=[] if position is None else finite("the position", position, 3).tolist(),
             orientation=[] if orientation is None else finite("the orientation", orientation, 4).tolist(),
             frame=_optional(frame),
+            stamp=stamp_message("stamp", stamp),
+            **motion_fields(velocity, None),
         )
 
     def remove(self, name: str) -> None:

@@ -6,7 +6,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.collision.other_robots import OtherRobot
 from tempopt_ros.collision.scene import MAX_PADDING, Scene
+from tempopt_ros.collision.shapes import Shape
 from tempopt_ros.errors import PlanningError, unknown
 from tempopt_ros.execution.requests import Outcome
 from tempopt_ros.ros.moveit import settings
@@ -148,13 +150,13 @@ class SceneEditor:
 
     def message_count(self) -> int:
         """About how many messages `describe` would nest: one for each shape, vertex and triangle."""
-        shapes = [*self._scene.objects.values(), *(held.shape for held in self._scene.attached.values())]
+        shapes = [*_without_robots(self._scene).values(), *(held.shape for held in self._scene.attached.values())]
         return sum(map(element_count, shapes))
 
     def describe(self, scene: Any, types: Any) -> None:
         """Fill a PlanningScene. `types` has the classes of moveit_msgs.msg."""
         with self._scene.change():  # or an object that is being put down could be in neither
-            robot, objects, attached = self._scene.robot, self._scene.objects, self._scene.attached
+            robot, objects, attached = self._scene.robot, _without_robots(self._scene), self._scene.attached
             scene.allowed_collision_matrix = settings.matrix_message(types, self._scene)
         scene.robot_model_name = robot.name
         scene.link_padding = [types.LinkPadding(link_name=link, padding=each) for link, each in self._paddings.items()]
@@ -318,6 +320,11 @@ class SceneEditor:
             scene.add(name, scene.objects[name])
         else:
             scene.remove(name)
+
+
+def _without_robots(scene: Scene) -> dict[str, Shape]:
+    robots = {name for name, each in scene.moving.items() if isinstance(each, OtherRobot)}
+    return {name: shape for name, shape in scene.objects.items() if name not in robots}
 
 
 def _added(objects: Iterable[Any]) -> set[str]:

@@ -14,8 +14,11 @@ from visualization_msgs.msg import Marker
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.arm import Attachment
+from tempopt_ros.collision.movers import Mover
+from tempopt_ros.collision.other_robots import LinkSolid
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, Plane, PointCloud, Shape, Sphere
+from tempopt_ros.collision.traffic import Moving
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.plots.story import Moment, Scenes, handled, held_shapes, moments, scene_at
 from tempopt_ros.plots.tube import Tube
@@ -34,6 +37,9 @@ _SLOW_TO_FAST = np.array([BLUE, (1.0, 0.9, 0.2, 1.0), RED])
 
 PLAN_NAMESPACES = ("path", "tube", "goals", "labels", "ghosts")
 SCENE_NAMESPACES = ("obstacles", "attached", "floor", "refused")
+MOVING_NAMESPACES = ("moving", "predicted", "uncertain")
+AHEAD = 0.0, 0.5, 1.0, 2.0  # s from now at which what moves is drawn
+FAINT = 0.35  # the opacity of the first prediction
 GHOSTS = 4
 RINGS = 60  # of the tube
 MAX_LABELS = 50
@@ -216,9 +222,31 @@ def scene_markers(
         yield made
 
 
+def prediction_markers(root: str, moving: Iterable[Moving], now: float) -> Iterator[Marker]:
+    """Each thing that moves where it is now, and ever fainter where it will be. It is red once it grows uncertain."""
+    for each in moving:
+        doubt = each.uncertainty
+        colour = RED if doubt and doubt.growth else OBSTACLE
+        for number, ahead in enumerate(AHEAD):
+            if ahead and not _moves(each, now + AHEAD[number - 1], now + ahead):
+                continue
+            faint = *colour[:3], FAINT / number if ahead else 1.0
+            yield from _object_markers("predicted" if ahead else "moving", root, [each.at(now + ahead)], faint, 1.0)
+        if doubt and doubt.growth and isinstance(each, Mover):
+            yield marker("uncertain", root, ball(2 * doubt.at(now), each.at(now).position), (*RED[:3], FAINT / 2))
+
+
+def _moves(moving: Moving, begin: float, end: float) -> bool:
+    if isinstance(moving, Mover):
+        return not np.array_equal(moving.at(begin).pose, moving.at(end).pose)
+    return bool(np.ptp(moving.trajectory.at(np.subtract([begin, end], moving.trajectory.start_time))[0], axis=0).any())
+
+
 def _shape_part(shape: Shape, most_points: int) -> Part:
     """A cloud with too many points is thinned, and a mesh with too many is drawn as a cloud of its vertices."""
     match shape:
+        case LinkSolid():
+            return _solid_part(shape.solid._replace(placement=shape.pose))
         case Box():
             return _part(Marker.CUBE, shape.size, shape.pose)
         case Sphere():

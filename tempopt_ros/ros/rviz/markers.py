@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
 from itertools import islice
+from operator import is_not
 
 from rclpy.event_handler import PublisherEventCallbacks
 from visualization_msgs.msg import Marker, MarkerArray
@@ -25,6 +26,7 @@ MAX_MARKERS = 2000  # in one drawing
 PREVIEW_PLAYS = 3
 _PREVIEW_PAUSE = 0.5  # s at the goal
 _FRAME = 0.05  # s between frames of the preview
+_PREDICTION = 0.2  # s between drawings of what moves
 _HOLD_BACK = 0.02  # s between looks at whether the planner is still at work
 
 
@@ -36,6 +38,9 @@ class Markers:
         layer = partial(Layer, node, lane, commander)
         self._plan = layer("~/markers", drawing.PLAN_NAMESPACES)
         self._scene = layer("~/markers", drawing.SCENE_NAMESPACES)
+        self._moving, self._drawn_still = layer("~/markers", drawing.MOVING_NAMESPACES), tuple[object, ...]()
+        self._had_moving = False
+        self._moving_timer = node.every(_PREDICTION, self._show_moving, lane)
         # Clearing each frame of the preview would make RViz build every shape anew.
         self._preview = Preview(node, lane, commander, layer("~/preview", ()))
         commander.plan_listeners.append(lambda _, trajectory: lane.post(partial(self._show_plan, trajectory)))
@@ -58,11 +63,30 @@ class Markers:
         return trajectory if trajectory.band else self._planner.predict(trajectory)
 
     def _show_scene(self) -> None:
-        self._scene.show(self._draw_scene)
+        """What stands still is not drawn again for each report of something that moves."""
+        scene = self._planner.scene.fork()
+        moving = scene.moving
+        still = *(shape for name, shape in scene.objects.items() if name not in moving), *scene.attached.values()
+        if moving and self._moving_timer.is_canceled():
+            self._moving_timer.reset()
+        still = *still, *scene.unreadable.values(), self._planner.options.floor
+        if len(still) != len(self._drawn_still) or any(map(is_not, still, self._drawn_still)) or not moving:
+            self._drawn_still = still
+            self._scene.show(self._draw_scene)
+
+    def _show_moving(self) -> None:
+        moving, root, clock = self._planner.scene.moving, self._planner.robot.root, self._commander.clock
+        if moving or self._had_moving:
+            self._moving.show(lambda: drawing.prediction_markers(root, moving.values(), clock()))
+        self._had_moving = bool(moving)
+        if not moving:
+            self._moving_timer.cancel()
 
     def _draw_scene(self) -> Iterator[Marker]:
         planner = self._planner
-        objects, held = planner.scene.objects.values(), drawing.carried(planner.robot, planner.scene.attached.values())
+        moving = planner.scene.moving
+        objects = [shape for name, shape in planner.scene.objects.items() if name not in moving]
+        held = drawing.carried(planner.robot, planner.scene.attached.values())
         yield from drawing.refused_markers(planner.robot.root, planner.scene.unreadable)
         yield from drawing.scene_markers(planner.robot.root, objects, held, planner.options.floor)
 
