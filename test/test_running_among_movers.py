@@ -5,14 +5,15 @@ import pytest
 from belts import DOWN, ROBOT
 from timed import TimedRig, over
 
-from tempopt_ros import Box, Event, JointGoal, Planner, PlanningError, PoseGoal, Sphere, Track
+from tempopt_ros import Box, Event, Planner, PlanningError, PoseGoal, Sphere, Track
 from tempopt_ros.execution.neighbours import Arm, Neighbours
 from tempopt_ros.execution.tracked_objects import Report, TrackedObjects
 from tempopt_ros.model.splicing import hold
 
 LEFT, RIGHT = np.array([0.45, -0.4, 0.25]), np.array([0.45, 0.4, 0.25])
 START, GOAL = over(LEFT), PoseGoal(RIGHT, DOWN)
-SLOW = {"options": {"velocity_scale": 0.3}}
+SLOW = {"options": {"velocity_scale": 0.6}}
+HALF_WAY = Planner(ROBOT).plan(START, GOAL, **SLOW["options"]).duration / 2
 both_ways = pytest.mark.parametrize("controller_state", [True, False])
 
 
@@ -49,7 +50,7 @@ class Yard(TimedRig):
 @both_ways
 def test_reports_at_30_hz_do_not_brake_a_motion_that_was_planned_round_them(controller_state):
     rig, random = Yard(controller_state=controller_state), np.random.default_rng(0)
-    rig.report(rig.clock() + 0.9)
+    rig.report(rig.clock() + HALF_WAY)
     rig.run(0.01)
     outcomes = rig.move(GOAL, **SLOW)
     while not outcomes:
@@ -100,13 +101,13 @@ def test_a_task_that_is_planned_again_does_not_repeat_its_steps():
 @pytest.mark.parametrize("hindrance", ["slow controller", "override", "pause"])
 def test_a_motion_that_would_be_late_for_its_gap_is_not_run_blindly(hindrance):
     rig = Yard(on_blocked="wait")
-    rig.report(rig.clock() + 2.2)  # after the arm has passed, at its planned speed
+    rig.report(rig.clock() + HALF_WAY + 1.0)  # after the arm has passed, at its planned speed
     rig.run(0.01)
     outcomes = rig.move(GOAL, **SLOW)
     rig.run(0.25)
     if hindrance == "pause":
         rig.commander.pause()
-        rig.after(1.2, rig.commander.resume)
+        rig.after(0.8, rig.commander.resume)
     elif hindrance == "override":
         rig.set(speed_override=0.3)
     else:
@@ -118,7 +119,7 @@ def test_a_motion_that_would_be_late_for_its_gap_is_not_run_blindly(hindrance):
 
 def test_a_stop_says_if_it_leaves_the_arm_in_the_way():
     rig, said = Yard(), []
-    rig.report(rig.clock() + 1.7)
+    rig.report(rig.clock() + HALF_WAY + 0.8)
     rig.run(0.01)
     outcomes = rig.move(GOAL, **SLOW)
     rig.run(until=lambda: rig.tool(rig.clock() - 0.02)[1][-1, 1] > -0.1)
@@ -162,10 +163,12 @@ def test_reports_count_from_their_stamps_and_an_old_one_is_passed_over():
 class Pair:
     """Two arms that face each other, and whose announcements take 10 ms."""
 
-    OPPOSITE = ROBOT.placed((1.0, 0, 0), (0, 0, 1, 0))  # as each sees the other
+    OPPOSITE = ROBOT.placed((1.2, 0, 0), (0, 0, 1, 0))  # as each sees the other
+    START = over((0.3, -0.35, 0.25))
+    THROUGH_THE_MIDDLE = PoseGoal((0.6, 0, 0.25), DOWN, stop=True), PoseGoal((0.3, 0.35, 0.25), DOWN)
 
     def __init__(self):
-        self.rigs = {name: TimedRig(START, on_blocked="replan") for name in "ab"}
+        self.rigs = {name: TimedRig(self.START, on_blocked="replan") for name in "ab"}
         self.muted = set()
         for name, rig in self.rigs.items():
             rig.neighbours = Neighbours(name, "ab", rig.scene, rig.clock, lambda rig=rig: rig.readings.options)
@@ -213,9 +216,9 @@ def test_two_arms_that_cross_keep_clear_and_the_later_name_gives_way(delay):
     pair = Pair()
     a, b = pair.rigs.values()
     pair.run(0.1)
-    first = a.move(GOAL, **SLOW)
+    first = a.move(pair.THROUGH_THE_MIDDLE, **SLOW)
     pair.run(delay)
-    second = b.move(GOAL, **SLOW)
+    second = b.move(pair.THROUGH_THE_MIDDLE, **SLOW)
     pair.run(until=lambda: first and second)
     assert [each[0].message for each in (first, second) if not each[0].success] == []
     assert (len(a.sent), len(b.sent) > 1) == (1, delay == 0)
@@ -227,13 +230,13 @@ def test_an_arm_keeps_clear_of_one_that_does_not_do_as_it_said(fault):
     pair = Pair()
     a, b = pair.rigs.values()
     pair.run(0.1)
-    first = a.move(GOAL, **SLOW)
-    pair.run(0.2)
-    second = b.move([JointGoal(START, dwell=0.8), GOAL], **SLOW)
-    pair.run(0.45)
+    first = a.move(pair.THROUGH_THE_MIDDLE, **SLOW)
+    pair.run(0.1)
+    second = b.move(pair.THROUGH_THE_MIDDLE, **SLOW)
+    pair.run(0.3)
     pair.muted |= {"a"} if fault == "silence" else set()
     a.commander.pause()
-    pair.run(2.5)
+    pair.run(1.2)
     if fault == "silence":
         assert b.neighbours.silent == ["a"]
         assert not second

@@ -83,14 +83,11 @@ def test_a_refused_goal_leaves_the_motion_running():
 
 def too_fast_to_replan(monkeypatch):
     rig, _ = under_way()
-    plan = rig.planner.plan
 
-    def plan_from_rest_only(*arguments, start_velocity, **keywords):
-        if start_velocity is not None:
-            raise PlanningError(Code.NO_SOLUTION, "too fast")
-        return plan(*arguments, **keywords)
+    def refuse(*_, **__):
+        raise PlanningError(Code.NO_SOLUTION, "too fast")
 
-    monkeypatch.setattr(rig.planner, "plan", plan_from_rest_only)
+    monkeypatch.setattr(rig.planner, "replan", refuse)
     return rig
 
 

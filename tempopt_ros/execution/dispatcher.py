@@ -22,7 +22,7 @@ LONGEST_WAIT = 60.0  # s that an interrupted move waits for its scene
 DWELL_LEAD = 0.1  # s before the end of a dwell from which the next message is prepared
 LONGEST_RAMP = 0.5  # s that a new goal or a lower speed waits for a smooth change, before the arm brakes for it instead
 RETRY = 0.04  # s between attempts to change the speed, which the limits may allow further on
-BLOCKED_RETRY = 0.1  # s between attempts to go on where the way is blocked
+SOONEST_RETRY, LATEST_RETRY = 0.1, 0.5  # s between attempts where the way is blocked; within these, as long as one took
 STREAM_PERIOD = 0.025  # s from one plan for a stream of goals to the next, and the most that the worker rests between
 BLOCKED = Code.COLLISION, Code.GOAL_IN_COLLISION, Code.START_IN_COLLISION, Code.NO_SOLUTION
 
@@ -326,7 +326,7 @@ class Dispatcher:
         if driver.job is job and driver.running and isinstance(error, PlanningError):
             self._brake()  # to try again from rest
         elif self._may_wait(job, error):
-            self._retry_at = self._steady() + BLOCKED_RETRY
+            self._retry_at = self._steady() + min(max(self._planned - self._attempted, SOONEST_RETRY), LATEST_RETRY)
         elif not driver.owns(job):
             job.fail(error)
         elif driver.job is job:
