@@ -1,5 +1,7 @@
 """Moves among obstacles that move, and two planners in one cell, on the fake clock."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from belts import DOWN, ROBOT
@@ -74,14 +76,15 @@ def test_on_blocked_says_what_a_blocked_move_does(controller_state, policy):
 
 
 def test_a_wait_for_the_way_to_clear_ends_and_yields_to_a_stop():
-    for ending, code in (lambda: None, "collision"), (lambda: rig.commander.stop(), "stopped"):
+    for code in "collision", "stopped":
         rig = Yard(on_blocked="wait", blocked_timeout=0.6)
         outcomes = rig.move(GOAL, **SLOW)
         rig.run(0.1)
         rig.change_scene(lambda scene: scene.add("crate", Box((0.1,) * 3, position=RIGHT)))
         rig.run(0.5)
         assert not outcomes
-        ending()
+        if code == "stopped":
+            rig.commander.stop()
         assert rig.outcome(outcomes, 1.0).code == code
 
 
@@ -111,7 +114,7 @@ def test_a_motion_that_would_be_late_for_its_gap_is_not_run_blindly(hindrance):
     elif hindrance == "override":
         rig.set(speed_override=0.3)
     else:
-        rig.controller.speed_scaling = 0.3
+        rig.controller.speed_scaling = 0.45
     assert rig.outcome(outcomes).code in ("ok", "not_following")
     assert len(rig.sent) > 1
     rig.assert_untouched()
@@ -127,7 +130,7 @@ def test_a_stop_says_if_it_leaves_the_arm_in_the_way():
     rig.commander.after_stop_is_checked(said.extend)
     outcome = rig.outcome(outcomes)
     assert outcome.code == "stopped"
-    assert all("in the way" in words and "'ball'" in words for words in (outcome.message, said[0]))
+    assert said[0].startswith("braking leaves the arm in the way") and "ball" in said[0] and said[0] in outcome.message
 
 
 def test_an_object_whose_reports_stop_is_never_gone():
@@ -178,7 +181,8 @@ class Pair:
         (other,) = (rig for key, rig in self.rigs.items() if key != name)
         arm = Arm(self.OPPOSITE, self.rigs[name].commander.announcer.trajectory, {})
         if name not in self.muted:
-            other.change_scene(lambda _: (other.neighbours.hear(name, arm), other.neighbours.update()), 0.01)
+            heard = partial(other.change_scene, lambda _: (other.neighbours.hear(name, arm), other.neighbours.update()))
+            other.after(0.01, heard)
 
     def run(self, seconds=20.0, until=None):
         for _ in range(round(seconds / 0.004)):

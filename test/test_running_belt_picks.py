@@ -18,7 +18,7 @@ PLACE = Place("part", [PoseGoal(SLOT)], dwell=GRIPPING)
 class Conveyor(TimedRig):
     def __init__(self, velocity=BELT, **keywords):
         super().__init__(gripper=RigGripper({}), gripper_closed=0.0, gripper_open=0.04, **keywords)
-        self.gripper.duration, self.seen, self.times = GRIPPING, self.clock(), []
+        self.gripper.stroke_time, self.seen, self.times = GRIPPING, self.clock(), []
         self.commander.event_listeners.append(lambda _: self.times.append(self.clock()))
         self.tracked = TrackedObjects(self.scene, self.clock, lambda: self.readings.options)
         self.tracked.add("part", Box((0.03,) * 3, position=PART), Report(self.seen, velocity))
@@ -40,7 +40,7 @@ def test_the_gripper_closes_while_the_real_tool_is_on_the_part(controller_state)
 @pytest.mark.parametrize("fault", ["fails", "is slow", "has no watcher"])
 def test_the_arm_does_not_lift_unless_the_grip_has_succeeded(fault):
     rig = Conveyor()
-    rig.gripper.faulty, rig.gripper.duration = fault == "fails", 1.0 if fault == "is slow" else GRIPPING
+    rig.gripper.faulty, rig.gripper.stroke_time = fault == "fails", 1.0 if fault == "is slow" else GRIPPING
     outcomes = rig.move([PICK, PLACE], stamp=rig.seen)
     rig.run(until=lambda: rig.times)
     if fault == "has no watcher":
@@ -77,7 +77,7 @@ def test_a_pause_in_the_lift_does_not_grip_again():
 
 def test_a_part_is_put_on_its_moving_place_however_long_the_pick_before_took():
     rig = Conveyor(velocity=None)
-    rig.gripper.duration, tray = 0.6, np.array([0.55, -0.5, 0.1])
+    rig.gripper.stroke_time, tray = 0.6, np.array([0.55, -0.5, 0.1])
     steps = [Pick("part", [PoseGoal(PART, DOWN)]), Place("part", [PoseGoal(tray, velocity=BELT)], dwell=0.6)]
     rig.arrive(steps, stamp=rig.seen)
     now = rig.clock()

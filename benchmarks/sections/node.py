@@ -88,9 +88,9 @@ def ros(reference: Reference) -> Iterator[Row]:
             lambda: client.call(Plan.Request(goal=Goal(joints=planner.robot.home + 0.1))).success or client.pause(0.2)
         )
         client.pause(1.0)
-        before = _processor_seconds(node.pid)
+        before = processor_seconds(node.pid)
         client.pause(IDLE)
-        yield {"Measure": "Idle, % of a core", "Median": 100 * (_processor_seconds(node.pid) - before) / IDLE}
+        yield {"Measure": "Idle, % of a core", "Median": 100 * (processor_seconds(node.pid) - before) / IDLE}
         yield spread("Service round trip less the library call, ms", _service(client, planner, reference))
         yield spread("`Client.plan` less the bare service call, ms", _wrapped(client, planner, reference))
         yield spread("Goal topic to trajectory less the library call, ms", _topic(client, planner, reference))
@@ -188,6 +188,6 @@ def spread(measure: str, seconds: Iterator[float]) -> Row:
     return {"Measure": measure, **spread, "Tries": len(values)}
 
 
-def _processor_seconds(process: int) -> float:
+def processor_seconds(process: int) -> float:
     user, system = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")

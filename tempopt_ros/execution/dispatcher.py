@@ -23,6 +23,7 @@ DWELL_LEAD = 0.1  # s before the end of a dwell from which the next message is p
 LONGEST_RAMP = 0.5  # s that a new goal or a lower speed waits for a smooth change, before the arm brakes for it instead
 RETRY = 0.04  # s between attempts to change the speed, which the limits may allow further on
 SOONEST_RETRY, LATEST_RETRY = 0.1, 0.5  # s between attempts where the way is blocked; within these, as long as one took
+GIVING_WAY = 0.3  # s for which an arm that has braked for another lets that one set off first
 STREAM_PERIOD = 0.025  # s from one plan for a stream of goals to the next, and the most that the worker rests between
 BLOCKED = Code.COLLISION, Code.GOAL_IN_COLLISION, Code.START_IN_COLLISION, Code.NO_SOLUTION
 
@@ -216,6 +217,8 @@ class Dispatcher:
         """Whether it waits for its start, for its way to clear, or so that a stream leaves time for other work."""
         if self._ready:
             return self._driver.is_early(self._ready.message)
+        if job.gives_way and self._driver.readings.clock() < self._driver.entered + GIVING_WAY:
+            return True
         rested = max(
             self._attempted + STREAM_PERIOD, self._planned + min(self._planned - self._attempted, STREAM_PERIOD)
         )
@@ -282,13 +285,13 @@ class Dispatcher:
 
     def _work_in_motion(self, order: Order, task: Task, fork: Fork) -> Callable[[], ReadyMove] | None:
         """Where there is none, the arm comes to rest, and goes on from there."""
-        course, action = fork.parent.course, task.next_action
+        course = fork.parent.course
         assert course
         if (time := course.task_time(fork.own_time)) >= course.parting:
             return None
         if not self._is_outdated():
             return partial(self._preparation.past_action, order, task, time)
-        if (action and action.time <= time) or (rate := self._takeover_rate(fork)) is None:
+        if not task.has_no_action_until(time) or (rate := self._takeover_rate(fork)) is None:
             return None
         return partial(self._preparation.anew, order, task, time, rate)
 
@@ -304,7 +307,7 @@ class Dispatcher:
         sent = self._driver.send(job, plan.task, plan.departure, plan.message, plan.shares, plan.brakes)
         if sent:
             job.request = replace(plan.request, options=job.request.options)
-            job.outdated, job.yields, job.blocked_since = False, False, None
+            job.outdated, job.yields, job.gives_way, job.blocked_since = False, False, False, None
             job.warnings.clear()  # about a stop that it has got away from
         if sent and replanned:
             self.on_sent(job)

@@ -34,7 +34,7 @@ class _Fit(NamedTuple):
 
 class GoalStream:
     def __init__(self) -> None:
-        self._goals: deque[tuple[float, float, float, float]] = deque(maxlen=MOST_GOALS)  # times and positions
+        self._goals: deque[tuple[float, ...]] = deque(maxlen=MOST_GOALS)  # times and positions
 
     def follow(self, request: Request, now: float, timeout: float) -> Request:
         """The request with its goal moving on, if the goals before it show that it does."""

@@ -105,8 +105,10 @@ class Preparation:
             motions.await_scene(planner, request, job.answered)
             message = legs.at_new_speed(planner, request, fork, task.rate_for(self._readings.options.speed_override))
             legs.verify(planner, request, fork, message, task.trajectory)
-        except PlanningError:
-            return None
+        except PlanningError as refusal:
+            time = fork.parent.course.task_time(fork.own_time) if fork.parent.course else inf
+            is_late = refusal.code == Code.COLLISION and self._among_movers(order)  # for its gap among them
+            return self.anew(order, task, time, 1.0) if is_late and task.has_no_action_until(time) else None
         return self.ready(order, task, message, checked)
 
     def check_again(self, order: Order, ready: ReadyMove) -> ReadyMove | None:

@@ -117,7 +117,8 @@ class Job:
     forecast: Forecast | None = None  # made while it was queued
     task: Task | None = None  # once its motion has been sent
     outdated: bool = False  # whether its motion is to be planned again while it runs
-    yields: bool = False  # whether it has braked for another planner's arm, and is to find a way past
+    yields: bool = False  # whether it has to find a way past another planner's arm, or out of something's way
+    gives_way: bool = False  # whether another planner has the right of way, and so is to plan first
     blocked_since: float | None = None  # on the arm's clock
     outcome: Outcome | None = None
     ending: PlanningError | None = None  # why its motion is being stopped, which is its answer once the arm rests

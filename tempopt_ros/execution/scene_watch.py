@@ -31,7 +31,7 @@ JOINT_SHARE = 0.25  # of rest_noise by which a joint outside the chain must move
 MAX_INTERRUPTIONS = 5  # in a row, after which a move is given up rather than left to creep
 UNINTERRUPTED = 1.0  # s of motion that end such a row
 MOST_POINTS = 2000  # that are checked at once; the rest of a longer motion follows as the arm gets there
-GRACE = 0.3  # s that a blocked motion runs on, if it can still stop after that, while another is planned or gives way
+GRACE = 0.3  # s that a blocked motion runs on, if it can still stop after that, while another is planned
 KEPT_SHARE = 0.5  # of cell_padding, below which a running motion is blocked by another planner's arm
 LATE = 1e-3  # s by which a check's times differ from the last one's if that is no rounding
 IN_THE_WAY = "braking leaves the arm in the way"
@@ -223,10 +223,14 @@ class SceneWatch:
         expects_help = all(self.neighbours.get(name) for name in others) if others else options.on_blocked == "replan"
         if not (expects_help and check.is_blocked) or message.stops or job.jogs:
             return -np.inf
-        brake_at = min(message.brake_at, check.timing.time + GRACE)
+        brake_at = min(
+            message.brake_at, check.timing.time + (2 * options.latency + options.check_time if others else GRACE)
+        )
         with suppress(Exception):
             braking = brake_at + options.latency + options.check_time + BRAKING_TIME
-            _Ahead(self._planner, job, message, check, self.neighbours).verify(stopped_at=braking - check.timing.time)
+            _Ahead(self._planner, job, message, check, self.neighbours).verify(
+                braking - check.timing.time, yielding=others
+            )
             return brake_at
         return -np.inf
 
@@ -252,7 +256,9 @@ class SceneWatch:
         if message.stops and check.is_blocked:
             passing = not self.movers.isdisjoint(check.involved)
             job.warnings = [f"{IN_THE_WAY if passing else 'contact cannot be avoided'}: {check.objection}"]
+            job.yields |= passing and driver.readings.options.on_blocked != "stop"
         job.yields |= by_neighbour and check.is_blocked
+        job.gives_way |= not all(self.neighbours.get(name, True) for name in check.involved)
         if job.jogs or not check.is_blocked or not (job.yields or driver.readings.options.on_blocked != "stop"):
             driver.stop(reason)
         elif check.brake_at > driver.playback.pace.time:
@@ -269,7 +275,8 @@ class _Ahead:
         self.trajectory, self._past = split(message.trajectory, max(check.timing.time - message.origin, 0.0))
         self._start_time = check.timing.when_at(message.end - self.trajectory.duration) + job.request.lead
 
-    def verify(self, stopped_at: float = np.inf) -> None:
+    def verify(self, stopped_at: float = np.inf, yielding: Container[str] = ()) -> None:
+        """The arms of `yielding` are taken to get no further than they are by its end."""
         ahead, past, check, request = self.trajectory, self._past, self._check, self._job.request
         if stopped_at < ahead.duration and check.brakes:
             ahead = _stopped_at(ahead, cut_after(ahead, stopped_at), check.brakes)
@@ -282,16 +289,21 @@ class _Ahead:
         except PlanningError as refusal:
             if not any(name in self._neighbours for name in refusal.involved):
                 raise
-            self._with_less_room(planner).verify(ahead, request.payload, part_of=whole, after=past)
+            self._with_less_room(planner, yielding, ahead.start_time + ahead.duration).verify(
+                ahead, request.payload, part_of=whole, after=past
+            )
 
-    def _with_less_room(self, planner: Planner) -> Planner:
+    def _with_less_room(self, planner: Planner, yielding: Container[str], end: float) -> Planner:
         """Another planner knows its own arm's lag and not ours, so what it plans may be a little nearer to us."""
         lenient = planner.with_tracking(planner.options.tracking)
         lenient.scene = planner.scene.fork()
         for name, other in lenient.scene.moving.items():
             if name in self._neighbours and isinstance(other, OtherRobot) and other.uncertainty:
                 room = replace(other.uncertainty, radius=KEPT_SHARE * other.uncertainty.radius)
-                lenient.scene.add_robot(name, other.robot, other.trajectory, attached=other.attached, uncertainty=room)
+                motion, left = other.trajectory, end - other.trajectory.start_time
+                if name in yielding and 0 < left < motion.duration:
+                    motion = section(motion, 0.0, left)
+                lenient.scene.add_robot(name, other.robot, motion, attached=other.attached, uncertainty=room)
         return lenient
 
 

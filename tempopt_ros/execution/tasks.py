@@ -48,6 +48,9 @@ class Task:
     def meets_target(self) -> bool:
         return self.time < self.target_until - SAME_TIME
 
+    def has_no_action_until(self, time: float) -> bool:
+        return not self.next_action or self.next_action.time > time
+
     def rate_for(self, override: float) -> float:
         """The share of its planned speed at which it is to run."""
         return min(override / self.override, 1.0)

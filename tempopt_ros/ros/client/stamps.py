@@ -1,6 +1,6 @@
 """Times on the node's clock, as a caller may give them."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from builtin_interfaces.msg import Time as Stamp
 from rclpy.time import Time
@@ -10,7 +10,7 @@ from tempopt_ros.ros.conversions import NANO, time_message
 
 LAST_SECOND = 2**31 - 1  # that a message can hold
 
-Moment = float | Time | Stamp
+Moment: TypeAlias = float | Time | Stamp
 
 
 def stamp_message(name: str, moment: Moment | None) -> Stamp:
