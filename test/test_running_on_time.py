@@ -6,7 +6,7 @@ from belts import DOWN, ROBOT
 from timed import LAG, TimedRig, over
 
 from tempopt_ros import Box, Event, JointGoal, PoseGoal
-from tempopt_ros.execution.goal_stream import GoalStream
+from tempopt_ros.execution.goal_stream import GoalStream, predicted
 from tempopt_ros.execution.requests import Request
 from tempopt_ros.planning.planner import Planner
 
@@ -186,6 +186,13 @@ def test_a_streamed_goal_is_followed_and_the_arm_ends_at_the_last(controller_sta
     rig.assert_smooth()
 
 
+def test_a_stream_sets_the_arm_going_although_planning_is_slow():
+    rig = TimedRig(over(PART))
+    rig.planning = 0.15
+    rig.stream(lambda time: PART + BELT * time, 1.5)
+    assert rig.miss(lambda time: PART + BELT * time, rig.clock() - 0.2, rig.clock()) < 1e-3
+
+
 def test_a_goal_that_is_dragged_up_to_a_wall_is_not_followed_into_it():
     rig = TimedRig(over(PART))
     rig.scene.add("wall", Box((0.6, 0.02, 0.2), position=np.add(PART, [0, 0.29, 0])))
@@ -200,8 +207,9 @@ def test_a_goal_that_is_dragged_up_to_a_wall_is_not_followed_into_it():
 def estimates(times, positions, timeout=0.2):
     stream, found = GoalStream(), []
     for time, position in zip(times, positions, strict=True):
-        goal = stream.follow(Request(PoseGoal(position), stamp=time), time + 0.01, timeout).goal
-        found.append(np.zeros(3) if goal.velocity is None else goal.velocity)
+        noted = stream.note(Request(PoseGoal(position), stamp=time), time + 0.01, timeout).stream
+        goal = noted and predicted(noted, time + 0.1)
+        found.append(goal.velocity if goal else np.zeros(3))
     return np.array(found)
 
 
@@ -232,6 +240,7 @@ def test_a_goal_on_a_circle_is_predicted_along_it():
         return 0.15 * np.array([np.cos(time / 0.75), np.sin(time / 0.75), 0.0])
 
     for time in np.arange(45) / 30:
-        request = stream.follow(Request(PoseGoal(target(time)), stamp=time), time, 0.2)
-    ahead = request.goal.position + 0.15 * request.goal.velocity
+        request = stream.note(Request(PoseGoal(target(time)), stamp=time), time, 0.2)
+    goal = predicted(request.stream, time + 0.1)
+    ahead = goal.position + (time + 0.15) * goal.velocity
     assert np.linalg.norm(ahead - target(time + 0.15)) < 1e-3

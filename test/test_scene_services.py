@@ -15,6 +15,8 @@ from trajectory_msgs.msg import JointTrajectory
 
 from tempopt_ros.collision.shapes import Sphere
 from tempopt_ros.errors import PlanningError
+from tempopt_ros.execution.scene_clock import SceneClock
+from tempopt_ros.execution.tracked_objects import TrackedObjects
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros.processes import Processes
@@ -157,11 +159,19 @@ def test_an_obstacle_across_the_path_brakes_the_arm(client):
     assert client.result(motion.ended).result.code == "collision" and client.posture()[0] < 2
 
 
+def services_of(scene):
+    """With no node and no arm."""
+    commander = MagicMock(clock=SceneClock(lambda: 0))
+    return SceneServices(
+        MagicMock(), scene, TrackedObjects(scene, commander.clock, None), MagicMock(), commander, None, None
+    )
+
+
 @pytest.mark.parametrize(("megabytes", "pauses"), [(0, 0), (2, 1)])
 def test_the_arm_pauses_before_a_large_file_is_read(monkeypatch, tmp_path, megabytes, pauses):
     monkeypatch.setattr("tempopt_ros.ros.scene_services.pause_arm", pause := MagicMock())
     (file := tmp_path / "damaged.stl").write_bytes(bytes(100 + (megabytes << 20)))
-    services = SceneServices(MagicMock(), Planner(DEMO).scene, MagicMock(), None, None, None)
+    services = services_of(Planner(DEMO).scene)
     objects = [thing(kind="mesh", file=name) for name in (str(file), "~nobody here/a.stl", "missing.stl")]
     with pytest.raises(PlanningError, match="cannot read the mesh"):
         services._add_objects(srv.AddObjects.Request(objects=objects), None)
@@ -182,7 +192,7 @@ def test_a_move_pauses_for_a_large_request_and_then_arrives(client):
 
 def test_an_object_that_was_refused_on_a_topic_is_named_until_it_is_added_or_removed():
     scene = Planner(DEMO).scene
-    services = SceneServices(MagicMock(), scene, MagicMock(), None, None, None)
+    services = services_of(scene)
     scene.add("old", Sphere(0.1))
     for name, part in ("old", Part.WORLD), ("held", Part.ATTACHED), ("<octomap>", Part.SETTINGS):
         scene.mark_unreadable(name, Omission("why", part))

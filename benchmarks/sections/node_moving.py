@@ -21,7 +21,7 @@ from tempopt_ros.ros.conversions import nanoseconds, time_message
 from tempopt_ros.ros.gripper import control_actions
 from tempopt_ros.ros.processes import Processes
 
-ROBOT, DOWN = Robot.demo(), (1.0, 0.0, 0.0, 0.0)
+ROBOT, DOWN = Robot.demo(), (0.0, 1.0, 0.0, 0.0)
 BELT, PART, OVERHEAD = np.array([0.0, 0.2, 0.0]), np.array([0.45, -0.35, 0.1]), np.array([0.45, -0.3, 0.3])
 GRIPPER_TIME, GRIPPER_MARGIN = 0.2, 0.05  # s
 STREAMING, CATCHING_UP = 3.0, 0.75  # s
@@ -106,7 +106,7 @@ def _stream(cell: Cell, arm: Any, path: Path, rate: float) -> tuple[float, float
     for number in range(round(STREAMING * rate)):
         time.sleep(max(began + number / rate - time.time(), 0.0))
         goal, now = PoseStamped(), time.time_ns()
-        goal.header.stamp, goal.pose.orientation.x, goal.pose.orientation.w = time_message(now), 1.0, 0.0
+        goal.header.stamp, goal.pose.orientation.y, goal.pose.orientation.w = time_message(now), 1.0, 0.0
         goal.pose.position.x, goal.pose.position.y, goal.pose.position.z = path(now * 1e-9 - began).tolist()
         cell.goals.publish(goal)
     ended = time.time()
@@ -121,7 +121,7 @@ def _line(age: float) -> Array:
 
 def _circle(age: float) -> Array:
     angle = age * np.linalg.norm(BELT) / RADIUS
-    return np.array([0.45 + RADIUS * np.sin(angle), -RADIUS * np.cos(angle), 0.3])
+    return np.array([0.4 - RADIUS * np.cos(angle), RADIUS * np.sin(angle), 0.25])
 
 
 def _seconds(message: Any) -> float:

@@ -206,9 +206,9 @@ class Commander:
                 self._step()
 
     def streamed(self, request: Request) -> Request:
-        """For a request of one pose that may be part of a stream: the same, with the velocity that the stream shows."""
+        """For a request of one pose that may be part of a stream: the same, with the goals before it."""
         with self.lock:
-            return self._stream.follow(request, self.clock(), self._readings.options.stream_timeout)
+            return self._stream.note(request, self.clock(), self._readings.options.stream_timeout)
 
     def cancel(self, job: Job) -> None:
         reason = PlanningError(Code.STOPPED, "the goal was cancelled")
@@ -382,7 +382,8 @@ class Commander:
                 yield
             except Exception as error:
                 job.fail(error)
-            self._step()
+            if not (job.request.stream and self._dispatcher.is_occupied):
+                self._step()
 
     def _report_stop(self) -> Outcome:
         if self._driver.running and self._driver.job:

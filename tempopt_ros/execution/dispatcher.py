@@ -17,6 +17,7 @@ from tempopt_ros.execution.scene_watch import SceneWatch
 from tempopt_ros.execution.tasks import Task
 
 PLANNING_LEAD = 0.06  # s allowed at first for planning while the arm moves on
+LEAD_DECAY = 0.8  # the share of a longer allowance that is kept after a plan that did not need it
 PATIENCE = 1.0  # s for which a passing hindrance is waited out, such as a controller that is still being discovered
 LONGEST_WAIT = 60.0  # s that an interrupted move waits for its scene
 DWELL_LEAD = 0.1  # s before the end of a dwell from which the next message is prepared
@@ -75,6 +76,16 @@ class Dispatcher:
         return self.busy and not self.paused and (self._working or not self._deferred)
 
     @property
+    def is_occupied(self) -> bool:
+        """Whether a goal of a stream could not be begun now anyway."""
+        return self._working or self._steady() < self._rested
+
+    @property
+    def _rested(self) -> float:
+        """The time before which no goal of a stream is planned, so that other work gets its share."""
+        return max(self._attempted + STREAM_PERIOD, self._planned + min(self._planned - self._attempted, STREAM_PERIOD))
+
+    @property
     def hindered(self) -> bool:
         return self._hindered_since is not None and not self._working
 
@@ -108,7 +119,8 @@ class Dispatcher:
         driver, job = self._driver, self._job
         waiting = driver.job if not self.jog and self._needs_message() else None
         superseded = job and driver.owns(job) and (job is not waiting or self._newest)
-        if job and self._deferred and self._newest and not driver.owns(job):
+        imminent = job and self._ready and job.request.start_at is None  # or a stream would never get its first sent
+        if job and self._deferred and self._newest and not (imminent or driver.owns(job)):
             job.fail(PlanningError(Code.PREEMPTED, "a newer goal came before this one was sent"))
         if job and not (job.answered.is_set() or superseded):
             return job
@@ -205,6 +217,7 @@ class Dispatcher:
             return False
         elif self._send(job, plan):
             self._job = None
+            self._lead = max(PLANNING_LEAD, LEAD_DECAY * self._lead, min(2 * job.planning_time, self._lead))
         else:
             self._ready = None
             waited = max(self._steady() - self._attempted, self._driver.scene_clock() - self._attempted_at)
@@ -219,11 +232,8 @@ class Dispatcher:
             return self._driver.is_early(self._ready.message)
         if job.gives_way and self._driver.readings.clock() < self._driver.entered + GIVING_WAY:
             return True
-        rested = max(
-            self._attempted + STREAM_PERIOD, self._planned + min(self._planned - self._attempted, STREAM_PERIOD)
-        )
-        paced = job.request.in_stream and not self._driver.owns(job)
-        return self._steady() < (rested if paced else self._retry_at)
+        paced = job.request.stream and not self._driver.owns(job)
+        return self._steady() < (self._rested if paced else self._retry_at)
 
     def _is_worth_checking(self) -> bool:
         """Whether a move that waits for its start has time to be planned again, should a change have blocked it."""
@@ -347,6 +357,4 @@ class Dispatcher:
         passing = movers.intersection(error.involved) or (movers and error.code == Code.NO_SOLUTION)
         job.blocked_since = now if job.blocked_since is None else job.blocked_since
         begun = self._driver.owns(job)
-        return (
-            bool(begun or (passing and not job.request.in_stream)) and now - job.blocked_since < options.blocked_timeout
-        )
+        return bool(begun or (passing and not job.request.stream)) and now - job.blocked_since < options.blocked_timeout

@@ -20,8 +20,8 @@ LEAST_NOISE = 5e-5  # m
 SLOWEST, FASTEST = 0.005, 2.0  # m/s; a goal that is slower stands, and one that is faster has jumped
 MISSED = 3  # usual intervals without a goal, after which the stream has ended,
 LEAST_PATIENCE = 0.1  # if they are at least this many seconds
-FORESIGHT = 0.15  # s after a goal's stamp at which the arm usually runs on it, and its curve's tangent is taken
-SPARE_DWELL = 0.05  # s that the target is followed beyond the time by which the next goal is due
+CATCHING_UP = 0.05  # s into a motion at which the tangent of the goals' curve is taken,
+FURTHEST = 0.3  # but no more than this many after the newest
 
 
 class _Fit(NamedTuple):
@@ -36,18 +36,17 @@ class GoalStream:
     def __init__(self) -> None:
         self._goals: deque[tuple[float, ...]] = deque(maxlen=MOST_GOALS)  # times and positions
 
-    def follow(self, request: Request, now: float, timeout: float) -> Request:
-        """The request with its goal moving on, if the goals before it show that it does."""
-        goal, stamp = request.goal, request.stamp
+    def note(self, request: Request, now: float, timeout: float) -> Request:
+        """The request with the stream that it is part of. Most are never planned, so nothing is estimated yet."""
+        goal, stamp, goals = request.goal, request.stamp, self._goals
         assert isinstance(goal, PoseGoal)
-        time = stamp if stamp is not None and abs(now - stamp) <= OLDEST else now
-        self._add(time, np.asarray(goal.position), timeout)
-        rows, request = np.array(self._goals), replace(request, in_stream=len(self._goals) > 1)
-        if not (timeout and (motion := _motion(rows[:, 0] - time, rows[:, 1:]))):
-            return request
-        patience = min(max(MISSED * float(np.median(np.diff(rows[:, 0]))), LEAST_PATIENCE), timeout)
-        moving = replace(goal, position=motion[0], velocity=motion[1], dwell=patience + SPARE_DWELL)
-        return replace(request, goal=moving, stamp=time, stream=Streamed(goal, now + patience))
+        self._add(
+            stamp if stamp is not None and abs(now - stamp) <= OLDEST else now, np.asarray(goal.position), timeout
+        )
+        if len(goals) < FEWEST_GOALS:
+            return replace(request, stamp=None)
+        patience = min(max(MISSED * (goals[-1][0] - goals[0][0]) / (len(goals) - 1), LEAST_PATIENCE), timeout)
+        return replace(request, stamp=None, stream=Streamed(goal, tuple(goals), patience, now + patience))
 
     def _add(self, time: float, position: Array, timeout: float) -> None:
         goals = self._goals
@@ -60,13 +59,22 @@ class GoalStream:
         goals.append((time, *position))
 
 
-def _motion(times: Array, positions: Array) -> tuple[Array, Array] | None:
+def predicted(stream: Streamed, when: float) -> PoseGoal | None:
+    """The goal with its velocity, for a motion that begins at that time of the scene. None if it shows none."""
+    rows, newest = np.array(stream.goals), stream.goals[-1][0]
+    ahead = max(when - newest, 0.0)
+    if not (motion := _motion(rows[:, 0] - newest, rows[:, 1:], min(ahead + CATCHING_UP, FURTHEST))):
+        return None
+    position, velocity = motion
+    dwell = stream.patience + min(ahead, FURTHEST)  # by then, a motion for the next goal has taken over
+    return replace(stream.goal, position=position - newest * velocity, velocity=velocity, dwell=dwell)
+
+
+def _motion(times: Array, positions: Array, ahead: float) -> tuple[Array, Array] | None:
     """The position at time 0 and the velocity of a line that stands for the goals, which end at that time.
 
-    There is none if they stand, or if the last few have a jump or a kink.
+    It touches their curve at the time `ahead`. There is none if they stand, or if the last few have a jump or a kink.
     """
-    if len(times) < FEWEST_GOALS:
-        return None
     noise = _noise(times, positions)
     counts = [int((times >= -window).sum()) for window in WINDOWS]
     for count in sorted({max(count, FEWEST_GOALS) for count in (*counts, 0)}, reverse=True):
@@ -81,9 +89,9 @@ def _motion(times: Array, positions: Array) -> tuple[Array, Array] | None:
         start, velocity, *bend = fit.coefficients
         if not (_shows(fit, 1, noise) and SLOWEST < np.linalg.norm(velocity) < FASTEST):
             return None
-        if bend and bend[0] @ velocity * 2 * FORESIGHT < -(velocity @ velocity):  # it is about to halt
+        if bend and bend[0] @ velocity * 2 * ahead < -(velocity @ velocity):  # it is about to halt
             return None
-        return (start - bend[0] * FORESIGHT**2, velocity + 2 * bend[0] * FORESIGHT) if bend else (start, velocity)
+        return (start - bend[0] * ahead**2, velocity + 2 * bend[0] * ahead) if bend else (start, velocity)
     return None
 
 

@@ -13,6 +13,7 @@ from tempopt_ros.execution.channels import OTHER_SCALING
 from tempopt_ros.execution.courses import Course
 from tempopt_ros.execution.departures import Departure, Fork, Rest
 from tempopt_ros.execution.driver import Driver
+from tempopt_ros.execution.goal_stream import predicted
 from tempopt_ros.execution.messages import Message
 from tempopt_ros.execution.requests import Job, Request
 from tempopt_ros.execution.scene_watch import SceneWatch
@@ -23,6 +24,7 @@ from tempopt_ros.planning.stopping import Brakes
 
 START_WINDOW = 0.1  # s in which a message from rest can be sent so that it sets off on time
 LONGEST_PREDICTING = 0.25  # s of planning for a streamed goal's estimated motion, before the goal is taken as it is
+UNPREDICTED = 0.5  # s for which later goals are then taken as they are too, since a refusal takes long
 
 
 class Order(NamedTuple):
@@ -52,16 +54,20 @@ class Preparation:
     def __init__(self, planner: Planner, driver: Driver, scene: SceneWatch, announce: Announce) -> None:
         self._planner, self._scene, self._announce = planner, scene, announce
         self._readings, self._channels = driver.readings, driver.channels
+        self._mispredicted = -inf
 
     def new_task(self, order: Order, rate: float) -> ReadyMove:
         """`rate` is that at which it takes over, if it does so in motion."""
         request = order.request
         if not request.stream:
             return self._new_task(order, rate)
-        if rate == 1 and all(abs(channel.playback.pace.rate - 1) < OTHER_SCALING for channel in self._channels):
+        on_time = all(abs(channel.playback.pace.rate - 1) < OTHER_SCALING for channel in self._channels)
+        may_predict = on_time and not 0 <= order.departure.when - self._mispredicted < UNPREDICTED
+        if may_predict and (goal := predicted(request.stream, order.departure.when + request.lead)):
             options = {**request.options, "timeout": min(request.options["timeout"], LONGEST_PREDICTING)}
             with suppress(PlanningError):  # the way that it is going may be blocked, or out of reach
-                return self._new_task(order._replace(request=replace(request, options=options)), rate)
+                return self._new_task(order._replace(request=replace(request, goal=goal, options=options)), rate)
+            self._mispredicted = order.departure.when
         return self._new_task(order._replace(request=schedules.as_sent(request)), rate)
 
     def anew(self, order: Order, task: Task, time: float, rate: float) -> ReadyMove:

@@ -16,7 +16,7 @@ from tempopt_ros.constraints.rule import PathConstraint
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.forecasts import Forecast
 from tempopt_ros.execution.tasks import Task
-from tempopt_ros.model.goals import Payload
+from tempopt_ros.model.goals import Payload, PoseGoal
 from tempopt_ros.model.options import MoveOptions
 from tempopt_ros.model.steps import Step
 from tempopt_ros.model.trajectory import Action, Trajectory
@@ -27,9 +27,11 @@ SHORTEST_TIMEOUT = MoveOptions.declared()["timeout"].lowest
 
 
 class Streamed(NamedTuple):
-    """Of a goal whose velocity is only estimated."""
+    """Of a goal that closely follows others, so that its velocity can be estimated."""
 
-    goal: Step  # as it was sent
+    goal: PoseGoal  # as it was sent
+    goals: Sequence[tuple[float, ...]]  # the scene's time and the position of each, up to this one
+    patience: float  # s
     until: float  # the scene's time by which the next is due; after that, the arm goes back to this one
 
 
@@ -54,7 +56,6 @@ class Request:
     stamp: float | None = None  # the scene's time at which moving goals are at their positions
     start_at: float | None = None  # the scene's time at which the command is to begin
     lead: float = 0.0  # s by which the command runs ahead of its plan, so that the real tool is on a moving target
-    in_stream: bool = False  # whether it closely follows the goal before it
     stream: Streamed | None = None
 
     def adapted(self, planner: Planner) -> Planner:

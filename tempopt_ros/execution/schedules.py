@@ -60,7 +60,7 @@ def anchored(request: Request, now: float, lag: float, latency: float) -> Reques
     if start_at is not None:
         check_near("start_at", start_at - now)
     if not has_target(request):
-        return request
+        return replace(request, lead=lag) if request.stream else request
     check_near("stamp", zero - now)
     anchor = _Anchor(zero, extra_dwell(lag, latency))
     via = [_mapped(step, anchor) for step in request.via]
