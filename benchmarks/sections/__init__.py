@@ -40,6 +40,7 @@ SECTIONS = {
     "command": "start_up",
     "ros": "node",
     "ros_cycle": "node_tasks",
+    "ros_moving": "node_moving",
     "learning": "learning",
     "jogging": "jogging",
 }
