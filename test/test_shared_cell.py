@@ -28,7 +28,9 @@ def cell():
         for name, pose in POSES.items():
             shared = {"neighbours": ["/a/tempopt", "/b/tempopt"], "cell_pose": pose, "on_blocked": "replan"}
             speed = {"velocity_scale": 0.6, "acceleration_scale": 0.6}
-            ros.planners[name] = ros.start("planner_node", name, urdf="demo", **shared, **speed, **PATIENT)
+            ros.planners[name] = ros.start(
+                "planner_node", name, urdf="demo", **shared, **speed, **PATIENT, timeout=30.0
+            )
             ros.start("simulator_node", name, urdf="demo", start=START)
         for name in POSES:
             watcher = ros.watchers[name] = Client(ros, name)
