@@ -25,7 +25,7 @@ ROBOT, DOWN = Robot.demo(), (0.0, 1.0, 0.0, 0.0)
 BELT, PART, OVERHEAD = np.array([0.0, 0.2, 0.0]), np.array([0.45, -0.35, 0.1]), np.array([0.45, -0.3, 0.3])
 GRIPPER_TIME, GRIPPER_MARGIN = 0.2, 0.05  # s
 STREAMING, CATCHING_UP = 3.0, 0.75  # s
-RADIUS = 0.15  # m, of the circle
+RADIUS = 0.12  # m, of the circle
 PICKS, STREAMS = 5, 2
 
 Path = Callable[[float], Array]  # of the seconds since it began
@@ -121,7 +121,7 @@ def _line(age: float) -> Array:
 
 def _circle(age: float) -> Array:
     angle = age * np.linalg.norm(BELT) / RADIUS
-    return np.array([0.4 - RADIUS * np.cos(angle), RADIUS * np.sin(angle), 0.25])
+    return np.array([0.44 - RADIUS * np.cos(angle), RADIUS * np.sin(angle), 0.25])
 
 
 def _seconds(message: Any) -> float:
