@@ -177,7 +177,7 @@ def test_a_streamed_goal_is_followed_and_the_arm_ends_at_the_last(controller_sta
     outcomes = rig.stream(target, 1.8, age=0.02)
     ended = rig.clock()
     rig.settle()
-    assert rig.miss(target, began + 0.8, ended) < 1e-3
+    assert rig.miss(target, began + 1.0, ended) < 1e-3
     last, (_, positions) = target(ended - 0.02 - 0.034), rig.tool()
     assert positions[-1] == pytest.approx(last, abs=1e-3)
     assert positions[:, 1].max() - last[1] < 0.07

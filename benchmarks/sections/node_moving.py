@@ -24,7 +24,7 @@ from tempopt_ros.ros.processes import Processes
 ROBOT, DOWN = Robot.demo(), (0.0, 1.0, 0.0, 0.0)
 BELT, PART, OVERHEAD = np.array([0.0, 0.2, 0.0]), np.array([0.45, -0.35, 0.1]), np.array([0.45, -0.3, 0.3])
 GRIPPER_TIME, GRIPPER_MARGIN = 0.2, 0.05  # s
-STREAMING, CATCHING_UP = 3.0, 0.75  # s
+STREAMING, CATCHING_UP = 3.0, 1.0  # s
 RADIUS = 0.12  # m, of the circle
 PICKS, STREAMS = 5, 2
 

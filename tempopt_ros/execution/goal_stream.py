@@ -14,6 +14,7 @@ OLDEST = 1.0  # s; a goal with an older stamp, or one as far ahead, counts from 
 MEMORY = 1.0  # s of goals that are kept
 MOST_GOALS = 200  # that are kept, which thins a faster stream
 FEWEST_GOALS, SHORTEST_SPAN = 4, 0.06  # and s, that show a velocity
+FEWEST_FOR_BEND = 6  # goals that show a bend; twice as many show that it changes
 WINDOWS = (1.0, 0.5, 0.25, 0.125)  # s of goals to fit, of which the longest that has no kink is taken
 SIGMAS = 4.0  # standard errors from which a velocity, a bend or a kink is no noise
 LEAST_NOISE = 5e-5  # m
@@ -82,9 +83,9 @@ def _motion(times: Array, positions: Array, ahead: float) -> tuple[Array, Array]
         if -own[0][0] < SHORTEST_SPAN:
             break
         fit = _fit(*own, 1)
-        if count > 2 * FEWEST_GOALS and _shows(curve := _fit(*own, 2), 2, noise):
+        if count >= FEWEST_FOR_BEND and _shows(curve := _fit(*own, 2), 2, noise):
             fit = curve
-        if fit.misses.max() > SIGMAS * noise or (count > 3 * FEWEST_GOALS and _shows(_fit(*own, 3), 3, noise)):
+        if fit.misses.max() > SIGMAS * noise or (count > 2 * FEWEST_FOR_BEND and _shows(_fit(*own, 3), 3, noise)):
             continue
         start, velocity, *bend = fit.coefficients
         if not (_shows(fit, 1, noise) and SLOWEST < np.linalg.norm(velocity) < FASTEST):
