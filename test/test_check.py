@@ -104,6 +104,17 @@ def test_the_stages_of_a_telescope_nest_but_carriages_on_a_rail_collide(check, c
     assert disabled().get(("hand", "outer" if expected else "middle")) == expected
 
 
+@pytest.mark.parametrize(("axis", "expected"), [("1 0 0", "Default"), ("0 1 0", None)])
+def test_the_first_stage_of_a_telescope_nests_in_its_housing_but_that_of_a_gantry_does_not(check, axis, expected):
+    links = [link(name, ball(0.1), "0 0 0.5") for name in ("housing", "sleeve", "stage")]
+    slide = {"kind": "prismatic", "span": (0, 1)}
+    slides = joint("a", "sleeve", "stage", axis="1 0 0", **slide), joint("b", "stage", "hand", axis=axis, **slide)
+    check(
+        urdf(*links, link("hand"), joint("bolt", "housing", "sleeve", kind="fixed"), *slides), "--write-srdf", "r.srdf"
+    )
+    assert disabled().get(("housing", "stage")) == expected
+
+
 def test_a_given_srdf_is_kept_and_its_enabled_pairs_stay_checked(check, tmp_path):
     content = '<group name="g"><joint name="j"/></group><enable_collisions link1="hand" link2="post"/>'
     (tmp_path / "old.srdf").write_text(urdf(content))

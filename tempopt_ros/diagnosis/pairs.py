@@ -103,10 +103,20 @@ def _leader(joint: Joint) -> str:
 
 
 def _is_telescope(robot: Robot, link: str, other: str) -> bool:
-    """Whether one link carries the other on several parallel slides in a row. Carriages on one rail do not count."""
+    """Whether one link carries the other on stages of a telescope. Carriages on one rail do not count."""
     inner, outer = sorted((_moving_joints(robot, link).keys(), _moving_joints(robot, other).keys()), key=len)
-    between = _joints_between(robot, link, other)
-    if not inner <= outer or len(between) < 2 or any(joint.kind != "prismatic" for joint in between):
+    on_stages = inner <= outer and outer - inner <= _stages(robot)
+    return on_stages and _are_parallel_slides(robot, _joints_between(robot, link, other))
+
+
+def _stages(robot: Robot) -> set[str]:
+    """The slides that carry a parallel one, or are carried by one."""
+    last_two = (list(_moving_joints(robot, link).values())[-2:] for link in robot.description.links)
+    return {joint.name for pair in last_two if len(pair) == 2 and _are_parallel_slides(robot, pair) for joint in pair}
+
+
+def _are_parallel_slides(robot: Robot, joints: list[Joint]) -> bool:
+    if any(joint.kind != "prismatic" for joint in joints):
         return False
-    axes = np.array([robot.pose(robot.home, joint.child)[:3, :3] @ joint.axis for joint in between])
+    axes = np.array([robot.pose(robot.home, joint.child)[:3, :3] @ joint.axis for joint in joints])
     return bool((np.abs(axes @ axes[0]) > _PARALLEL).all())
