@@ -13,9 +13,11 @@ from twins import HANDS, READY, SRDF, URDF
 from moveit_messages import pose  # isort: skip
 from trajectory_msgs.msg import MultiDOFJointTrajectory  # isort: skip
 
-from tempopt_ros import PlanningError, Robot, Sphere
+from tempopt_ros import Planner, PlanningError, Robot, Sphere
 from tempopt_ros.execution import motions
+from tempopt_ros.execution.gripping import stroke
 from tempopt_ros.execution.requests import Outcome
+from tempopt_ros.model.splicing import hold
 from tempopt_ros.ros.conversions import trajectory_message
 from tempopt_ros.ros.moveit.codes import INVALID_GROUP_NAME, error_value
 from tempopt_ros.ros.moveit.planning import execution
@@ -116,3 +118,18 @@ def test_a_grippers_group_is_planned_for_and_moves_that_hands_gripper(rig):
     )
     closing = rig.requests.motion(request(joint("finger", 0.0), group_name="hand"))
     assert "pea" in run(arm, closing).message and len(right.goals) == 1
+
+
+def blocked_half_way():
+    """A planner whose finger is clear at 0 and at 0.04, with an obstacle between that has the group's name."""
+    planner = Planner(ROBOT)
+    half_way = ROBOT.with_joints({"finger": 0.02}).pose(ROBOT.home, "finger")[:3, 3]
+    planner.scene.add("hand", Sphere(0.005, position=half_way))
+    return planner
+
+
+def test_a_trajectory_with_a_stroke_is_verified_all_along_that():
+    planner, resting = blocked_half_way(), hold(ROBOT.joint_names, ROBOT.home)
+    planner.verify(replace(resting, actions=(stroke("hand", {"finger": 0.005}),)))
+    with pytest.raises(PlanningError, match="moves finger into hand"):
+        planner.verify(replace(resting, actions=(stroke("hand", {"finger": 0.04}),)))

@@ -23,6 +23,11 @@ SLIDING_STRIDE, TURNING_STRIDE = 0.008, 0.1  # m and rad between checks of a gri
 MOST_STRIDES = 100
 
 
+def moves_gripper(action: Action) -> bool:
+    """A grip, a release, or a stroke of the fingers alone: an event that has joints, and waits for the gripper."""
+    return action.kind != "event" or bool(action.wait and action.joints)
+
+
 class Cell:
     """A scene at one moment, with its floor, padding and payload. It never changes, and is prepared only when asked.
 
@@ -64,7 +69,7 @@ class Cell:
 
     def after(self, action: Action, posture: Array, time: float | None = None) -> "Cell":
         """The cell once the action has been done at that posture, and at that time of the scene if it is known."""
-        if action.kind == "event":
+        if not moves_gripper(action):
             return self
         robot, held = self.scene.robot, self.scene.attached.get(action.name)
         link = held.link if held else action.link or None
@@ -101,7 +106,8 @@ class Cell:
             return []
         before, action = self._cause
         scene = before.scene.fork()
-        for name in {action.name, *scene.attached}:
+        handled = () if action.kind == "event" else (action.name,)
+        for name in {*handled, *scene.attached}:
             scene.remove(name)
         old, new = scene.robot.other_joints, self.scene.robot.other_joints
         joints = scene.robot.description.joints.values()
@@ -156,7 +162,7 @@ class Stretch(NamedTuple):
 def stretches(cell: Cell, trajectory: Trajectory) -> Iterator[Stretch]:
     """The parts of a motion that begins in a cell. The last has no length if the motion ends with an action."""
     actions, touches, duration = list(reversed(trajectory.actions)), trajectory.touches, trajectory.duration
-    changes = [action.time for action in actions if action.kind != "event"]
+    changes = [action.time for action in actions if moves_gripper(action)]
     times = sorted({0.0, *changes, *(time for touch in touches for time in touch[:2] if time < duration)})
     for (begin, end), posture in zip(pairwise([*times, duration]), trajectory.at(times).position, strict=True):
         while actions and actions[-1].time <= begin:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.collision.course import Cell, stretches
+from tempopt_ros.collision.course import Cell, moves_gripper, stretches
 from tempopt_ros.errors import Code
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.verify.handled import check_pose
@@ -39,7 +39,7 @@ def _checks(trajectory: Trajectory, cell: Cell, goals: Sequence[Array]) -> Itera
 def _check_actions(trajectory: Trajectory, cell: Cell) -> Iterator[Violation | None]:
     """Action by action, since several at one instant make only one stretch."""
     for action in trajectory.actions:
-        if action.kind != "event":
+        if moves_gripper(action):
             posture = trajectory.at(action.time).position
             cell = cell.after(action, posture, trajectory.start_time + action.time)
             yield check_pose(action, cell.scene, posture)
