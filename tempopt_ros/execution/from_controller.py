@@ -81,15 +81,11 @@ class ControllerObserver:
             message.spliced or before.time > message.origin + BEGUN or state.progress <= since_sent + EARLY_END
         )
         untold = not (state.progress or self._tells_progress or state.velocity.any())  # at rest, 0 would pass for true
-        if (
-            not (message.holds or (untold and (message.lead_in or message.spliced)))
-            and told >= before.time - SLACK
-            and began_after_sending
-        ):
+        has_progress = not (message.holds or (untold and (message.lead_in or message.spliced)))
+        if has_progress and told >= before.time - SLACK and began_after_sending:
             yield told
-        if (
-            message.holds or before.time + step * max(before.rate, 1) >= message.end - EARLY_END
-        ):  # on success it restarts, holding there
+        may_have_ended = before.time + step * max(before.rate, 1) >= message.end - EARLY_END
+        if message.holds or may_have_ended:  # on success it restarts, holding there
             yield message.end
         if not self._tells_progress:
             span = before.time - SLACK, before.time + step + SLACK

@@ -92,8 +92,11 @@ class ControllerServer:
 
 
 class SimulatorNode(RunningNode):
-    """The arm catches up with the clock at each tick, and takes each trajectory in the cycle in which it arrived.
-    So a busy machine delays the joint states, but does not change the motion."""
+    """The arm catches up with the clock at each tick, and takes a topic's trajectory in the cycle in which it arrived.
+
+    So a busy machine delays the joint states, but does not change that motion. An action's goal is taken when it is
+    served, which a busy machine delays as it would for a real controller.
+    """
 
     def __init__(self) -> None:
         super().__init__("simulator")
