@@ -15,6 +15,7 @@ SECTIONS = {
     "obstacles": "scenes",
     "obstacle_poses": "scenes",
     "padding": "padding",
+    "crossings": "crossings",
     "random_scenes": "scenes",
     "clutter": "scenes",
     "lagging": "tracking",
