@@ -68,6 +68,7 @@ def test_files_can_say_all_that_the_library_can_and_the_manual_names_it():
         keys |= keywords(make).keys()
     keys -= {"offset", "goals", "steps"}  # each stands under its step's own key
     keys |= {*STEPS, *SHAPES, *CONSTRAINTS, *(each.name for each in fields(Trajectory))}
+    keys -= {"warm_start"}  # the solver's own state, which no file keeps
     assert [key for key in keys if f"`{key}`" not in MANUAL] == []
 
 

@@ -98,8 +98,8 @@ def test_a_plan_is_the_librarys_own(client):
     expected = local.plan(ARM.home - 0.3 * PAN, goals, **keywords)
     found = client.plan(goals, start=ARM.home - 0.3 * PAN, **keywords)
     assert expected.actions and expected.touches and expected.orders
-    for field in fields(Trajectory):
-        np.testing.assert_equal(getattr(found, field.name), getattr(expected, field.name), field.name)
+    for name in {field.name for field in fields(Trajectory)} - {"warm_start"}:  # that stays with the solver
+        np.testing.assert_equal(getattr(found, name), getattr(expected, name), name)
 
 
 def test_a_task_moves_the_arm_and_the_object_and_a_listener_may_resume_it(client, watcher):

@@ -90,7 +90,7 @@ def outcome(seed):
     assert len(trajectory.choices) == len(trajectory.via_times) + 1 == len(task.steps)
     assert (np.diff([0, *trajectory.via_times, trajectory.duration]) >= 0).all()
     assert trajectory.duration == pytest.approx(task.keywords.get("duration", trajectory.duration))
-    for time, kind, _, _, dwell, wait, _ in trajectory.actions:
+    for time, kind, _, _, dwell, wait, *_ in trajectory.actions:
         assert time in trajectory.times
         if wait or kind != "event":
             assert np.abs(oracle.curve(trajectory)(np.linspace(time, time + dwell), 1)).max() < 1e-6
