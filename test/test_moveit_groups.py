@@ -133,3 +133,9 @@ def test_a_trajectory_with_a_stroke_is_verified_all_along_that():
     planner.verify(replace(resting, actions=(stroke("hand", {"finger": 0.005}),)))
     with pytest.raises(PlanningError, match="moves finger into hand"):
         planner.verify(replace(resting, actions=(stroke("hand", {"finger": 0.04}),)))
+
+
+def test_a_grippers_group_is_refused_a_goal_beyond_an_obstacle(rig):
+    asked = replace(rig.requests.motion(request(joint("finger", 0.04), group_name="hand")), options={"timeout": 10})
+    with pytest.raises(PlanningError, match="moves finger into hand"):
+        motions.plan(blocked_half_way(), asked, Event())

@@ -48,10 +48,6 @@ def stroke(name: str, joints: Mapping[str, float], link: str = "") -> Action:
     return Action(0.0, "event", name, joints, wait=True, link=link)
 
 
-def moves_gripper(action: Action) -> bool:
-    return action.kind != "event" or bool(action.wait and action.joints)
-
-
 def goal_for(action: Action, options: ExecutionOptions) -> GripperGoal:
     """Both kinds of gripper action take one joint, so it is the first that the step names."""
     for joint, position in action.joints.items():

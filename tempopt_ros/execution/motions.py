@@ -1,6 +1,5 @@
 """Turns a request and a start state into a verified trajectory. This is the slow part, and runs on a worker."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -78,12 +77,11 @@ def _start(request: Request) -> float:
 
 
 def _with_stroke(planner: Planner, posture: Array, stroke: Action, start_time: float) -> Trajectory:
-    """The arm at rest while its fingers move. They must be clear where they end."""
-    resting, after = replace(hold(planner.robot.joint_names, posture), start_time=start_time), copy.copy(planner)
-    after.scene = planner.scene.fork()
-    after.measure(stroke.joints)
-    after.verify(resting)
-    return replace(resting, actions=(stroke._replace(time=resting.duration),))
+    """The arm at rest while its fingers move."""
+    resting = hold(planner.robot.joint_names, posture)
+    trajectory = replace(resting, actions=(stroke._replace(time=resting.duration),), start_time=start_time)
+    planner.verify(trajectory)
+    return trajectory
 
 
 def plan_move(

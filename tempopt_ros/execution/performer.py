@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 
+from tempopt_ros.collision.course import moves_gripper
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution import gripping
@@ -60,7 +61,7 @@ class Performer:
 
     def check_gripper(self, trajectory: Trajectory) -> None:
         """Refuse to begin a task that the gripper could not finish."""
-        actions = [action for action in trajectory.actions if gripping.moves_gripper(action)]
+        actions = [action for action in trajectory.actions if moves_gripper(action)]
         for action in actions if self._grippers else ():
             gripper = self._gripper_for(action)
             gripping.goal_for(action, self._driver.readings.options)
@@ -117,7 +118,7 @@ class Performer:
 
     def _begin(self, act: _Act) -> None:
         task, action = act.task, act.action
-        if not gripping.moves_gripper(action):
+        if not moves_gripper(action):
             self._awaiting = task, action
             task.announce(action)
             return

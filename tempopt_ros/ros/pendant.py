@@ -6,8 +6,8 @@ from functools import partial
 from std_srvs.srv import Trigger
 from tempopt_interfaces.msg import TaskEvent
 
+from tempopt_ros.collision.course import moves_gripper
 from tempopt_ros.errors import PlanningError
-from tempopt_ros.execution.gripping import moves_gripper
 from tempopt_ros.execution.requests import Outcome
 from tempopt_ros.model.trajectory import Action
 from tempopt_ros.ros.conversions import action_message
