@@ -40,7 +40,8 @@ def band_of(trajectory: Trajectory, tracking: JointTracking, arms: Iterable[Load
     knots = knots_of(durations, trajectory.positions, trajectory.velocities, trajectory.accelerations)
     wanted = np.ceil(durations / max(loop.resolution / POINTS_PER_RESOLUTION, CLOSEST_POINTS))
     grid = Grid.even(np.minimum(wanted, MOST_POINTS).astype(np.int64))
-    np.square(grid.shares, out=grid.shares, where=wanted[grid.steps] > MOST_POINTS)
+    crowding = np.maximum(np.log(wanted) / np.log(MOST_POINTS), 1.0)  # the power that puts the first where it is wanted
+    np.power(grid.shares, crowding[grid.steps], out=grid.shares)
     beginning = Grid(np.zeros(1, np.int64), *np.zeros((3, 1)))
     grid = grid.merged(beginning).with_rests(grid.steps[-1:], loop.time_constant * AFTERWARDS)
     means, covariances, widths = loop.moments(knots, grid, trajectory.velocities[0])

@@ -21,7 +21,7 @@ LONGEST_SETTLING = 30.0  # s
 LAG_RATIO = 1.15  # at most, between neighbours among the lags that are run
 LAGS_IN_A_PIECE = 1.5  # a quintic then follows a decay to within 0.03% of its size
 GAINS_PIECE = 0.016  # s, of two steps of the integration, which is then within 1% up to 7 Hz
-MOST_PIECES = 64  # in a step. A longer one is so slow that the error follows it without delay.
+GROWTH = 1 / 8  # share of the time since a step began that a piece may last, as what its beginning stirred up dies down
 DOUBT, DOUBTED_PIECES = 0.08, 12  # share of the largest error in the last so many pieces, for linearising and for phase
 MOST_STATES = 1_500_000  # times multiplied by runs, which bounds the memory
 _BINOMIALS = np.array([math.comb(5, i) for i in range(6)])
@@ -67,13 +67,11 @@ def envelope_of(
     The arm starts with the share `behind` of the error that its first velocity would leave in the long run.
     """
     lags, has_gains = _lags(tracking), tracking.stiffness is not None
-    piece = LAGS_IN_A_PIECE * lags[0][lags[0] > NO_LAG].min(initial=np.inf)
-    settling = LAGS_TO_SETTLE * lags.max()
-    if has_gains:
-        piece = min(piece, GAINS_PIECE)
-        settling += _swinging_time(tracking, arms[-1][1], trajectory.positions[-1])
-    knots = np.union1d(trajectory.times, [*(time for time, _ in arms), trajectory.duration + max(settling, NO_LAG)])
-    times = _divided(knots, piece, runs=len(lags) + has_gains * 4 * (lags.shape[1] + 2))
+    swinging = _swinging_time(tracking, arms[-1][1], trajectory.positions[-1]) if has_gains else 0.0
+    settling = max(LAGS_TO_SETTLE * lags.max() + swinging, NO_LAG)
+    knots = np.union1d(trajectory.times, [*(time for time, _ in arms), trajectory.duration + settling])
+    cuts = _cuts(float(np.diff(knots).max()), float(lags[0][lags[0] > NO_LAG].min(initial=np.inf)), swinging)
+    times = _divided(knots, cuts, runs=len(lags) + has_gains * 4 * (lags.shape[1] + 2))
     command = np.stack(trajectory.at(times), axis=1)
 
     errors = lag_errors(trajectory, times, lags, behind * trajectory.velocities[0])
@@ -95,15 +93,27 @@ def _lags(tracking: JointTracking) -> Array:
     return tracking.lag * (1 - tracking.spread) * ratios ** np.linspace(0, 1, 2 * halves + 1)[:, None]
 
 
-def _divided(knots: Array, piece: float, runs: int) -> Array:
-    """The ends and the middles of pieces. The last step is the settling, which is never slow."""
+def _cuts(length: float, lag: float, swinging: float) -> Array:
+    """The times into a step of that length at which pieces end. A swing needs short ones for as long as it lasts."""
+    cuts = [0.0]
+    while (time := cuts[-1]) < length:
+        for_lags = max(LAGS_IN_A_PIECE * lag, GROWTH * time)
+        for_gains = max(GAINS_PIECE, GROWTH * (time - swinging)) if swinging else length
+        cuts.append(time + min(for_lags, for_gains))
+    return np.array(cuts)
+
+
+def _divided(knots: Array, cuts: Array, runs: int) -> Array:
+    """The ends and the middles of pieces. Each step takes as many of the cuts as cover it, shrunk to fit."""
     lengths = np.diff(knots)
-    most = np.append(np.full(len(lengths) - 1, MOST_PIECES), LONGEST_SETTLING / GAINS_PIECE)
-    counts = 2 * np.ceil(np.clip(lengths / piece, 1, most)).astype(int)
-    if counts.sum() * runs > MOST_STATES:
+    counts = cuts.searchsorted(lengths)
+    if 2 * counts.sum() * runs > MOST_STATES:
         sizes = f"{len(knots) - 1:,} points over {knots[-2]:.0f} s"
         raise PlanningError(Code.INVALID_REQUEST, f"a motion of {sizes} is too long to verify with tracking")
-    return np.interp(np.arange(counts.sum() + 1), np.append(0, counts.cumsum()), knots)
+    steps = np.arange(len(counts)).repeat(counts)
+    places = np.arange(len(steps)) - (counts.cumsum() - counts)[steps]
+    ends = np.append(knots[steps] + cuts[places] * (lengths / cuts[counts])[steps], knots[-1])
+    return np.interp(np.arange(2 * len(ends) - 1) / 2, np.arange(len(ends)), ends)
 
 
 def _control_points(times: Array, states: Array) -> Array:

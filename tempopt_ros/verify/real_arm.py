@@ -1,5 +1,6 @@
 """What the arm that will really move must keep: its distance from everything, and the accuracy of its goals."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.course import Cell, stretches
 from tempopt_ros.collision.narrowing import first_contact_in_band
+from tempopt_ros.collision.traffic import Sweep
 from tempopt_ros.collision.world import Contact, World
 from tempopt_ros.errors import Code
 from tempopt_ros.model.splicing import SLIVER, join, remainder
@@ -23,8 +25,8 @@ from tempopt_ros.verify.traffic import check_traffic
 from tempopt_ros.verify.violation import Check, Violation
 
 SETTLED = 1e-3  # rad or m from its command, noise apart, within which each joint must be for a grip or a release
-_SHARES = 0.85, 0.7, 0.5, 0.3, 0.15  # of the error, tried in turn to tell how much too large it is
-_LEAST_SHARE = 0.1  # that is assumed if none of those is free
+_LEAST_SHARE = 0.1  # of an error that is too large, which is taken to be free without a test
+_BISECTIONS = 4  # from there, which find the share that is free to within 15%
 _SPARE_BEHIND = 1.1  # times a moving start's error that must be free, as the arm does not retrace it exactly
 _MEMORY, _MEMORY_LAGS = 2.0, 20  # s and lags of the past after which an arm has forgotten how it began
 _PASSING_LAGS, _PASSING_TIMES = 2, 33  # lags after its command in which the tool passes a goal, and looks at it then
@@ -45,8 +47,9 @@ def check_real_request(
 ) -> Iterator[Violation | None]:
     """Segment i runs from `times[i]` to `times[i + 1]`."""
     runs = runs_of([segment.world] for segment in segments)
-    stages = [Stage(times[first], times[end], world, segments[first].arm) for world, first, end in runs]
-    envelope = _envelope(trajectory, tracking, stages, behind=_room_behind(trajectory, tracking, stages[0].world))
+    departures = _departures(segments, times)
+    stages = [Stage(departures[first], departures[end], world, segments[first].arm) for world, first, end in runs]
+    envelope = _envelope(trajectory, tracking, stages)
     yield from _check_stages(trajectory, envelope, stages, ())
     passing = _PASSING_LAGS * np.max(tracking.lag) + _PASSING_GAINS * (tracking.stiffness is not None)
     arrivals = [*times[1:-1], times[-1] - segments[-1].goal.dwell]
@@ -60,6 +63,14 @@ def check_real_request(
                 )
         if segment.acts_at_rest:
             yield _check_settled(envelope, begin, segment.name)
+
+
+def _departures(segments: Sequence[Segment], times: Sequence[float]) -> list[float]:
+    """The real arm goes on moving in a dwell, so that counts with its own segment, as it does for `check_course`."""
+    departures = [times[0]]
+    for segment, arrival in zip(segments[:-1], times[1:], strict=False):
+        departures.append(min(round(max(arrival, departures[-1]) + segment.goal.dwell, 9), times[-1]))
+    return [*departures, times[-1]]
 
 
 def check_real_course(
@@ -114,14 +125,11 @@ def _notes_on_noise(trajectory: Trajectory, tracking: Tracking, cell: Cell) -> I
 
 
 def _envelope(
-    trajectory: Trajectory,
-    tracking: Tracking,
-    stages: Sequence[Stage],
-    past: Trajectory | None = None,
-    behind: float = 1.0,
+    trajectory: Trajectory, tracking: Tracking, stages: Sequence[Stage], past: Trajectory | None = None
 ) -> Envelope:
     joints = tracking.per_joint(trajectory.joint_names)
     if past is None or past.duration < SLIVER:
+        behind = _room_behind(trajectory, tracking, stages[0].world)
         return envelope_of(trajectory, joints, [(stage.begin, stage.arm) for stage in stages], behind)
     past = remainder(past, max(past.duration - _MEMORY - _MEMORY_LAGS * joints.lag.max(), 0.0))
     arms = [(0.0, stages[0].arm), *((round(past.duration + stage.begin, 9), stage.arm) for stage in stages)]
@@ -143,12 +151,18 @@ def _check_stages(
             postures.insert(1, first - error)
         ends = [resting_at(posture, envelope.noise) for posture in postures]
         if contact := first_contact_in_band(stage.world, stage.world.sweep(ends), *envelope.curves(begin, end)):
-            free = (
-                each for each in _SHARES if not stage.world.first_contact_on(*envelope.curves(begin, end, each), ends)
-            )
-            yield _too_close(contact, next(free, _LEAST_SHARE), trajectory.duration)
+            yield _too_close(contact, _free_share(envelope, stage.world.sweep(ends), begin, end), trajectory.duration)
         if violation := check_traffic(trajectory, stage.world, begin, end, envelope):
             yield violation
+
+
+def _free_share(envelope: Envelope, sweep: Sweep, begin: float, end: float) -> float:
+    """Of an error that is too large between two times."""
+    free, blocked = _LEAST_SHARE, 1.0
+    for _ in range(_BISECTIONS):
+        middle = math.sqrt(free * blocked)
+        free, blocked = (free, middle) if sweep(*envelope.curves(begin, end, middle)) else (middle, blocked)
+    return free
 
 
 def _too_close(contact: Contact, free_share: float, duration: float) -> Violation:

@@ -15,6 +15,7 @@ from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.dynamics import Dynamics
 
 NO_LAG = 1e-6  # s; a shorter lag is none, as its rates would be all rounding
+_LONG_STEP = 0.02  # s; in a longer one the trapezoidal rule would let a swing ring for ever
 _SERIES_BELOW, _SERIES_TERMS = 4.0, 30  # lags in a step up to which a series is summed, as a difference would cancel
 
 
@@ -118,25 +119,30 @@ def _linearised(references: Array, arms: Sequence[tuple[Dynamics, slice]]) -> tu
 def _gain_errors(
     times: Array, inertias: Array, drags: Array, springs: Array, torques: Array, stiffness: Array, damping: Array
 ) -> Array:
-    """M e'' + (drag + damping) e' + (spring + stiffness) e = torque, by the trapezoidal rule from no error."""
+    """M e'' + (drag + damping) e' + (spring + stiffness) e = torque, by the trapezoidal rule from no error.
+
+    Long steps come only once the swings have died down, and take the backward Euler rule.
+    """
     runs, joints = stiffness.shape
     errors, system = np.zeros((runs, len(times), 3, joints)), np.empty((joints, joints + 1))
     for run in range(runs):
         for at in range(len(times)):
-            half, now, before = (times[at] - times[max(at - 1, 0)]) / 2, errors[run, at], errors[run, max(at - 1, 0)]
+            step, now, before = times[at] - times[max(at - 1, 0)], errors[run, at], errors[run, max(at - 1, 0)]
+            early = step / 2 if step < _LONG_STEP else 0.0  # the weights of the rates at the step's two ends
+            late = step - early
             for j in range(joints):  # all but the share of the new acceleration
-                now[1, j] = before[1, j] + half * before[2, j]
-                now[0, j] = before[0, j] + half * (before[1, j] + now[1, j])
+                now[1, j] = before[1, j] + early * before[2, j]
+                now[0, j] = before[0, j] + early * before[1, j] + late * now[1, j]
             for i in range(joints):
                 force = torques[run if run < len(torques) else 0, at, i]
                 for j in range(joints):  # these small terms are not symmetric, so they take the last acceleration
                     system[i, j] = inertias[at, i, j]
-                    force -= drags[at, i, j] * (now[1, j] + half * before[2, j]) + springs[at, i, j] * now[0, j]
-                system[i, i] += half * (damping[run, i] + half * stiffness[run, i])
+                    force -= drags[at, i, j] * (now[1, j] + early * before[2, j]) + springs[at, i, j] * now[0, j]
+                system[i, i] += late * (damping[run, i] + late * stiffness[run, i])
                 system[i, joints] = force - damping[run, i] * now[1, i] - stiffness[run, i] * now[0, i]
             solve_in_place(system, joints, joints + 1)
             for j in range(joints):
                 now[2, j] = system[j, joints]
-                now[1, j] += half * now[2, j]
-                now[0, j] += half * half * now[2, j]
+                now[1, j] += late * now[2, j]
+                now[0, j] += late * late * now[2, j]
     return errors
