@@ -67,6 +67,19 @@ def test_the_envelope_holds_every_lag_and_little_more(lag, spread, start):
     assert np.abs(real[:, -1] - trajectory.positions[-1]).max() < 1e-5
 
 
+@pytest.mark.parametrize("tracking", [Tracking(lag=0.05), Tracking(**FRANKA_GAINS)], ids=["lag", "gains"])
+def test_the_arm_settles_in_a_long_dwell_as_it_does_at_the_end(tracking):
+    move = Planner(ROBOT).plan(LEFT, JointGoal(RIGHT))
+    dwelling = Planner(ROBOT).plan(LEFT, JointGoal(RIGHT, dwell=600))
+    times = move.duration + np.linspace(0, 0.5, 100)
+    (_, error, width), held = envelope(move, tracking).at(times), envelope(dwelling, tracking)
+    assert np.abs(np.subtract(held.at(times)[1:], (error, width))).max() < 0.1 * np.abs(error).max()
+    assert np.abs(held.at(np.linspace(30, 600, 1000))[1:]).max() < 1e-4
+    planner = Planner(ROBOT, tracking=tracking)
+    expected = [planner.predict(each).expected(times) for each in (move, dwelling)]
+    assert np.abs(np.subtract(*expected)).max() < 0.2 * np.abs(error).max()
+
+
 @pytest.mark.parametrize(("lag", "spread"), [(0.0, 0.25), (0.0, 0.0), (0.03, 0.1)])
 def test_the_envelope_holds_an_arm_on_springs(request, lag, spread):
     robot, random = arm(request, "panda"), np.random.default_rng(0)
@@ -204,14 +217,15 @@ def test_a_moving_start_has_the_error_of_what_came_before():
     planner = Planner(ROBOT, tracking=Tracking(lag=0.1))
     planner.scene.add("cube", Box((0.004,) * 3, position=farthest_point(ROBOT, real, np.array([0.6, 0.8, 0]))))
     planner.with_tracking(None).verify(rest)
-    for after in None, past:
-        with pytest.raises(PlanningError, match="tracking error"):
-            planner.verify(rest, after=after)
+    with pytest.raises(PlanningError, match="tracking error"):
+        planner.verify(rest, after=past)
     with pytest.raises(PlanningError, match="does not begin where"):
         planner.verify(rest, after=trajectory)
 
     moving = {"start_velocity": rest.velocities[0], "start_acceleration": rest.accelerations[0]}
-    assert "moving start has no room" in planner.plan(rest.positions[0], JointGoal(RIGHT), **moving).notes[-1]
+    planned = planner.plan(rest.positions[0], JointGoal(RIGHT), **moving)
+    assert "moving start has no room" in planned.notes[-1]
+    planner.verify(planned)  # with no past, the arm cannot have come through the cube
     planner.scene.clear()
     assert not planner.plan(rest.positions[0], JointGoal(RIGHT), **moving).notes
 

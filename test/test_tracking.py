@@ -167,6 +167,26 @@ def test_a_path_is_followed_at_its_speed():
     assert max(misses(real[arrival], poses[-1].position)[0] for real in rollouts(trajectory, 0.05)[1]) < 0.0005
 
 
+def test_a_refusal_names_what_the_real_arm_has_no_room_for():
+    planner = planner_with(lag=0.05)
+    planner.scene.add("table", Box((0.5, 0.8, 0.1), position=(0.55, 0, 0.05)))
+    first, last = ((0.5, y, 0.1115) for y in (-0.2, 0.2))  # the fingers are about 1 mm above the table
+    (start, *_) = planner.ik(PoseGoal((0.5, -0.2, 0.25), DOWN))
+    with pytest.raises(PlanningError, match="step 2 cannot be reached by 2 s"):
+        planner.plan(start, [PoseGoal(first, DOWN, time=1.0), PoseGoal(last, DOWN, line=True, time=2.0)])
+    with pytest.raises(PlanningError, match=r"with its tracking error, .* touches table .* the best possible"):
+        planner.plan(start, Follow([PoseGoal(first, DOWN), PoseGoal(last, DOWN)], speed=0.6))
+
+
+def test_the_dwell_of_a_release_is_planned_as_it_is_verified():
+    planner = Planner(ARM, tracking=Tracking(lag=0.03), padding=0.03, timeout=600)
+    planner.scene.add("bench", Box((0.3, 0.3, 0.05), position=(0.3, -0.42, 0.025)))
+    planner.scene.add("part", Box((0.04, 0.04, 0.08), position=(0.55, 0.2, 0.19), mass=0.8))
+    pick = Pick("part", [PoseGoal((0.55, 0.2, 0.215), DOWN)], dwell=0.2)
+    place = Place("part", [PoseGoal((0.25, -0.48, 0.09), (0, 0, 0, 1))], dwell=0.2)
+    planner.verify(planner.plan(ARM.home, [pick, place]))
+
+
 def test_two_arms_each_meet_their_accuracy():
     robot = twins(group="arms")
     start = np.tile(READY, 2)

@@ -11,8 +11,7 @@ from tempopt_ros.files.problems import FileProblem, read_problems
 from tempopt_ros.files.trajectories import read_trajectory
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
-
-SAME_POSTURE = 1e-6  # rad or m by which a chained trajectory may start beside the end of the one before
+from tempopt_ros.verify.limits import SAME_POSTURE
 
 
 def verify(source: Path, files: Sequence[Path]) -> Exit:

@@ -8,6 +8,7 @@ from tempopt_ros.constraints.follow import AlongContour
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.problem import Node, Problem, Segment
+from tempopt_ros.verify.violation import Check, Violation
 
 STEP = 1.3  # the factor by which the speed is changed, until one succeeds and one fails
 CLOSE_ENOUGH = 1.1  # and between those two, at which the search ends
@@ -15,7 +16,9 @@ MOST_TRIES = 8
 FIGURES = 2  # of the speeds that are tried, so that the one in the message is exactly the one that succeeded
 
 
-def speed_refusal(problem: Problem, legs: Sequence[Leg], succeeds: Callable[[Problem], bool]) -> PlanningError | None:
+def speed_refusal(
+    problem: Problem, legs: Sequence[Leg], violation: Violation, succeeds: Callable[[Problem], bool]
+) -> PlanningError | None:
     """For a problem that failed along these legs. None if it has no speed, or if a lower one does not cure it."""
     paths = {leg.segment: leg.path for leg in legs if leg.path and leg.path.rule.speed}
     if not paths:
@@ -25,7 +28,8 @@ def speed_refusal(problem: Problem, legs: Sequence[Leg], succeeds: Callable[[Pro
     worst = max(paths, key=lambda segment: asked[segment] / limits[segment].speed)
     limit = limits[worst]
     where = paths[worst].rule.contour.where(limit.place)
-    refused = f"the path of {worst.name} cannot be followed at {asked[worst]:g} m/s {where}"
+    refused = f"the path of {worst.name} cannot be followed at {asked[worst]:g} m/s"
+    cause = f": {violation}" if violation.check is Check.TRACKING else f" {where}, because of {limit.cause}"
 
     def speeds_with(speed: float) -> dict[int, float]:
         """The other paths get as near to their own limits."""
@@ -38,7 +42,7 @@ def speed_refusal(problem: Problem, legs: Sequence[Leg], succeeds: Callable[[Pro
 
     if not (best := _highest(is_possible, limit.speed, asked[worst])):
         return None
-    message = f"{refused}, because of {limit.cause}; the best possible is {best:g} m/s"
+    message = f"{refused}{cause}; the best possible is {best:g} m/s"
     for each in paths:
         if each is not worst and (speed := speeds_with(best)[each.source.number]) < asked[each]:
             message += f", with {speed:g} m/s for {each.name}"

@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -10,37 +10,29 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.collision.course import Cell, Stretch, stretches
+from tempopt_ros.collision.course import Cell
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.constraints.rule import PathConstraint
 from tempopt_ros.errors import Code, PlanningError, finite
-from tempopt_ros.model.band import Band
 from tempopt_ros.model.goals import Payload
 from tempopt_ros.model.options import MoveOptions, PlannerOptions
-from tempopt_ros.model.splicing import section
 from tempopt_ros.model.steps import Step
 from tempopt_ros.model.tracking import Tracking
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.budget import Budget
-from tempopt_ros.planning.cycles import solve
+from tempopt_ros.planning.checked_stop import brakes_in, checked_stop
+from tempopt_ros.planning.finishing import band_in, solved, with_waypoints_in
 from tempopt_ros.planning.ik import free_postures
 from tempopt_ros.planning.request import Conditions, problem_along_path, problem_to_goals, start_state
 from tempopt_ros.planning.stopping import Brakes
 from tempopt_ros.planning.warm_up import warm_up
-from tempopt_ros.planning.waypoints import with_waypoints
-from tempopt_ros.problem import Problem
-from tempopt_ros.robot.dynamics import LoadedArm
 from tempopt_ros.robot.robot import Robot
-from tempopt_ros.tracking.prediction import band_of
 from tempopt_ros.verify.course import check_course
-from tempopt_ros.verify.limits import check_clear, leading_up_to, well_formed
-from tempopt_ros.verify.real_arm import Stage, check_real_course, check_real_stages, notes_on_room
-from tempopt_ros.verify.traffic import check_traffic
-from tempopt_ros.verify.violation import Check
+from tempopt_ros.verify.limits import leading_up_to, well_formed
+from tempopt_ros.verify.real_arm import check_real_course
 
 MIN_DEVIATION, MAX_DEVIATION = 1e-4, 10.0
 MAX_PATH_POINTS = 100_000
-STANDSTILL = 60.0  # s after a stop for which it is told whether the arm is in something's way
 
 
 class Planner:
@@ -102,7 +94,7 @@ class Planner:
         conditions, budget = self._begin(constraints, payload, cancel, options)
         state = start_state(conditions.cell.robot, start, start_velocity, start_acceleration)
         problem = problem_to_goals(conditions, state, goal, via)
-        return _solved(problem, budget)
+        return solved(problem, budget)
 
     def replan(
         self,
@@ -128,7 +120,7 @@ class Planner:
         conditions, budget = self._begin(constraints, payload, cancel, options)
         state = start_state(conditions.cell.robot, *checked.at(time))
         problem = problem_to_goals(conditions, state, goal, via)
-        return _solved(replace(problem, earlier=(trajectory, time)), budget)
+        return solved(replace(problem, earlier=(trajectory, time)), budget)
 
     def retime(
         self,
@@ -151,7 +143,7 @@ class Planner:
             wanted = f"deviation must be from {MIN_DEVIATION:g} to {MAX_DEVIATION:g}"
             raise PlanningError(Code.INVALID_REQUEST, f"{wanted}, not {deviation}")
         conditions, budget = self._begin(constraints, payload, cancel, options)
-        return _solved(problem_along_path(conditions, points, float(deviation)), budget)
+        return solved(problem_along_path(conditions, points, float(deviation)), budget)
 
     def ik(self, goal: Step, near: ArrayLike | None = None, time: float | None = None) -> list[Array]:
         """Free postures that meet a goal, the quickest from `near` first. There may be none.
@@ -171,7 +163,7 @@ class Planner:
         """
         checked = well_formed(trajectory, self.robot)
         knots = {name: getattr(checked, name) for name in ("times", "positions", "velocities", "accelerations")}
-        return _with_waypoints(replace(trajectory, **knots), Cell(self.scene))
+        return with_waypoints_in(replace(trajectory, **knots), Cell(self.scene))
 
     def predict(self, trajectory: Trajectory, payload: Payload | None = None) -> Trajectory:
         """The same trajectory, with the `expected` course, `deviation` and `margin` that this planner's tracking gives.
@@ -181,7 +173,7 @@ class Planner:
         checked, tracking = well_formed(trajectory, self.robot), self.options.tracking
         predicted = copy.copy(trajectory)
         vars(predicted).update(
-            band=tracking and _band(checked, tracking, Cell(self.scene, self.options.floor, payload))
+            band=tracking and band_in(checked, tracking, Cell(self.scene, self.options.floor, payload))
         )
         return predicted
 
@@ -193,25 +185,11 @@ class Planner:
         """
         trajectory, time = well_formed(trajectory, self.robot), float(finite("time", time))
         cell = self._cell(payload, since=trajectory.start_time)
-        now = _stretch_at(cell, trajectory, time)
-        start_time, is_tied = trajectory.start_time + max(time, 0.0), trajectory.tied_to_time or cell.has_movers
-        braking = replace(_brakes(now.cell).stop(trajectory, time), start_time=start_time, tied_to_time=is_tied)
-        ahead = [each for each in trajectory.touches if each.end > time and each.begin < time + braking.duration]
-        touch = [name for each in ahead if not each.leaving for name in each.names]
-        world = now.cell.world_from(now.posture, touch, now.leaving).padded(0.0)
-        contact = check_clear(braking, world)
-        if not contact and (tracking := self.options.tracking):
-            stage = Stage(0.0, braking.duration, world, now.cell.arm)
-            contact = check_real_stages(braking, tracking, [stage], (), section(trajectory, 0.0, max(time, 0.0)))
-        if contact := contact or check_traffic(braking, world, 0.0, braking.duration, rest=STANDSTILL):
-            in_the_way = f"braking leaves the arm in the way of {contact.involved[-1]}"
-            cause = in_the_way if contact.check is Check.TRAFFIC else "contact cannot be avoided"
-            return replace(braking, notes=(*braking.notes, f"{cause}: {contact}"))
-        return braking
+        return checked_stop(trajectory, time, cell, self.options.tracking)
 
     def brakes(self, payload: Payload | None = None) -> Brakes:
         """What it takes to stop the arm with what it holds now, for a caller that cannot wait for the scene later."""
-        return _brakes(self._cell(payload))
+        return brakes_in(self._cell(payload))
 
     def verify(
         self,
@@ -264,49 +242,5 @@ class Planner:
         return Conditions(self._cell(payload, budget, move.start_time), settings, move, constraints), budget
 
 
-def _stretch_at(cell: Cell, trajectory: Trajectory, time: float) -> Stretch:
-    done = tuple(action for action in trajectory.actions if action.time <= time)
-    parts = _fitting_stretches(cell, replace(trajectory, actions=done))
-    return next((part for part in reversed(parts) if part.begin <= time), parts[0])
-
-
-def _fitting_stretches(cell: Cell, trajectory: Trajectory) -> list[Stretch]:
-    """If the actions do not fit the scene, as when they have been applied, it counts as it is."""
-    try:
-        return list(stretches(cell, trajectory))
-    except PlanningError:
-        return list(stretches(cell, replace(trajectory, actions=())))
-
-
 def _ends_of(trajectory: Trajectory) -> list[Array]:
     return list(trajectory.at([0.0, *trajectory.via_times, trajectory.duration]).position)
-
-
-def _brakes(cell: Cell) -> Brakes:
-    return Brakes(cell.scene.robot, tuple(cell.scene.attached.values()), cell.arm.dynamics)
-
-
-def _solved(problem: Problem, budget: Budget) -> Trajectory:
-    trajectory = solve(problem, budget)
-    finished = _with_waypoints(trajectory, problem.cell)
-    if tracking := problem.settings.tracking:
-        notes = finished.notes + notes_on_room(trajectory, tracking, problem.cell)
-        vars(finished).update(band=_band(trajectory, tracking, problem.cell), notes=notes)
-    return finished
-
-
-def _band(trajectory: Trajectory, tracking: Tracking, cell: Cell) -> Band:
-    def arms() -> Iterator[LoadedArm]:
-        """The load of each step. Only a torque-controlled arm asks for them."""
-        parts = _fitting_stretches(cell, trajectory)
-        places = np.searchsorted([part.begin for part in parts], trajectory.times[:-1], "right") - 1
-        yield from (parts[place].cell.arm for place in places)
-
-    return band_of(trajectory, tracking.per_joint(trajectory.joint_names), arms())
-
-
-def _with_waypoints(trajectory: Trajectory, cell: Cell) -> Trajectory:
-    """Close enough for all that the arm holds at any time."""
-    cells = [part.cell for part in stretches(cell, trajectory)] if trajectory.actions else [cell]
-    held = dict.fromkeys(attachment for each in cells for attachment in each.scene.attached.values())
-    return with_waypoints(trajectory, cell.scene.robot, held)

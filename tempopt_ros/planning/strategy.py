@@ -63,6 +63,7 @@ KEPT_ROUTES = 8  # of the earlier ones, when that happens
 DEVIATION_DIVISOR = 4  # the factor by which the deviation from a given path shrinks if the motion touches something
 LEAST_DEVIATION = 1e-3  # below which it shrinks no further
 DURATION_DECIMALS = 2  # decimals of a second to which motions count as ending together
+BARELY_LATE = 1.01  # times its time; such a goal may only have waited too long, so one that is later is named first
 SUGGESTED_MILLISECONDS = 1001  # for each second of the shortest motion, so that asking for that time succeeds
 
 
@@ -83,7 +84,7 @@ def solve(problem: Problem, budget: Budget) -> tuple[Problem, Trajectory]:
     whence = " from this moving start" if problem.starts_moving else ""
     # A missed time is not the cause if the motion also fails without its deadlines.
     cause = next((violation for violation in violations if violation.check is not Check.REQUEST), violations[0])
-    if refusal := speed_refusal(problem, routes[0].legs, partial(_succeeds, budget=budget)):
+    if refusal := speed_refusal(problem, routes[0].legs, cause, partial(_succeeds, budget=budget)):
         raise refusal
     raise PlanningError(cause.code, f"no valid motion was found{whence}; in the nearest, {cause}", cause.involved)
 
@@ -328,7 +329,8 @@ def _meet_deadlines(quickest: Trajectory, problem: Problem) -> Trajectory | Viol
     if (earliest := windows[-1][0]) > quickest.duration and problem.can_slow_down:
         quickest = slowed_down(quickest, earliest)
     arrivals = [*quickest.via_times, quickest.duration - segments[-1].goal.dwell]
-    for segment, arrival, (_, latest) in zip(segments, arrivals, windows, strict=True):
+    goals = [(each, arrival, latest) for each, arrival, (_, latest) in zip(segments, arrivals, windows, strict=True)]
+    for segment, arrival, latest in sorted(goals, key=lambda goal: goal[1] <= BARELY_LATE * goal[2]):
         if arrival > latest + TIME_ERROR:
             if segment is segments[-1] and problem.duration:
                 late = f"a duration of {problem.duration:g} s is too short"
