@@ -39,6 +39,14 @@ def test_the_real_tool_follows_a_target_from_its_stamp_whatever_the_delays(contr
     rig.assert_smooth()
 
 
+def test_the_planning_time_of_one_target_is_allowed_for_the_next():
+    rig = TimedRig()
+    rig.planning = 0.3
+    rig.arrive(LABEL)
+    sent = rig.clock()
+    assert rig.arrive(LABEL).start_at - sent < 2 * rig.planning
+
+
 @pytest.mark.parametrize("skew", [-3600.0, 7.0])
 def test_it_does_so_with_a_controller_on_another_clock_and_long_after_the_start(skew):
     rig = TimedRig()

@@ -14,9 +14,11 @@ from tempopt_ros.execution.performer import Performer
 from tempopt_ros.execution.preparation import Order, Preparation, ReadyMove
 from tempopt_ros.execution.requests import Job, Worker, as_refusal
 from tempopt_ros.execution.scene_watch import SceneWatch
+from tempopt_ros.execution.schedules import has_target
 from tempopt_ros.execution.tasks import Task
 
 PLANNING_LEAD = 0.06  # s allowed at first for planning while the arm moves on
+SPARE_LEAD = 1.5  # times the planning time of one move to a moving target that is allowed for the next
 LEAD_DECAY = 0.8  # the share of a longer allowance that is kept after a plan that did not need it
 PATIENCE = 1.0  # s for which a passing hindrance is waited out, such as a controller that is still being discovered
 LONGEST_WAIT = 60.0  # s that an interrupted move waits for its scene
@@ -48,7 +50,7 @@ class Dispatcher:
         self._newest: Job | None = None
         self._ready: ReadyMove | None = None
         self._working = False
-        self._lead = PLANNING_LEAD
+        self._lead = self._target_lead = PLANNING_LEAD  # the latter as the last new move to a moving target needed
         self._attempted = self._planned = 0.0  # when the planning began and ended
         self._attempted_at = 0.0  # when it began on the scene's clock, which may be simulated
         self._retry_at = -inf  # for a job whose way is blocked
@@ -131,9 +133,13 @@ class Dispatcher:
         self._deferred, self._retry_at = False, -inf
         if self._job:
             self._start_timeout(self._job)
+            self._lead = max(self._lead, self._target_lead if self._is_new_target(self._job) else 0.0)
         else:
             self._lead = PLANNING_LEAD
         return self._job
+
+    def _is_new_target(self, job: Job) -> bool:
+        return not (self._driver.owns(job) or job.request.stream) and has_target(job.request)
 
     def _needs_message(self) -> bool:
         """Whether the driver's own job does."""
@@ -312,6 +318,8 @@ class Dispatcher:
         return steady - fork.now
 
     def _send(self, job: Job, plan: ReadyMove) -> bool:
+        if self._is_new_target(job):  # so that the next is not planned twice, for a start that it cannot keep
+            self._target_lead = min(SPARE_LEAD * (self._planned - self._attempted), PATIENCE)
         if replanned := plan.task is not job.task:
             self._performer.check_gripper(plan.task.trajectory)
         sent = self._driver.send(job, plan.task, plan.departure, plan.message, plan.shares, plan.brakes)
