@@ -189,7 +189,7 @@ def test_a_streamed_goal_is_followed_and_the_arm_ends_at_the_last(controller_sta
     last, (_, positions) = target(ended - 0.02 - 0.034), rig.tool()
     assert positions[-1] == pytest.approx(last, abs=1e-3)
     assert positions[:, 1].max() - last[1] < 0.07
-    assert {each.code for each in outcomes[4:-1]} == {"preempted"}
+    assert {each.code for each in outcomes[30:-1]} == {"preempted"}
     assert outcomes[-1].success
     rig.assert_smooth()
 

@@ -19,7 +19,7 @@ from tempopt_ros.execution.tasks import Task
 
 PLANNING_LEAD = 0.06  # s allowed at first for planning while the arm moves on
 SPARE_LEAD = 1.5  # times the planning time of one move to a moving target that is allowed for the next
-LEAD_DECAY = 0.8  # the share of a longer allowance that is kept after a plan that did not need it
+LEAD_DECAY = 0.9  # the share of a longer allowance that is kept after a plan that did not need it
 PATIENCE = 1.0  # s for which a passing hindrance is waited out, such as a controller that is still being discovered
 LONGEST_WAIT = 60.0  # s that an interrupted move waits for its scene
 DWELL_LEAD = 0.1  # s before the end of a dwell from which the next message is prepared
@@ -134,7 +134,7 @@ class Dispatcher:
         if self._job:
             self._start_timeout(self._job)
             self._lead = max(self._lead, self._target_lead if self._is_new_target(self._job) else 0.0)
-        else:
+        elif not (driver.running and driver.job and driver.job.request.stream):  # whose next goal needs as long
             self._lead = PLANNING_LEAD
         return self._job
 
@@ -223,7 +223,8 @@ class Dispatcher:
             return False
         elif self._send(job, plan):
             self._job = None
-            self._lead = max(PLANNING_LEAD, LEAD_DECAY * self._lead, min(2 * job.planning_time, self._lead))
+            needed = 2 * (self._planned - self._attempted) if job.request.stream else 0.0
+            self._lead = max(PLANNING_LEAD, LEAD_DECAY * self._lead, min(needed, 2 * self._lead))
         else:
             self._ready = None
             waited = max(self._steady() - self._attempted, self._driver.scene_clock() - self._attempted_at)
@@ -269,7 +270,7 @@ class Dispatcher:
         request = motions.within(job, self._steady())
         return Order(job, request, departure, self._driver.readings.posture(), self._scene.moved_joints())
 
-    def _work_for_new(self, order: Order) -> Callable[[], ReadyMove] | None:
+    def _work_for_new(self, order: Order) -> Callable[[], ReadyMove | None] | None:
         rate = self._takeover_rate(order.departure)
         return None if rate is None else partial(self._preparation.new_task, order, rate)
 
@@ -299,7 +300,7 @@ class Dispatcher:
             return partial(self._preparation.new_speed, order, task)
         return None
 
-    def _work_in_motion(self, order: Order, task: Task, fork: Fork) -> Callable[[], ReadyMove] | None:
+    def _work_in_motion(self, order: Order, task: Task, fork: Fork) -> Callable[[], ReadyMove | None] | None:
         """Where there is none, the arm comes to rest, and goes on from there."""
         course = fork.parent.course
         assert course

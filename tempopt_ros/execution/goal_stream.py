@@ -67,7 +67,7 @@ def predicted(stream: Streamed, when: float) -> PoseGoal | None:
     if not (motion := _motion(rows[:, 0] - newest, rows[:, 1:], min(ahead + CATCHING_UP, FURTHEST))):
         return None
     position, velocity = motion
-    dwell = stream.patience + min(ahead, FURTHEST)  # by then, a motion for the next goal has taken over
+    dwell = stream.patience + min(2 * ahead, FURTHEST)  # by then a later goal has taken over, even if one was late
     return replace(stream.goal, position=position - newest * velocity, velocity=velocity, dwell=dwell)
 
 

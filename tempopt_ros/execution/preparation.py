@@ -56,8 +56,8 @@ class Preparation:
         self._readings, self._channels = driver.readings, driver.channels
         self._mispredicted = -inf
 
-    def new_task(self, order: Order, rate: float) -> ReadyMove:
-        """`rate` is that at which it takes over, if it does so in motion."""
+    def new_task(self, order: Order, rate: float) -> ReadyMove | None:
+        """`rate` is that at which it takes over, if it does so in motion. None asks for a fresh departure."""
         request = order.request
         if not request.stream:
             return self._new_task(order, rate)
@@ -67,7 +67,8 @@ class Preparation:
             options = {**request.options, "timeout": min(request.options["timeout"], LONGEST_PREDICTING)}
             with suppress(PlanningError):  # the way that it is going may be blocked, or out of reach
                 return self._new_task(order._replace(request=replace(request, goal=goal, options=options)), rate)
-            self._mispredicted = order.departure.when
+            self._mispredicted, order.job.request = order.departure.when, schedules.as_sent(order.job.request)
+            return None
         return self._new_task(order._replace(request=schedules.as_sent(request)), rate)
 
     def anew(self, order: Order, task: Task, time: float, rate: float) -> ReadyMove:
