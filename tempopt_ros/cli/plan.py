@@ -108,7 +108,7 @@ class _Compiling(event.Listener):
 
     def on_start(self, _: event.Event) -> None:
         if not self.count:
-            say("Compiling the planner for this machine. This happens once, and takes up to a minute.", sys.stderr)
+            say("Compiling the planner for this machine. This happens once, and takes a minute or two.", sys.stderr)
         self.count += 1
 
     def on_end(self, _: event.Event) -> None:

@@ -111,7 +111,7 @@ def _reminders() -> Iterator[None]:
         for waited in count(_REMINDER, _REMINDER):
             if over.wait(_REMINDER):
                 return
-            _say(f"  {waited:3} s: getting ready. The first run compiles the planner, which takes about a minute.")
+            _say(f"  {waited:3} s: getting ready. The first run compiles the planner, which takes a minute or two.")
 
     over = threading.Event()
     threading.Thread(target=remind, daemon=True).start()

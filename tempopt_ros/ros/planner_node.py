@@ -170,7 +170,7 @@ class PlannerNode(RunningNode):
                 self._scene_lane.post(self._doubt_objects)
         elif not self._loading and (load := self._description.offer()):
             self._loading = True
-            notice = "loading the robot and compiling the planner, which takes up to a minute the first time"
+            notice = "loading the robot and compiling the planner, which takes a minute or two the first time"
             self._reporter.announce(Status.COMPILING, notice)
             new_worker()(partial(self._prepare, load), self._hand_over)
 
