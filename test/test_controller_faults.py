@@ -151,11 +151,12 @@ def test_a_goal_waits_for_an_arm_that_is_still_settling(link):
 
 
 @with_state
-def test_an_inactive_controller_is_named_at_once(link):
+@pytest.mark.parametrize("later", [0.0, 0.6])
+def test_an_inactive_controller_is_named_at_once(link, later):
     rig, outcomes = under_way(link, pause_timeout=600)
     rig.controller.set_active(False)
     assert rig.outcome(outcomes, seconds=1.5).code == "controller_failed"
-    rig.run(0.6)
+    rig.run(later)
     sent, refusal = len(rig.sent), rig.outcome(rig.move(DEMO.home), seconds=1.5)
     assert refusal.code == "no_controller" and "active" in refusal.message and len(rig.sent) == sent
     rig.controller.set_active(True)

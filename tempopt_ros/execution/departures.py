@@ -10,7 +10,7 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.courses import Course
 from tempopt_ros.execution.messages import Message
 from tempopt_ros.execution.playback import Playback
-from tempopt_ros.execution.readings import Readings, wrapped
+from tempopt_ros.execution.readings import QUIET, Readings, wrapped
 from tempopt_ros.model.splicing import SLIVER, cut_after, join, section, split
 from tempopt_ros.model.trajectory import State, Trajectory
 
@@ -113,6 +113,8 @@ def resting_command(readings: Readings, parking: Parking | None, controller: str
     settling = False
     if state := readings.fresh_controller_state():
         if np.abs(state.velocity).max() > AT_REST:
+            if readings.clock() - state.arrived > QUIET:
+                raise NotYet(Code.NO_CONTROLLER, f"{controller} has stopped publishing its state: is it active?")
             raise PlanningError(Code.ARM_MOVING, f"{controller} is running a trajectory that is not from this node")
         rest, settling = Rest(state.output), True
         if parking and np.array_equal(parking.command, state.output) and readings.is_at(state.output):
