@@ -9,10 +9,13 @@ from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
+import numpy as np
+
 from tempopt_ros.collision.arm import Attachment
 from tempopt_ros.collision.movers import Uncertainty
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Shape
+from tempopt_ros.errors import PlanningError
 from tempopt_ros.execution.driver import Driver
 from tempopt_ros.execution.legs import faster
 from tempopt_ros.execution.options import ExecutionOptions
@@ -22,6 +25,7 @@ from tempopt_ros.robot.robot import Robot
 
 ARM_SPEED = 1.0  # m/s at which an arm that fell silent in motion may get away from its trajectory
 RETOLD = 0.5  # of time_tolerance, by which a motion has to shift to be announced again
+MOST_SKEW = 1.0  # s before its start or after its end at which a motion may be announced
 
 
 class Announcer:
@@ -96,27 +100,35 @@ class Neighbours:
 
     def hear(self, name: str, arm: Arm | None = None) -> None:
         """Take a sign of life, and with it what has changed, if anything has."""
-        self._heard[name] = self._clock()
-        if arm:
+        self._heard[name] = now = self._clock()
+        if arm and (skew := _least_skew(arm.trajectory, now)) > MOST_SKEW:  # it would pass for an arm at rest
+            self.lose(name, f"the clocks differ by {skew:.3g} s or more; synchronise them, and see use_sim_time")
+        elif arm:
+            self._lacks.pop(name, None)  # first, or another thread's update could mark an arm that it has placed
             self._arms[name] = arm
-            self._lacks.pop(name, None)
 
-    def lose(self, name: str, reason: str) -> None:
+    def lose(self, name: str, cause: str) -> None:
         """Take note that what it says cannot be used."""
-        self._lacks[name] = reason
+        self._lacks[name] = f"what that planner of `neighbours` says cannot be used: {cause}"
         self._arms.pop(name, None)
 
     def update(self) -> None:
         """Bring the scene up to date, also after another change of it."""
         with self._scene.change():
+            for name, arm in list(self._arms.items()):
+                if not self._is_placed(name):
+                    self._place(name, arm)
             for name, reason in list(self._lacks.items()):
                 if self._scene.unreadable.get(name) != reason:
                     self._scene.mark_unreadable(name, reason)
-            for name, arm in list(self._arms.items()):
-                if not self._is_placed(name):
-                    room = self._uncertainty(name, arm)
-                    self._scene.add_robot(name, arm.robot, arm.trajectory, attached=arm.attached, uncertainty=room)
-                    self._placed[name] = arm, room, self._scene.peek(name)
+
+    def _place(self, name: str, arm: Arm) -> None:
+        try:
+            room = self._uncertainty(name, arm)
+            self._scene.add_robot(name, arm.robot, arm.trajectory, attached=arm.attached, uncertainty=room)
+            self._placed[name] = arm, room, self._scene.peek(name)
+        except PlanningError as refusal:
+            self.lose(name, refusal.message)
 
     def _is_placed(self, name: str) -> bool:
         arm, uncertainty, shape = self._placed.get(name, (None, None, None))
@@ -129,3 +141,10 @@ class Neighbours:
             return Uncertainty(0.0, radius=options.cell_padding)
         was_moving = heard < arm.trajectory.start_time + arm.trajectory.duration and arm.trajectory.velocities.any()
         return Uncertainty(options.object_drift + ARM_SPEED * bool(was_moving), heard, options.cell_padding)
+
+
+def _least_skew(trajectory: Trajectory, now: float) -> float:
+    """Between the clocks, given that a planner announces only the motion that it is running. Rest shows none."""
+    if not np.ptp(trajectory.positions, axis=0).any():
+        return 0.0
+    return max(trajectory.start_time - now, now - trajectory.start_time - trajectory.duration)

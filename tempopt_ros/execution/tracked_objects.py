@@ -1,6 +1,7 @@
 """Obstacles that are reported with a stamp, and what becomes of one that is no longer reported."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from math import inf, isnan
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from tempopt_ros.collision.shapes import Shape
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.schedules import check_near
+from tempopt_ros.model.goals import MAX_SPEED
 
 IN_A_ROW = 3  # reports, each soon after the last, from which more are expected
 SOON = 1.0  # s
@@ -57,14 +59,26 @@ class TrackedObjects:
         """The objects that are uncertain because their reports have stopped."""
         return [name for name, shape in list(self._silent.items()) if self._scene.peek(name) is shape]
 
+    @contextmanager
+    def change(self) -> Iterator[None]:
+        """As `Scene.change`. An object whose report is undone is tracked by the one before."""
+        with self._scene.change():
+            self._entries = {name: entry for name, entry in self._entries.items() if self._present(name)}
+            before = dict(self._entries)
+            try:
+                yield
+            except BaseException:
+                self._entries = before
+                raise
+
     def add(self, name: str, shape: Shape, report: Report) -> None:
         """As `Scene.add`. A report that is older than the last is passed over."""
         if report.stamp is None and report.velocity is None and not (report.track or report.timeout):
             return self._scene.add(name, shape)
-        now, before = self._clock(), self._present(name)
+        now, before = self._clock(), self._entries.get(name)  # also if this change has cleared the scene
         time = now if report.stamp is None else report.stamp
         _check(report, time - now)
-        if before and time < before.mover.time <= now + MOST_AHEAD:
+        if before and self._present(name) and time < before.mover.time <= now + MOST_AHEAD:
             return None
         track = report.track and replace(report.track, times=np.add(report.track.times, time))
         mover = Mover(shape, report.velocity, track, time)  # type: ignore[arg-type]
@@ -81,21 +95,21 @@ class TrackedObjects:
         """As `Scene.move`. What is not given is as it was predicted to be."""
         moving, shape, before = self._scene.moving.get(name), self._scene.peek(name), self._present(name)
         has_own_course = isinstance(moving, OtherRobot) or (moving and moving.track and report.velocity is None)
-        if shape is None or has_own_course or not (moving or before or report != Report()):
+        is_timed = report.stamp is not None or report.velocity is not None
+        if shape is None or has_own_course or not (moving or before or is_timed):
             return self._scene.move(name, position, orientation)  # which refuses all but the last
         time = self._clock() if report.stamp is None else report.stamp
         velocity = moving.velocity if isinstance(moving, Mover) and report.velocity is None else report.velocity
         moved = (moving.at(time) if moving else shape).moved(position, orientation)
-        return self.add(name, moved, Report(time, velocity, timeout=before.timeout if before else 0.0))
+        with self.change():
+            return self.add(name, moved, Report(time, velocity, timeout=before.timeout if before else 0.0))
 
     def doubt_overdue(self) -> list[str]:
         """Let them be anywhere that they could have got to since their last report, and return their names."""
         now, doubted = self._clock(), []
-        with self._scene.change():
+        with self.change():
             for name, entry in list(self._entries.items()):
-                if not self._present(name):
-                    del self._entries[name]
-                elif entry.expires < now:
+                if entry.expires < now:
                     self._put(name, entry.mover, _top_speed(entry.mover) + self._options().object_drift)
                     self._entries[name] = entry._replace(shape=self._held(name), expires=inf)
                     doubted.append(name)
@@ -107,7 +121,7 @@ class TrackedObjects:
         radius = (
             _top_speed(mover) * self._options().time_tolerance if mover.velocity is not None or mover.track else 0.0
         )
-        uncertainty = Uncertainty(growth, mover.time, radius) if growth or radius else None
+        uncertainty = Uncertainty(min(growth, MAX_SPEED), mover.time, radius) if growth or radius else None
         self._scene.add(name, mover.shape, mover.velocity, mover.track, time=mover.time, uncertainty=uncertainty)
 
     def _held(self, name: str) -> Shape:

@@ -19,7 +19,6 @@ from tempopt_ros.errors import Code, PlanningError, finite
 from tempopt_ros.execution.commander import Commander
 from tempopt_ros.execution.neighbours import Arm, Neighbours
 from tempopt_ros.execution.requests import Outcome
-from tempopt_ros.execution.schedules import check_near
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.ros import conversions
 from tempopt_ros.ros.lanes import Lane
@@ -111,9 +110,9 @@ class CellLink:
             self.neighbours.hear(name, self._arm(name, message))
             self.neighbours.update()
         except Exception as error:
-            reason = f"what that planner of `neighbours` says cannot be used: {Outcome.of(error).message}"
-            self._node.get_logger().warning(f"{name}: {reason}", throttle_duration_sec=10)
-            self.neighbours.lose(name, reason)
+            cause = Outcome.of(error).message
+            self._node.get_logger().warning(f"what {name} says cannot be used: {cause}", throttle_duration_sec=10)
+            self.neighbours.lose(name, cause)
             self.neighbours.update()
         finally:
             end()
@@ -121,8 +120,6 @@ class CellLink:
     def _arm(self, name: str, message: CellMember) -> Arm:
         clock, trajectory = self._commander.clock, conversions.trajectory_from(message.trajectory)
         start_time = clock.time_of(conversions.nanoseconds(message.trajectory.header.stamp))
-        if trajectory.velocities.any():
-            check_near("its trajectory's stamp", start_time - clock())
         others = dict(zip(message.other_joints.name, message.other_joints.position, strict=False))
         parts = defaultdict(list)
         for entry in message.attached:

@@ -86,7 +86,7 @@ class SceneServices:
         if sum(_file_size(entry.file) for entry in request.objects if entry.file) > _LARGE_FILES:
             pause_arm(self._commander, self._changes)
         objects = _parts(request)  # outside the scene's lock, as large shapes take long
-        with self._scene.change():
+        with self._tracked.change():
             self._add(request, objects)
 
     def _add(self, request: srv.AddObjects.Request, objects: Parts) -> None:
