@@ -241,7 +241,7 @@ class Jogger:
         checked, settings = self._preparation.look_at_scene(order), planner.options
         cell = Cell(planner.scene, settings.floor, None, settings.padding)
         override = self._driver.readings.options.speed_override
-        cycle = Cycle(cell, settings, scales, override, departure.state, drive)
+        cycle = Cycle(cell, settings, scales, override, departure.state, drive, departure.when)
 
         def verify(motion: Trajectory) -> None:
             legs.verify(planner, order.request, departure, departure.message(motion), motion)

@@ -35,6 +35,7 @@ class Cycle(NamedTuple):
     override: float
     start: State
     drive: float  # s after which it begins to brake
+    when: float  # the scene's time at its start
 
 
 class Steered(NamedTuple):
@@ -71,7 +72,7 @@ class Pilot:
         """A new direction gets a new anchor, so that the arm can leave wherever it is."""
         if jog.speed and (self._direction is None or self._direction @ jog.direction < SAME_DIRECTION):
             self._anchor, self._direction = None, jog.direction
-        room = Room(cycle.cell.world, cycle.settings, cycle.start.position, self._anchor)
+        room = Room(cycle.cell.world, cycle.settings, cycle.start.position, self._anchor, cycle.when)
         self._anchor = room.anchor
         return room
 

@@ -7,6 +7,7 @@ in each cycle, that would let the arm creep into an obstacle. So a jog is grante
 import numpy as np
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.collision.queries import standing
 from tempopt_ros.collision.world import Contact, TooClose, World
 from tempopt_ros.model.options import PlannerOptions
 from tempopt_ros.model.splicing import section
@@ -18,14 +19,17 @@ SHORT_OF = 0.999  # of the way to a contact, which is then free of it
 
 
 class Room:
-    def __init__(self, world: World, options: PlannerOptions, start: Array, anchor: Array | None) -> None:
-        """`world` has its padding. The anchor moves to the `start` if there is none, or if the arm has room there."""
+    def __init__(self, world: World, options: PlannerOptions, start: Array, anchor: Array | None, when: float) -> None:
+        """`world` has its padding, and the arm is at the `start` at the scene's time `when`.
+
+        The anchor moves to the `start` if there is none, or if the arm has room there.
+        """
         self.joint_names = names = world.robot.joint_names
         noise = SIGMAS * options.tracking.per_joint(names).noise if options.tracking else np.zeros(0)
         self._band = np.append(np.zeros_like(noise), noise) if noise.any() else np.zeros(0)
         margin = world.padding + max(options.clearance, LEAST_CLEARANCE)
-        self._wide = world.padded(margin)
-        cramped = self._wide.lack_of_room(self._in_band(start))
+        self._wide, self._when = world.padded(margin), when
+        cramped = self._wide.lack_of_room(self._in_band(start)) or self._near_traffic(start, 0.0)
         self.anchor = anchor if cramped and anchor is not None else start
         self._world = world.leaving(self.anchor) if cramped else world
         if self._world is not world:
@@ -40,8 +44,15 @@ class Room:
         return contact
 
     def objection(self, motion: Trajectory) -> Contact | None:
-        """Where a motion lacks its padding."""
-        return self._first_contact(self._world, motion)
+        """Where a motion lacks its padding, or ends without its clearance from what moves, unseen by `ahead`."""
+        contact = self._first_contact(self._world, motion)
+        return contact or self._near_traffic(motion.positions[-1], motion.duration, self._in_band(self.anchor))
+
+    def _near_traffic(self, posture: Array, time: float, anchor: Array | None = None) -> Contact | None:
+        if not (traffic := self._wide.traffic):
+            return None
+        sweep = traffic.sweep([(posture, self._when + time)], anchor, self._when)
+        return sweep(standing(self._in_band(posture)), np.full(2, time))
 
     def _first_contact(self, world: World, path: Trajectory) -> Contact | None:
         return world.first_contact_on(self._in_band(path.control_points), path.times, [self._in_band(self.anchor)])
