@@ -112,6 +112,27 @@ def test_a_move_that_waits_for_its_start_gives_way_to_a_stop_or_a_newer_goal():
         assert (outcomes[0].code, rig.largest_step()) == (code, 0.0)
 
 
+def test_a_wait_for_the_start_is_not_timed_out_by_a_scene_that_keeps_changing():
+    rig = TimedRig()
+    rig.planning = 0.05
+    outcomes = rig.move(AWAY, start_at=rig.clock() + 1.5, options={"timeout": 0.5})
+    while not (outcomes or rig.sent):
+        rig.change_scene(lambda scene: scene.add("far", Box((0.1,) * 3, position=(3, 0, 0))))
+        rig.run(1 / 30)
+    assert rig.outcome(outcomes).code == "ok"
+
+
+def test_a_move_that_waits_for_its_start_sets_off_at_the_override_of_that_time():
+    rig = TimedRig()
+    start_at = rig.clock() + 1.0
+    outcomes = rig.move(AWAY, start_at=start_at)
+    rig.run(0.3)
+    rig.set(speed_override=0.2)
+    assert rig.outcome(outcomes).code == "ok"
+    assert set_off(rig) == pytest.approx(start_at, abs=2.5 * rig.period)
+    rig.assert_smooth(0.2)
+
+
 def test_a_stored_plan_runs_on_time_or_not_at_all():
     rig, planned = TimedRig(), []
     stamp = rig.clock()

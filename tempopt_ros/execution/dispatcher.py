@@ -53,6 +53,7 @@ class Dispatcher:
         self._lead = self._target_lead = PLANNING_LEAD  # the latter as the last new move to a moving target needed
         self._attempted = self._planned = 0.0  # when the planning began and ended
         self._attempted_at = 0.0  # when it began on the scene's clock, which may be simulated
+        self._override = 1.0  # the speed override then
         self._retry_at = -inf  # for a job whose way is blocked
         self._deferred = False  # whether the job waits for its time, so that a newer one need not wait for it
         self._hindered_since: float | None = None
@@ -206,10 +207,13 @@ class Dispatcher:
             job.began, self._ready, self._hindered_since = self._steady(), None, None
             job.blocked_since = None
             return False
+        if self._deferred and self._driver.readings.options.speed_override < self._override:
+            self._ready = None  # it would set off too fast
         self._deferred = self._is_early(job)
-        if self._deferred and not self._is_worth_checking():
+        if self._deferred:
             job.began = self._steady()
-            return False
+            if not self._is_worth_checking():
+                return False
         plan, scene = self._ready, self._scene
         if not (plan and plan.rechecked) and scene.updating(self._planned if plan else job.began):
             job.time_left(self._steady(), "the scene was being changed")
@@ -228,7 +232,8 @@ class Dispatcher:
         else:
             self._ready = None
             waited = max(self._steady() - self._attempted, self._driver.scene_clock() - self._attempted_at)
-            self._lead = max(self._lead, 2 * waited)
+            if job.request.start_at is None or self._driver.owns(job):  # else it has waited by choice
+                self._lead = max(self._lead, 2 * waited)
             if self._newest and not self._driver.owns(job):
                 job.fail(PlanningError(Code.PREEMPTED, "a newer goal came before this one could be sent"))
         return True
@@ -263,6 +268,7 @@ class Dispatcher:
         work = self._work_for_own(order) if self._driver.owns(job) else self._work_for_new(order)
         if work:
             self._attempted, self._attempted_at = self._steady(), self._driver.scene_clock()
+            self._override = self._driver.readings.options.speed_override
             self._submit(job, work)
         return work is not None
 
