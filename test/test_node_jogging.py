@@ -116,7 +116,7 @@ def test_bad_commands_are_refused_with_their_causes_and_move_nothing(teleop):
 
 def test_a_stream_that_goes_on_after_a_stop_moves_nothing(teleop):
     stuck = JointState(name=["joint7"], velocity=[-0.2])
-    teleop.stream("joint_velocities", stuck, lambda: teleop.jog_status[0] == "jogging")
+    teleop.stream("joint_velocities", stuck, lambda: teleop.statuses[-1].state == "moving")
     stopped = teleop.send(Trigger, "tempopt/stop")
     teleop.stream("joint_velocities", stuck, lambda: stopped.done() and teleop.statuses[-1].state == "ready")
     before, after = teleop.stream_for("joint_velocities", stuck, 1.3)
