@@ -8,7 +8,7 @@ import pytest
 from arms import PAN
 from belts import DOWN, ROBOT, assert_follows, on_belt, tool
 
-from tempopt_ros import AnyOf, Box, JointGoal, Pick, Planner, PlanningError, PoseGoal, Tracking, Upright
+from tempopt_ros import AnyOf, Box, JointGoal, Pick, Planner, PlanningError, PoseGoal, Sphere, Tracking, Upright
 from tempopt_ros.files.trajectories import read_trajectory, write_trajectory
 from tempopt_ros.planning import strategy
 
@@ -177,3 +177,22 @@ def test_a_goal_that_creeps_costs_no_time(planner):
         assert_goes_on(planner, old, 0.01, motion)
         assert np.array_equal(motion.positions[-1], goal.positions)
     assert 0.4 + motion.duration < 1.02 * first
+
+
+def test_catching_up_is_proved_clear_at_its_own_start_time():
+    planner = Planner(ROBOT)
+    label = PoseGoal((0.45, -0.6, 0.2), DOWN, velocity=(0, 0.1, 0), dwell=0.5)
+    old = planner.plan(HOME, label, start_time=4.0)
+    time = old.visits[0].time + 0.1
+    free = planner.replan(old, time, label)
+    # A ball that is far away at time 0, and falls through the tool while that follows.
+    hit = ROBOT.pose(free.at(0.3).position)[:3, 3]
+    planner.scene.add("ball", Sphere(0.05, position=hit), velocity=(0, 0, -2.0), time=free.start_time + 0.3)
+    with pytest.raises(PlanningError, match="ball"):
+        planner.verify(free)
+    try:
+        new = planner.replan(old, time, label)
+    except PlanningError as refusal:
+        assert "ball" in str(refusal)
+    else:
+        planner.verify(new)

@@ -20,7 +20,7 @@ from tempopt_ros.model.goals import JointGoal
 from tempopt_ros.model.splicing import section
 from tempopt_ros.model.steps import AllOf
 from tempopt_ros.model.trajectory import Trajectory
-from tempopt_ros.problem import COINCIDE, Problem, Segment, runs_of
+from tempopt_ros.problem import COINCIDE, Problem, Segment, copy_with, runs_of
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.pose_error import PoseTarget, angles_from
 from tempopt_ros.robot.robot import Robot
@@ -42,7 +42,9 @@ _IN_A_DWELL = np.array([0, 0.3, 1])  # shares of it at which the arm must be at 
 
 
 def check_request(trajectory: Trajectory, problem: Problem) -> Violation | None:
-    """The first thing that is wrong. The quick checks come first."""
+    """The first thing that is wrong if the motion begins at the problem's start time. The quick checks come first."""
+    if trajectory.start_time != problem.start_time:
+        trajectory = copy_with(trajectory, start_time=problem.start_time)
     return next(filter(None, _checks(trajectory, problem)), None)
 
 
