@@ -19,6 +19,7 @@ from tempopt_ros.planning.search.alternatives import DeadEnd
 from tempopt_ros.planning.search.inverse_kinematics import postures
 from tempopt_ros.planning.search.postures import search_target
 from tempopt_ros.planning.search.routes import Extender, Route, quickest
+from tempopt_ros.planning.seed.passing import LEAST_RUN_UP
 from tempopt_ros.problem import Node, Segment
 from tempopt_ros.robot.pose_error import PoseTarget
 from tempopt_ros.robot.travel_time import rest_to_rest
@@ -74,6 +75,7 @@ class Meeting:
         self._width = width
         self._speed = float(np.linalg.norm(cast(Array, run[0].velocity)))
         self._refusals: list[PlanningError] = []
+        self._arrival = 0.0  # at which the arm could be at the meeting that was found last
 
     def earliest(self, routes: list[Route]) -> list[Route] | DeadEnd:
         """The routes through the whole run for the first time of meeting that has any."""
@@ -87,15 +89,30 @@ class Meeting:
         time = max(route.time + LEAST_DELAY, enters, first.goal.window[0])
         stride, last = STRIDE / self._speed, min(leaves, LATEST)
         flipped: list[Route] = []
+        leap = 0.0
         while time <= last:
             self._extender.budget.check("searching for a time to meet the target")
             found, delay = self._at(routes, first, time)
             if found and found[0].flips == routes[0].flips:
-                return found
+                return self._sooner(found, routes, first, time - leap, time)
             if found and not flipped:
                 flipped, last = found, min(last, time + FLIPPED_STRIDES * stride)
-            time += min(delay, LONGEST_LEAP / self._speed) if delay else stride
+            leap = min(delay, LONGEST_LEAP / self._speed) if delay else stride
+            time += leap
         return flipped or DeadEnd(first.source.step, self._refusal(first))
+
+    def _sooner(
+        self, found: list[Route], routes: list[Route], first: Segment, early: float, late: float
+    ) -> list[Route]:
+        """Back over the last leap, by bisection. With a run-up to spare, the first guess would wait needlessly."""
+        while late - early > LEAST_DELAY and late - self._arrival > LEAST_RUN_UP:
+            middle = (early + late) / 2
+            sooner, _ = self._at(routes, first, middle)
+            if sooner and sooner[0].flips == found[0].flips:
+                found, late = sooner, middle
+            else:
+                early = middle
+        return found
 
     def _at(self, routes: list[Route], first: Segment, time: float) -> tuple[list[Route], float]:
         """The routes that meet the target then. If there are none, by how much to put it off, or 0 if unknown."""
@@ -118,6 +135,8 @@ class Meeting:
                 found.append(through._replace(estimate=through.estimate + route.legs[-1].time - needed))
             if len(found) == self._extender.beam:
                 break
+        if found:
+            self._arrival = needed
         return quickest(found, self._width), 0.0
 
     def _least_arrival(self, route: Route, first: Segment, time: float) -> float:
