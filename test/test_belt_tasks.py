@@ -104,3 +104,10 @@ def test_refusals():
     for velocity in None, 1.2 * BELT:
         with pytest.raises(PlanningError, match="part"):
             cell().plan(HOME, Pick("part", [on_belt(velocity=velocity)]))
+
+
+def test_a_slow_target_in_reach_is_met_without_a_needless_wait():
+    planner, start = Planner(ROBOT), (1.9, -1.1, 1.8, 1.1, 2.7, 1.0, -2.2)
+    goal = PoseGoal((0.45, -0.1, 0.2), DOWN, velocity=(0, 0.08, 0))
+    at_a_fixed_time = planner.plan(start, replace(goal, time=1.25))
+    assert planner.plan(start, goal).visits[0].time < at_a_fixed_time.visits[0].time
