@@ -84,6 +84,9 @@ class Client:
     def stop(self, answer: Callable[[str], None]) -> None:
         self.call(Trigger, answer)
 
+    def leave_only_the_pillar(self, answer: Callable[[str], None]) -> None:
+        self.call(AddObjects, answer, objects=[SceneObject(name="pillar", type="box", **PILLAR)], replace_all=True)
+
     def change_scene(self, answer: Callable[[str], None]) -> None:
         name, radius = f"ball {self.random.integers(3)}", float(self.random.choice([0.02, 0.02, 0.03, -1.0]))
         if self.random.random() < 0.6:
@@ -157,7 +160,7 @@ def stress(requests: int, seed: int, output: Any = subprocess.DEVNULL) -> tuple[
         if not ros.wait(lambda: planner.poll() is not None or all(client.connected() for client in clients), 600):
             raise TimeoutError("the planner did not become ready")
         placed: list[str] = []
-        clients[0].call(AddObjects, placed.append, objects=[SceneObject(name="pillar", type="box", **PILLAR)])
+        clients[0].leave_only_the_pillar(placed.append)
         ros.wait(lambda: placed, PATIENCE)
 
         def ask() -> None:
@@ -206,7 +209,7 @@ def stress(requests: int, seed: int, output: Any = subprocess.DEVNULL) -> tuple[
 
 def _recovers(ros: Processes, client: Client) -> bool:
     codes: list[str] = []
-    client.call(RemoveObjects, codes.append, all=True)
+    client.leave_only_the_pillar(codes.append)
     deadline = time.monotonic() + PATIENCE
     while codes[1:][-1:] != ["ok"] and time.monotonic() < deadline:
         ros.wait(lambda: False, 0.2)

@@ -18,6 +18,7 @@ class Server:
     def __init__(self, ros, name, namespace="cell"):
         self.node, self.now, self.busy, self.interruptions = ros.client(name, namespace), 0.0, False, []
         self.services, self.actions = [], []
+        ros.servers.append(self)
 
     def claim(self):
         return Claim(self.node, self, lambda: self.now)
@@ -40,7 +41,10 @@ class Server:
 @pytest.fixture
 def ros():
     with Processes() as ros:
+        ros.servers = []
         yield ros
+        for server in ros.servers:  # an action outlives its node, and a later test may get the same domain
+            server.close()
 
 
 def test_it_stays_off_beside_another_server_and_comes_on_when_that_has_gone(ros):

@@ -13,7 +13,7 @@ from contacts import wiggle
 
 from tempopt_ros import Box, JointGoal, Planner, Robot, Trajectory
 from tempopt_ros.files.trajectories import read_trajectory, write_trajectory
-from tempopt_ros.planning import planner as planner_module
+from tempopt_ros.planning import finishing
 from tempopt_ros.planning.waypoints import with_waypoints
 from tempopt_ros.robot.assimp_files import mesh_arrays
 
@@ -96,7 +96,7 @@ def test_what_the_arm_holds_counts():
 def test_the_curve_and_its_knots_stay_as_verified(monkeypatch, tmp_path, suffix):
     planner = Planner(ARM, timeout=600)
     dense = bent_motion(planner, 3)
-    monkeypatch.setattr(planner_module, "with_waypoints", lambda trajectory, *_: trajectory)
+    monkeypatch.setattr(finishing, "with_waypoints", lambda trajectory, *_: trajectory)
     knots = bent_motion(planner, 3)
     assert len(dense.times) > 2 * len(knots.times)
     assert np.array_equal(dense.positions[np.isin(dense.times, knots.times)], knots.positions)
