@@ -1,5 +1,7 @@
 import re
+from contextlib import suppress
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
@@ -18,6 +20,9 @@ def test_each_section_has_a_block_and_only_blocks_are_rewritten(tmp_path):
     from benchmarks.sections import SECTIONS
 
     assert set(re.findall(r"<!-- (\w+) -->", report.PAGE.read_text("utf-8"))) == {*SECTIONS, "machine", "end"}
+    for name, module in SECTIONS.items():
+        with suppress(ModuleNotFoundError):  # a peer, or a ROS package
+            assert callable(resolve_name(f"benchmarks.sections.{module}:{name}"))
     (page := tmp_path / "page.md").write_text("a\n<!-- x -->\nold\n<!-- end -->\nb\n<!-- y -->\nkept\n<!-- end -->\n")
     report.rewrite({"x": report.table([{"n": 1.0}, {"m": "t"}])}, page)
     table = "| n     | m   |\n| ----- | --- |\n| 1.000 |     |\n|       | t   |"

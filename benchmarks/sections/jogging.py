@@ -17,7 +17,7 @@ from trajectory_msgs.msg import JointTrajectory
 
 from benchmarks.measure import Row
 from benchmarks.reference import Reference
-from benchmarks.sections.node import FULL_SPEED, PATIENCE, Client, _processor_seconds, spread
+from benchmarks.sections.node import FULL_SPEED, PATIENCE, Client, processor_seconds, spread
 from tempopt_ros import Box, Planner, Robot
 from tempopt_ros.arrays import Array
 from tempopt_ros.ros.conversions import NANO, nanoseconds
@@ -114,9 +114,9 @@ def _strokes(joystick: Joystick, process: int, reference: Reference) -> Iterator
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     loads, delays, brakings, errors, offsets = [], [], [], [], []
     for direction in [sign * each for each in directions for sign in (1, -1)]:
-        before = _processor_seconds(process)
+        before = processor_seconds(process)
         first, last = joystick.stream(_twist(*SPEED * direction), lambda elapsed: elapsed > STROKE)
-        loads.append((_processor_seconds(process) - before) / (last - first))
+        loads.append((processor_seconds(process) - before) / (last - first))
         times, postures = joystick.commands()
         places = np.array([ROBOT.pose(posture)[:3, 3] for posture in postures])
         velocities, times = np.diff(places, axis=0) / CYCLE, times[1:]
