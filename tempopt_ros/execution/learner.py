@@ -20,8 +20,8 @@ from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.requests import Job, Worker, notify
 from tempopt_ros.execution.traces import Trace
 from tempopt_ros.execution.tracking_options import TrackingOptions
-from tempopt_ros.model.lag_fit import NEGLIGIBLE_LAG, SIGMAS, LagFit
-from tempopt_ros.model.tracking_ranges import LONGEST_LAG
+from tempopt_ros.model.lag_fit import NEGLIGIBLE_LAG, LagFit
+from tempopt_ros.model.tracking_ranges import LONGEST_LAG, SIGMAS
 from tempopt_ros.planning.planner import Planner
 
 MOST_LAG = 0.3  # s; a joint that is later is taken to be held back, unless `max_lag` allows more

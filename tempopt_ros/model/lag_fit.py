@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.model.tracking_ranges import LONGEST_LAG
+from tempopt_ros.model.tracking_ranges import LONGEST_LAG, SIGMAS
 
 SHORTEST_LAG = 1e-5  # s; at 0 the response has no speed
 NEGLIGIBLE_LAG = 0.002  # s; about one control cycle
@@ -22,8 +22,7 @@ GAP = 5  # usual intervals without a sample that make a gap,
 SHORTEST_GAP = 0.06  # if they are at least this many seconds
 SETTLING = 4  # lags after a gap in which the response still depends on how it was begun
 CREEP = 0.01  # of a joint's top speed, below which it counts as resting
-SIGMAS = 3  # standard deviations that a band is wide,
-COVERED = 0.997  # and the share of the samples that it then holds
+COVERED = 0.997  # share of the samples that lie within `SIGMAS`
 ROUGHLY, TOLERANCE = 1e-2, 1e-5  # relative progress at which the first search ends, and the second
 DISTINCT = 1e-3  # share by which side effects must differ to be fitted apart
 ROUNDING = 1e-6  # rad that no reading is better than

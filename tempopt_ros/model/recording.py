@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError, finite
-from tempopt_ros.model.lag_fit import FEWEST_SAMPLES, LEAST_TRAVEL, SIGMAS, LagFit, fit_lag
-from tempopt_ros.model.tracking_ranges import LONGEST_LAG, MOST_NOISE, MOST_SPREAD
+from tempopt_ros.model.lag_fit import FEWEST_SAMPLES, LEAST_TRAVEL, LagFit, fit_lag
+from tempopt_ros.model.tracking_ranges import LONGEST_LAG, MOST_NOISE, MOST_SPREAD, SIGMAS
 
 MOST_SAMPLES = 1_000_000
 LONGEST_INTERVAL = 0.11  # s between most samples; 10 Hz hardly shows how a joint speeds up

@@ -1,5 +1,6 @@
-"""The values that a `Tracking` may have."""
+"""The values that a `Tracking` may have, and how sure its promises are."""
 
+SIGMAS = 3.0  # standard deviations at which a promise holds; the ends of `spread` count as that many
 LONGEST_LAG = 1.0  # s; more is milliseconds given for seconds
 MOST_SPREAD = 0.99  # at 1, a gain could be nothing
 MOST_NOISE = 0.1  # rad

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.model.lag_fit import SIGMAS
+from tempopt_ros.model.tracking_ranges import SIGMAS
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.robot import Robot

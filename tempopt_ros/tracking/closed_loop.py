@@ -8,8 +8,8 @@ import numpy as np
 from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.constraints.curve import POWERS, Samples
 from tempopt_ros.model.tracking import JointTracking
+from tempopt_ros.model.tracking_ranges import SIGMAS
 
-SIGMAS = 3.0  # standard deviations at which a promise holds; the ends of `spread` count as that many
 SETTLED = 16.0  # time constants after which nothing is left of an error
 LEAST_LAG = 1e-6  # s; it stands for none
 

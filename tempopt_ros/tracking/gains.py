@@ -22,8 +22,9 @@ from tempopt_ros.em.chain import LOG_DURATION
 from tempopt_ros.em.stochastic.transition import apply
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.tracking import JointTracking
+from tempopt_ros.model.tracking_ranges import SIGMAS
 from tempopt_ros.robot.dynamics import Dynamics
-from tempopt_ros.tracking.closed_loop import LEAST_LAG, SETTLED, SIGMAS, ClosedLoop, Course, Grid, Moments, Slopes
+from tempopt_ros.tracking.closed_loop import LEAST_LAG, SETTLED, ClosedLoop, Course, Grid, Moments, Slopes
 
 # Radau IIA, which is of third order and damps the modes of light joints, however quick they are.
 NODES, BUTCHER = np.array([1 / 3, 1.0]), np.array([[5 / 12, -1 / 12], [3 / 4, 1 / 4]])

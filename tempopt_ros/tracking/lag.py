@@ -11,7 +11,8 @@ from tempopt_ros.constraints.curve import POWERS
 from tempopt_ros.constraints.knots import column
 from tempopt_ros.em.chain import LOG_DURATION
 from tempopt_ros.model.tracking import JointTracking
-from tempopt_ros.tracking.closed_loop import LEAST_LAG, SIGMAS, ClosedLoop, Course, Grid, Moments, Slopes
+from tempopt_ros.model.tracking_ranges import SIGMAS
+from tempopt_ros.tracking.closed_loop import LEAST_LAG, ClosedLoop, Course, Grid, Moments, Slopes
 
 SHORT_STEP = 0.3  # lags; in a shorter step the integrals' recursion is stable only downwards
 HIGHEST_POWER = 14  # from which it then comes down

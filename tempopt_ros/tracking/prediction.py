@@ -9,9 +9,10 @@ from tempopt_ros.constraints.knots import knots_of
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.band import Band
 from tempopt_ros.model.tracking import JointTracking
+from tempopt_ros.model.tracking_ranges import SIGMAS
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.dynamics import LoadedArm
-from tempopt_ros.tracking.closed_loop import SIGMAS, ClosedLoop, Grid
+from tempopt_ros.tracking.closed_loop import ClosedLoop, Grid
 from tempopt_ros.tracking.gains import Gains
 from tempopt_ros.tracking.lag import Lag
 

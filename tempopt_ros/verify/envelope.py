@@ -10,11 +10,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.tracking import JointTracking
+from tempopt_ros.model.tracking_ranges import SIGMAS
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.dynamics import Dynamics, LoadedArm
 from tempopt_ros.verify.responses import NO_LAG, gain_errors, lag_errors
 
-SIGMAS = 3.0  # standard deviations of noise that are allowed for
 LAGS_TO_SETTLE = 10  # after which 0.005% of the error is left
 SWINGS_TO_SETTLE = 4  # time constants of the slowest mode; what follows are smaller swings of the same kind
 LONGEST_SETTLING = 30.0  # s

@@ -15,11 +15,12 @@ from tempopt_ros.collision.world import Contact, World
 from tempopt_ros.errors import Code
 from tempopt_ros.model.splicing import SLIVER, join, remainder
 from tempopt_ros.model.tracking import Tracking
+from tempopt_ros.model.tracking_ranges import SIGMAS
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.problem import LinkPose, Segment, runs_of
 from tempopt_ros.robot.dynamics import LoadedArm
 from tempopt_ros.robot.kinematics import tip_motion
-from tempopt_ros.verify.envelope import SIGMAS, Envelope, envelope_of, resting_at
+from tempopt_ros.verify.envelope import Envelope, envelope_of, resting_at
 from tempopt_ros.verify.limits import via_postures
 from tempopt_ros.verify.traffic import check_traffic
 from tempopt_ros.verify.violation import Check, Violation

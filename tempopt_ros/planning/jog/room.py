@@ -11,8 +11,8 @@ from tempopt_ros.collision.queries import standing
 from tempopt_ros.collision.world import Contact, TooClose, World
 from tempopt_ros.model.options import PlannerOptions
 from tempopt_ros.model.splicing import section
+from tempopt_ros.model.tracking_ranges import SIGMAS
 from tempopt_ros.model.trajectory import Trajectory
-from tempopt_ros.verify.envelope import SIGMAS
 
 LEAST_CLEARANCE = 0.001  # m beyond the padding at which a jog aims to stop
 SHORT_OF = 0.999  # of the way to a contact, which is then free of it
