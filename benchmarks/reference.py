@@ -18,6 +18,8 @@ from tempopt_ros.arrays import Array
 
 ROOT = Path(__file__).parents[1]
 QUICK_SHARE = 10
+FAMILIES = ("bookshelf_small", "bookshelf_tall", "bookshelf_thin", "box", "cage", "table_pick", "table_under_pick")
+TIPS = {"ur5": "tool0", "fetch": "gripper_link", "baxter": ("left_gripper", "right_gripper")}  # of the robots in bench/
 
 Problem = dict[str, Any]  # as in the problem files: id, start, goal, and perhaps vias or obstacles
 
@@ -107,8 +109,19 @@ class Reference:
         problems = json.loads((self.folder / "bench" / "problems" / f"{name}.json").read_text())
         return problems[: self.count(len(problems))]
 
+    def among_obstacles(self, arm: str) -> list[Problem]:
+        """MotionBenchMaker's problems for the Panda or one of TIPS."""
+        if arm == "panda":
+            return [problem for family in FAMILIES for problem in self.problems(f"mbm_{family}")]
+        problems = json.loads((self.folder / "bench" / arm / "problems.json").read_text())
+        return problems[:: QUICK_SHARE if self.quick else 1]
+
     def files(self, arm: str = "panda") -> dict[str, Any]:
-        """The keywords of `Robot.from_urdf`, from the list that the tests keep."""
+        """The keywords of `Robot.from_urdf`, for one of TIPS or from the list that the tests keep."""
+        if arm in TIPS:
+            folder = self.folder / "bench" / arm
+            described = {"urdf": folder / f"{arm}.urdf", "tip": TIPS[arm], "srdf": folder / f"{arm}.srdf"}
+            return described | {"limits": folder / "joint_limits.yaml", "package_dirs": [folder]}
         return _module(ROOT / "test" / "arms.py").vendor_files(self.folder, arm)
 
     def arm(self, name: str = "panda") -> Arm:
@@ -117,6 +130,8 @@ class Reference:
         robot = Robot.from_urdf(**files)
         if name == "panda":
             return Arm(Planner(robot), self.judge.benchmark_panda())
+        if name in TIPS:
+            return Arm(Planner(robot), self.judge.benchmark_robot(name))
         rates = {kind: getattr(robot.limits, kind) for kind in ("velocity", "acceleration", "jerk")}
         places = {"srdf": files["srdf"], "package_dir": files["package_dirs"][0]}
         return Arm(Planner(robot), self.judge.Referee(files["urdf"], robot.joint_names, **places, **rates))

@@ -14,6 +14,8 @@ SECTIONS = {
     "two_arms": "two_arms",
     "obstacles": "scenes",
     "obstacle_poses": "scenes",
+    "ur5": "scenes",
+    "fetch": "scenes",
     "padding": "padding",
     "crossings": "crossings",
     "random_scenes": "scenes",

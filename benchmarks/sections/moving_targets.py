@@ -8,8 +8,7 @@ import numpy as np
 import pinocchio as pin
 
 from benchmarks.measure import OURS, Results, Row, judge, race, timed
-from benchmarks.reference import Arm, Problem, Reference, box
-from benchmarks.sections.scenes import FAMILIES
+from benchmarks.reference import FAMILIES, Arm, Problem, Reference, box
 from tempopt_ros import Box, JointGoal, Pick, PlanningError, PoseGoal, Trajectory
 
 PICKS, SCANNED = 300, 30

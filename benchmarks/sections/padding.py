@@ -6,7 +6,6 @@ from typing import Any
 
 from benchmarks.measure import Row, judge, race
 from benchmarks.reference import Arm, Problem, Reference
-from benchmarks.sections.scenes import FAMILIES
 
 PADDINGS = 0.0, 0.01, 0.02  # m
 GIVE, PRECISION = 1e-4, 1e-5  # m: by which a motion may be closer than an end, and to which that end is measured
@@ -15,7 +14,7 @@ STRIDE = 2  # between the problems that are used, as the referee is slow
 
 def padding(reference: Reference) -> Iterator[Row]:
     arm = reference.arm()
-    problems = [problem for family in FAMILIES for problem in reference.problems(f"mbm_{family}")][::STRIDE]
+    problems = reference.among_obstacles("panda")[::STRIDE]
     planners = {f"{1000 * each:g}": _padded(arm, each).plan for each in PADDINGS}
     results = race(problems, planners, lambda problem: arm.set_obstacles(problem["obstacles"]))
     for distance, result in zip(PADDINGS, results, strict=True):

@@ -9,11 +9,11 @@ import pinocchio as pin
 
 from benchmarks.measure import OURS, Results, Row, judge, race, timed
 from benchmarks.peers.roboplan import Roboplan
-from benchmarks.reference import Arm, Problem, Reference, box, points
+from benchmarks.peers.ruckig import Ruckig
+from benchmarks.reference import FAMILIES, Arm, Problem, Reference, box, points
 from benchmarks.sections.pose_goals import misses
 from tempopt_ros import Box, Planner, PointCloud
 
-FAMILIES = ("bookshelf_small", "bookshelf_tall", "bookshelf_thin", "box", "cage", "table_pick", "table_under_pick")
 CUBE, BALL = 0.2, 0.005  # m: the side of the ten objects, and the radius of the cloud's points
 
 
@@ -48,6 +48,36 @@ def obstacle_poses(reference: Reference) -> Iterator[Row]:
     races["all"] = Results.joined(list(races.values()))
     for family, result in races.items():
         yield {"Family": family} | result.row() | misses(arm, result)
+
+
+def ur5(reference: Reference) -> Iterator[Row]:
+    return _beside_roboplan(reference, "ur5")
+
+
+def fetch(reference: Reference) -> Iterator[Row]:
+    return _beside_roboplan(reference, "fetch")
+
+
+def _beside_roboplan(reference: Reference, name: str) -> Iterator[Row]:
+    arm, files = reference.arm(name), reference.files(name)
+    roboplan = Roboplan(arm.referee, files["urdf"], files["srdf"], files["package_dirs"][0])
+    ruckig = Ruckig(arm.referee)
+
+    def set_obstacles(problem: Problem) -> None:
+        arm.set_obstacles(problem["obstacles"])
+        roboplan.set_obstacles(problem["obstacles"])
+
+    planners = {
+        f"{OURS}, joint goals": arm.plan,
+        f"{OURS}, pose goals": arm.plan_to_pose,
+        "roboplan, joint goals": lambda problem: roboplan.plan(*points(problem)),
+        "Ruckig": lambda problem: ruckig.move(*points(problem)),
+    }
+    joint, pose, peer, bound = race(arm.add_poses(reference.among_obstacles(name)), planners, set_obstacles)
+    judge(reference, arm.referee, joint, pose)
+    for result in (joint, pose, peer):
+        times = {"Median / ours": result.ms() / joint.ms(), "p95 / ours": result.ms(95) / joint.ms(95)}
+        yield {"Planner": result.name} | result.row() | times | {"Duration / bound": result.duration_over(bound)}
 
 
 def random_scenes(reference: Reference) -> Iterator[Row]:

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.measure import Results, Row, race, timed
-from benchmarks.reference import ROOT, Arm, Problem, Reference, _module, box
-from benchmarks.sections.scenes import FAMILIES
+from benchmarks.reference import FAMILIES, ROOT, Arm, Problem, Reference, _module, box
 from tempopt_ros import JointGoal, Planner, PoseGoal, Robot, Tracking, Trajectory
 from tempopt_ros.arrays import Array
 
@@ -30,7 +29,7 @@ PATIENCE = 60.0  # s
 
 def lagging(reference: Reference) -> Iterator[Row]:
     arm = reference.arm()
-    problems = [problem for family in FAMILIES for problem in reference.problems(f"mbm_{family}")]
+    problems = reference.among_obstacles("panda")
     lags = 0.03, 0.1
     planners = {"nothing": arm.planner} | {lag: arm.planner.with_tracking(Tracking(lag=lag)) for lag in lags}
     plain, *aware = _race(arm, problems, planners)

@@ -1,6 +1,5 @@
 """Both of Baxter's arms at a bookshelf, to joint goals and to a pose for each hand."""
 
-import json
 from collections.abc import Iterator
 
 import pinocchio as pin
@@ -8,17 +7,12 @@ import pinocchio as pin
 from benchmarks.measure import Row, judge, race
 from benchmarks.peers.ruckig import Ruckig
 from benchmarks.reference import Arm, Problem, Reference
-from tempopt_ros import AllOf, Planner, PoseGoal, Robot, Trajectory
-
-HANDS = "left_gripper", "right_gripper"
+from tempopt_ros import AllOf, PoseGoal, Trajectory
 
 
 def two_arms(reference: Reference) -> Iterator[Row]:
-    folder = reference.folder / "bench" / "baxter"
-    robot = Robot.from_urdf(folder / "baxter.urdf", HANDS, folder / "baxter.srdf", folder / "joint_limits.yaml", folder)
-    arms = Arm(Planner(robot), reference.judge.benchmark_robot("baxter"))
-    problems = json.loads((folder / "problems.json").read_text())
-    problems = [problem | {"poses": _poses(arms, problem)} for problem in problems[: reference.count(len(problems))]]
+    arms = reference.arm("baxter")
+    problems = [problem | {"poses": _poses(arms, problem)} for problem in reference.among_obstacles("baxter")]
     ruckig = Ruckig(arms.referee)
 
     def to_poses(problem: Problem) -> Trajectory:
@@ -36,5 +30,5 @@ def two_arms(reference: Reference) -> Iterator[Row]:
 
 
 def _poses(arms: Arm, problem: Problem) -> AllOf:
-    poses = {hand: pin.SE3ToXYZQUAT(arms.referee.pose(problem["goal"], hand)) for hand in HANDS}
+    poses = {hand: pin.SE3ToXYZQUAT(arms.referee.pose(problem["goal"], hand)) for hand in arms.planner.robot.tips}
     return AllOf([PoseGoal(pose[:3], pose[3:], link=hand) for hand, pose in poses.items()])
