@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from tempopt_ros import Box, Constraint, Hold, Inside, JointGoal, LookAt, Plane, Scene, Sphere, Upright
 from tempopt_ros.model.trajectory import polyline
-from tempopt_ros.planning.search.inverse_kinematics import follow
+from tempopt_ros.planning.search.tracing import follow
 from tempopt_ros.robot.pose_error import AXIS, PoseTarget
 
 ROOM = 0.02  # m between the witness and each obstacle or face

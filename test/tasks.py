@@ -6,7 +6,7 @@ import numpy as np
 import oracle
 
 from tempopt_ros import AnyOf, JointGoal, Payload, PlanningError, PoseGoal, Sphere, Trajectory
-from tempopt_ros.planning.search.inverse_kinematics import follow
+from tempopt_ros.planning.search.tracing import follow
 from tempopt_ros.robot.pose_error import AXIS, PoseTarget
 
 

@@ -3,7 +3,8 @@ import pytest
 from arms import VENDORS, one_joint_urdf, random_postures, vendor_arm
 from scipy.spatial.transform import Rotation
 
-from tempopt_ros.planning.search.inverse_kinematics import follow, nearest_miss, postures
+from tempopt_ros.planning.search.inverse_kinematics import nearest_miss, postures
+from tempopt_ros.planning.search.tracing import follow
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.pose_error import AXIS, POSE, POSITION, PoseTarget, pose_error
 from tempopt_ros.robot.robot import Robot

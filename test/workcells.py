@@ -29,7 +29,8 @@ from tempopt_ros import (
     Tool,
     Upright,
 )
-from tempopt_ros.planning.search.inverse_kinematics import follow, postures
+from tempopt_ros.planning.search.inverse_kinematics import postures
+from tempopt_ros.planning.search.tracing import follow
 from tempopt_ros.robot.pose_error import PoseTarget
 
 RESTING = 5e-4  # m by which a held box may press into what it rests on

@@ -14,7 +14,7 @@ from tempopt_ros.robot.kinematics import Kinematics, tip_motion
 from tempopt_ros.robot.pose_error import POSITION, PoseTarget, pose_error
 
 TRANSLATION, ROTATION = np.eye(6)[:3], np.eye(6)[3:]  # the mixes that pick one part of a pose error
-LEAST_TOLERANCE = 5e-4  # m or rad; a part with no more is met exactly, as a ball that small would only be stiff
+LEAST_TOLERANCE = 9.99e-4  # m or rad; a part with no more is met exactly, as a ball that small would only be stiff
 EXACT = 2e-5  # m or rad within which the optimiser meets an exact part
 USABLE, OVERSHOOT = 0.995, 4e-3  # shares of a tolerance that the optimiser aims within, and may end past that
 

@@ -13,6 +13,7 @@ from tempopt_ros.robot.pose_error import PoseTarget, pose_error
 
 EXACT = 1e-7  # m and rad
 MAX_STEPS = 100
+INSIDE = 0.05  # share of a tolerance by which a step aims inside it, which gets there in a few steps
 
 
 class IkSolver(NamedTuple):
@@ -44,28 +45,41 @@ def solver_for(kinematics: Kinematics, lower: Array, upper: Array) -> IkSolver:
 
 
 @nested
-def reach(solver: IkSolver, target: PoseTarget, posture: Array, patience: np.int64) -> bool:
-    """Move `posture` onto the target or, failing that, into its tolerances.
+def reach(solver: IkSolver, target: PoseTarget, posture: Array, patience: np.int64, slack: float) -> bool:
+    """Move `posture` onto the target; failing that, into its tolerances; and last to within `slack`, in m and rad.
 
     It gives up after `patience` steps that gain little, and leaves what remains of the error in `solver.miss`.
     """
     distance = angle = 0.0  # of error that is let pass
-    for _ in range(2):
-        best, last, idle, caution = np.inf, np.inf, 0, 0.1
-        for steps in range(MAX_STEPS):
-            cost = measure(solver, target, posture, distance, angle)
-            if solver.miss[0] <= max(distance, EXACT) and solver.miss[1] <= max(angle, EXACT):
-                return True
-            best, idle = (cost, idle) if cost < 0.75 * best else (best, idle + 1)
-            if idle > patience or steps == MAX_STEPS - 1:
-                break
-            # Damping that fades with the error is steady far away, and converges quadratically close by.
-            caution, last = 4 * caution if cost > last else max(0.7 * caution, 0.1), cost
-            advance(solver, posture, caution * cost + 1e-12)
-        distance, angle = target.position_tolerance, target.orientation_tolerance
-        if not best < 4 * ((distance / solver.lever) ** 2 + angle**2):
+    widest_distance, widest_angle = max(target.position_tolerance, slack), max(target.orientation_tolerance, slack)
+    for stage in range(3):
+        cost = settle(solver, target, posture, distance, angle, patience)
+        is_widest = distance == widest_distance and angle == widest_angle
+        if cost == 0 or is_widest or not cost < 4 * ((widest_distance / solver.lever) ** 2 + widest_angle**2):
             break
-    return False
+        distance = widest_distance if stage else target.position_tolerance
+        angle = widest_angle if stage else target.orientation_tolerance
+    return cost == 0
+
+
+@nested
+def settle(
+    solver: IkSolver, target: PoseTarget, posture: Array, distance: float, angle: float, patience: np.int64
+) -> float:
+    """Move `posture` to within a distance and an angle of the target. Return 0, or else the least cost on the way."""
+    best, last, idle, caution = np.inf, np.inf, 0, 0.1
+    for steps in range(MAX_STEPS):
+        aim = 1 - INSIDE * 0.5**idle  # where there is little room, only its edge can be had
+        cost = measure(solver, target, posture, aim * distance, aim * angle)
+        if solver.miss[0] <= max(distance, EXACT) and solver.miss[1] <= max(angle, EXACT):
+            return 0.0
+        best, idle = (cost, idle) if cost < 0.75 * best else (best, idle + 1)
+        if idle > patience or steps == MAX_STEPS - 1:
+            break
+        # Damping that fades with the error is steady far away, and converges quadratically close by.
+        caution, last = 4 * caution if cost > last else max(0.7 * caution, 0.1), cost
+        advance(solver, posture, caution * cost + 1e-12)
+    return best
 
 
 @nested
@@ -80,7 +94,7 @@ def measure(solver: IkSolver, target: PoseTarget, posture: Array, distance: floa
         i, weight = 3 * part, 1.0 if part else 1 / solver.lever
         x, y, z = error[i], error[i + 1], error[i + 2]
         size = solver.miss[part] = np.sqrt(x * x + y * y + z * z)
-        allowed = 0.95 * (angle if part else distance)  # aiming inside the tolerance gets there in a few steps
+        allowed = angle if part else distance
         kept = weight * max(1 - allowed / size, 0.0) if allowed else weight
         radial = (weight - kept) / (size * size) if size > allowed > 0 else 0.0
         for j in range(len(posture)):

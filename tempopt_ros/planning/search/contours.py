@@ -19,6 +19,7 @@ from tempopt_ros.planning.search import inverse_kinematics
 from tempopt_ros.planning.search.lines import ANGLE_SPACING, SPACING, why_not
 from tempopt_ros.planning.search.postures import LEAST_ANGLE, LEAST_DISTANCE, contact_refusal
 from tempopt_ros.planning.search.relaxation import has_freedom, relaxed
+from tempopt_ros.planning.search.tracing import follow
 from tempopt_ros.robot.pose_error import PoseTarget
 
 BEND_SPACING = 0.12  # rad by which the contour's direction may change from one posture to the next
@@ -106,7 +107,7 @@ def _followed(leg: Leg, contour: Contour, places: Array, tilt: Array) -> tuple[A
         origin = next(iter(inverse_kinematics.postures(robot, first, origin, leg.limits, tries=1)), origin)
     for _ in range(HALVINGS):
         targets = _targets(contour, places, tilt)
-        postures = inverse_kinematics.follow(robot, origin, targets, leg.limits)
+        postures = follow(robot, origin, targets, leg.limits)
         reached = len(postures)
         is_coarse = np.zeros(len(places) - 1, bool)
         is_coarse[: max(reached - 1, 0)] = np.abs(np.diff(postures, axis=0)).max(axis=1) > LARGEST_JUMP

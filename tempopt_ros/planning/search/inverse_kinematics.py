@@ -1,6 +1,5 @@
-"""Postures that put the tip on a target: the quickest ones to get to, or a continuous series along a tool path."""
+"""Postures that put the tip on a target, the quickest ones to get to first."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import inner, kernel, nested
 from tempopt_ros.robot.limits import Limits
-from tempopt_ros.robot.pose_error import PoseTarget
+from tempopt_ros.robot.pose_error import AXIS, POSE, POSITION, PoseTarget
 from tempopt_ros.robot.reaching import IkSolver, advance, measure, reach, solver_for
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.robot.travel_time import peak_speed, trapezoid_time
@@ -16,15 +15,13 @@ from tempopt_ros.robot.travel_time import peak_speed, trapezoid_time
 TURN = 2 * np.pi
 DISTINCT = 0.02  # rad or m, in some joint
 QUICKENED = 3  # how many of the quickest postures are improved further
-MAX_JUMP = 0.5  # rad or m from one target to the next; more is taken for a change of branch
-LIMIT_ZONE = 0.2  # share of its range, at each end, that `follow` steers a joint out of
-STEERING = 4.0  # rad that it steers a joint at its limit for each unit of the tool's weighted error
-LONGEST_STRIDE = 0.1  # of that error; a longer step is steered no harder
+SLACK = 0.998e-3  # m and rad by which a pose may be missed as a last resort; the verifier allows 1e-3
+COORDINATES = {POSITION: 3, AXIS: 5, POSE: 6}  # that each mode constrains
 NORM = 16  # of the joints' times: the slowest decides, and the others count a little
 QUICKENING_STEPS = 10
 NEGLIGIBLE_TIME, NEGLIGIBLE_STEP = 1e-3, 2e-3  # s and rad, at which quickening ends
-# Steps without progress before a start is given up: at first, more with each attempt, at most, and along a path.
-PATIENCE, MORE_PATIENCE, MOST_PATIENCE, FOLLOWING_PATIENCE = 3, 6, 27, 20
+# Steps without progress before a start is given up: at first, more with each attempt, and at most.
+PATIENCE, MORE_PATIENCE, MOST_PATIENCE = 3, 6, 27
 MISS_TRIES, MISS_ATTEMPT = 64, 3  # a search for the nearest miss is a thorough one
 
 
@@ -34,7 +31,8 @@ def postures(
     """Distinct postures, (k, joints), that reach the target within the limits, the quickest from `near` first.
 
     They are exact to 1e-7, and use the target's tolerances only where they must. There may be none. Each further
-    `attempt` searches from fresh starts, and more patiently; the first starts at `near` itself.
+    `attempt` searches from fresh starts, and more patiently; the first starts at `near` itself. The further ones, and
+    any with too few joints for the target, may miss it by `SLACK`.
     """
     return _search(robot, target, near, limits or robot.limits, tries, attempt)[0]
 
@@ -45,19 +43,6 @@ def nearest_miss(robot: Robot, target: PoseTarget, near: Array, limits: Limits |
     return float(distance), float(angle)
 
 
-def follow(robot: Robot, start: Array, targets: Sequence[PoseTarget], limits: Limits | None = None) -> Array:
-    """The posture at each of closely spaced targets, moving on from `start`, up to the first that cannot be had.
-
-    Spare freedom steers joints away from their limits. All targets take the mode and tolerances of the first.
-    """
-    if not targets:
-        return np.empty((0, len(start)))
-    limits = limits or robot.limits
-    positions, rotations = (np.array([target[part] for target in targets], float) for part in range(2))
-    solver = solver_for(robot.kinematics, np.minimum(limits.lower, start), np.maximum(limits.upper, start))
-    return _follow(solver, _typed(targets[0]), positions, rotations, np.array(start, float))
-
-
 def _search(
     robot: Robot, target: PoseTarget, near: Array, limits: Limits, tries: int, attempt: int
 ) -> tuple[Array, Array]:
@@ -65,7 +50,13 @@ def _search(
     solver = solver_for(robot.kinematics, limits.lower.copy(), limits.upper.copy())
     rates = np.array([limits.velocity, limits.acceleration])
     draws = _draws(tries, len(near), attempt)
-    return _postures(solver, _typed(target), near, rates, draws, attempt)
+    slack = SLACK if attempt or spare_joints(limits, target.mode) < 0 else 0.0
+    return _postures(solver, _typed(target), near, rates, draws, attempt, slack)
+
+
+def spare_joints(limits: Limits, mode: int) -> int:
+    """How many more joints are free to move than a target of that mode takes."""
+    return int(np.count_nonzero(limits.lower < limits.upper)) - COORDINATES[mode]
 
 
 def _typed(target: PoseTarget) -> PoseTarget:
@@ -83,7 +74,7 @@ def _draws(tries: int, joints: int, attempt: int) -> Array:
 
 @kernel
 def _postures(
-    solver: IkSolver, target: PoseTarget, near: Array, rates: Array, draws: Array, attempt: int
+    solver: IkSolver, target: PoseTarget, near: Array, rates: Array, draws: Array, attempt: int, slack: float
 ) -> tuple[Array, Array]:
     tries, joints = draws.shape
     found = np.empty((tries, joints))
@@ -92,6 +83,7 @@ def _postures(
     lower = solver.lower.copy()
     upper = solver.upper.copy()
     trial = np.empty(joints)
+    patience = np.int64(min(PATIENCE + MORE_PATIENCE * attempt, MOST_PATIENCE))
     least_miss = np.inf
     count = 0
     for j in range(joints):  # a joint with a whole turn of range is let run free, and wrapped afterwards
@@ -104,7 +96,7 @@ def _postures(
             low, high = (near[j] - np.pi, near[j] + np.pi) if np.isinf(solver.lower[j]) else (lower[j], upper[j])
             spread = 1.0 if attempt else min(2 * i / tries, 1.0)  # quick postures tend to lie close by
             posture[j] = near[j] + spread * (low + draws[i, j] * (high - low) - near[j])
-        reached = reach(solver, target, posture, np.int64(min(PATIENCE + MORE_PATIENCE * attempt, MOST_PATIENCE)))
+        reached = reach(solver, target, posture, patience, slack)
         miss = np.hypot(solver.miss[0] / solver.lever, solver.miss[1])
         if not miss >= least_miss:
             least_miss = miss
@@ -166,7 +158,7 @@ def _quicken(solver: IkSolver, target: PoseTarget, posture: Array, near: Array, 
             moved = max(moved, abs(solver.step[j]))
         if not moved > NEGLIGIBLE_STEP:
             break
-        quicker = _time_to_reach(trial, near, rates) if reach(solver, target, trial, np.int64(1)) else np.inf
+        quicker = _time_to_reach(trial, near, rates) if reach(solver, target, trial, np.int64(1), 0.0) else np.inf
         if quicker < duration:
             duration, trust = quicker, 2 * trust
             for j in range(len(near)):
@@ -197,30 +189,3 @@ def _rank(found: Array, times: Array, count: int) -> int:
             closest = min(closest, apart)
         kept += closest > DISTINCT
     return kept
-
-
-@kernel
-def _follow(solver: IkSolver, first: PoseTarget, positions: Array, rotations: Array, posture: Array) -> Array:
-    path = np.empty((len(positions), len(posture)))
-    before = np.empty(len(posture))
-    for i in range(len(path)):
-        target = PoseTarget(
-            positions[i], rotations[i], first.mode, first.position_tolerance, first.orientation_tolerance
-        )
-        # Steering grows with the tool's step, so that the path does not depend on how finely it is sampled.
-        cost = measure(solver, target, posture, 0.0, 0.0)
-        stride = min(np.sqrt(cost), LONGEST_STRIDE)
-        for j in range(len(posture)):
-            before[j] = posture[j]
-            zone = LIMIT_ZONE * (solver.upper[j] - solver.lower[j])
-            if 0 < zone < np.inf:
-                low, high = (posture[j] - solver.lower[j]) / zone, (solver.upper[j] - posture[j]) / zone
-                solver.wish[j] = STEERING * stride * (max(1 - low, 0.0) ** 2 - max(1 - high, 0.0) ** 2)
-        advance(solver, posture, 0.1 * cost + 1e-12)
-        reached = reach(solver, target, posture, np.int64(FOLLOWING_PATIENCE))
-        for j in range(len(posture)):
-            path[i, j] = posture[j]
-            reached &= abs(posture[j] - before[j]) <= MAX_JUMP
-        if not reached:
-            return path[:i]
-    return path

@@ -13,6 +13,7 @@ from tempopt_ros.model.trajectory import polyline
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.search import inverse_kinematics
 from tempopt_ros.planning.search.postures import LATER_TRIES, aiming, contact_refusal, search_target
+from tempopt_ros.planning.search.tracing import follow
 from tempopt_ros.robot.pose_error import POSE, PoseTarget
 
 SPACING, ANGLE_SPACING = 0.01, 0.04  # m and rad between the postures that follow a line
@@ -35,7 +36,7 @@ def trace_line(leg: Leg) -> Array:
         shares = np.arange(1, count + 1) / count
         errors = np.column_stack([line.positions(shares) - target.position, (1 - shares)[:, None] * away[3:]])
         targets = shifted(target, errors)
-        postures = inverse_kinematics.follow(robot, origin, targets, leg.limits)
+        postures = follow(robot, origin, targets, leg.limits)
         if len(postures) == count:
             break
     else:
@@ -64,6 +65,6 @@ def why_not(leg: Leg, posture: Array, target: PoseTarget) -> str:
     room[limits.lower == limits.upper] = np.inf  # a joint that is kept still has not run out of range
     if room.min() < AT_A_LIMIT:
         return f"leaves the workspace, as {robot.joint_names[room.argmin()]} reaches its limit,"
-    if len(inverse_kinematics.postures(robot, target, posture, limits, LATER_TRIES, 1)):
+    if len(inverse_kinematics.postures(robot, target, posture, limits, LATER_TRIES)):
         return "meets a singularity, where the joints would have to jump,"
     return f"leaves the workspace{leg.kept_still}"

@@ -22,10 +22,10 @@ from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.em.solver import Solver, StoppingRule
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg
+from tempopt_ros.planning.search.inverse_kinematics import spare_joints
 from tempopt_ros.robot.kinematics import Kinematics, tip_motion
-from tempopt_ros.robot.pose_error import AXIS, POSE, POSITION
+from tempopt_ros.robot.pose_error import POSITION
 
-COORDINATES = {POSITION: 3, AXIS: 5, POSE: 6}  # that each mode constrains
 TURN_SHARE = 0.8  # of the room to turn; the optimiser has a little more
 RULE_SHARE = 0.9  # of a constraint's bound
 CENTERING = 20.0  # 1/m²: price of a whole room's turn from the contour, against the squared joint travel for each metre
@@ -41,8 +41,7 @@ STOPPING = StoppingRule(gap=0.05, iterations=40)
 
 
 def has_freedom(leg: Leg, rule: ContourRule) -> bool:
-    free_joints = np.count_nonzero(leg.limits.lower < leg.limits.upper)
-    return rule.may_turn or bool(free_joints > COORDINATES[rule.contour.mode])
+    return rule.may_turn or spare_joints(leg.limits, rule.contour.mode) > 0
 
 
 def relaxed(
