@@ -283,7 +283,7 @@ def test_an_object_is_attached_and_left_where_the_arm_is(client):
         (lambda c: c.scene.add("a\0b", Sphere(1)), Code.INVALID_REQUEST, "plain text"),
         (lambda c: c.scene.add("a", "box"), Code.INVALID_REQUEST, "must be a shape"),
         (lambda c: Client("no name"), Code.INVALID_REQUEST, "not the name of a ROS node"),
-        (lambda c: Client(timeout=3), Code.NOT_READY, "no node /tempopt .* planners that run: /cell/tempopt"),
+        (lambda c: Client(), Code.NOT_READY, "no node /tempopt .* planners that run: /cell/tempopt"),
     ],
 )
 def test_a_refusal_has_its_code_and_moves_nothing(client, watcher, call, code, cause):
