@@ -234,7 +234,6 @@ def test_a_payload_slows_the_arm_until_it_cannot_be_held(planner):
 
 @pytest.mark.parametrize("vias", [0, 1, 2])
 def test_the_predicted_saving_is_what_planning_again_saves(planner, vias):
-    """It is a first-order estimate, which an occasional near tie between limits defeats."""
     errors = []
     for postures in HOME + np.random.default_rng(0).uniform(-0.8, 0.5, (20, 1 + vias, 7)):
         *via, goal = map(JointGoal, postures)
@@ -242,8 +241,18 @@ def test_the_predicted_saving_is_what_planning_again_saves(planner, vias):
         kind, joint, saving = trajectory.explanation[0]
         more = getattr(ARM.limits, kind) * np.where(np.array(ARM.joint_names) == joint, 1.1, 1)
         stronger = Planner(replace(ARM, limits=replace(ARM.limits, **{kind: more})), timeout=600)
-        errors.append(abs(saving / (trajectory.duration - stronger.plan(HOME, goal, via).duration) - 1))
-    assert np.mean(np.array(errors) <= 0.25) >= 0.8, errors
+        if trajectory.sure_saving:
+            errors.append(abs(saving / (trajectory.duration - stronger.plan(HOME, goal, via).duration) - 1))
+    assert len(errors) >= 10 and np.mean(np.array(errors) <= 0.25) >= 0.8, errors
+
+
+def test_a_saving_is_not_sure_where_two_joints_tie(planner):
+    """Two joints that speed up alike go almost equally far, too short a way to cruise."""
+    assert (ARM.limits.rates[1:, 0] == ARM.limits.rates[1:, 2]).all()
+    for share, is_sure in ((0.98, False), (0.3, True)):
+        step = np.array([0.2, 0, -0.2 * share, 0, 0, 0, 0])
+        motion = planner.plan(HOME, [JointGoal(HOME + step), JointGoal(HOME + 2 * step)])
+        assert motion.explanation and motion.sure_saving is is_sure
 
 
 @pytest.mark.parametrize("deviation", [0.002, 0.05])

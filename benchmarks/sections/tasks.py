@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pinocchio as pin
 
-from benchmarks.measure import OURS, Row, judge, race
-from benchmarks.reference import Arm, Problem, Reference
+from benchmarks.measure import Row, judge, race
+from benchmarks.reference import Arm, Problem, Reference, points
 from tempopt_ros import AnyOf, JointGoal, Payload, Planner, PoseGoal, Trajectory
 
 READY = (0.0, -0.785, 0.0, -2.356, 0.0, 1.571, 0.785)
@@ -91,26 +92,37 @@ def features(reference: Reference) -> Iterator[Row]:
 def savings(reference: Reference) -> Iterator[Row]:
     """The largest saving that each plan predicts, against that found by planning again with 10% more of the limit."""
     arm = reference.arm()
-    robot, problems = arm.planner.robot, reference.problems("free")
+    robot, random = arm.planner.robot, reference.random()
 
-    def relaxed(problem: Problem) -> Trajectory:
-        limit, joint, _ = problem["first"].explanation[0]
+    @cache
+    def stronger(limit: str, joint: str) -> Planner:
         more = getattr(robot.limits, limit) * np.where(np.array(robot.joint_names) == joint, 1.1, 1.0)
-        planner = Planner(replace(robot, limits=replace(robot.limits, **{limit: more})))
-        return planner.plan(problem["start"], JointGoal(problem["goal"]))
+        return Planner(replace(robot, limits=replace(robot.limits, **{limit: more})))
 
-    (first,) = race(problems, {OURS: arm.plan})
-    explained = [problem | {"first": motion} for problem, motion in first.solved if motion.explanation]
-    (again,) = race(explained, {OURS: relaxed})
-    predicted = np.array([problem["first"].explanation[0].saving for problem, _ in again.solved])
-    found = np.array([problem["first"].duration - motion.duration for problem, motion in again.solved])
-    errors = np.abs(predicted - found) / np.abs(found)
-    yield {
-        "Within 25%": f"{(errors <= 0.25).sum()} / {len(problems)}",
-        "Median saving, ms": 1000 * np.median(found),
-        "Median error, %": 100 * np.median(errors),
-        "Worst error, %": 100 * errors.max(),
-    }
+    def pose_goal(posture: np.ndarray) -> PoseGoal:
+        return PoseGoal(*arm.pose(posture))
+
+    requests = {"Joint goal": (JointGoal, 0), "Three via points": (JointGoal, 3), "Pose goal": (pose_goal, 0)}
+    for name, (goal_at, vias) in requests.items():
+        errors, is_sure = [], []
+        for _ in range(reference.count(200)):
+            start, *postures = points(arm.random_problem(random, vias))
+            goals = list(map(goal_at, postures))
+            motion = arm.planner.plan(start, goals)
+            if not motion.explanation:  # as in an exact tie
+                continue
+            limit, joint, predicted = motion.explanation[0]
+            found = motion.duration - stronger(limit, joint).plan(start, goals).duration
+            errors.append(abs(predicted - found) / max(abs(found), 1e-9))
+            is_sure.append(motion.sure_saving)
+        is_close = np.array(errors) <= 0.25
+        yield {
+            "Request": name,
+            "Within 25%": f"{is_close.sum()} / {len(errors)}",
+            "Called sure": sum(is_sure),
+            "Called sure, and further off": int((~is_close & is_sure).sum()),
+            "Median error, %": 100 * np.median(errors),
+        }
 
 
 def _down(yaw: float) -> np.ndarray:

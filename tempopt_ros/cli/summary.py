@@ -25,7 +25,7 @@ def details(trajectory: Trajectory) -> list[str]:
     lines += event_lines(trajectory)
     for limit, joint, saving in trajectory.explanation[:MOST_LIMITS]:
         relief = RELIEFS.get(limit) or f"10% more {joint or 'tool'} {limit.removeprefix('tool_')}"
-        lines.append(f"{relief} would save {1000 * saving:.0f} ms")
+        lines.append(f"{relief} {'would' if trajectory.sure_saving else 'might'} save {1000 * saving:.0f} ms")
     return lines
 
 

@@ -133,6 +133,7 @@ def _from_json(top: Entry) -> Trajectory:
         notes=lambda entry: tuple(map(Entry.text, entry.items())),
         visits=lambda entry: tuple(map(visit, entry.items())),
         start_time=Entry.number,
+        sure_saving=Entry.flag,
         **READERS,
     )
 

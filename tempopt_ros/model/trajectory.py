@@ -88,6 +88,7 @@ class Trajectory:
     visits: tuple[Visit, ...] = ()  # one for each goal, also those within a Pick, a Place or a list
     start_time: float = 0.0  # the scene's time at which it begins
     tied_to_time: bool = False  # whether it holds only if it begins then, and is neither slowed nor paused
+    sure_saving: bool = False  # whether the largest saving of the explanation is free of near ties and other doubts
     warm_start: object = field(default=None, repr=False)  # for `Planner.replan` alone; no file keeps it
 
     @property

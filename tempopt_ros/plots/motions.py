@@ -91,9 +91,10 @@ def _explanation(axes: Axes, robot: Robot, motions: Sequence[Motion]) -> None:
     reasons = sorted(savings.items(), key=lambda reason: -reason[1])[:MOST_REASONS]
     axes.set(xlim=(0, 1), ylim=(MOST_REASONS - 0.5, -0.5))
     axes.set_axis_off()
-    heading = "Time that 10% more of a limit would save" if reasons else "No limit is reported to hold this back"
+    verb = "would" if all(motion.trajectory.sure_saving for motion in motions) else "might"
+    heading = f"Time that 10% more of a limit {verb} save" if reasons else "No limit is reported to hold this back"
     if any(limit in RELIEFS for (limit, _), _ in reasons):
-        heading = "Time that 10% more of a limit, or a smaller margin, would save"
+        heading = f"Time that 10% more of a limit, or a smaller margin, {verb} save"
     axes.text(0, -1, heading, weight="bold")
     for row, ((limit, joint), saving) in enumerate(reasons):
         length = 0.5 * saving / max(reasons[0][1], 1e-9)

@@ -206,6 +206,7 @@ def fill_result(result: Any, outcome: Outcome, clock: SceneClock | None = None) 
             msg.BindingLimit(limit=limit, joint=joint, saving=float(saving))
             for limit, joint, saving in trajectory.explanation
         ]
+        result.sure_saving = trajectory.sure_saving
         result.actions, result.touches = _action_messages(trajectory), _touch_messages(trajectory)
         result.orders = [msg.Order(steps=list(map(int, order))) for order in trajectory.orders]
         result.visits = [_visit_message(visit) for visit in trajectory.visits]
@@ -222,6 +223,7 @@ def planned_from(result: Any) -> Trajectory:
         via_times=tuple(result.via_times),
         choices=tuple(result.choices),
         explanation=tuple(BindingLimit(each.limit, each.joint, each.saving) for each in result.explanation),
+        sure_saving=result.sure_saving,
         orders=tuple(tuple(order.steps) for order in result.orders),
         notes=tuple(result.notes),
         visits=tuple(map(_visit_from, result.visits)),

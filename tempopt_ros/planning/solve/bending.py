@@ -58,4 +58,6 @@ def bent(problem: Problem, legs: Sequence[Leg], left: Remainder) -> Trajectory |
     earlier, _ = cast(tuple[Trajectory, float], problem.earlier)
     share = trajectory.duration / earlier.duration
     explanation = tuple(limit._replace(saving=share * limit.saving) for limit in earlier.explanation)
-    return copy_with(trajectory, explanation=explanation, warm_start=rest._replace(legs=[old.legs[0], *left.legs]))
+    return copy_with(
+        trajectory, explanation=explanation, sure_saving=False, warm_start=rest._replace(legs=[old.legs[0], *left.legs])
+    )

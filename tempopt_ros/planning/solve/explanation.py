@@ -1,5 +1,7 @@
 """Why a move takes as long as it does: the limits that hold it back, priced by their multipliers."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,9 +20,16 @@ MORE = 1.1  # the factor by which a limit is thought to be raised
 NEGLIGIBLE = 1e-3  # a saving of less than this share of the duration is not listed
 IDLE = 0.03  # a joint whose limits are priced at less of a leg's duration does not hold that leg back
 QUICKEST = 1.03  # a leg within this of the joints' own least time is held back by nothing else
+TIE = 0.1  # a joint nearly ties with the others if their limits are priced at this share of the leg's duration
+SURE = 0.25  # the share of the largest saving that may come from near ties, for it to count as sure
 
 
-def explain(problem: Problem, guess: InitialGuess, sites: Sites) -> tuple[BindingLimit, ...]:
+class Explanation(NamedTuple):
+    limits: tuple[BindingLimit, ...]  # largest saving first
+    is_sure: bool
+
+
+def explain(problem: Problem, guess: InitialGuess, sites: Sites) -> Explanation:
     """A multiplier is the cost saved by a unit more room, and rows are measured in their limits."""
     names = problem.robot.joint_names
     ends = guess.ends
@@ -35,7 +44,7 @@ def explain(problem: Problem, guess: InitialGuess, sites: Sites) -> tuple[Bindin
     seconds = np.array([*by_leg.values()]) / sites.price
     is_fixed = (sites.chain.roles[ends, guess.layout.position] == PINNED).all(axis=1)
     durations = guess.leg_durations
-    savings = _savings(seconds, guess.states[ends], is_fixed, durations, guess.polyline.leg_rates)
+    savings, doubts = _savings(seconds, guess.states[ends], is_fixed, durations, guess.polyline.leg_rates)
     kinds = list(by_leg)
     found = [
         BindingLimit(kinds[kind], "" if kinds[kind] in of_the_tool else names[joint], float(savings[kind, joint]))
@@ -43,7 +52,9 @@ def explain(problem: Problem, guess: InitialGuess, sites: Sites) -> tuple[Bindin
     ]
     if settling := sum(leg.settling for leg in guess.legs):
         found.append(BindingLimit("settling", "", settling))
-    return tuple(sorted(found, key=lambda limit: -limit.saving))
+    largest = savings.argmax()
+    is_sure = bool(doubts.flat[largest] <= SURE * savings.flat[largest])
+    return Explanation(tuple(sorted(found, key=lambda limit: -limit.saving)), is_sure)
 
 
 @kernel
@@ -57,10 +68,15 @@ def _add_by_leg(totals: Array, ends: Indices, steps: Indices, prices: Array) -> 
 
 
 @kernel
-def _savings(prices: Array, states: Array, is_fixed: NDArray[np.bool_], durations: Array, rates: Array) -> Array:
-    """Sum the prices over the legs. A price only holds until another limit takes over, which caps each saving."""
+def _savings(
+    prices: Array, states: Array, is_fixed: NDArray[np.bool_], durations: Array, rates: Array
+) -> tuple[Array, Array]:
+    """Sum the prices over the legs. A price only holds until another limit takes over, which caps each saving.
+
+    Returns the savings, and the part of each that is in doubt.
+    """
     kinds, legs, joints = prices.shape
-    savings = np.zeros((kinds, joints))
+    savings, doubts = np.zeros((kinds, joints)), np.zeros((kinds, joints))
     distances = np.empty(joints)
     for i in range(legs):
         is_plain = is_fixed[i] and is_fixed[i + 1]  # from rest to rest, between given postures
@@ -75,16 +91,24 @@ def _savings(prices: Array, states: Array, is_fixed: NDArray[np.bool_], duration
                 own_time = _joint_time(distances[j], entry, exit_, rates[i, 0, j], rates[i, 1, j], rates[i, 2, j])
                 needed = max(needed, own_time)
         quickest = rest_to_rest(distances, rates[i])
+        is_plain &= durations[i] < QUICKEST * quickest
         raised = rates[i].copy()
-        for kind in range(kinds):
-            for j in range(joints):
+        for j in range(joints):
+            others = 0.0
+            for kind in range(kinds):
+                for other in range(joints):
+                    others += prices[kind, i, other] * (other != j)
+            for kind in range(kinds):
+                estimate = (1 - 1 / MORE) * prices[kind, i, j]
                 cap = max(durations[i] - needed, 0.0)
-                if is_plain and kind < RATES and durations[i] < QUICKEST * quickest:  # the next limit is known
+                if is_plain and kind < RATES:  # the next limit is known
                     raised[kind, j] *= MORE
                     cap = quickest - rest_to_rest(distances, raised)
                     raised[kind, j] = rates[i, kind, j]
-                savings[kind, j] += min((1 - 1 / MORE) * prices[kind, i, j], cap)
-    return savings
+                elif estimate > cap or others > TIE * durations[i]:
+                    doubts[kind, j] += min(estimate, cap)
+                savings[kind, j] += min(estimate, cap)
+    return savings, doubts
 
 
 @inner

@@ -74,7 +74,8 @@ def optimise(
         violation = check_request(trajectory, problem) or _check_configuration(problem, guess)
         if violation is None:
             warm_start = WarmStart.of(problem, guess, refinement, solver.multipliers)
-            return copy_with(trajectory, explanation=explain(problem, guess, solver.sites), warm_start=warm_start)
+            limits, is_sure = explain(problem, guess, solver.sites)
+            return copy_with(trajectory, explanation=limits, sure_saving=is_sure, warm_start=warm_start)
         if earlier:
             return violation
         violations.append(violation)

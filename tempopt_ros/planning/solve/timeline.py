@@ -47,7 +47,14 @@ def slowed_down(trajectory: Trajectory, duration: float) -> Trajectory:
     times, q, v, a = _rounded(trajectory.times / pace, _at_pace(states, np.array([pace])))
     via_times = tuple((np.array(trajectory.via_times) / pace).round(9).tolist())
     return replace(
-        trajectory, times=times, positions=q, velocities=v, accelerations=a, via_times=via_times, explanation=()
+        trajectory,
+        times=times,
+        positions=q,
+        velocities=v,
+        accelerations=a,
+        via_times=via_times,
+        explanation=(),
+        sure_saving=False,
     )
 
 
