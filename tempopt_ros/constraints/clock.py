@@ -37,6 +37,21 @@ class KnotTimes(Factor):
         rows.jacobian[:, :, 2] = 1.0
 
 
+class Discount(Factor):
+    """Makes each second of some steps cheaper by `price`."""
+
+    count = 1
+    running = True
+
+    def __init__(self, layout: KnotLayout, steps: Indices, price: float) -> None:
+        self.steps = steps
+        self.columns = np.full((len(steps), 1), layout.log_duration)
+        self.weight = -2 * price
+
+    def linearise(self, knots: Array, rows: Rows) -> None:
+        rows.value[:] = 1.0
+
+
 class ShortestSteps(Factor):
     """Keeps a leg from vanishing when its two goals can be met at once."""
 

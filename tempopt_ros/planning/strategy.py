@@ -4,7 +4,8 @@
 1. The problem as it was asked. If that fails and its start is beyond the scaled limits, the same with a start that
    brakes to rest. If that fails and it has deadlines, the same without them, to say how much time would do.
 2. For each of those, the `ATTEMPTS`: along a given path, straight between the goals, round the obstacles, by a task's
-   other alternatives, and, with no motion yet, meeting a moving target later or stopping at each corner.
+   other alternatives, meeting a moving target in other postures, and, with no motion yet, meeting it later or
+   stopping at each corner.
 3. Each way that they offer is optimised in windows if it is long, and else, or if that fails, as a whole. Among
    things that move, it is first varied to pass before them, round them or after a wait.
 
@@ -41,6 +42,7 @@ from tempopt_ros.planning.seed.polyline import TimedPolyline
 from tempopt_ros.planning.solve.bending import bent
 from tempopt_ros.planning.solve.catching_up import catch_up
 from tempopt_ros.planning.solve.fallback import stop_and_go
+from tempopt_ros.planning.solve.meetings import last_meeting, weighted_duration
 from tempopt_ros.planning.solve.optimiser import optimise
 from tempopt_ros.planning.solve.timeline import slowed_down
 from tempopt_ros.planning.solve.windows import optimise_in_windows, suits_windows
@@ -152,7 +154,7 @@ class _Search:
         self.problem = problem
         self.routes = routes  # that no attempt has dealt with yet
         self.candidates = routes  # all of the first ones
-        self.offered: set[tuple[int, ...]] = set()  # the choices that have been optimised
+        self.tried: list[Route] = []  # that have been optimised
         self.best_estimate = np.inf  # that of the best motion's route, or more if obstacles lengthened it
         self.budget = budget
         self.best: Trajectory | None = None
@@ -180,9 +182,16 @@ class _Search:
     def legs_of(self, route: Route) -> list[Leg]:
         return motion_of(self.problem.along(route.segments), route.legs)
 
+    def easy_way(self, route: Route) -> list[Leg] | None:
+        """Straight, or else round the obstacles if a short search finds how."""
+        legs = self.legs_of(route)
+        if all(can_go_straight(*pair, LEEWAY) for pair in pairwise(legs)):
+            return legs
+        return with_detours(legs, [], 0, RETRY_SAMPLES, self.budget)
+
     def offer(self, route: Route, legs: Sequence[Leg]) -> bool:
         """Optimise one way, keep it if it is the best, and say whether it verified."""
-        self.offered.add(route.choices)
+        self.tried.append(route)
         problem = self.problem.along(route.segments)
         solve = partial(_optimised, problem, self.budget)
         found = among_traffic(problem, legs, self.budget, solve, self.to_beat) if has_traffic(legs) else solve(legs)
@@ -279,13 +288,24 @@ def _rivals(search: _Search) -> None:
     if not (search.problem.is_task and search.best):
         return
     for route in search.candidates:
-        if route.choices in search.offered or not search.may_gain(route):
+        if any(route.choices == each.choices for each in search.tried) or not search.may_gain(route):
             continue
-        legs: list[Leg] | None = search.legs_of(route)
-        if legs and not all(can_go_straight(*pair, LEEWAY) for pair in pairwise(legs)):
-            legs = with_detours(legs, [], 0, RETRY_SAMPLES, search.budget)
-        if legs:
+        if legs := search.easy_way(route):
             search.offer(route, legs)
+
+
+def _meeting_sooner(search: _Search) -> None:
+    """Each posture in which a target can be met has an optimum of its own, and no estimate tells which is best."""
+    if not search.best or last_meeting(search.solved.segments) is None:
+        return
+    taken = tuple(segment.source.number for segment in search.solved.segments)
+    for route in search.candidates:
+        if route.choices != taken or any(route is each for each in search.tried):
+            continue
+        problem, legs = search.problem.along(route.segments), search.easy_way(route)
+        found, to_beat = legs and optimise(problem, legs, search.budget), weighted_duration(search.solved, search.best)
+        if isinstance(found, Trajectory) and weighted_duration(problem, found) < to_beat:
+            search.best, search.solved = found, problem
 
 
 def _meeting_later(search: _Search) -> None:
@@ -318,6 +338,7 @@ ATTEMPTS: tuple[Callable[[_Search], None], ...] = (
     _straight,
     _round_obstacles,
     _rivals,
+    _meeting_sooner,
     _meeting_later,
     _stopping_at_corners,
 )

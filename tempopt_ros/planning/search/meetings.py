@@ -32,6 +32,8 @@ USABLE = 0.9  # share of the joints' velocity and acceleration that following al
 UNFOLLOWED = 0.01  # share of the target's velocity that the joints may be unable to give the tool
 CHECKED_POSTURES = 16  # along a leg, at most, at which the joints must be able to follow
 FLIPPED_STRIDES = 20  # for which a meeting in the same configuration is awaited, once one in another is possible
+OTHER_POSTURE = 0.8  # rad in some joint; from postures that are nearer, the optimiser ends at the same meeting
+LATEST_RIVAL = 1.8  # times the meeting's time by which the arm must reach another posture, as the optimiser gains much
 
 
 def run_from(steps: Sequence[Node], index: int) -> list[Segment]:
@@ -94,7 +96,7 @@ class Meeting:
             self._extender.budget.check("searching for a time to meet the target")
             found, delay = self._at(routes, first, time)
             if found and found[0].flips == routes[0].flips:
-                return self._sooner(found, routes, first, time - leap, time)
+                return self._with_rivals(self._sooner(found, routes, first, time - leap, time), routes)
             if found and not flipped:
                 flipped, last = found, min(last, time + FLIPPED_STRIDES * stride)
             leap = min(delay, LONGEST_LEAP / self._speed) if delay else stride
@@ -113,6 +115,22 @@ class Meeting:
             else:
                 early = middle
         return found
+
+    def _with_rivals(self, found: list[Route], routes: list[Route]) -> list[Route]:
+        """If the motion ends with this run: the best route, and then some that meet the target in other postures."""
+        seeds = self._problem.settings.seeds
+        if self._next[-1] is not None or self._extender.rough or seeds == 1:
+            return found
+        kept, met = found[:1], found[0].legs[-len(self._run)]
+        taken = [met.posture]
+        for route in self._along(routes, 0, met.time, self._width):
+            if len(kept) == seeds or route.flips > kept[0].flips or route.legs[-1].time > LATEST_RIVAL * met.time:
+                break
+            is_other = np.abs(route.end - taken).max(axis=1).min() > OTHER_POSTURE
+            if is_other and (rival := self._through(route, met.time)):
+                taken.append(route.end)
+                kept.append(rival._replace(estimate=max(rival.estimate, kept[-1].estimate)))
+        return kept
 
     def _at(self, routes: list[Route], first: Segment, time: float) -> tuple[list[Route], float]:
         """The routes that meet the target then. If there are none, by how much to put it off, or 0 if unknown."""

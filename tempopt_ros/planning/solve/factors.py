@@ -20,7 +20,7 @@ from tempopt_ros.em.chain import PINNED, Chain
 from tempopt_ros.em.factor import Factor
 from tempopt_ros.planning.legs import has_traffic
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
-from tempopt_ros.planning.solve.meetings import meeting_factors
+from tempopt_ros.planning.solve.meetings import discount_factors, meeting_factors
 from tempopt_ros.planning.solve.real_arm import RealArm
 from tempopt_ros.planning.solve.refinement import Refinement
 from tempopt_ros.planning.solve.traffic import passing_samples, traffic_factors
@@ -60,7 +60,7 @@ def coupling_factors(problem: Problem, guess: InitialGuess, refinement: Refineme
             for robot, target in leg.segment.poses:
                 poses[problem.robot if robot is leg.segment.cell.robot else robot].append((knot, target, leg.posture))
     factors = [factor for robot, own in poses.items() for factor in pose_factors(robot.kinematics, guess.layout, own)]
-    factors += meeting_factors(guess)
+    factors += [*meeting_factors(guess), *discount_factors(guess, price)]
     # The command lies within the real arm's band nearly always, so beside that it has rows only after an objection.
     if refinement.clearance and (problem.settings.tracking is None or refinement.command_clearance):
         caution = refinement.density  # each objection of the verifier raises both

@@ -1,18 +1,45 @@
 """The factors that keep the tool on moving targets, whenever the optimiser has it meet them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 
-from tempopt_ros.constraints.clock import ShortestSteps
+from tempopt_ros.constraints.clock import Discount, ShortestSteps
 from tempopt_ros.constraints.knots import ORDERS_IN_A_KNOT
 from tempopt_ros.constraints.moving_frame import Anchor, Meetings
 from tempopt_ros.em.factor import Factor
+from tempopt_ros.model.goals import PoseGoal
+from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.seed.initial_guess import POSE_COORDINATES, InitialGuess
 from tempopt_ros.planning.seed.passing import SHORTEST_LEG
+from tempopt_ros.problem import Problem, Segment
 from tempopt_ros.robot.pose_error import POSE
+
+AFTERWARDS = 0.1  # share of its price that a second costs after the last meeting, which is not put off to save a little
+
+
+def last_meeting(segments: Sequence[Segment]) -> int | None:
+    """The index of the moving goal after which the arm only follows and leaves it, unless that has a fixed time."""
+    for index, segment in reversed(list(enumerate(segments))):
+        if segment.velocity is None and not (segment.brakes or segment.is_marker):
+            return None
+        if isinstance(segment.goal, PoseGoal) and not segment.follows:
+            return index if np.ptp(segment.goal.window) else None
+    return None
+
+
+def weighted_duration(problem: Problem, trajectory: Trajectory) -> float:
+    """What the optimiser keeps short, if the problem has a `last_meeting`."""
+    meeting = trajectory.via_times[cast(int, last_meeting(problem.segments))]
+    return meeting + AFTERWARDS * (trajectory.duration - meeting)
+
+
+def discount_factors(guess: InitialGuess, price: float) -> Iterator[Factor]:
+    if (index := last_meeting([leg.segment for leg in guess.legs[1:]])) is not None:
+        yield Discount(guess.layout, np.arange(guess.ends[index + 1], guess.ends[-1]), (1 - AFTERWARDS) * price)
 
 
 def meeting_factors(guess: InitialGuess) -> Iterator[Factor]:
