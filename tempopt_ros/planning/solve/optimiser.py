@@ -68,6 +68,8 @@ def optimise(
             refinement = refinement.with_clearance()
             guess = refinement.initial_guess(problem, legs)
             solver, arm = _converge(problem, guess, refinement, budget)
+        if refinement.clearance and problem.has_moving_target and not earlier:
+            solver, arm = _converge(problem, guess, refinement, budget)  # a meeting slides far from its first rows
         if arm and not guess.layout.timed:
             guess.legs = arm.settled(guess.legs)
         trajectory = trajectory_of(problem, guess.legs, guess.chain.durations, guess.states, guess.ends)
