@@ -116,6 +116,27 @@ def test_a_pickled_trajectory_and_a_lagging_arm(searches):
     assert len(searches) == 1
 
 
+@pytest.mark.parametrize("tracking", [None, Tracking(lag=0.03)])
+@pytest.mark.parametrize("keywords", [{}, {"dwell": 0.2}, {"accuracy": 0.001}, {"time": 3.0}])
+def test_a_millimetre_needs_no_optimiser(planner, monkeypatch, tracking, keywords):
+    planner, goal = planner.with_tracking(tracking), PoseGoal(THERE, DOWN, **keywords)
+    motion = planner.plan(START, goal)
+    monkeypatch.setattr(strategy, "optimise", None)
+    goal = replace(goal, position=np.add(THERE, (0, 0, 0.0005)), time=goal.time and goal.time - 0.1)
+    new = planner.replan(motion, 0.1, goal)
+    assert_goes_on(planner, motion, 0.1, new)
+    assert tool(new, new.duration)[0] == pytest.approx(goal.position, abs=1e-4)
+    assert new.duration == pytest.approx(motion.duration - 0.1, rel=1e-6 if goal.time else 0.01)
+    if tracking and goal.accuracy:
+        assert np.linalg.norm(ROBOT.pose(new.expected(new.duration))[:3, 3] - goal.position) < goal.accuracy
+
+
+@pytest.mark.parametrize("before", [{"time": 6.0}, {"dwell": 3.0}])
+def test_the_pace_of_an_old_goal_is_not_kept(planner, before):
+    old = planner.plan(START, JointGoal(END, **before))
+    assert planner.replan(old, 0.1, JointGoal(END)).duration < old.duration - 2
+
+
 def test_refusals(planner):
     old = planner.plan(START, goal := JointGoal(END))
     for arguments, words in [

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,13 +11,16 @@ import pinocchio as pin
 
 from benchmarks.measure import OURS, Results, Row, judge, race, timed
 from benchmarks.reference import FAMILIES, Arm, Problem, Reference, box
-from tempopt_ros import Box, JointGoal, Pick, PlanningError, PoseGoal, Trajectory
+from tempopt_ros import Box, JointGoal, Pick, PlanningError, PoseGoal, Tracking, Trajectory
 
 PICKS, SCANNED = 300, 30
 PART = (0.03, 0.03, 0.05)  # m
 DWELL = 0.2  # s that the gripper takes
 SCAN_RESOLUTION = 0.005  # share of the time
 PROBLEMS_OF_A_FAMILY = 10
+WITH_TRACKING, WITH_A_TIME = "pose, with tracking", "pose, with a time"
+LAG = 0.05  # s, as the node assumes
+SPARE_TIME = 1.3  # times the quickest motion
 CIRCLE_RADIUS, CIRCLE_SPEED, STREAM_NOISE = 0.15, 0.2, 1e-4  # m, m/s, m
 
 
@@ -105,23 +110,28 @@ def _following_error(reference: Reference, arm: Arm, problem: Problem, motion: T
 
 
 def replan(reference: Reference) -> Iterator[Row]:
-    arm, random = reference.arm(), reference.random()
+    plain, random = reference.arm(), reference.random()
     problems = [each for family in FAMILIES for each in reference.problems(f"mbm_{family}")[:PROBLEMS_OF_A_FAMILY]]
-    for kind in "joint", "pose":
-        for share in 0.05, 0.3:
-            cases = [case for problem in problems if (case := _moved(arm, random, problem, kind, share))]
-            planners = {
-                "replan": lambda case: arm.planner.replan(case["old"], case["time"], case["moved"]),
-                "plan": lambda case: arm.planner.plan(goal=case["moved"], **case["state"]),
-            }
-            ours, afresh = race(cases, planners, lambda case: arm.set_obstacles(case["obstacles"]))
-            judge(reference, arm.referee, ours)
-            ratios = {
-                "plan / replan, medians": afresh.ms() / ours.ms(),
-                "In all": sum(afresh.seconds) / sum(ours.seconds),
-                "Duration / plan's": ours.duration_over(afresh),
-            }
-            yield {"Goal": kind, "After": f"{share:.0%}"} | ours.row() | ratios
+    lagging = replace(plain, planner=plain.planner.with_tracking(Tracking(lag=LAG)))
+    for kind, share in [*product(("joint", "pose"), (0.05, 0.3)), (WITH_TRACKING, 0.3), (WITH_A_TIME, 0.3)]:
+        arm = lagging if kind == WITH_TRACKING else plain
+        cases = [case for problem in problems if (case := _moved(arm, random, problem, kind, share))]
+        ours, afresh = _race_replan(arm, cases)
+        judge(reference, arm.referee, ours)
+        ratios = {
+            "plan / replan, medians": afresh.ms() / ours.ms(),
+            "In all": sum(afresh.seconds) / sum(ours.seconds),
+            "Duration / plan's": ours.duration_over(afresh),
+        }
+        yield {"Goal": kind, "After": f"{share:.0%}"} | ours.row() | ratios
+
+
+def _race_replan(arm: Arm, cases: list[Problem]) -> list[Results]:
+    planners = {
+        "replan": lambda case: arm.planner.replan(case["old"], case["time"], case["moved"]),
+        "plan": lambda case: arm.planner.plan(goal=case["moved"], **case["state"]),
+    }
+    return race(cases, planners, lambda case: arm.set_obstacles(case["obstacles"]))
 
 
 def _moved(arm: Arm, random: np.random.Generator, problem: Problem, kind: str, share: float) -> Problem | None:
@@ -132,10 +142,14 @@ def _moved(arm: Arm, random: np.random.Generator, problem: Problem, kind: str, s
     way *= 1e-3 / np.linalg.norm(arm.pose(posture + way)[0] - position)
     near = np.clip(posture + way, limits.lower, limits.upper)
     goals: Any = (JointGoal(posture), JointGoal(near))
-    if kind == "pose":
+    if kind != "joint":
         goals = PoseGoal(position, orientation), PoseGoal(arm.pose(posture + way)[0], orientation)
     arm.set_obstacles(problem["obstacles"])
     old, _ = timed(planner.plan, problem["start"], goals[0])
+    if kind == WITH_A_TIME and isinstance(old, Trajectory):
+        due = SPARE_TIME * old.duration
+        goals = replace(goals[0], time=due), replace(goals[1], time=(1 - share) * due)
+        old, _ = timed(planner.plan, problem["start"], goals[0])
     if not isinstance(old, Trajectory) or not planner.ik(goals[1], posture):
         return None
     time = share * old.duration

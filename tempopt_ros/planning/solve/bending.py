@@ -1,16 +1,18 @@
 """For goals that have barely moved: the old knots, bent to them. The optimiser's slack often leaves room for that."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
 from typing import cast
 
 import numpy as np
 
 from tempopt_ros.constraints.knots import ACCELERATION, POSITION, VELOCITY
 from tempopt_ros.model.trajectory import Trajectory
-from tempopt_ros.planning.legs import Leg, is_timed
+from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.resuming import Remainder
 from tempopt_ros.planning.solve.timeline import trajectory_of
-from tempopt_ros.planning.solve.warm_start import conditions_of
+from tempopt_ros.planning.solve.warm_start import OldLeg, conditions_of
 from tempopt_ros.problem import Problem, copy_with
 from tempopt_ros.verify.limits import RATE_ALLOWANCE, check_rates
 from tempopt_ros.verify.request import check_request
@@ -19,6 +21,7 @@ MOST_BENDING = 0.01  # rad or m in all, after which the optimiser must restore t
 LEAST_BENDING = 0.002  # that each time counts as, since an obstacle may have moved too
 SLOWDOWNS = 0.0, 0.002, 0.006  # shares by which the motion is lengthened, tried in turn until it keeps the limits
 EASING = 0.4  # share of the motion over which that sets in, as the start keeps its pace
+SAME_TIME = 1e-5  # s
 
 
 def bent(problem: Problem, legs: Sequence[Leg], left: Remainder) -> Trajectory | None:
@@ -26,11 +29,10 @@ def bent(problem: Problem, legs: Sequence[Leg], left: Remainder) -> Trajectory |
     old, ends = left.warm_start, left.ends
     shifts = np.array([leg.posture for leg in legs]) - left.states[ends, POSITION]
     bending = old.bending + max(np.abs(shifts).max(), LEAST_BENDING)
-    has_own_pace = is_timed(legs) or any(leg.velocities is not None or leg.dwell for leg in legs)
-    has_changed = [conditions_of(leg) for leg in legs[1:]] != [leg.conditions for leg in left.legs]
-    if bending > MOST_BENDING or has_own_pace or has_changed or problem.settings.tracking:
+    legs = [legs[0], *(leg.waiting(before.settling) for leg, before in zip(legs[1:], left.legs, strict=True))]
+    if bending > MOST_BENDING or not all(map(partial(_is_alike, problem), legs[1:], left.legs)):
         return None
-    times, still = left.times, np.zeros_like(shifts)
+    times, still = np.append(0.0, np.cumsum(left.durations)), np.zeros_like(shifts)  # without the dwells
     states = left.states + np.stack(
         Trajectory(problem.robot.joint_names, times[ends], shifts, still, still).at(times), 1
     )
@@ -61,3 +63,10 @@ def bent(problem: Problem, legs: Sequence[Leg], left: Remainder) -> Trajectory |
     return copy_with(
         trajectory, explanation=explanation, sure_saving=False, warm_start=rest._replace(legs=[old.legs[0], *left.legs])
     )
+
+
+def _is_alike(problem: Problem, leg: Leg, old: OldLeg) -> bool:
+    """Whether only its goal's place differs, so that the old pace is still the best."""
+    times = zip((leg.dwell, leg.earliest, leg.latest), (old.dwell, max(old.earliest, 0.0), old.latest), strict=True)
+    has_same_times = all(math.isclose(*pair, abs_tol=SAME_TIME) for pair in times)
+    return has_same_times and leg.velocities is None and not old.moves and conditions_of(leg, problem) == old.conditions

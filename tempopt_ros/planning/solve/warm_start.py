@@ -17,13 +17,15 @@ class OldLeg(NamedTuple):
     dwell: float
     earliest: float
     latest: float
+    settling: float
     moves: bool
     conditions: tuple
 
 
-def conditions_of(leg: Leg) -> tuple:
-    """Something that changes with the scene's objects, the limits and the constraints of a leg."""
-    return list(leg.segment.cell.scene.objects), leg.limits.rates.tobytes(), leg.paces, len(leg.rules)
+def conditions_of(leg: Leg, problem: Problem) -> tuple:
+    """Something that changes with the planner's options, the scene's objects, and a leg's limits and constraints."""
+    limits = leg.limits.rates.tobytes(), leg.paces, len(leg.rules), leg.rest, leg.segment.goal.accuracies
+    return problem.settings, list(leg.segment.cell.scene.objects), *limits
 
 
 class WarmStart(NamedTuple):
@@ -41,7 +43,8 @@ class WarmStart(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, guess: InitialGuess, refinement: Refinement, multipliers: Multipliers) -> "WarmStart":
         legs = [
-            OldLeg(leg.goals, leg.dwell, leg.earliest, leg.latest, leg.moves, conditions_of(leg)) for leg in guess.legs
+            OldLeg(leg.goals, leg.dwell, leg.earliest, leg.latest, leg.settling, leg.moves, conditions_of(leg, problem))
+            for leg in guess.legs
         ]
         choices = [segment.source.choice for segment in problem.segments]
         return cls(guess.chain.durations, guess.states, guess.ends, legs, choices, refinement, multipliers)
