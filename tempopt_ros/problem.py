@@ -1,7 +1,8 @@
 """A checked request: a start, and the segments that follow it. The planner solves it, and the verifier judges by it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -13,6 +14,8 @@ from tempopt_ros.collision.course import Cell
 from tempopt_ros.collision.world import World
 from tempopt_ros.constraints.configuration import PARTS
 from tempopt_ros.constraints.line import StraightLine
+from tempopt_ros.constraints.overspeed import Overspeed, overspeed_of
+from tempopt_ros.constraints.recovery import recovery_of
 from tempopt_ros.constraints.rule import PathConstraint, Rule
 from tempopt_ros.constraints.shorthand import constraints_of, on_every_arm
 from tempopt_ros.constraints.small_steps import allowed_travel
@@ -299,6 +302,23 @@ def segments_in(nodes: Iterable[Node]) -> Iterator[Segment]:
                 yield from segments_in(member)
 
 
+def _with_each(nodes: Iterable[Node], change: Callable[[Segment], Segment]) -> tuple[Node, ...]:
+    return tuple(
+        change(node)
+        if isinstance(node, Segment)
+        else type(node)(node.name, tuple(_with_each(each, change) for each in node[1]))
+        for node in nodes
+    )
+
+
+class Braking(Enum):
+    """What the first steps do for a joint that starts beyond its limits."""
+
+    TO_SCALE = auto()  # it has its full limits until it is within the scaled ones
+    TO_REST = auto()  # or until it rests
+    AT_ONCE = auto()  # it follows a given motion, as does one that is nearly beyond them
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """The motion goes through the steps in turn, and ends at rest."""
@@ -310,7 +330,7 @@ class Problem:
     duration: float | None = None
     is_task: bool = False  # whether segments follow from those before, as they do after a grip, a touch or a Shift
     before: Segment | None = None  # that led to the start, if this is a later part of a request
-    brakes_to_rest: bool = False  # whether a joint that starts beyond its scaled limits may brake hard all the way
+    braking: Braking = Braking.TO_SCALE
     ignores_deadlines: bool = False  # to find out how soon the goals can be reached
     start_time: float = 0.0  # by the scene's clock
     earlier: tuple[Trajectory, float] | None = None  # a motion to a similar goal, and its time at this start
@@ -336,6 +356,16 @@ class Problem:
         """The same with these segments for its steps."""
         steps = tuple(segments)
         return self if steps == self.steps else copy_with(self, steps=steps)
+
+    def with_each(self, change: Callable[[Segment], Segment]) -> "Problem":
+        """The same with a change to each segment, in every alternative."""
+        return copy_with(self, steps=_with_each(self.steps, change))
+
+    def overspeed(self, limits: Limits) -> Overspeed | None:
+        """The steps in which the start comes within the limits of the first segment, if it needs any."""
+        if self.braking is Braking.AT_ONCE:
+            return recovery_of(self.start, self.robot.limits, limits)
+        return overspeed_of(self.start, self.robot.limits, limits, self.braking is Braking.TO_REST)
 
     def begun(self, segment: Segment, before: Segment | None, origin: Array) -> Segment:
         """A segment as it is when it begins at a posture. The first has none `before` it."""

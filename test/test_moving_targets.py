@@ -32,7 +32,8 @@ from tempopt_ros.model.options import MoveOptions
 from tempopt_ros.model.splicing import section
 from tempopt_ros.planning import strategy
 from tempopt_ros.planning.budget import Budget
-from tempopt_ros.planning.request import Conditions, problem_to_goals, start_state
+from tempopt_ros.planning.request import Conditions, problem_to_goals
+from tempopt_ros.planning.starts import start_state
 from tempopt_ros.verify.request import check_request
 
 HOME = ROBOT.home

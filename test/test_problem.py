@@ -30,7 +30,8 @@ from tempopt_ros.constraints.rule import PostureRule
 from tempopt_ros.model.options import MoveOptions, PlannerOptions
 from tempopt_ros.model.trajectory import polyline
 from tempopt_ros.planning.cycles import solve
-from tempopt_ros.planning.request import Conditions, problem_along_path, problem_to_goals, start_state
+from tempopt_ros.planning.request import Conditions, problem_along_path, problem_to_goals
+from tempopt_ros.planning.starts import start_state
 from tempopt_ros.verify.request import check_request
 
 ARM = Robot.demo()

@@ -20,7 +20,8 @@ from tempopt_ros.collision.scene import Scene
 from tempopt_ros.model.options import MoveOptions, PlannerOptions
 from tempopt_ros.model.splicing import remainder, section
 from tempopt_ros.model.trajectory import polyline
-from tempopt_ros.planning.request import Conditions, problem_to_goals, start_state
+from tempopt_ros.planning.request import Conditions, problem_to_goals
+from tempopt_ros.planning.starts import start_state
 from tempopt_ros.robot.dynamics import LoadedArm
 from tempopt_ros.verify.envelope import envelope_of
 from tempopt_ros.verify.request import check_request

@@ -94,7 +94,7 @@ def test_spare_time_does_not_buy_a_worse_posture(planner):
 def test_a_start_that_cannot_keep_a_limit_is_named_as_the_cause(planner):
     for start, keywords, cause in [
         (HOME + 2.9 * SWING, {}, "braking at once from the start has joint1 at 3.1"),
-        (HOME, {"start_acceleration": 10 * SWING, "start_velocity": 2.15 * SWING}, "joint1 speeds up too hard"),
+        (HOME, {"start_acceleration": 10 * SWING, "start_velocity": 2.3 * SWING}, "joint1 speeds up too hard"),
         (HOME, {"max_tool_speed": 0.1}, "the tool starts at 0.77"),
     ]:
         with pytest.raises(PlanningError, match=cause):

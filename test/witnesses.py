@@ -117,7 +117,7 @@ class _Draw:
         while sum(is_goal) < goals:
             step = self.random.choice(SIZES) * self.random.uniform(-1, 1, len(posture)) * self.moves
             postures.append(np.clip(postures[-1] + step, self.lower, self.upper))
-            is_goal.append(not is_goal[-1] and len(is_goal) > 1 or self.maybe(0.6))
+            is_goal.append((not is_goal[-1] and len(is_goal) > 1) or self.maybe(0.6))
         spans = np.sqrt(np.abs(np.diff(postures, axis=0)).max(axis=1)) + 0.05
         piece = self.timed(np.r_[0, spans.cumsum()], np.array(postures))
         return piece, list(piece.times[is_goal])

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from tempopt_ros.arrays import Array
 from tempopt_ros.model.trajectory import State
 from tempopt_ros.robot.limits import Limits
+from tempopt_ros.robot.speed_changes import coasting_velocity, top_speed
 from tempopt_ros.robot.travel_time import braking_times
 
 SLACK = 1.3  # over the least braking time, which a few quintic steps cannot quite achieve
@@ -22,6 +23,7 @@ class Overspeed(NamedTuple):
     durations: Array  # of its steps, which the optimiser may not change
     states: Array  # (steps + 1, 3, joints): a first guess at its knots
     bounds: Array  # (2, steps, 3, joints): the least and greatest velocity, acceleration and jerk in each step
+    is_given: NDArray[np.bool_] | bool = False  # (steps, joints): whether that guess is kept at the end of each step
 
 
 def overspeed_of(start: State, full: Limits, scaled: Limits, to_rest: bool) -> Overspeed | None:
@@ -32,12 +34,12 @@ def overspeed_of(start: State, full: Limits, scaled: Limits, to_rest: bool) -> O
     _, velocity, acceleration = start
     if not (velocity.any() or acceleration.any()) or (scaled.rates == full.rates).all():
         return None
-    is_beyond = (_top_speed(start, scaled) > scaled.velocity) | (np.abs(acceleration) > scaled.acceleration)
+    is_beyond = (top_speed(start, scaled) > scaled.velocity) | (np.abs(acceleration) > scaled.acceleration)
     if not is_beyond.any():
         return None
     if to_rest:
         is_beyond |= _overruns(start, scaled)
-    speed = _top_speed(start, full)
+    speed = top_speed(start, full)
     end_speed = np.where(is_beyond & to_rest, 0.0, np.minimum(speed, ARRIVAL * scaled.velocity))
     least_times = braking_times(speed - end_speed, full) + np.abs(acceleration) / full.jerk
     allowed_times = is_beyond * np.maximum(SLACK * least_times, SHORTEST)
@@ -56,26 +58,17 @@ def overspeed_of(start: State, full: Limits, scaled: Limits, to_rest: bool) -> O
     return Overspeed(durations, states, bounds)
 
 
-def coasting_velocity(state: State, limits: Limits) -> Array:
-    """The velocity once the acceleration has been eased to zero."""
-    return state.velocity + state.acceleration * np.abs(state.acceleration) / (2 * limits.jerk)
-
-
 def easing_time(start: State, rates: Array) -> float:
     """The longest first step in which every joint can ease off its acceleration before it reaches its top speed."""
-    top_speed, _, jerk = rates
-    headroom = top_speed - start.velocity * np.sign(start.acceleration)
+    most, _, jerk = rates
+    headroom = most - start.velocity * np.sign(start.acceleration)
     size = np.abs(start.acceleration)
     return float(np.maximum(2 * headroom / (size + 1e-30), size / jerk).min())
 
 
-def _top_speed(state: State, limits: Limits) -> Array:
-    return np.maximum(np.abs(state.velocity), np.abs(coasting_velocity(state, limits)))
-
-
 def _overruns(state: State, limits: Limits) -> NDArray[np.bool_]:
     """The joints that may not be able to stop within their ranges."""
-    speed = _top_speed(state, limits)
+    speed = top_speed(state, limits)
     halt = state.position + np.sign(state.velocity) * speed * braking_times(speed, limits) / 2
     return (halt < limits.lower) | (halt > limits.upper)
 
@@ -85,7 +78,7 @@ def _braking_bounds(start: State, full: Limits, scaled: Limits) -> Array:
     _, velocity, acceleration = start
     coasting = coasting_velocity(start, full)
     way = np.where(velocity + coasting < 0, -1.0, 1.0)
-    peak = np.clip(HEADROOM * _top_speed(start, full) + acceleration**2 / full.jerk, scaled.velocity, full.velocity)
+    peak = np.clip(HEADROOM * top_speed(start, full) + acceleration**2 / full.jerk, scaled.velocity, full.velocity)
     can_avoid_turning = np.minimum(way * velocity, way * (2 * coasting - velocity)) > 0
     forward = np.array([peak, np.maximum(way * acceleration, scaled.acceleration), full.jerk])
     backward = np.array([np.where(can_avoid_turning, 0.0, peak), full.acceleration, full.jerk])

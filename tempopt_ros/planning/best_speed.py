@@ -1,13 +1,14 @@
 """The refusal of a speed that cannot be held, with the highest that can."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from tempopt_ros.constraints.follow import AlongContour
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.planning.legs import Leg
-from tempopt_ros.problem import Node, Problem, Segment
+from tempopt_ros.problem import Problem, Segment
 from tempopt_ros.verify.violation import Check, Violation
 
 STEP = 1.3  # the factor by which the speed is changed, until one succeeds and one fails
@@ -38,7 +39,7 @@ def speed_refusal(
         return lowered | {worst.source.number: speed}
 
     def is_possible(speed: float) -> bool:
-        return succeeds(replace(problem, steps=_with_speeds(problem.steps, speeds_with(speed))))
+        return succeeds(problem.with_each(partial(_with_speed, speeds_with(speed))))
 
     if not (best := _highest(is_possible, limit.speed, asked[worst])):
         return None
@@ -71,15 +72,9 @@ def _rounded(speed: float) -> float:
     return float(f"{speed:.{FIGURES}g}")
 
 
-def _with_speeds(nodes: Iterable[Node], speeds: Mapping[int, float]) -> tuple[Node, ...]:
-    """With other speeds for the segments of those numbers."""
-
-    def changed(node: Node) -> Node:
-        if not isinstance(node, Segment):
-            return type(node)(node.name, tuple(_with_speeds(member, speeds) for member in node[1]))
-        if (speed := speeds.get(node.source.number)) is None:
-            return node
-        own = (replace(each, speed=speed) if isinstance(each, AlongContour) else each for each in node.constraints)
-        return replace(node, constraints=tuple(own))
-
-    return tuple(map(changed, nodes))
+def _with_speed(speeds: Mapping[int, float], segment: Segment) -> Segment:
+    """`speeds` are by the numbers of the segments that get another."""
+    if (speed := speeds.get(segment.source.number)) is None:
+        return segment
+    own = (replace(each, speed=speed) if isinstance(each, AlongContour) else each for each in segment.constraints)
+    return replace(segment, constraints=tuple(own))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tempopt_ros.model.tracking import Tracking
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.cycles import solve
+from tempopt_ros.planning.starts import brought_back
 from tempopt_ros.planning.waypoints import with_waypoints
 from tempopt_ros.problem import Problem
 from tempopt_ros.robot.dynamics import LoadedArm
@@ -20,7 +22,7 @@ from tempopt_ros.verify.real_arm import notes_on_room
 
 
 def solved(problem: Problem, budget: Budget) -> Trajectory:
-    trajectory = solve(problem, budget)
+    trajectory = brought_back(problem, partial(solve, budget=budget))
     finished = with_waypoints_in(trajectory, problem.cell)
     if tracking := problem.settings.tracking:
         notes = finished.notes + notes_on_room(trajectory, tracking, problem.cell)

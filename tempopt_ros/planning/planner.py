@@ -23,7 +23,8 @@ from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.checked_stop import brakes_in, checked_stop
 from tempopt_ros.planning.finishing import band_in, solved, with_waypoints_in
 from tempopt_ros.planning.ik import free_postures
-from tempopt_ros.planning.request import Conditions, problem_along_path, problem_to_goals, start_state
+from tempopt_ros.planning.request import Conditions, problem_along_path, problem_to_goals
+from tempopt_ros.planning.starts import start_state
 from tempopt_ros.planning.stopping import Brakes
 from tempopt_ros.planning.warm_up import warm_up
 from tempopt_ros.robot.robot import Robot

@@ -6,29 +6,24 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.course import Cell
 from tempopt_ros.collision.world import World
-from tempopt_ros.constraints.overspeed import coasting_velocity
 from tempopt_ros.constraints.shorthand import constraints_of, on_every_arm
-from tempopt_ros.errors import Code, PlanningError, finite
+from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.goals import JointGoal
 from tempopt_ros.model.options import MoveOptions, PlannerOptions
 from tempopt_ros.model.steps import Step, check_step
 from tempopt_ros.model.trajectory import State, polyline
 from tempopt_ros.planning.moving_goals import with_motion
 from tempopt_ros.planning.search.postures import check_start, obstruction
+from tempopt_ros.planning.starts import start_state
 from tempopt_ros.planning.unfolding import Unfolding
 from tempopt_ros.problem import Corridor, Problem, segments_in
-from tempopt_ros.robot.limits import START_RANGE_TOLERANCE, check_range
-from tempopt_ros.robot.robot import Robot
+from tempopt_ros.robot.limits import check_range
 
 MAX_VIA = 2000
-AT_REST = 1e-3  # a start with no larger velocity or acceleration counts as rest
-RATE_ROUNDING = 1e-4  # share by which a start's rates may pass their limits, as they do when sampled from a trajectory
-PEAK_ROUNDING = 1e-3  # and by which the speed that it must go on to reach may
 WRAPPED = np.pi + 1e-3  # a continuous joint whose values are all within this may have been wrapped into one turn
 
 
@@ -107,35 +102,3 @@ def problem_along_path(conditions: Conditions, path: Array, deviation: float) ->
     if refusal := obstruction(world, segment.arm, robot, path[-1], "the path's end", Code.GOAL_IN_COLLISION):
         raise refusal
     return problem.along([replace(segment, corridor=Corridor(path, deviation))])
-
-
-def start_state(robot: Robot, position: ArrayLike, velocity: ArrayLike | None, acceleration: ArrayLike | None) -> State:
-    """The user's start, refused unless the robot's limits allow it."""
-    limits, names, code = robot.limits, robot.joint_names, Code.INVALID_START
-    posture = finite("the start", position, len(names), code=code)
-    check_range(names, limits, posture, "the start", code, START_RANGE_TOLERANCE)
-    resting = State(posture, np.zeros(len(names)), np.zeros(len(names)))
-    if velocity is None and acceleration is None:
-        return resting
-    start = State(posture, _rate(robot, "velocity", velocity), _rate(robot, "acceleration", acceleration))
-    peaks = np.abs(coasting_velocity(start, limits))
-    j = np.argmax(peaks / limits.velocity)
-    if peaks[j] > limits.velocity[j] * (1 + PEAK_ROUNDING):
-        cause = f"{names[j]} speeds up too hard at the start: it must reach {peaks[j]:.4g}"
-        raise PlanningError(code, f"{cause}, past its velocity limit of {limits.velocity[j]:g}")
-    halt = posture + start.velocity * np.abs(start.velocity) / (2 * limits.acceleration)
-    check_range(names, limits, halt, "braking at once from the start", code, START_RANGE_TOLERANCE)
-    return start if np.abs(start[1:]).max() > AT_REST else resting
-
-
-def _rate(robot: Robot, kind: str, given: ArrayLike | None) -> Array:
-    names = robot.joint_names
-    limits = getattr(robot.limits, kind)
-    if given is None:
-        return np.zeros(len(names))
-    rate = finite(f"start_{kind}", given, len(names), code=Code.INVALID_START)
-    j = np.argmax(np.abs(rate) / limits)
-    if abs(rate[j]) > limits[j] * (1 + RATE_ROUNDING):
-        message = f"the start {kind} of {names[j]} is {rate[j]:g}, past its limit of {limits[j]:g}"
-        raise PlanningError(Code.INVALID_START, message)
-    return rate

@@ -1,8 +1,8 @@
 """What is tried, and in which order, until a motion verifies.
 
 0. For `replan`, the earlier solution, taken up where it stands, and else a direct move onto a target that is near.
-1. The problem as it was asked. If that fails and its start is beyond the scaled limits, the same with a start that
-   brakes to rest. If that fails and it has deadlines, the same without them, to say how much time would do.
+1. The problem as it was asked. If that fails and its start is beyond the scaled limits or near a limit, the same with
+   a start that brakes harder. If that fails and it has deadlines, the same without them, to say what time would do.
 2. For each of those, the `ATTEMPTS`: along a given path, straight between the goals, round the obstacles, by a task's
    other alternatives, meeting a moving target in other postures, and, with no motion yet, meeting it later or
    stopping at each corner.
@@ -25,13 +25,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tempopt_ros.constraints.configuration import flips_along, has_sides, named
-from tempopt_ros.constraints.overspeed import overspeed_of
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.among_traffic import among_traffic
 from tempopt_ros.planning.best_speed import speed_refusal
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg, has_traffic, leg_from, motion_of
+from tempopt_ros.planning.relaxations import relaxations
 from tempopt_ros.planning.resuming import remainder_of, resumed, with_hints
 from tempopt_ros.planning.search.beam import find_routes
 from tempopt_ros.planning.search.detours import can_go_straight, with_detours
@@ -75,7 +75,7 @@ def solve(problem: Problem, budget: Budget) -> tuple[Problem, Trajectory]:
         return _with_flips(*found)
     routes = _first_routes(problem, budget)
     violations = []
-    for relaxed in _relaxations(problem, routes[0]):
+    for relaxed in relaxations(problem, routes[0]):
         search = _Search(relaxed, routes, budget)
         outcome = search.run()
         if relaxed.ignores_deadlines and isinstance(outcome, Trajectory):
@@ -99,7 +99,7 @@ def _from_earlier(problem: Problem, budget: Budget) -> tuple[Problem, Trajectory
         route = find_routes(hinted, budget)[0]
         chosen = problem.along(route.segments)
         legs = resumed(motion_of(chosen, route.legs), left)
-        if not legs or overspeed_of(problem.start, problem.robot.limits, legs[1].limits, to_rest=False):
+        if not legs or problem.overspeed(legs[1].limits):
             return None
         found = bent(chosen, legs, left) or optimise(chosen, legs, budget, left.warm_start)
         if isinstance(found, Trajectory):
@@ -129,16 +129,6 @@ def _first_routes(problem: Problem, budget: Budget) -> list[Route]:
         return find_routes(problem, budget)
     end = segment.corridor.path[-1]
     return [Route((leg_from(problem.start.position, segment)._replace(posture=end),), end)]
-
-
-def _relaxations(problem: Problem, route: Route) -> Iterator[Problem]:
-    yield problem
-    relaxed = [problem]
-    if overspeed_of(problem.start, problem.robot.limits, route.legs[0].limits, to_rest=False):
-        relaxed.append(replace(problem, brakes_to_rest=True))
-        yield relaxed[-1]
-    if any(latest < np.inf for _, latest in problem.along(route.segments).windows):
-        yield from (replace(each, ignores_deadlines=True) for each in relaxed)
 
 
 class _Failure(NamedTuple):

@@ -26,7 +26,6 @@ SMALLEST_RATE, LARGEST = 1e-6, 1e9  # a limit of LARGEST or more is a way of wri
 FURTHEST = 1e6  # rad that a continuous joint may have turned; further out, rounding shows as jerk
 NO_ROOM = 1e-3  # rad or m of range that are only the rounding of two ends that were meant to be equal
 GEARED_RANGE = math.tau  # rad each way, for a continuous joint whose turns matter, as a reading may not count them
-START_RANGE_TOLERANCE = 0.01  # how far outside its range a joint may be read, and still start a motion
 EFFORT_REMEDY = "if the limit is wrong, set max_effort or has_effort_limits: false in a limit file"
 
 
@@ -50,6 +49,7 @@ class Limits:
     jerk: Array
     torque: Array  # inf where unknown
     continuous: NDArray[np.bool_]
+    sliding: NDArray[np.bool_]
     damping: Array  # torque for each unit of velocity
     friction: Array  # Coulomb's, a torque
     rotor_inertia: Array  # as the joint feels it through its gears
@@ -66,6 +66,10 @@ class Limits:
     def usable_torque(self) -> Array:
         """What friction leaves of each limit. It always counts against the motor, as its help cannot be relied on."""
         return self.torque - self.friction
+
+    def quoted(self, kind: str, joint: int | np.integer, value: float) -> str:
+        """A joint's position, velocity, acceleration, jerk or torque with its unit, for a message."""
+        return f"{value:.5g} {unit(kind, self.sliding[joint])}"
 
     def scaled(self, velocity_scale: float, acceleration_scale: float) -> Self:
         """With a share of the velocity limits, and one of the acceleration and jerk limits."""
@@ -129,8 +133,8 @@ def merge(
     columns = {kind: column(kind) for kind in KINDS}
     scales = {kind: best["", kind].value for kind in SCALES if ("", kind) in best}
     columns |= {kind: np.zeros(len(chain)) for kind in ("damping", "friction", "rotor_inertia")}
-    continuous = np.isinf(columns["lower"])
-    limits = Limits(**columns, **scales, continuous=continuous, cartesian=_cartesian(best))  # type: ignore[arg-type]
+    columns |= {"continuous": np.isinf(columns["lower"]), "sliding": np.array([j.kind == "prismatic" for j in chain])}
+    limits = Limits(**columns, **scales, cartesian=_cartesian(best))  # type: ignore[arg-type]
     notes += [*_overruled(from_files, best), *_missing(chain, best, has_inertia)]
     return limits, {key: bound.source for key, bound in best.items()}, notes
 
@@ -257,14 +261,15 @@ def _listed(joints: Sequence[Joint], chain: Sequence[Joint]) -> str:
 
 
 def check_range(
-    names: Sequence[str], limits: Limits, posture: Array, subject: str, code: Code, slack: float = 0.0
+    names: Sequence[str], limits: Limits, posture: Array, subject: str, code: Code, slack: Array | float = 0.0
 ) -> None:
     """Refuse a posture that is more than `slack` outside a joint's range."""
     excess = np.maximum(limits.lower - posture, posture - limits.upper)
-    j = int(excess.argmax())
-    if excess[j] > slack:
+    j = int((excess - slack).argmax())
+    if (excess > slack)[j]:
         limit = limits.lower[j] if posture[j] < limits.lower[j] else limits.upper[j]
         where = f"{subject} has {names[j]} at {posture[j]:g}"
-        raise PlanningError(code, f"{where}, which is {excess[j]:.4g} past its limit of {limit:g}")
+        past = f"{excess[j]:.4g} past its limit of {limits.quoted('position', j, limit)}"
+        raise PlanningError(code, f"{where}, which is {past}")
     if (furthest := np.abs(posture).max()) > FURTHEST:
         raise PlanningError(code, f"{subject} has a joint at {furthest:g}; the most is {FURTHEST:g}")

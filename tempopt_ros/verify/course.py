@@ -9,8 +9,9 @@ from tempopt_ros.collision.course import Cell, moves_gripper, stretches
 from tempopt_ros.errors import Code
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.verify.handled import check_pose
-from tempopt_ros.verify.limits import RESTING, check_clear, check_rates, check_rest, check_torque
+from tempopt_ros.verify.limits import RESTING, check_clear, check_rest, check_torque
 from tempopt_ros.verify.moving import check_carried
+from tempopt_ros.verify.start import check_rates_from_start
 from tempopt_ros.verify.violation import Check, Violation
 
 _IN_A_DWELL = np.linspace(0, 1, 7)  # shares of it; a quintic that stands still at these does so throughout
@@ -23,7 +24,7 @@ def check_course(trajectory: Trajectory, cell: Cell, goals: Sequence[Array] = ()
 
 def _checks(trajectory: Trajectory, cell: Cell, goals: Sequence[Array]) -> Iterator[Violation | None]:
     limits = cell.robot.limits
-    yield check_rest(trajectory) or check_rates(trajectory, limits)
+    yield check_rest(trajectory) or check_rates_from_start(trajectory, limits)
     for action in trajectory.actions:
         time, kind, name, _, dwell, wait, *_ = action
         if kind != "event" and any(action.velocity):

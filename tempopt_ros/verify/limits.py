@@ -10,8 +10,9 @@ from tempopt_ros.errors import Code, PlanningError, finite
 from tempopt_ros.model.splicing import section
 from tempopt_ros.model.trajectory import Action, State, Touch, Trajectory
 from tempopt_ros.robot.dynamics import Dynamics
-from tempopt_ros.robot.limits import EFFORT_REMEDY, START_RANGE_TOLERANCE, Limits, check_range
+from tempopt_ros.robot.limits import EFFORT_REMEDY, Limits, check_range
 from tempopt_ros.robot.robot import Robot
+from tempopt_ros.robot.start_limits import most_outside
 from tempopt_ros.verify.peaks import first_excess, highest
 from tempopt_ros.verify.traffic import check_traffic
 from tempopt_ros.verify.violation import Check, Violation
@@ -39,7 +40,7 @@ def well_formed(trajectory: Trajectory, robot: Robot) -> Trajectory:
         raise PlanningError(Code.INVALID_REQUEST, f"times must rise strictly from 0, over 2 to {MAX_POINTS} points")
     fields = ("positions", "velocities", "accelerations")
     q, v, a = (finite(f"the {name}", getattr(trajectory, name), len(times), len(names)) for name in fields)
-    check_range(names, robot.limits, q[0], "the trajectory's start", Code.LIMIT_EXCEEDED, START_RANGE_TOLERANCE)
+    check_range(names, robot.limits, q[0], "the trajectory's start", Code.LIMIT_EXCEEDED, most_outside(robot.limits))
     _check_actions(trajectory, times[-1])
     goal_times = [*trajectory.via_times, *(visit[0] for visit in trajectory.visits)]
     via_times = tuple(sorted({*finite("the times of the goals", goal_times, -1).tolist()})) if goal_times else ()
@@ -89,18 +90,18 @@ def check_rest(trajectory: Trajectory) -> Violation | None:
 
 
 def check_rates(trajectory: Trajectory, limits: Limits, begin: float = 0.0, end: float = np.inf) -> Violation | None:
-    """Position, velocity, acceleration and jerk. A start outside a joint's range only has to go no further."""
-    start = trajectory.positions[0]
-    bounds = np.empty((len(_ORDERS), 2, len(start)))
-    bounds[0, 0] = np.minimum(limits.lower, start) - POSITION_ALLOWANCE
-    bounds[0, 1] = np.maximum(limits.upper, start) + POSITION_ALLOWANCE
+    """Position, velocity, acceleration and jerk. From time 0, a start outside a range only has to go no further."""
+    limits = limits if begin else limits.widened(trajectory.positions[0])
+    bounds = np.empty((len(_ORDERS), 2, len(limits.lower)))
+    bounds[0, 0] = limits.lower - POSITION_ALLOWANCE
+    bounds[0, 1] = limits.upper + POSITION_ALLOWANCE
     bounds[1:] = limits.rates[:, None] * _SIDES
     order, joint, value, time = first_excess(trajectory, bounds, begin, end)
     if order < 0:
         return None
     limit = bounds[order, int(value > bounds[order, 1, joint]), joint] / (RATE_ALLOWANCE if order else 1)
     found = f"the {_ORDERS[order]} of {trajectory.joint_names[joint]} is {value:.5g} at {time:.3f} s"
-    return Violation(Check.JOINT_LIMITS, f"{found}, past its limit of {limit:.5g}")
+    return Violation(Check.JOINT_LIMITS, f"{found}, past its limit of {limits.quoted(_ORDERS[order], joint, limit)}")
 
 
 def check_torque(
@@ -122,9 +123,8 @@ def check_torque(
     joint = column % len(limits.torque)
     torque = ratio * limits.usable_torque[joint] + limits.friction[joint]
     found = f"the torque of {trajectory.joint_names[joint]} is {torque:.4g} at {time:.3f} s"
-    return Violation(
-        Check.TORQUE, f"{found}, past its limit of {limits.torque[joint]:.4g}; {EFFORT_REMEDY}", ratio=ratio
-    )
+    past = f"past its limit of {limits.quoted('torque', joint, limits.torque[joint])}"
+    return Violation(Check.TORQUE, f"{found}, {past}; {EFFORT_REMEDY}", ratio=ratio)
 
 
 def via_postures(trajectory: Trajectory, begin: float = 0.0, end: float = np.inf) -> Array:

@@ -12,7 +12,6 @@ import numpy as np
 from tempopt_ros.arrays import Array
 from tempopt_ros.constraints.configuration import flips_along, named
 from tempopt_ros.constraints.follow import ContourRule
-from tempopt_ros.constraints.overspeed import overspeed_of
 from tempopt_ros.constraints.rule import Rule
 from tempopt_ros.constraints.small_steps import allowed_travel
 from tempopt_ros.errors import Code
@@ -31,6 +30,7 @@ from tempopt_ros.verify.limits import RESTING, check_clear, check_rates, check_r
 from tempopt_ros.verify.moving import check_moving
 from tempopt_ros.verify.peaks import highest
 from tempopt_ros.verify.real_arm import check_real_request
+from tempopt_ros.verify.start import check_rates_from_start
 from tempopt_ros.verify.violation import Check, Violation
 
 POSE_ERROR = 1e-3  # m and rad by which an exact pose may be missed
@@ -58,10 +58,10 @@ def _checks(trajectory: Trajectory, problem: Problem) -> Iterator[Violation | No
 
     for limits, first, end in runs_of([segment.limits] for segment in segments):
         begin = times[first]
-        overspeed = None if begin else overspeed_of(problem.start, problem.robot.limits, limits, problem.brakes_to_rest)
+        overspeed = None if begin else problem.overspeed(limits)
         if overspeed:  # the full limits hold until the knot at which the braking ends
             begin = trajectory.times[np.abs(trajectory.times - overspeed.durations.sum()).argmin()]
-            yield check_rates(trajectory, problem.robot.limits, 0.0, begin)
+            yield check_rates_from_start(trajectory, problem.robot.limits, begin)
         yield check_rates(trajectory, limits, begin, times[end])
     yield from _check_times(trajectory, segments, problem, arrivals[1:])
     yield from _check_goals(problem, segments, postures)
@@ -140,9 +140,8 @@ def _check_goals(problem: Problem, segments: Sequence[Segment], postures: Array)
             tips[i : i + 2] if segment.link is None else tip_motion(segment.robot.kinematics, postures[i : i + 2])[0]
         )
         if target is None:
-            if not segment.brakes and not _meets_joints(
-                robot, cast(JointGoal, segment.goal), postures[i], postures[i + 1]
-            ):
+            origin = postures[i].clip(segment.limits.lower, segment.limits.upper)
+            if not segment.brakes and not _meets_joints(robot, cast(JointGoal, segment.goal), origin, postures[i + 1]):
                 yield _missed(f"the motion misses {segment.name}")
             continue
         if not _meets_pose(reached, target):

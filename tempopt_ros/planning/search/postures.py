@@ -93,7 +93,8 @@ def joint_posture(leg: Leg) -> Array:
     if isinstance(positions, Mapping):
         for joint in positions.keys() - names:
             raise segment.robot.not_planned(joint, Code.INVALID_GOAL)
-        posture = np.array([positions.get(name, origin) for name, origin in zip(names, leg.posture, strict=True)])
+        origins = leg.posture.clip(segment.limits.lower, segment.limits.upper)  # a start may be outside
+        posture = np.array([positions.get(name, origin) for name, origin in zip(names, origins, strict=True)])
     else:
         posture = finite(segment.name, positions, len(names), code=Code.INVALID_GOAL)
     check_range(names, segment.limits, posture, segment.name, Code.INVALID_GOAL)

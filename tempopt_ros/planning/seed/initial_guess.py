@@ -43,7 +43,8 @@ class InitialGuess:
         self.layout = KnotLayout(len(legs[0].posture), needs_clock(legs), errors)
         self.polyline = polyline = TimedPolyline(legs, derating)
         self.travel = np.add.reduceat(np.abs(polyline.spans), polyline.ends[:-1])  # of each joint in each leg
-        self.moving_start = MovingStart(problem, legs[1].limits) if problem.starts_moving else None
+        limits = legs[1].segment.limits
+        self.moving_start = MovingStart(problem, limits) if problem.starts_moving or problem.overspeed(limits) else None
         braking = self.moving_start.braking_time if self.moving_start else 0.0
 
         nominal = polyline.leg_durations

@@ -6,7 +6,7 @@ import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.constraints.knots import POSITION, KnotLayout
-from tempopt_ros.constraints.overspeed import Overspeed, easing_time, overspeed_of
+from tempopt_ros.constraints.overspeed import Overspeed, easing_time
 from tempopt_ros.em.chain import FREE, LOG_DURATION, PINNED, Chain
 from tempopt_ros.model.trajectory import State
 from tempopt_ros.planning.legs import Leg, is_timed, schedule
@@ -26,7 +26,7 @@ class MovingStart:
     def __init__(self, problem: Problem, limits: Limits) -> None:
         self._start = problem.start
         self._limits = limits
-        self.overspeed = overspeed_of(problem.start, problem.robot.limits, limits, problem.brakes_to_rest)
+        self.overspeed = problem.overspeed(limits)
         self.settled = State(*self.overspeed.states[-1]) if self.overspeed else problem.start  # within the limits
         self.braking_time = ample_braking_time(self.settled.velocity, self.settled.acceleration, limits)
         self.easing_time = easing_time(self.settled, limits.rates)
@@ -67,7 +67,9 @@ class MovingStart:
         knots[:, LOG_DURATION] = np.log(braking.durations)
         roles[0] = roles[:, LOG_DURATION] = PINNED
         chain.roles[0, :LOG_DURATION] = FREE
-        return layout.chain(np.vstack([knots, chain.knots]), np.vstack([roles, chain.roles]))
+        roles = np.vstack([roles, chain.roles])
+        layout.states(roles)[1 : count + 1].swapaxes(0, 1)[:, braking.is_given] = PINNED
+        return layout.chain(np.vstack([knots, chain.knots]), roles)
 
     def _add_fading_motion(self, states: Array, durations: Array) -> None:
         """Add quintics that leave the settled start's position at its velocity, and end at nothing."""
@@ -92,7 +94,7 @@ def slowing_down_first(problem: Problem, legs: Sequence[Leg]) -> Sequence[Leg]:
     first = legs[1]
     if not (problem.starts_moving and is_timed(legs)) or first.has_fixed_path or first.span:
         return legs
-    start = MovingStart(problem, first.limits)
+    start = MovingStart(problem, first.segment.limits)
     time = SLOWING * start.braking_time + (start.overspeed.durations.sum() if start.overspeed else 0.0)
     quickest = TimedPolyline(legs).leg_durations
     if schedule(legs, quickest)[0] < MUCH_TIME * (quickest[0] + time):
