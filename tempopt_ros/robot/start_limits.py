@@ -41,14 +41,14 @@ def too_far_out(names: Sequence[str], limits: Limits, start: State) -> str | Non
         ("velocity", top_speed(start, limits), "{} speeds up too hard at the start: it must reach"),
     ):
         most = getattr(limits, kind)
-        j = np.argmax(np.abs(rates) / most)
+        j = int(np.argmax(np.abs(rates) / most))
         if abs(rates[j]) > (MOST_RATE + ROUNDING) * most[j]:
             past = f"more than {MOST_RATE - 1:.0%} past its limit of {limits.quoted(kind, j, most[j])}"
             return f"{cause.format(names[j])} {limits.quoted(kind, j, rates[j])}, {past}"
     turns = turning_points(start, limits)
     allowed = np.minimum(np.maximum(range_excess(start.position, limits), 0.0) + MOST_OVERSHOOT, most_outside(limits))
     excess = range_excess(turns, limits)
-    if excess[j := np.argmax(excess - allowed)] <= allowed[j]:
+    if excess[j := int(np.argmax(excess - allowed))] <= allowed[j]:
         return None
     side = int(turns[1, j] - limits.upper[j] > limits.lower[j] - turns[0, j])
     where = f"braking at once from the start has {names[j]} at {turns[side, j]:.5g}, which is {excess[j]:.4g}"

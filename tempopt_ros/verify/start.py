@@ -46,8 +46,8 @@ def _check_stays_back(trajectory: Trajectory, limits: Limits, end: float) -> Vio
     """A joint that starts further out than it may stay does not go that far again, once it has come back."""
     if range_excess(trajectory.positions[0], limits).max() <= MAY_STAY:
         return None
-    near = replace(limits, lower=limits.lower - MAY_STAY, upper=limits.upper + MAY_STAY)
-    is_back = ((near.lower <= trajectory.positions) & (trajectory.positions <= near.upper)).all(axis=1)
-    unlimited = dict.fromkeys(("velocity", "acceleration"), np.full_like(near.lower, np.inf))
+    lower, upper, unlimited = limits.lower - MAY_STAY, limits.upper + MAY_STAY, np.inf * limits.velocity
+    near = replace(limits, lower=lower, upper=upper, velocity=unlimited, acceleration=unlimited)
+    is_back = ((lower <= trajectory.positions) & (trajectory.positions <= upper)).all(axis=1)
     back = trajectory.times[is_back.argmax()] if is_back.any() else np.inf
-    return check_rates(trajectory, replace(near, **unlimited), back, end)
+    return check_rates(trajectory, near, back, end)
