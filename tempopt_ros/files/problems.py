@@ -1,7 +1,7 @@
 """Problem files: a robot, and one or many requests for its planner."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,13 +17,16 @@ from tempopt_ros.files.steps import read_per_joint, read_posture
 from tempopt_ros.files.tasks import task_readers
 from tempopt_ros.files.trajectories import read_path
 from tempopt_ros.model.options import PlannerOptions
+from tempopt_ros.model.splicing import hold
 from tempopt_ros.model.tracking import Tracking
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
+from tempopt_ros.verify.traffic import check_traffic
 from tempopt_ros.yaml_files import FilePath
 
 MAX_PROBLEMS = 10_000
+SAME_TIME = 1e-6  # s
 PREVIOUS = "previous"  # as a `start`, it chains a problem to the one before
 _PLAN_ONLY = ("start", "goal", "via", "start_velocity", "start_acceleration")
 _RETIME_ONLY = ("path", "deviation")
@@ -57,6 +60,12 @@ class FileProblem:
         planner.options = self.planner
         planner.measure(self.other_joints)
         self.scene.add_to(planner.scene)
+        if previous and self.is_chained and "start_time" in self.request:
+            _check_wait(planner, previous, self.request["start_time"])
+
+    def start_time(self, previous: Trajectory | None) -> float | None:
+        """By the scene's clock, if the problem says it or follows another."""
+        return self.request.get("start_time", _end_of(previous) if previous and self.is_chained else None)
 
     def solve(self, planner: Planner, previous: Trajectory | None = None) -> Trajectory:
         """Prepare the planner, and plan."""
@@ -65,8 +74,24 @@ class FileProblem:
             return planner.retime(**self.request)
         if not (previous and self.is_chained):
             return planner.plan(**self.request)
-        clock: dict[str, Any] = {"start_time": previous.start_time + previous.duration}
-        return planner.plan(**clock | self.request | {"start": previous.positions[-1]})
+        start: dict[str, Any] = {"start": previous.positions[-1], "start_time": self.start_time(previous)}
+        return planner.plan(**self.request | start)
+
+
+def _end_of(trajectory: Trajectory) -> float:
+    return trajectory.start_time + trajectory.duration
+
+
+def _check_wait(planner: Planner, previous: Trajectory, start_time: float) -> None:
+    """From the end of one motion to the start of the next, in which nothing may run into the arm."""
+    end = _end_of(previous)
+    if start_time < end - SAME_TIME:
+        cause = f"its start_time is {start_time:g} s, but the motion before it lasts until {end:.3f} s"
+        raise PlanningError(Code.TOO_LITTLE_TIME, cause)
+    resting = replace(hold(previous.joint_names, previous.positions[-1]), start_time=end)
+    world = planner.scene.world(planner.options.floor)
+    if violation := check_traffic(resting, world, 0.0, resting.duration, rest=start_time - end):
+        raise violation._replace(message=f"while the arm waits for its start_time, {violation}").refusal()
 
 
 class ProblemFile(NamedTuple):

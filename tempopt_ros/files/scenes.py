@@ -59,6 +59,8 @@ def read_contents(entry: Entry) -> Contents:
         raise entry.refusal(f"a scene holds at most {MAX_OBJECTS:,} objects and {MAX_ATTACHED} attached ones")
     for name, each in objects.items():
         given = {key: value for key, value in each.mapping().items() if key in _MOTION and value.value is not None}
+        if "time" in given and "velocity" not in given:
+            raise given["time"].refusal("it goes only with a 'velocity'; the times of a track are the scene's own")
         contents.objects[name] = each, read_shape(each, _MOTION), {key: _MOTION[key](given[key]) for key in given}
     for name, each in robots.items():
         if name in objects or name in attached:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.collision.movers import MAX_TIME
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.files.entries import VERSION, VERSIONS, Entry
 from tempopt_ros.files.events import READERS, event_columns, misplaced, plain_events, read_event_columns
@@ -23,7 +24,7 @@ from tempopt_ros.yaml_files import MAX_BYTES, FilePath, read_bytes
 MAX_SAMPLES = 1_000_000
 
 _POINTS_ONLY = 1  # the version of a CSV file with no events, whose cells below the header are all numbers
-_START_TIME = "start_time"  # a CSV file has this column only if its motion is tied to time
+_START_TIME, _TIED = "start_time", "tied_to_time"  # a CSV file with only the first of these columns is tied to time
 _ONE_LINE_EACH = ("positions", "velocities", "accelerations", "actions", "touches", "visits")
 _OWN_BEGINNING = re.compile(rb'{\n  "version": \d,\n  "joint_names": \[|time,position .*,version[a-z_,]*\r\n0\.0,')
 
@@ -43,6 +44,8 @@ def read_trajectory(path: FilePath) -> Trajectory:
         raise _refusal(path, "times must rise strictly from 0 over two or more points")
     if any(rows.shape != shape for rows in (trajectory.positions, trajectory.velocities, trajectory.accelerations)):
         raise _refusal(path, f"positions, velocities and accelerations must each be {shape[0]} rows of {shape[1]}")
+    if abs(trajectory.start_time) > MAX_TIME:
+        raise _refusal(path, f"its start_time must be within ±{MAX_TIME:g} s")
     if fault := misplaced(trajectory):
         raise _refusal(path, fault)
     return trajectory
@@ -146,14 +149,30 @@ def _state_columns(joint_names: Sequence[str]) -> list[str]:
 def _csv(trajectory: Trajectory) -> str:
     has_events = trajectory.actions or trajectory.touches or trajectory.orders or trajectory.tied_to_time
     version, events = (VERSION, event_columns(trajectory)) if has_events else (_POINTS_ONLY, {})
-    if trajectory.tied_to_time:
-        events[_START_TIME] = [repr(float(trajectory.start_time))] * len(trajectory.times)
+    events |= {title: [repr(value)] * len(trajectory.times) for title, value in _clock_columns(trajectory).items()}
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["time", *_state_columns(trajectory.joint_names), "version", *events])
     rows = np.column_stack([trajectory.times, trajectory.positions, trajectory.velocities, trajectory.accelerations])
     writer.writerows([*row, version, *cells] for row, *cells in zip(rows.tolist(), *events.values(), strict=True))
     return text.getvalue()
+
+
+def _clock_columns(trajectory: Trajectory) -> dict[str, float]:
+    """Another arm's scene needs the start of a motion even if that is not tied to time itself."""
+    if trajectory.tied_to_time:
+        return {_START_TIME: float(trajectory.start_time)}
+    return {_START_TIME: float(trajectory.start_time), _TIED: 0} if trajectory.start_time else {}
+
+
+def _read_clock_columns(table: Table) -> dict[str, Any]:
+    def value(title: str, default: float) -> float:
+        values = set(table.columns([title]).ravel().tolist()) if table.places(title) else set()
+        if len(values) > 1:
+            raise table.refusal(f"its {title} must be the same in every row")
+        return values.pop() if values else default
+
+    return {_START_TIME: value(_START_TIME, 0.0), _TIED: bool(value(_TIED, bool(table.places(_START_TIME))))}
 
 
 def _table(path: FilePath, joint_names: Sequence[str] = ()) -> Table:
@@ -184,9 +203,7 @@ def _from_csv(table: Table) -> Trajectory:
     q, v, a = map(np.ascontiguousarray, np.hsplit(values[:, 1:], 3))
     has_events = _versions(table) - {_POINTS_ONLY} or all(map(table.places, READERS))
     more: dict[str, Any] = read_event_columns(table) if has_events else {}
-    if table.places(_START_TIME) and len(values):
-        more |= {"start_time": float(table.columns([_START_TIME])[0, 0]), "tied_to_time": True}
-    return Trajectory(names, values[:, 0].copy(), q, v, a, **more)
+    return Trajectory(names, values[:, 0].copy(), q, v, a, **more, **_read_clock_columns(table))
 
 
 def _refusal(path: FilePath, message: str) -> PlanningError:

@@ -64,6 +64,8 @@ def _heading(page: Figure, robot: Robot, motions: Sequence[Motion], title: str) 
     }
     facts = [robot.name, *[f"{len(motions)} motions"] * (len(motions) > 1), f"{duration:.3f} s"]
     facts += [f"{count} {word}{'s' * (count > 1)}" for word, count in counts.items() if count]
+    if any(each.trajectory.tied_to_time for each in motions):
+        facts.append(f"starts at {motions[0].trajectory.start_time:.3f} s")
     page.text(0.025, 0.955, plain(title or motions[0].name or "Planned motion", 42), size=15, weight="bold")
     page.text(0.025, 0.928, "  ·  ".join(plain(fact, 30) for fact in facts), color=GREY)
 

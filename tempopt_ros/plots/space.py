@@ -40,6 +40,7 @@ RINGS = 160  # of the tubes, in all
 TUBE_WIDTH = 0.02  # of the view's size, up to which a tube's radius is magnified, so that it shows beside the path
 MAGNIFICATIONS = 1, 2, 5, 10, 20, 50, 100
 _BESIDE = [(x * reach, y * reach) for reach in (6, 24) for y in (1, -1, 0) for x in (0, 1, -1) if x or y]  # pixels
+_BOX = {"facecolor": "white", "edgecolor": FAINT, "alpha": 0.85, "boxstyle": "round,pad=0.2"}  # behind a label
 _LIGHT = np.array([0.35, -0.5, 0.8])
 
 
@@ -54,15 +55,18 @@ def draw_space(axes: Axes3D, motions: Sequence[SampledMotion], floor: float | No
     begun, ended = motions[0].motion.trajectory, motions[-1].motion.trajectory
     at_first = before.objects | moving_shapes(motions[0].scenes, begun, 0.0)
     at_last = after.objects | moving_shapes(motions[-1].scenes, ended, ended.duration)
-    taken = [shape for name, shape in at_first.items() if name in moved]
-    left = [shape for name, shape in at_last.items() if name in moved]
+    taken = {name: shape for name, shape in at_first.items() if name in moved}
+    left = {name: shape for name, shape in at_last.items() if name in moved}
+    # What comes or goes on a belt may be far away, so it does not widen the view.
+    resting = [shape for name, shape in taken.items() if name not in before.moving]
+    resting += [shape for name, shape in left.items() if name not in after.moving]
     *passed, (_, arrived) = _passing(motions, PASSING, moved)
     passing, moving = (
         _triangles(shape for _, shapes in passed for shape in shapes.values()),
         _triangles(arrived.values()),
     )
-    earlier = _triangles([*taken, *held_shapes(before, first).values(), *_carried(motions)])
-    loads = _triangles([*left, *held_shapes(after, last).values()])
+    earlier = _triangles([*taken.values(), *held_shapes(before, first).values(), *_carried(motions)])
+    loads = _triangles([*left.values(), *held_shapes(after, last).values()])
     chain = _spine(robot)
     spine = np.array([robot.pose(last, link)[:3, 3] for link in chain])
     still = [shape for name, shape in at_last.items() if name not in moved and name not in arrived]
@@ -72,22 +76,22 @@ def draw_space(axes: Axes3D, motions: Sequence[SampledMotion], floor: float | No
     pieces.sort(key=lambda piece: np.linalg.norm(path[::10] - piece.pose[:3, 3], axis=1).min())
     del pieces[MOST_PIECES:]
 
-    low, high = _extent(
-        np.concatenate([path, spine, *(each.reshape(-1, 3) for each in (ghost, arm, earlier, loads, robots))]),
-        pieces + others,
-    )
+    shown = _triangles([*resting, *held_shapes(before, first).values(), *held_shapes(after, last).values()])
+    corners = (each.reshape(-1, 3) for each in (ghost, arm, shown, robots))
+    low, high = _extent(np.concatenate([path, spine, *corners]), pieces + others)
     if floor is not None and floor > low[2] - SURROUNDINGS:
         low[2] = min(low[2], floor)
     _frame(axes, low, high, path)
     obstacles = np.concatenate([np.empty((0, 3, 3)), *(_obstacle(piece, low, high) for piece in pieces)])
-    _draw_trails(axes, _passing(motions, TRAIL if arrived else 0, moved), low, high)
+    has_movers = any(scene.moving for each in motions for _, scene in each.scenes)
+    _draw_trails(axes, _passing(motions, TRAIL if has_movers else 0, ()), low, high)
     _fill(
         axes,
         [
             (ghost, ARM, 0.13),
             (arm, ARM, 1.0),
-            (earlier, HELD, 0.25),
-            (loads, HELD, 1.0),
+            (surfaces.cropped(earlier, low, high), HELD, 0.25),
+            (surfaces.cropped(loads, low, high), HELD, 1.0),
             (surfaces.cropped(obstacles, low, high), OBSTACLE, 0.3),
             (surfaces.cropped(passing, low, high), MOVING, 0.08),
             (surfaces.cropped(moving, low, high), MOVING, 0.45),
@@ -124,16 +128,22 @@ def _passing(motions: Sequence[SampledMotion], count: int, but: Container[str]) 
 
 def _draw_trails(axes: Axes3D, passing: Sequence[tuple[float, dict[str, Shape]]], low: Array, high: Array) -> None:
     """The way of each object's last piece through the view, with the times at its two ends."""
-    for name in list(passing[-1][1] if passing else ())[:MOST_TRAILS]:
-        ends = [(time, [*shapes[name].pieces()][-1:]) for time, shapes in passing if name in shapes]
-        trail = np.array([[time, *piece.pose[:3, 3]] for time, last in ends for piece in last]).reshape(-1, 4)
-        if len(trail := trail[((low <= trail[:, 1:]) & (trail[:, 1:] <= high)).all(axis=1)]):
-            axes.plot(*trail[:, 1:].T, ":", color=MOVING, linewidth=1.5, zorder=3)
-            farthest = trail[np.linalg.norm(trail[:, 1:] - trail[-1, 1:], axis=1).argmax()]
+    for name in list(dict.fromkeys(name for _, shapes in passing for name in shapes))[:MOST_TRAILS]:
+        trail = np.array([[time, *_place(shapes.get(name))] for time, shapes in passing])
+        is_seen = ((low <= trail[:, 1:]) & (trail[:, 1:] <= high)).all(axis=1)
+        if len(seen := trail[is_seen]):
+            axes.plot(*np.where(is_seen, trail[:, 1:].T, np.nan), ":", color=MOVING, linewidth=1.5, zorder=3)
+            farthest = seen[np.linalg.norm(seen[:, 1:] - seen[-1, 1:], axis=1).argmax()]
             labels = {tuple(farthest[1:]): f"{farthest[0]:.1f} s"}
-            labels[tuple(trail[-1, 1:])] = f"{plain(name, LONGEST_NAME)}, {trail[-1, 0]:.1f} s"
+            labels[tuple(seen[-1, 1:])] = f"{plain(name, LONGEST_NAME)}, {seen[-1, 0]:.1f} s"
             for place, label in labels.items():
-                axes.text(*place, label, color=MOVING, size=8, weight="bold", va="top", zorder=6)
+                axes.text(*place, label, color=MOVING, size=8, weight="bold", va="top", bbox=_BOX, zorder=6)
+
+
+def _place(shape: Shape | None) -> Array:
+    """That of its last piece. NaN breaks the line while an object is held."""
+    pieces = list(shape.pieces()) if shape else []
+    return pieces[-1].pose[:3, 3] if pieces else np.full(3, np.nan)
 
 
 def _draw_tubes(axes: Axes3D, robot: Robot, motions: Sequence[SampledMotion], size: float) -> bool:
@@ -248,10 +258,9 @@ def _mark_moments(axes: Axes3D, robot: Robot, motions: Sequence[SampledMotion], 
     projection = axes.get_proj()
     path = np.concatenate([each.tool for each in motions])
     labels = Labels(axes, _BESIDE, np.transpose(proj_transform(*path.T, projection)[:2]))
-    box = {"facecolor": "white", "edgecolor": FAINT, "alpha": 0.85, "boxstyle": "round,pad=0.2"}
     for (x, y, z), group in places:
         spot = proj_transform(x, y, z, projection)[:2]
-        if len(labels) < MOST_LABELS and labels.add(_text(group), spot, size=9, bbox=box, zorder=6):
+        if len(labels) < MOST_LABELS and labels.add(_text(group), spot, size=9, bbox=_BOX, zorder=6):
             fill = HELD if any(moment.is_event for moment in group) else "white"
             axes.plot(x, y, z, "o", color=INK, markerfacecolor=fill, zorder=5)
             axes.plot([x, x], [y, y], [ground, z], ":", color=GREY, linewidth=0.8, zorder=1)

@@ -12,6 +12,7 @@ from tempopt_ros.em.chain import PINNED
 from tempopt_ros.em.sites import Sites
 from tempopt_ros.model.trajectory import BindingLimit
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
+from tempopt_ros.planning.solve.meetings import AFTERWARDS, last_meeting
 from tempopt_ros.problem import Problem
 from tempopt_ros.robot.travel_time import peak_speed, rest_to_rest, trapezoid_time
 
@@ -42,6 +43,8 @@ def explain(problem: Problem, guess: InitialGuess, sites: Sites) -> Explanation:
             totals = by_leg.setdefault(kind, np.zeros((len(ends) - 1, len(names))))
             _add_by_leg(totals, ends, steps, prices.reshape(len(steps), -1))
     seconds = np.array([*by_leg.values()]) / sites.price
+    if (meeting := last_meeting([leg.segment for leg in guess.legs[1:]])) is not None:
+        seconds[:, meeting + 1 :] /= AFTERWARDS
     is_fixed = (sites.chain.roles[ends, guess.layout.position] == PINNED).all(axis=1)
     durations = guess.leg_durations
     savings, doubts = _savings(seconds, guess.states[ends], is_fixed, durations, guess.polyline.leg_rates)
