@@ -52,7 +52,7 @@ def error_from(target: PoseTarget, kinematics: Kinematics, posture: Array) -> Ar
 
 def shifted(target: PoseTarget, errors: Array) -> list[PoseTarget]:
     """The poses that have each of these errors from the target."""
-    rotations = _turned(target.rotation, errors[:, 3:].copy())
+    rotations = turned(target.rotation, errors[:, 3:].copy())
     poses = zip(target.position + errors[:, :3], rotations, strict=True)
     return [PoseTarget(position, rotation, *target[2:]) for position, rotation in poses]
 
@@ -128,7 +128,7 @@ def _errors(
 
 
 @kernel
-def _turned(rotation: Array, vectors: Array) -> Array:
+def turned(rotation: Array, vectors: Array) -> Array:
     """The rotation followed by each rotation vector, by Rodrigues' formula."""
     turned = np.zeros((len(vectors), 3, 3))
     for n in range(len(vectors)):

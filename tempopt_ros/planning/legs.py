@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.constraints.line import LineRule
 from tempopt_ros.constraints.moving_frame import Anchor, on_rail
 from tempopt_ros.constraints.rule import Rule, narrowed
 from tempopt_ros.planning.joint_path import JointPath
@@ -118,8 +119,13 @@ def motion_of(problem: Problem, route: Sequence[Leg]) -> list[Leg]:
                 rebound = leg_from(last.posture, leg.segment)
                 posture = _within(leg.posture, rebound.limits)
                 leg = leg._replace(rules=rebound.rules, limits=rebound.limits, posture=posture)
-        legs.append(leg)
+        legs.append(leg if leg.corners is None else _guided(leg))
     return legs
+
+
+def _guided(leg: Leg) -> Leg:
+    way = np.vstack([cast(Array, leg.corners), leg.posture])
+    return leg._replace(rules=tuple(rule.guided(way) if isinstance(rule, LineRule) else rule for rule in leg.rules))
 
 
 def _rests(route: Sequence[Leg]) -> list[bool]:

@@ -1,7 +1,7 @@
 """The postures that take the tool along a contour."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -16,10 +16,12 @@ from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.joint_path import JointPath
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.search import inverse_kinematics
+from tempopt_ros.planning.search.inverse_kinematics import SLACK
 from tempopt_ros.planning.search.lines import ANGLE_SPACING, SPACING, why_not
 from tempopt_ros.planning.search.postures import LEAST_ANGLE, LEAST_DISTANCE, contact_refusal
 from tempopt_ros.planning.search.relaxation import has_freedom, relaxed
-from tempopt_ros.planning.search.tracing import follow
+from tempopt_ros.planning.search.tracing import Poses, follow
+from tempopt_ros.planning.search.tracing_tree import Course, TracingTree
 from tempopt_ros.robot.pose_error import PoseTarget
 
 BEND_SPACING = 0.12  # rad by which the contour's direction may change from one posture to the next
@@ -27,6 +29,7 @@ BLUR = 3  # cells of the contour's grid, over which the spacing of postures chan
 FEWEST_POSTURES = 8
 LARGEST_JUMP = 0.08  # rad or m between neighbouring postures; a larger one gets another between them
 HALVINGS = 8  # after which a jump that remains is a singularity
+NARROW_ROOM, WIDEST_ROOM = 0.3, (0.5, 0.8)  # shares of the distance and angle allowed, that a searched way uses
 TILT = 0.6  # share of the room by which the whole contour is tilted, if it cannot be followed as it is
 
 
@@ -36,16 +39,24 @@ class _Way(NamedTuple):
     contact: Contact | None
 
 
-def trace_contour(leg: Leg, leeway: float, budget: Budget) -> JointPath:
-    """The way from a leg's origin; or a refusal that says where it ends. It may begin up to `leeway` from there."""
+def trace_contour(leg: Leg, leeway: float, branches: int, budget: Budget) -> JointPath:
+    """The way from a leg's origin; or a refusal that says where it ends. It may begin up to `leeway` from there.
+
+    If it is blocked, a search with that many `branches` looks for another.
+    """
     world, robot = leg.segment.world, leg.segment.robot
     rule = next(rule for rule in leg.rules if isinstance(rule, ContourRule))
     first_places = _first_places(rule.contour)
-    places, postures, is_tilted = _traced(leg, rule, first_places, budget)
-    counts = np.interp(places, first_places, np.arange(len(first_places)))
+    is_tilted = False
+    try:
+        places, postures, is_tilted = _traced(leg, rule, first_places, budget)
+    except PlanningError:
+        if not (found := _searched(leg, rule, first_places, branches, budget)):
+            raise
+        places, postures = found
 
     def way_through(postures: Array) -> _Way:
-        kept = _thinned(counts, postures)
+        kept = _thinned(np.interp(places, first_places, np.arange(len(first_places))), postures)
         pace = min(leg.paces, default=np.inf)
         path = JointPath(rule, places[kept], postures[kept], leg.limits, leg.segment.arm.dynamics(), pace)
         contact = world.first_contact(polyline(robot.joint_names, path.curve(path.grid)))
@@ -63,6 +74,10 @@ def trace_contour(leg: Leg, leeway: float, budget: Budget) -> JointPath:
             way = max(way, other, key=lambda each: each.path.bottleneck.speed)
         if way.contact and not _is_unavoidable(leg, rule, way.contact):
             other = way_through(relaxed(leg, rule, places, way.postures, leeway, budget, avoids_obstacles=True))
+            if other.contact and (found := _searched(leg, rule, first_places, branches, budget)):
+                places, postures = found
+                other = way_through(relaxed(leg, rule, places, postures, 0.0, budget, avoids_obstacles=True))
+                other = way_through(postures) if other.contact else other
             way = way if other.contact else other
     if (contact := way.contact) and _is_unavoidable(leg, rule, contact):
         where = rule.contour.where(np.interp(contact.time, np.arange(len(way.path.places)), way.path.places))
@@ -88,6 +103,22 @@ def _traced(leg: Leg, rule: ContourRule, places: Array, budget: Budget) -> tuple
         except PlanningError as refusal:
             refusals.append(refusal)
     raise refusals[0]
+
+
+def _searched(leg: Leg, rule: ContourRule, places: Array, branches: int, budget: Budget) -> tuple[Array, Array] | None:
+    """Places and postures of a free way that uses the arm's freedom and the tolerances."""
+    contour, goal = rule.contour, cast(PoseTarget, leg.target)
+    frames = contour.frames(places)
+    rooms = contour.at(contour.rooms, places)
+    narrow, widest = NARROW_ROOM * rooms, WIDEST_ROOM * rooms
+    narrow[-1], widest[-1] = np.minimum([narrow[-1], widest[-1]], np.maximum(goal[3:], SLACK))
+    play = np.array([(0.0, widest[:-1, 1].min()), (0.0, goal.orientation_tolerance)]) * rule.may_turn
+    poses = Poses(frames[:, :, 3].copy(), frames[:, :, :3].copy(), narrow, int(contour.mode))
+    course = Course(poses, widest, play.clip(max=play[0]), [each for each in leg.rules if each.on_posture])
+    for walk in TracingTree(leg, course).walks(branches, budget):
+        if walk.places[-1] == len(places) - 1:
+            return np.interp(walk.places, np.arange(len(places)), places), walk.postures
+    return None
 
 
 def _tilts(rule: ContourRule, origin: Array) -> Iterator[Array]:

@@ -1,61 +1,135 @@
 """The postures that take the tool along a line or an arc."""
 
+import math
+from collections.abc import Iterator
+from functools import cached_property
 from typing import cast
 
 import numpy as np
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.constraints.line import LineRule
-from tempopt_ros.constraints.pose import error_from, shifted
+from tempopt_ros.collision.world import Contact
+from tempopt_ros.constraints.line import TUBE_ANGLE, TUBE_SHARE, LineRule
+from tempopt_ros.constraints.pose import PoseErrors, error_from, turned
 from tempopt_ros.constraints.projection import broken, projected_on_targets, smooth_rules
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.model.trajectory import polyline
+from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg
-from tempopt_ros.planning.search import inverse_kinematics
+from tempopt_ros.planning.search.inverse_kinematics import SLACK, postures, spare_joints
 from tempopt_ros.planning.search.postures import LATER_TRIES, aiming, contact_refusal, search_target
-from tempopt_ros.planning.search.tracing import follow
+from tempopt_ros.planning.search.tracing import Gait, Poses, Tracer, Walk
+from tempopt_ros.planning.search.tracing_tree import DAMPED, Course, TracingTree, until_contact
 from tempopt_ros.robot.pose_error import POSE, PoseTarget
 
-SPACING, ANGLE_SPACING = 0.01, 0.04  # m and rad between the postures that follow a line
-MAX_POSTURES = 2000
-FINER = 10  # times as many postures are tried next, as joints swing round quickly near a singularity
+SPACING, ANGLE_SPACING = 0.01, 0.04  # m and rad between the poses of a line
+MAX_POSES = 2000
+EXACTLY = Gait(jump=0.15, least_pace=2.0**-5)  # joints swing round quickly near a singularity
+TUBE_ROOM = 0.8  # share of the optimiser's tube that a way uses, if that is enough
+WIDEST_ROOM, TURN_ROOM = 0.98, 0.9  # and else these shares of the line's tolerance and of the goal's angle
 AT_A_LIMIT = 0.02  # rad or m from it, for a refusal to blame that joint
+SHORT_OF_THE_END = 2e-3  # m that a refusal takes off how far a line gets, so that a line to there can be planned
 
 
-def trace_line(leg: Leg) -> Array:
-    """Postures from a leg's origin, which is left out, to its target; or a refusal that says where the line ends."""
-    world, name, origin = leg.segment.world, leg.segment.name, leg.posture
-    robot = leg.segment.robot
-    target = search_target(cast(PoseTarget, leg.target), aiming(leg, leg.rules))
-    away = error_from(target, robot.kinematics, origin)
-    line = next(rule for rule in leg.rules if isinstance(rule, LineRule))
-    length = line.length
-    angle = max(float(np.linalg.norm(away[3:])), line.sweep)
-    usual = int(np.ceil(min(max(length / SPACING, angle / ANGLE_SPACING, 2), MAX_POSTURES)))
-    for count in usual, FINER * usual:
-        shares = np.arange(1, count + 1) / count
-        errors = np.column_stack([line.positions(shares) - target.position, (1 - shares)[:, None] * away[3:]])
-        targets = shifted(target, errors)
-        postures = follow(robot, origin, targets, leg.limits)
-        if len(postures) == count:
-            break
-    else:
-        failed = targets[len(postures)]
-        last = postures[-1] if len(postures) else origin
-        point = ", ".join(f"{value:.3f}" for value in failed.position)
-        where = f"at ({point}), after {length * len(postures) / count:.3f} of its {length:.3f} m"
-        raise PlanningError(Code.UNREACHABLE, f"the {line.noun} to {name} {why_not(leg, last, failed)} {where}")
-    if (smooth := smooth_rules(leg.rules)) and broken(smooth, postures).any():
-        postures = projected_on_targets(smooth, postures, leg.limits, robot.kinematics, targets)
+class LineTrace:
+    """The ways of one leg. Each is the postures from its origin, which is left out, to its target."""
 
-    # The optimiser can move the rest of the arm out of the way, but not the tool.
-    contact = world.first_contact(polyline(robot.joint_names, np.vstack([origin, postures])))
-    tool = robot.links[robot.tip]
-    if contact and target.mode == POSE and robot.links.get(contact.link, tool).body == tool.body:
-        where = f"after {length * contact.time / count:.3f} of its {length:.3f} m{world.remark(contact)}"
-        touch = f"{contact.words} {where}"
-        raise contact_refusal(robot, contact, Code.COLLISION, f"on the {line.noun} to {name}, {touch}")
-    return postures
+    def __init__(self, leg: Leg) -> None:
+        self._leg = leg
+        self._robot = robot = leg.segment.robot
+        self._line = line = next(rule for rule in leg.rules if isinstance(rule, LineRule))
+        self._goal = cast(PoseTarget, leg.target)
+        exact = self._goal._replace(position_tolerance=0.0, orientation_tolerance=0.0)
+        self._target = target = search_target(exact, aiming(leg, leg.rules))
+        turn = error_from(target, robot.kinematics, leg.posture)[3:]
+        angle = max(math.hypot(*turn), line.sweep)
+        self._last = math.ceil(min(max(line.length / SPACING, angle / ANGLE_SPACING, 2), MAX_POSES))
+        shares = np.arange(self._last + 1) / self._last
+        rooms = np.full((len(shares), 2), target[3:])
+        rotations = turned(target.rotation, (1 - shares)[:, None] * turn)
+        self._poses = Poses(line.positions(shares), rotations, rooms, target.mode)
+        self._tracer = Tracer(robot.kinematics, leg.limits, leg.posture)
+        self._furthest = Walk(np.zeros(1), leg.posture[None])
+        self.branches = 0  # that have been grown
+        self.has_got_further = False  # than the exact way, but not to the end
+
+    def exact_way(self) -> Array | None:
+        leg, rules = self._leg, smooth_rules(self._leg.rules)
+        walk = self._tracer.walk(self._poses, 0, leg.posture, EXACTLY)
+        if rules and walk.places[-1] == self._last and broken(rules, way := walk.postures[1:]).any():
+            targets = [self._poses.at(place) for place in walk.places[1:]]
+            way[:] = projected_on_targets(rules, way, leg.limits, self._robot.kinematics, targets)
+        self._furthest = walk = until_contact(leg.segment.world, walk)
+        return walk.postures[1:] if walk.places[-1] == self._last else None
+
+    def other_ways(self, branches: int, budget: Budget) -> Iterator[Array]:
+        """Those that use the arm's freedom and the tolerances, as far as that many branches of a search find them."""
+        spare = spare_joints(self._leg.limits, self._poses.mode)
+        course, contact = self._course(is_short=spare < 0), self._furthest.contact
+        is_rigid = spare <= 0 and not (self._furthest.places % 1).any()  # near a singularity it would have slowed
+        if contact and not course.play.any() and (is_rigid or self._is_on_placed_tool(contact)):
+            return
+        tree = TracingTree(self._leg, course)
+        for walk in tree.walks(branches, budget):
+            self.branches = tree.branches
+            if walk.places[-1] > self._furthest.places[-1] + 1:  # else the plainer way tells the cause
+                self._furthest = walk
+                self.has_got_further = walk.places[-1] < self._last
+            if self._meets_goal(walk):
+                closer = self._tracer.walk(
+                    self._poses, np.nextafter(self._last, 0), walk.postures[-1], Gait(DAMPED.jump)
+                )
+                yield np.vstack([walk.postures[1:-1], tree.free_part(closer).postures[-1]])
+
+    @cached_property
+    def _goal_rooms(self) -> Array:
+        return np.maximum(search_target(self._goal, aiming(self._leg, self._leg.rules))[3:], SLACK)
+
+    def _course(self, is_short: bool) -> Course:
+        """An arm with too few joints turns the tool only as evenly as it can."""
+        tolerance, angle = self._line.tolerance, self._goal.orientation_tolerance
+        least_angle = np.pi if is_short else max(TUBE_ROOM * TUBE_ANGLE, self._target.orientation_tolerance)
+        narrow = np.tile([TUBE_ROOM * TUBE_SHARE * tolerance, least_angle], (self._last + 1, 1))
+        widest = np.tile([WIDEST_ROOM * tolerance, least_angle + TURN_ROOM * angle], (self._last + 1, 1))
+        narrow[-1], widest[-1] = np.minimum([narrow[-1], widest[-1]], self._goal_rooms)
+        play = np.array([self._line.play, np.minimum(self._line.play, self._goal[3:])])
+        rules = [rule for rule in self._leg.rules if rule.on_posture or rule is self._line]
+        return Course(self._poses._replace(rooms=narrow), widest, play, rules)
+
+    def _meets_goal(self, walk: Walk) -> bool:
+        """Its tolerance may let a way end short of the last pose, but not at the beginning of a closed arc."""
+        errors = error_from(self._target, self._robot.kinematics, walk.postures[-1]).reshape(2, 3)
+        return walk.places[-1] > self._last / 2 and bool((np.linalg.norm(errors, axis=1) <= self._goal_rooms).all())
+
+    def _is_on_placed_tool(self, contact: Contact) -> bool:
+        links = self._robot.links
+        tool = links[self._robot.tip]
+        return self._poses.mode == POSE and links.get(contact.link, tool).body == tool.body
+
+    def refusal(self) -> PlanningError:
+        """Where the furthest way ends, and why."""
+        leg, line, (places, way, contact) = self._leg, self._line, self._furthest
+        subject = f"the {line.noun} to {leg.segment.name}"
+        if contact:
+            where = f"after {self._distance(contact.time):.3f} of its {line.length:.3f} m"
+            message = f"on {subject}, {contact.words} {where}{leg.segment.world.remark(contact)}"
+            return contact_refusal(self._robot, contact, Code.COLLISION, message)
+        cause = why_not(leg, way[-1], self._poses.at(min(places[-1] + 1, self._last)))
+        distance = self._distance(self._last_met(self._furthest))
+        (position,) = line.positions(np.array([distance / (line.length or 1.0)]))
+        point = ", ".join(f"{value:.3f}" for value in position)
+        where = f"at ({point}), after {distance:.3f} of its {line.length:.3f} m"
+        return PlanningError(Code.UNREACHABLE, f"{subject} {cause} {where}")
+
+    def _last_met(self, walk: Walk) -> float:
+        """The last place at which a goal like this one would be met."""
+        errors, _ = PoseErrors(self._robot.kinematics, list(map(self._poses.at, walk.places)), np.eye(6)).at(
+            walk.postures
+        )
+        is_met = (np.linalg.norm(errors.reshape(-1, 2, 3), axis=2) <= self._goal_rooms).all(axis=1)
+        return float(walk.places[is_met].max(initial=0.0))
+
+    def _distance(self, place: float) -> float:
+        return max(self._line.length * place / self._last - SHORT_OF_THE_END, 0.0)
 
 
 def why_not(leg: Leg, posture: Array, target: PoseTarget) -> str:
@@ -65,6 +139,6 @@ def why_not(leg: Leg, posture: Array, target: PoseTarget) -> str:
     room[limits.lower == limits.upper] = np.inf  # a joint that is kept still has not run out of range
     if room.min() < AT_A_LIMIT:
         return f"leaves the workspace, as {robot.joint_names[room.argmin()]} reaches its limit,"
-    if len(inverse_kinematics.postures(robot, target, posture, limits, LATER_TRIES)):
+    if len(postures(robot, target, posture, limits, LATER_TRIES)):
         return "meets a singularity, where the joints would have to jump,"
     return f"leaves the workspace{leg.kept_still}"

@@ -1,7 +1,8 @@
 """Routes, which have a posture for each goal so far, and how they go on along one more segment."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -20,7 +21,7 @@ from tempopt_ros.planning.legs import ON_A_CONTOUR, Leg, leg_from
 from tempopt_ros.planning.search.alternatives import DeadEnd
 from tempopt_ros.planning.search.contours import trace_contour
 from tempopt_ros.planning.search.inverse_kinematics import DISTINCT
-from tempopt_ros.planning.search.lines import trace_line
+from tempopt_ros.planning.search.lines import LineTrace
 from tempopt_ros.planning.search.postures import (
     ToolBlocked,
     check_start,
@@ -41,6 +42,10 @@ FLIP_COST = 1e6  # s: no saving of time makes up for a change of configuration
 FAILURE_COST = 1e3  # s: nor for taking an alternative again for which no way round the obstacles was found
 SAME_SIDE_BATCHES = 6  # of inverse kinematics, before a pose counts as out of the present configuration's reach
 LINE_TRAVEL = 1.5  # rad that a rough search lets a joint move on a line
+FEW_BRANCHES, MANY_BRANCHES = 16, 400  # of the search along a blocked line: while other postures may do, and last
+ALL_BRANCHES = 1200  # for all the lines of one search for routes
+CONTOUR_BRANCHES = 100  # of that along a contour, until one is refused
+MOST_WAYS = 12  # along one line whose ends are refused, after which its search is given up
 BLOCKED = 2.0  # times its time, for a contour from which the optimiser must still push the arm out of contact
 _NO_ESTIMATE = PlanningError(Code.UNREACHABLE, "out of reach")  # the full search says why
 _ENDS_THE_SEARCH = Code.TIMEOUT, Code.PREEMPTED, Code.INVALID_REQUEST, Code.UNKNOWN_FRAME
@@ -99,6 +104,8 @@ class Extender:
         self._keeps_sides = self._configuration == "keep" or (self._configuration == "prefer" and not retry.may_flip)
         self._refusals: list[PlanningError] = []  # of the present segment
         self._is_hopeless = False  # whether the tool itself is in the way there, which no other posture cures
+        self._lines: list[tuple[LineTrace, Callable[[Array], list[Route]]]] = []  # traced there, and how each arrives
+        self._branches_left = ALL_BRANCHES
         self.met_dead_end = False  # whether a leg failed that other postures before it might have allowed
 
     def estimator(self) -> "Extender":
@@ -114,6 +121,7 @@ class Extender:
         """Up to `width` routes to the segment's end, from which the `following` step may begin."""
         self.budget.check("searching for postures")
         self._refusals = []
+        self._lines = []
         self._is_hopeless = False
         if segment.action:
             extended = [after for route in routes for after in self._act(route, segment)]
@@ -186,6 +194,7 @@ class Extender:
             if (is_traced and self._has_traced_enough(extended, routes[0].flips)) or self._is_hopeless:
                 break
         had_choice = any(leg.target is not None for leg in routes[0].legs[:1] + routes[0].legs[-1:])
+        extended = extended or self._round_what_blocks_lines(is_thorough=bool(self._retry.effort) or not had_choice)
         origin_matters = groups[0][2] < np.inf or segment.depends_on_origin or is_traced
         if not (extended or self._is_hopeless) and had_choice and origin_matters:
             self.met_dead_end = True
@@ -278,13 +287,34 @@ class Extender:
             yield routes[origins[i]], placed[i], totals[i] - costs_so_far[origins[i], i]
 
     def _along_line(self, route: Route, leg: Leg, next_rules: Sequence[Rule], travel: float) -> list[Route]:
-        postures = trace_line(leg)
-        travels = np.abs(postures - route.end).max(axis=0)
-        if travels.max() > travel:
-            raise large_motion_refusal(self.problem.robot, travels, leg.segment.name)
-        time = rest_to_rest(np.abs(np.diff(postures, axis=0)).sum(axis=0), leg.limits.rates)
-        leg = leg._replace(posture=postures[-1], corners=postures[:-1])
-        return self._arrive(route, leg, (*leg.rules, *next_rules), time)
+        def arrive(postures: Array) -> list[Route]:
+            travels = np.abs(postures - route.end).max(axis=0)
+            if travels.max() > travel:
+                self._refusals.append(large_motion_refusal(self.problem.robot, travels, leg.segment.name))
+                return []
+            time = rest_to_rest(np.abs(np.diff(postures, axis=0)).sum(axis=0), leg.limits.rates)
+            traced = leg._replace(posture=postures[-1], corners=postures[:-1])
+            return self._arrive(route, traced, (*leg.rules, *next_rules), time)
+
+        trace = LineTrace(leg)
+        self._lines.append((trace, arrive))
+        if (postures := trace.exact_way()) is None:
+            raise trace.refusal()
+        return arrive(postures)
+
+    def _round_what_blocks_lines(self, is_thorough: bool) -> list[Route]:
+        """If no line can be followed exactly, the first for which a search finds another way."""
+        for number, (trace, arrive) in enumerate(self._lines):
+            branches = (MANY_BRANCHES if is_thorough else FEW_BRANCHES) // (1 + number) ** 2
+            ways = trace.other_ways(min(branches, self._branches_left), self.budget)
+            arrived = next(filter(None, map(arrive, islice(ways, MOST_WAYS))), [])
+            self._branches_left -= trace.branches
+            if arrived:
+                self._is_hopeless = False
+                return arrived
+            if not number and trace.has_got_further:
+                self._refusals.insert(0, trace.refusal())
+        return []
 
     def _along_contour(self, route: Route, leg: Leg, next_rules: Sequence[Rule]) -> list[Route]:
         """The contour may be easier from another posture at its first pose, to which the leg before then leads."""
@@ -293,7 +323,7 @@ class Extender:
         if leeway and approach.is_local:  # its small step must stay a small motion
             before = earlier[-1].posture if earlier else self.problem.start.position
             leeway = max(LEAST_TRAVEL - np.abs(route.end - before).max(), 0.0)
-        path = trace_contour(leg, leeway, self.budget)
+        path = trace_contour(leg, leeway, 0 if self._refusals else CONTOUR_BRANCHES, self.budget)
         first, *corners, last = path.postures
         if leeway and np.abs(first - route.end).sum() > ON_A_CONTOUR:
             moved = approach._replace(posture=first)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.collision.contacts import Contact
 from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.robot.kinematics import Kinematics
 from tempopt_ros.robot.limits import Limits
@@ -27,9 +28,15 @@ class Poses(NamedTuple):
 
     positions: Array
     rotations: Array
+    rooms: Array  # the distance and the angle by which each may be missed
     mode: int
-    distance: float  # by which one may be missed
-    angle: float
+
+    def at(self, place: float) -> PoseTarget:
+        before = min(int(place), len(self.positions) - 2)
+        position, rotation, room = (
+            each[before] + (place - before) * (each[before + 1] - each[before]) for each in self[:3]
+        )
+        return PoseTarget(position, rotation, self.mode, *room)
 
 
 class Gait(NamedTuple):
@@ -45,6 +52,10 @@ class Gait(NamedTuple):
 class Walk(NamedTuple):
     places: Array
     postures: Array
+    contact: Contact | None = None  # that ended it, whose time is a place
+
+    def first(self, count: int) -> "Walk":
+        return Walk(self.places[:count], self.postures[:count])
 
 
 class Tracer:
@@ -54,17 +65,16 @@ class Tracer:
         self.solver = solver_for(kinematics, np.minimum(limits.lower, origin), np.maximum(limits.upper, origin))
 
     def walk(self, poses: Poses, place: float, posture: Array, gait: Gait, drift: Array | None = None) -> Walk:
-        """On from a posture at a place, which are left out, to the last pose or as far as it gets."""
+        """From a posture at a place to the last pose, or as far as it gets."""
         drift = np.zeros(len(posture)) if drift is None else drift
         return Walk(*_walk(self.solver, poses, float(place), np.array(posture, float), gait, drift))
 
 
 def follow(robot: Robot, start: Array, targets: Sequence[PoseTarget], limits: Limits | None = None) -> Array:
-    """The posture at each target, up to the first that cannot be had. All take the mode and tolerances of the first."""
-    first = targets[0]
-    positions, rotations = (np.array([target[part] for target in (first, *targets)], float) for part in range(2))
-    poses = Poses(positions, rotations, int(first.mode), first.position_tolerance, first.orientation_tolerance)
-    return Tracer(robot.kinematics, limits or robot.limits, start).walk(poses, 0, start, Gait()).postures
+    """The posture at each target, up to the first that cannot be had. All take the mode of the first."""
+    positions, rotations, modes, *rooms = zip(targets[0], *targets, strict=True)
+    poses = Poses(np.array(positions, float), np.array(rotations, float), np.column_stack(rooms), int(modes[0]))
+    return Tracer(robot.kinematics, limits or robot.limits, start).walk(poses, 0, start, Gait()).postures[1:]
 
 
 @kernel
@@ -74,13 +84,17 @@ def _walk(
     last = len(poses.positions) - 1
     places = np.empty(2 * last + SPARE_POSTURES)
     path = np.empty((len(places), len(posture)))
-    target = PoseTarget(np.empty(3), np.empty((3, 3)), poses.mode, poses.distance, poses.angle)
+    position, rotation = np.empty(3), np.empty((3, 3))
     patience = np.int64(PATIENCE)
-    count, pace = 0, 1.0
+    places[0] = place
+    for j in range(len(posture)):
+        path[0, j] = posture[j]
+    count, pace = 1, 1.0
     while place < last and count < len(path) and pace >= gait.least_pace:
-        is_drifting = count < gait.drift_steps
+        is_drifting = count <= gait.drift_steps
         ahead = min(place + pace * (gait.drift_pace if is_drifting else 1.0), last)
-        _interpolate(poses, ahead, target)
+        distance, angle = _interpolate(poses, ahead, position, rotation)
+        target = PoseTarget(position, rotation, poses.mode, distance, angle)
         trial = path[count]
         # Steering grows with the tool's step, so that the path does not depend on how finely it is sampled.
         cost = measure(solver, target, posture, 0.0, 0.0)
@@ -93,7 +107,7 @@ def _walk(
             for _ in range(DAMPED_STEPS):
                 measure(solver, target, trial, 0.0, 0.0)
                 advance(solver, trial, gait.damping)
-            reached = settle(solver, target, trial, poses.distance, poses.angle, patience) == 0
+            reached = settle(solver, target, trial, distance, angle, patience) == 0
         else:
             reached = reach(solver, target, trial, patience, 0.0)
         for j in range(len(posture)):
@@ -107,14 +121,17 @@ def _walk(
 
 
 @inner
-def _interpolate(poses: Poses, place: float, target: PoseTarget) -> None:
+def _interpolate(poses: Poses, place: float, position: Array, rotation: Array) -> tuple[float, float]:
+    """Fill in the pose at a place, and return its rooms."""
     before = min(int(place), len(poses.positions) - 2)
     share = place - before
     for row in range(3):
-        target.position[row] = (1 - share) * poses.positions[before, row] + share * poses.positions[before + 1, row]
+        position[row] = (1 - share) * poses.positions[before, row] + share * poses.positions[before + 1, row]
         for column in range(3):
             first, second = poses.rotations[before, row, column], poses.rotations[before + 1, row, column]
-            target.rotation[row, column] = (1 - share) * first + share * second
+            rotation[row, column] = (1 - share) * first + share * second
+    distance = (1 - share) * poses.rooms[before, 0] + share * poses.rooms[before + 1, 0]
+    return distance, (1 - share) * poses.rooms[before, 1] + share * poses.rooms[before + 1, 1]
 
 
 @inner
