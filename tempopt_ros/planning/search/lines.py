@@ -68,6 +68,8 @@ class LineTrace:
         is_rigid = spare <= 0 and not (self._furthest.places % 1).any()  # near a singularity it would have slowed
         if contact and not course.play.any() and (is_rigid or self._is_on_placed_tool(contact)):
             return
+        if self._leg.segment.velocity is not None and not contact and spare >= 0:
+            return  # at a limit or a singularity, the arm could not keep up with a moving target
         tree = TracingTree(self._leg, course)
         for walk in tree.walks(branches, budget):
             self.branches = tree.branches
