@@ -292,6 +292,30 @@ def test_a_refusal_has_its_code_and_moves_nothing(client, watcher, call, code, c
     assert turned(watcher) == pytest.approx(0, abs=2e-3)
 
 
+def test_a_change_of_the_scene_is_taken_whole_or_not_at_all(client):
+    scene, far = client.scene, Sphere(0.01, position=(2, 0, 1))
+    scene.add("old", far)
+    with scene.change():
+        scene.add("dropped", far)
+        scene.attach("held", shape=Sphere(0.01, position=(0, 0, 0.1)))
+        scene.clear(attached=False)
+        scene.add("new", far)
+        scene.add("new", Sphere(0.02, position=(2, 0, 1)))
+        with ThreadPoolExecutor() as other_thread:
+            assert other_thread.submit(lambda: list(scene.objects)).result() == ["old"]
+    assert list(scene.objects) == ["new"] and scene.objects["new"].radius == 0.02 and list(scene.attached) == ["held"]
+
+    for last, cause in (
+        (lambda: scene.add("lost", far, "no frame"), "no frame"),
+        (lambda: scene.remove("new"), "only"),
+    ):
+        with pytest.raises(PlanningError, match=cause), scene.change():
+            scene.clear(attached=False)
+            scene.add("good", far)
+            last()
+        assert list(scene.objects) == ["new"]
+
+
 def test_the_manuals_examples_run(client):
     page = (Path(__file__).parents[1] / "docs/client.md").read_text("utf-8")
     names = {}

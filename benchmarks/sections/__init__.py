@@ -41,6 +41,7 @@ SECTIONS = {
     "control": "control",
     "control_steps": "control",
     "command": "start_up",
+    "interfaces": "interfaces",
     "ros": "node",
     "ros_cycle": "node_tasks",
     "ros_moving": "node_moving",

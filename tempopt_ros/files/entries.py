@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -18,7 +18,6 @@ VERSIONS = range(1, VERSION + 1)
 _SPELLINGS = [spelling for version in VERSIONS for spelling in (f"{version}", f"{version}.0")]
 
 Made = TypeVar("Made")
-_signature = cache(inspect.signature)
 
 
 @dataclass(frozen=True)
@@ -60,14 +59,14 @@ class Entry:
             if key not in values:
                 raise self.refusal(f"'{key}' is missing")
         prefix = self.where and self.where + "."
-        return {key: replace(self, value=value, where=f"{prefix}{key:.80}") for key, value in values.items()}
+        return {key: self._part(value, f"{prefix}{key:.80}") for key, value in values.items()}
 
     def items(self, most: int = 100_000) -> list[Self]:
         """The entries of a list."""
         values = [] if self.value is None else self._of_type(list, "a list")
         if len(values) > most:
             raise self.refusal(f"at most {most:,} items are allowed, not {len(values):,}")
-        return [replace(self, value=value, where=f"{self.where}[{i}]") for i, value in enumerate(values)]
+        return [self._part(value, f"{self.where}[{i}]") for i, value in enumerate(values)]
 
     def one_or_more(self) -> list[Self]:
         return [self] if type(self.value) in (str, int) else self.items()
@@ -130,7 +129,8 @@ class Entry:
         """
         wanted = keywords(make)
         if first_key:
-            wanted = {first_key: wanted.pop(next(iter(wanted))), **wanted}
+            (_, first), *others = wanted.items()
+            wanted = dict([(first_key, first), *others])
         required = [key for key, parameter in wanted.items() if parameter.default is parameter.empty]
         values = {}
         for key, entry in self.mapping([*wanted, *ignored], required).items():
@@ -139,6 +139,9 @@ class Entry:
                 values[name] = readers[name](entry) if name in readers else entry._as(wanted[key].annotation)
         with self.blamed():
             return make(**values)
+
+    def _part(self, value: Any, where: str) -> Self:
+        return type(self)(value, self.file, self.inputs, where)
 
     def _as(self, annotation: Any) -> Any:
         if annotation is bool:
@@ -160,6 +163,8 @@ class Entry:
         return self.value
 
 
-def keywords(make: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+@cache
+def keywords(make: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     """The named parameters of a function or class, which are the keys that a file may give it."""
-    return {name: each for name, each in _signature(make).parameters.items() if each.kind != each.VAR_KEYWORD}
+    parameters = inspect.signature(make).parameters
+    return {name: each for name, each in parameters.items() if each.kind != each.VAR_KEYWORD}

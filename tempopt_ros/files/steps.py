@@ -176,8 +176,9 @@ def plain(value: Any) -> Any:
 
 def _arguments(value: Any) -> dict[str, Any]:
     """Those that made it, but for the ones at their defaults."""
-    given = {name: (plain(getattr(value, name)), each.default) for name, each in keywords(type(value)).items()}
-    return {name: argument for name, (argument, default) in given.items() if argument != plain(default)}
+    parameters = keywords(type(value))
+    given = {name: plain(own) for name, each in parameters.items() if (own := getattr(value, name)) is not each.default}
+    return {name: argument for name, argument in given.items() if argument != plain(parameters[name].default)}
 
 
 def _step_key(entry: Entry) -> str:

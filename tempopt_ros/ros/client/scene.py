@@ -1,7 +1,10 @@
 """The node's scene, with the methods of the library's."""
 
+import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,11 +31,40 @@ SERVICES = {
 }
 
 
+@dataclass
+class _Batch:
+    entries: dict[str, list[SceneObject]] = field(default_factory=dict)  # by the object's name
+    replace_all: bool = False
+
+
+class _ThreadState(threading.local):
+    batch: _Batch | None = None
+
+
 class RemoteScene:
     """Each call is one request to the node, and has taken effect when it returns. The posture is the measured one."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self._thread = _ThreadState()
+
+    @contextmanager
+    def change(self) -> Iterator[None]:
+        """Send the objects that this thread adds in a `with` block as one request: all of them are taken, or none.
+
+        The block may also use `clear(attached=False)` and attach shapes. Any other call in it is refused.
+        """
+        if self._thread.batch:
+            yield
+            return
+        batch = self._thread.batch = _Batch()
+        try:
+            yield
+        finally:
+            self._thread.batch = None
+        if batch.entries or batch.replace_all:
+            entries = [entry for parts in batch.entries.values() for entry in parts]
+            self._call("add_objects", objects=entries, replace_all=batch.replace_all)
 
     @property
     def objects(self) -> dict[str, Shape]:
@@ -66,7 +98,7 @@ class RemoteScene:
         """
         age = timeout if isinstance(timeout, float) and timeout == np.inf else float(finite("timeout", timeout))
         motion = {"stamp": stamp_message("stamp", stamp), "timeout": age, **motion_fields(velocity, track)}
-        self._call("add_objects", objects=entries_of(_name(name), _checked(name, shape), _optional(frame), **motion))
+        self._add(name, entries_of(_name(name), _checked(name, shape), _optional(frame), **motion))
 
     def move(
         self,
@@ -97,6 +129,9 @@ class RemoteScene:
         """Remove every obstacle and, unless `attached` is false, every attached object."""
         if attached:
             self._call("remove_objects", all=True)
+        elif batch := self._thread.batch:
+            batch.entries = {name: parts for name, parts in batch.entries.items() if parts[0].link}
+            batch.replace_all = True
         else:
             self._call("add_objects", replace_all=True)
 
@@ -109,13 +144,22 @@ class RemoteScene:
             self._call("attach_object", name=_name(name), link=_optional(link), touch=touched)
         else:
             entries = entries_of(_name(name), _checked(name, shape), "", link=_optional(link) or TIP, touch=touched)
-            self._call("add_objects", objects=entries)
+            self._add(name, entries)
 
     def detach(self, name: str) -> None:
         """Leave an attached object in the world, where it is now."""
         self._call("detach_object", name=_name(name))
 
+    def _add(self, name: str, entries: list[SceneObject]) -> None:
+        if batch := self._thread.batch:
+            batch.entries[name] = entries
+        else:
+            self._call("add_objects", objects=entries)
+
     def _call(self, service: str, **fields: Any) -> Any:
+        if self._thread.batch:
+            allowed = "add, attach with a shape, and clear(attached=False)"
+            raise PlanningError(Code.INVALID_REQUEST, f"a change of the node's scene takes only {allowed}")
         return self._connection.call(service, SERVICES[service].Request(**fields))
 
     def _entries(self) -> dict[str, list[SceneObject]]:
