@@ -11,10 +11,17 @@ from contacts import OWN, Judge, arm, clutter
 
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Box, Cylinder
-from tempopt_ros.planning.search.paths import free_path
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.planning.budget import Budget
+from tempopt_ros.planning.search.paths import PathSearch
 
 DEMO = OWN["demo"]
 TURN = np.eye(7)[0]
+AMPLE = Budget.from_now(1e6)
+
+
+def free_path(world, start, goals, seed=0, budget=AMPLE):
+    return PathSearch(world, world.robot.limits, np.array([start, *goals]), seed).run(6000, budget)
 
 
 def along(path, step=0.005):
@@ -61,10 +68,12 @@ def test_a_walled_off_goal_is_given_up_or_passed_over():
     start, beyond, nearby = np.array([[-0.5, 0, 0, 0], [0.5, 0, 0, 0], [-0.8, 7, 0.5, 0]])
     assert free_path(scene.world(), start, [beyond]) is None
     assert np.array_equal(free_path(scene.world(), start, [beyond, nearby]), [start, nearby])
-    assert free_path(scene.world(), start, [nearby], deadline=0.0) is None
     cancel = Event()
     cancel.set()
-    assert free_path(scene.world(), start, [nearby], cancel=cancel) is None
+    for budget, code in (Budget(1.0, 0.0), Code.TIMEOUT), (AMPLE._replace(cancel=cancel), Code.PREEMPTED):
+        with pytest.raises(PlanningError) as refusal:
+            free_path(scene.world(), start, [nearby], budget=budget)
+        assert refusal.value.code == code
     assert crane.limits.continuous[1]
 
 

@@ -186,7 +186,7 @@ def _fill_twists(
 
 
 @inner
-def _relieved(space: Space, part: int, own: bool, other: int, early: Vector, late: Vector) -> float:
+def relieved_distance(space: Space, part: int, own: bool, other: int, early: Vector, late: Vector) -> float:
     """The least distance that a relief asks of a pair, if the part is within any at both places; else inf."""
     distance = np.inf
     for index in range(len(space.reliefs)):
@@ -310,7 +310,7 @@ def _clear_stretch(space: Space, scratch: Scratch, level: int, margin: float, fi
             reach = part.radius + straying + doubt + offset + padded
             if _ball_clears(root, place_back(pose, early), place_back(later, late), reach):
                 continue
-            relieved = _relieved(space, check.part, own, other, early, late)
+            relieved = relieved_distance(space, check.part, own, other, early, late)
             gap, detail = straying + doubt + min(padded, max(relieved, room)), straying + room
             # With a margin there is no call to halve on once the slack, about travel², is well below it.
             finest = (RESOLUTION + _BAND_RESOLUTION * offset) ** 2 + margin * check.roomy / 2

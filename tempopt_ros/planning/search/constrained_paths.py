@@ -18,7 +18,7 @@ MAX_PIECES = 32  # of one line
 STRIDE = 1.0  # rad: the longest line towards a sample
 BATCH = 16  # samples that a tree grows towards at once
 CONNECTIONS = 4  # of the new nodes, the nearest this many reach for the other tree
-SAMPLE_COST = 4  # a bent line costs about as much as this many of the samples that `free_path` counts
+SAMPLE_COST = 4  # a bent line costs about as much as this many of the samples that a `PathSearch` counts
 SHORTCUTS = 12  # tried at once
 SHORTCUT_ROUNDS = 3
 PROMISING, LEAST_GAIN = 0.2, 0.05  # rad that a shortcut must save before it is bent, and after
@@ -34,7 +34,7 @@ def constrained_path(
     samples: int,
     budget: Budget,
 ) -> Array | None:
-    """As `free_path`, for a start and goals that keep the rules."""
+    """As a `PathSearch` gives, for a start and goals that keep the rules."""
     lines = _BentLines(PathSpace(world, limits, np.vstack([start, goals])), rules, limits)
     random = np.random.default_rng(attempt)
     trees = _Tree(start[None]), _Tree(goals)
@@ -45,7 +45,8 @@ def constrained_path(
         budget.check("searching for a way round the obstacles that keeps the constraints")
         growing, other = trees[turn % 2], trees[1 - turn % 2]
         lines.used = used
-        tips = lines.grow(growing, lines.space.samples(random, BATCH, used))
+        low, high = lines.space.region(used)
+        tips = lines.grow(growing, random.uniform(low, high, (BATCH, len(start))))
         path = lines.connect(growing, other, tips)
         path = path[::-1] if path is not None and growing is trees[1] else path
     return None if path is None else lines.shortened(path, random)

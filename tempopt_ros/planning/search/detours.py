@@ -13,12 +13,14 @@ from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.search.arm_paths import path_by_arms
 from tempopt_ros.planning.search.constrained_paths import constrained_path
-from tempopt_ros.planning.search.paths import free_path
+from tempopt_ros.planning.search.paths import PathSearch
 from tempopt_ros.planning.search.routes import Route
 from tempopt_ros.robot.limits import Limits
 
 MAX_TURNS = 64  # other ways round for each posture
 _ALONG = np.linspace(0, 1, 11)[1:-1, None]  # where a straight way is tested against the rules
+
+Unfinished = dict[tuple[World, bytes, bytes], PathSearch]  # by the world, the ends and the joints' ranges
 
 
 def can_go_straight(before: Leg, leg: Leg, leeway: float) -> bool:
@@ -35,12 +37,18 @@ def can_go_straight(before: Leg, leg: Leg, leeway: float) -> bool:
 
 
 def with_detours(
-    legs: Sequence[Leg], others: Sequence[Route], attempt: int, samples: int, budget: Budget
+    legs: Sequence[Leg],
+    others: Sequence[Route],
+    attempt: int,
+    samples: int,
+    budget: Budget,
+    unfinished: Unfinished | None = None,
 ) -> list[Leg] | None:
     """The legs with corners for each that cannot go straight, if a way is found for all.
 
     A leg to a pose may end in the posture that one of the `others` has for it, and with each attempt
     one more joint may be on its other turn: the short way can lead through the floor or the arm's own base.
+    Searches that give up are kept in `unfinished`, and a later attempt goes on with their trees.
     """
     found, step = [legs[0]], legs[0].goals
     for index, leg in enumerate(legs[1:], 1):
@@ -56,7 +64,7 @@ def with_detours(
             if rules := smooth_rules(leg.rules):
                 path = constrained_path(world, rules, leg.limits, start, ends, attempt, samples, budget)
             else:
-                search = partial(_free_path, attempt, samples, budget)
+                search = partial(_free_path, {} if unfinished is None else unfinished, attempt, samples, budget)
                 path = path_by_arms(world, start, ends, leg.limits, attempt, search)
             if path is None:
                 return None
@@ -67,9 +75,21 @@ def with_detours(
 
 
 def _free_path(
-    attempt: int, samples: int, budget: Budget, world: World, start: Array, ends: Array, limits: Limits
+    unfinished: Unfinished,
+    attempt: int,
+    samples: int,
+    budget: Budget,
+    world: World,
+    start: Array,
+    ends: Array,
+    limits: Limits,
 ) -> Array | None:
-    return free_path(world, start, ends, attempt, budget.deadline, samples, budget.cancel, limits)
+    ends = np.vstack([start, ends])
+    key = world, ends.tobytes(), limits.lower.tobytes() + limits.upper.tobytes()
+    search = unfinished.pop(key, None) or PathSearch(world, limits, ends, attempt)
+    if (path := search.run(samples, budget)) is None:
+        unfinished[key] = search
+    return path
 
 
 def _shares(route: Route, step: int, leg: Leg) -> bool:
