@@ -85,6 +85,7 @@ class Segment:
     velocity: Array | None = None  # in the root frame, of the moving target in whose frame it ends
     time: float = 0.0  # the scene's time at which that target is where `target` says
     follows: float = 0.0  # s for which it does nothing but follow that target
+    settles: bool = False  # whether that is for the real arm to catch up, so that the goal is met only after it
     joint_velocities: Array | None = None  # at which a joint goal is passed
     brakes: bool = False  # whether it only comes to rest, wherever that is
 
@@ -332,12 +333,18 @@ class Problem:
     before: Segment | None = None  # that led to the start, if this is a later part of a request
     braking: Braking = Braking.TO_SCALE
     ignores_deadlines: bool = False  # to find out how soon the goals can be reached
-    start_time: float = 0.0  # by the scene's clock
+    start_time: float = 0.0  # the scene's time for which the command's start is meant
+    lead: float = 0.0  # s by which it is sent before that, so that a lagging tool is on its moving targets
     earlier: tuple[Trajectory, float] | None = None  # a motion to a similar goal, and its time at this start
 
     @property
     def robot(self) -> Robot:
         return self.cell.scene.robot
+
+    @property
+    def sending_time(self) -> float:
+        """The `start_time` of the request and of its trajectory."""
+        return round(self.start_time - self.lead, 9) if self.lead else self.start_time
 
     @property
     def first_cell(self) -> Cell:

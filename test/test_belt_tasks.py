@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from belts import BELT, DOWN, PART, ROBOT, assert_follows, on_belt, seen_from
 
-from tempopt_ros import Box, Cylinder, JointGoal, Pick, Place, Planner, PlanningError, PoseGoal, Tool, Tracking
+from tempopt_ros import Box, Cylinder, JointGoal, Pick, Place, Planner, PlanningError, PoseGoal, Tool
 from tempopt_ros.files.trajectories import read_trajectory, write_trajectory
 
 HOME = ROBOT.home
@@ -91,11 +91,6 @@ def test_a_pick_is_replanned_for_a_better_sighting():
     new = planner.replan(old, 0.2, Pick("part", [grasp], dwell=0.1))
     assert_follows(grasp, new, new.events[0].time, dwell=0.1)
     assert 0.2 + new.events[0].time == pytest.approx(old.events[0].time, rel=0.03)
-
-
-def test_a_lagging_arm_picks_too():
-    motion = cell(tracking=Tracking(lag=0.01)).plan(HOME, Pick("part", [grasp := on_belt()], dwell=0.1))
-    assert_follows(grasp, motion, motion.events[0].time, dwell=0.1)
 
 
 def test_refusals():

@@ -23,7 +23,6 @@ from tempopt_ros import (
     PoseGoal,
     Shift,
     Tool,
-    Tracking,
     Upright,
 )
 from tempopt_ros.files.tasks import read_task, write_task
@@ -208,11 +207,6 @@ def test_one_of_two_arms_follows_while_the_other_stays():
     assert np.ptp(tool(motion, motion.times, robot, HANDS[0]), axis=0).max() < 1e-3
 
 
-def test_a_lagging_arm_is_planned_for():
-    motion = Planner(ROBOT, tracking=Tracking(lag=0.02)).plan(HOME, goal := on_belt(dwell=0.2))
-    assert_follows(goal, motion, met(motion))
-
-
 @pytest.mark.parametrize("velocity", [0.5, -1.0, 1.0, 1e-5])
 def test_a_joint_goal_is_passed_at_its_velocity_as_soon_as_can_be(velocity):
     motion = Planner(one_joint(1.0, 2.0, 1000.0)).plan([0.0], JointGoal([2.0], [velocity]))
@@ -240,11 +234,11 @@ def test_via_points_with_velocities(planner, time):
         (lambda: on_belt(velocity=(1e9, 0, 0)), "over 100"),
         (lambda: on_belt(velocity=(0, 20, 0)), "cannot be followed|within reach"),
         (lambda: on_belt((3, 0, 0)), "within reach"),
-        (lambda: on_belt(arc=(0, 0, 0)), "no arc"),
+        (lambda: on_belt(arc=(0, 0, 0)), "on an arc"),
         (lambda: on_belt(max_tool_speed=0.1), "max_tool_speed"),
         (lambda: [JointGoal(HOME + PAN), on_belt(line=True)], "same velocity"),
         (lambda: AllOf([on_belt()]), "has a velocity"),
-        (lambda: Follow([on_belt(), on_belt()]), "cannot have a velocity"),
+        (lambda: Follow([on_belt(), on_belt(velocity=None)]), "all need the same"),
         (lambda: AnyOrder([on_belt(), JointGoal(HOME)]), "AnyOrder"),
         (lambda: JointGoal(HOME, 100 * PAN), "past its limit"),
         (lambda: JointGoal(HOME, [1.0]), "7 numbers"),

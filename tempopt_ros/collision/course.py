@@ -167,7 +167,7 @@ def stretches(cell: Cell, trajectory: Trajectory) -> Iterator[Stretch]:
     for (begin, end), posture in zip(pairwise([*times, duration]), trajectory.at(times).position, strict=True):
         while actions and actions[-1].time <= begin:
             action = actions.pop()
-            cell = cell.after(action, posture, trajectory.start_time + action.time)
+            cell = cell.after(action, posture, trajectory.scene_time(action.time))
         present = [touch for touch in touches if touch.begin <= begin < touch.end or begin == touch.end == duration]
         touched = tuple(name for touch in present if not touch.leaving for name in touch.names)
         left = tuple(name for touch in present if touch.leaving for name in touch.names)

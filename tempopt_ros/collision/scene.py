@@ -315,7 +315,7 @@ class Scene:
             raise PlanningError(Code.INVALID_REQUEST, f"apply takes a Trajectory of this robot, not {trajectory!r:.80}")
         with self.change():
             for action in trajectory.actions:
-                self.perform(action, trajectory.at(action.time).position, trajectory.start_time + action.time)
+                self.perform(action, trajectory.at(action.time).position, trajectory.scene_time(action.time))
 
     @contextmanager
     def change(self) -> Iterator[None]:

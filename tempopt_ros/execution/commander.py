@@ -401,7 +401,7 @@ class Commander:
         options = {**self.scales, **job.request.options}
         usual = self._planner.options.timeout
         options["timeout"] = min(MoveOptions.of(**options).timeout or usual, max(usual, MAX_TIMEOUT))
-        times = self.clock(), self._learner.usual_lag, self._readings.options.latency
+        times = self.clock(), self._readings.options.latency
         job.request = schedules.anchored(replace(job.request, options=options), *times)
 
     def _start(self, given: Any) -> Any:

@@ -16,7 +16,6 @@ from tempopt_ros.model.trajectory import Action, Touch, Trajectory
 from tempopt_ros.planning.stopping import Brakes
 from tempopt_ros.verify.handled import check_unmoved
 
-SETTLING_LAGS = 3  # lags after its command for which the tool is still closing in on the target
 SPLICING_TIME = 0.1  # s to change the scene and prepare what comes after
 STOPPING_TIME = 0.1  # s of the dwell that are left for the stop, in case that is not spliced on
 STRIDE = 0.02  # s between the times that are tried for the beginning of that stop
@@ -26,9 +25,9 @@ def follows(action: Action | None) -> bool:
     return bool(action and action.kind != "event" and any(action.velocity))
 
 
-def extra_dwell(lag: float, latency: float) -> float:
+def extra_dwell(latency: float) -> float:
     """The seconds for which the node has to follow, besides those that the gripper takes."""
-    return SETTLING_LAGS * lag + latency + SPLICING_TIME + STOPPING_TIME
+    return latency + SPLICING_TIME + STOPPING_TIME
 
 
 def leg_through(task: Trajectory, begin: float, action: Action, brakes: Brakes) -> tuple[Trajectory, float]:
@@ -48,7 +47,7 @@ def check_part(task: Trajectory, action: Action | None, scene: Scene) -> None:
     """Refuse to go on towards a grip of a moving part that is no longer predicted to be there."""
     if action and follows(action) and action.kind == "grip" and action.pose and (part := scene.moving.get(action.name)):
         planned = np.column_stack([rotation_matrix(action.pose[3:]), action.pose[:3]])
-        if moved := check_unmoved(action, planned, part.at(task.start_time + action.time).pose):
+        if moved := check_unmoved(action, planned, part.at(task.scene_time(action.time)).pose):
             raise moved.refusal()
 
 

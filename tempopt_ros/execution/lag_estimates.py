@@ -45,12 +45,6 @@ class LagEstimates:
         """The lag up to which each joint is planned for."""
         return self.lags * (1 + self.spreads)
 
-    @property
-    def usual(self) -> float:
-        """The one lag that stands best for all, going by the joints that have shown theirs."""
-        shown = self.lags[self.sources != "given"]
-        return float(np.median(shown if shown.size else self.lags))
-
     def tracking(self) -> Tracking:
         return replace(self._given, lag=self.lags, spread=self.spreads, noise=self.noises)
 

@@ -49,10 +49,6 @@ class Learner:
         self._predicted: Message | None = None
         self._yielding = np.zeros(len(driver.readings.names))  # how far gains let each joint stray along that message
 
-    @property
-    def usual_lag(self) -> float:
-        return self._estimates.usual if self._estimates else 0.0
-
     def configure(self, options: TrackingOptions) -> None:
         """What has been learnt is kept unless the model itself is given anew."""
         before = self._options

@@ -77,7 +77,7 @@ def after_rest(message: Message, seconds: float) -> Message:
 
 def verify(planner: Planner, request: Request, departure: Departure, message: Message, task: Trajectory) -> None:
     ahead, past = departure.from_now(message)
-    start_time = message.due + message.trajectory.duration - ahead.duration + request.lead
+    start_time = message.due + message.trajectory.duration - ahead.duration
     request.adapted(planner).verify(replace(ahead, start_time=start_time), request.payload, part_of=task, after=past)
 
 

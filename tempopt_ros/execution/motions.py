@@ -26,6 +26,7 @@ from tempopt_ros.model.steps import leaves
 from tempopt_ros.model.trajectory import Action, Trajectory
 from tempopt_ros.planning.planner import Planner
 from tempopt_ros.robot.robot import Robot
+from tempopt_ros.verify.moving import lead_for
 
 AT_REST = 1e-6  # the velocity and acceleration with which a given trajectory may start
 
@@ -96,6 +97,7 @@ def plan_move(
             return plan(planner, replace(request, start=position), cancel)
         await_scene(planner, request, cancel)
         given = replace(request.trajectory or plan(planner, request, cancel), start_time=_start(request))
+        given = replace(given, lead=lead_for(planner.options.tracking, given))
         given = _in_chain_order(_with_held(given, request, position, planner.robot), planner.robot)
         request.adapted(planner).verify(given, request.payload)
         _check_start(planner, given, (position, measured), options.start_tolerance)

@@ -11,7 +11,7 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution import gripping
 from tempopt_ros.execution.departures import NotYet
 from tempopt_ros.execution.driver import Driver, Phase
-from tempopt_ros.execution.following import SETTLING_LAGS, follows
+from tempopt_ros.execution.following import follows
 from tempopt_ros.execution.gripping import Gripper, GripperResult
 from tempopt_ros.execution.requests import Job, Worker, as_refusal
 from tempopt_ros.execution.tasks import SAME_TIME, Task
@@ -87,13 +87,13 @@ class Performer:
 
     def _begin_on_the_move(self, act: _Act, may_begin: bool) -> None:
         """Once the real arm has caught up with the target, and as long as the command still follows that."""
-        readings, lead, time = self._driver.readings, act.job.request.lead, self._following_time()
+        readings, lead, time = self._driver.readings, act.task.trajectory.lead, self._following_time()
         if act.task.time < act.action.time - SAME_TIME or readings.staleness():
             return
         if time is None:
             cause = f"the arm did not come within goal_tolerance of '{act.action.name}' while it followed that"
             self._driver.stop(PlanningError(Code.NOT_FOLLOWING, f"{cause}; is `lag` right?"))
-        elif may_begin and not act.job.outdated and time >= act.action.time + SETTLING_LAGS * lead:
+        elif may_begin and not act.job.outdated and time >= act.action.time:
             miss, _ = readings.gap(readings.posture(), act.task.trajectory.at(time - lead).position)
             if miss <= readings.options.goal_tolerance:
                 self._begin(act)
@@ -164,7 +164,7 @@ class Performer:
         """On the worker, since another thread may keep the scene locked for long."""
         self._driver.readings.expect(act.action.joints)
         posture = act.task.trajectory.at(act.action.time).position
-        time = act.task.trajectory.start_time + act.action.time if follows(act.action) else self._driver.scene_clock()
+        time = act.task.trajectory.scene_time(act.action.time) if follows(act.action) else self._driver.scene_clock()
         work = partial(self._scene.perform, act.action, posture, time)
         self._worker(work, partial(self._scene_changed, act, self._begin_update()))
 

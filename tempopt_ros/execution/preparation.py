@@ -63,7 +63,8 @@ class Preparation:
             return self._new_task(order, rate)
         on_time = all(abs(channel.playback.pace.rate - 1) < OTHER_SCALING for channel in self._channels)
         may_predict = on_time and not 0 <= order.departure.when - self._mispredicted < UNPREDICTED
-        if may_predict and (goal := predicted(request.stream, order.departure.when + request.lead)):
+        lead = tracking.lead if (tracking := self._planner.options.tracking) else 0.0
+        if may_predict and (goal := predicted(request.stream, order.departure.when + lead)):
             options = {**request.options, "timeout": min(request.options["timeout"], LONGEST_PREDICTING)}
             with suppress(PlanningError):  # the way that it is going may be blocked, or out of reach
                 return self._new_task(order._replace(request=replace(request, goal=goal, options=options)), rate)
@@ -85,7 +86,7 @@ class Preparation:
         if task.provisional or task.meets_target or (stopped and stopped.parting < inf):
             return self.anew(order, task, task.time, 1.0)
         try:
-            return self._along_path(order._replace(request=replace(order.request, lead=0.0)), task, stopped)
+            return self._along_path(order, task, stopped)
         except PlanningError as refusal:
             policy = self._readings.options.on_blocked
             late = policy == "stop" and task.at_halt and task.trajectory.tied_to_time  # by the gripper's doing
@@ -167,7 +168,7 @@ class Preparation:
         if request.trajectory and task.meets_target:
             _check_stored(task, rate)
         if request.trajectory:  # the move that closes a gap may come before its start
-            departure = departure._replace(when=task.trajectory.start_time - request.lead)
+            departure = departure._replace(when=task.trajectory.start_time)
         order = order._replace(request=schedules.beginning(request, departure.when), departure=departure)
         message = self._first_leg(order, task, 0.0, rate)
         if isinstance(departure, Fork) or rate != 1 or task.next_halt:  # a join, another speed or a cut has to pass too

@@ -58,7 +58,7 @@ def remainder(request: Request, task: Task, time: float, robot: Robot) -> Reques
     elif any(isinstance(leaf, Follow) for leaf in leaves(present)) or _needs_its_start(next(leaves(present))):
         raise NoRemainder(f"step {index + 1} has a fixed path")
     left = [present, *steps[index + 1 :]]
-    return replace(request, goal=left, via=(), start_at=None, lead=request.lead * any(on_targets(left)))
+    return replace(request, goal=left, via=(), start_at=None)
 
 
 def _ends(steps: Sequence[Step], trajectory: Trajectory) -> list[float]:

@@ -55,7 +55,6 @@ class Request:
     allowed: AllowedCollisions | None = None  # in place of the scene's
     stamp: float | None = None  # the scene's time at which moving goals are at their positions
     start_at: float | None = None  # the scene's time at which the command is to begin
-    lead: float = 0.0  # s by which the command runs ahead of its plan, so that the real tool is on a moving target
     stream: Streamed | None = None
 
     def adapted(self, planner: Planner) -> Planner:
@@ -151,7 +150,7 @@ class Job:
             message = "; ".join(remarks)
             figures = self.planning_time, self.tracking_error, self.task.all_done if self.task else 0
             trajectory = self.trajectory
-            start_at = trajectory.start_time - self.request.lead if trajectory and trajectory.tied_to_time else None
+            start_at = trajectory.start_time if trajectory and trajectory.tied_to_time else None
             self.outcome = Outcome(str(code), message, trajectory, *figures, start_at)
             notify(self.done, self.outcome)
 

@@ -273,7 +273,7 @@ class _Ahead:
     def __init__(self, planner: Planner, job: Job, message: Message, check: Check, neighbours: Container[str]) -> None:
         self._planner, self._job, self._check, self._neighbours = planner, job, check, neighbours
         self.trajectory, self._past = split(message.trajectory, max(check.timing.time - message.origin, 0.0))
-        self._start_time = check.timing.when_at(message.end - self.trajectory.duration) + job.request.lead
+        self._start_time = check.timing.when_at(message.end - self.trajectory.duration)
 
     def verify(self, stopped_at: float = np.inf, yielding: Container[str] = ()) -> None:
         """The arms of `yielding` are taken to get no further than they are by its end."""

@@ -1,8 +1,4 @@
-"""Puts a request on the scene's clock.
-
-A lagging arm is where its command was a moment ago. So a motion to a moving target is planned for the times of the
-real arm, and its command runs ahead of those by the request's `lead`.
-"""
+"""Puts a request on the scene's clock."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -45,7 +41,7 @@ def among_movers(scene: Scene, time: float) -> bool:
     return any(moving.end > time for moving in scene.moving.values())
 
 
-def anchored(request: Request, now: float, lag: float, latency: float) -> Request:
+def anchored(request: Request, now: float, latency: float) -> Request:
     """The request with its moving goals as at the scene's time 0, and with `start_at` in place of a `start_time`."""
     options = dict(request.options)
     start_time = MoveOptions.of(start_time=options.pop("start_time", 0.0)).start_time
@@ -60,22 +56,22 @@ def anchored(request: Request, now: float, lag: float, latency: float) -> Reques
     if start_at is not None:
         check_near("start_at", start_at - now)
     if not has_target(request):
-        return replace(request, lead=lag) if request.stream else request
+        return request
     check_near("stamp", zero - now)
-    anchor = _Anchor(zero, extra_dwell(lag, latency))
+    anchor = _Anchor(zero, extra_dwell(latency))
     via = [_mapped(step, anchor) for step in request.via]
-    return replace(request, via=via, goal=request.goal and _mapped(request.goal, anchor), lead=lag)
+    return replace(request, via=via, goal=request.goal and _mapped(request.goal, anchor))
 
 
 def beginning(request: Request, when: float) -> Request:
     """The request for a command that begins at that time of the scene."""
-    return replace(request, options={**request.options, "start_time": when + request.lead})
+    return replace(request, options={**request.options, "start_time": when})
 
 
 def as_sent(request: Request) -> Request:
     """A streamed goal without its estimated motion."""
     assert request.stream
-    return replace(request, goal=request.stream.goal, stream=None, lead=0.0)
+    return replace(request, goal=request.stream.goal, stream=None)
 
 
 def slowed(request: Request, override: float) -> Request:

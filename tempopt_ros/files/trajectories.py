@@ -18,6 +18,7 @@ from tempopt_ros.files.entries import VERSION, VERSIONS, Entry
 from tempopt_ros.files.events import READERS, event_columns, misplaced, plain_events, read_event_columns
 from tempopt_ros.files.output import TRAJECTORIES, suffix_of, write_bytes
 from tempopt_ros.files.tables import TOP, Table
+from tempopt_ros.model.tracking_ranges import LONGEST_LAG
 from tempopt_ros.model.trajectory import BindingLimit, State, Trajectory, Visit
 from tempopt_ros.yaml_files import MAX_BYTES, FilePath, read_bytes
 
@@ -25,6 +26,7 @@ MAX_SAMPLES = 1_000_000
 
 _POINTS_ONLY = 1  # the version of a CSV file with no events, whose cells below the header are all numbers
 _START_TIME, _TIED = "start_time", "tied_to_time"  # a CSV file with only the first of these columns is tied to time
+_LEAD = "lead"
 _ONE_LINE_EACH = ("positions", "velocities", "accelerations", "actions", "touches", "visits")
 _OWN_BEGINNING = re.compile(rb'{\n  "version": \d,\n  "joint_names": \[|time,position .*,version[a-z_,]*\r\n0\.0,')
 
@@ -46,6 +48,8 @@ def read_trajectory(path: FilePath) -> Trajectory:
         raise _refusal(path, f"positions, velocities and accelerations must each be {shape[0]} rows of {shape[1]}")
     if abs(trajectory.start_time) > MAX_TIME:
         raise _refusal(path, f"its start_time must be within ±{MAX_TIME:g} s")
+    if not 0 <= trajectory.lead <= LONGEST_LAG:
+        raise _refusal(path, f"its lead must be from 0 to {LONGEST_LAG:g} s")
     if fault := misplaced(trajectory):
         raise _refusal(path, fault)
     return trajectory
@@ -136,6 +140,7 @@ def _from_json(top: Entry) -> Trajectory:
         notes=lambda entry: tuple(map(Entry.text, entry.items())),
         visits=lambda entry: tuple(map(visit, entry.items())),
         start_time=Entry.number,
+        lead=Entry.number,
         sure_saving=Entry.flag,
         **READERS,
     )
@@ -161,7 +166,9 @@ def _csv(trajectory: Trajectory) -> str:
 def _clock_columns(trajectory: Trajectory) -> dict[str, float]:
     """Another arm's scene needs the start of a motion even if that is not tied to time itself."""
     if trajectory.tied_to_time:
-        return {_START_TIME: float(trajectory.start_time)}
+        return {_START_TIME: float(trajectory.start_time)} | (
+            {_LEAD: float(trajectory.lead)} if trajectory.lead else {}
+        )
     return {_START_TIME: float(trajectory.start_time), _TIED: 0} if trajectory.start_time else {}
 
 
@@ -172,7 +179,8 @@ def _read_clock_columns(table: Table) -> dict[str, Any]:
             raise table.refusal(f"its {title} must be the same in every row")
         return values.pop() if values else default
 
-    return {_START_TIME: value(_START_TIME, 0.0), _TIED: bool(value(_TIED, bool(table.places(_START_TIME))))}
+    is_tied = bool(value(_TIED, bool(table.places(_START_TIME))))
+    return {_START_TIME: value(_START_TIME, 0.0), _TIED: is_tied, _LEAD: value(_LEAD, 0.0)}
 
 
 def _table(path: FilePath, joint_names: Sequence[str] = ()) -> Table:

@@ -109,7 +109,7 @@ class PoseGoal(Arrival):
     placed instead of the tip. `accuracy` is for the real tool, which follows as the planner's `tracking` says.
 
     With a `velocity`, the target moves on from `position` at the scene's time 0. The tool meets it at that velocity and
-    follows it through a `dwell`, and a `line` is straight as seen from the target.
+    follows it through a `dwell`, and a `line` or an `arc` is as seen from the target.
     """
 
     position: ArrayLike
@@ -147,8 +147,6 @@ class PoseGoal(Arrival):
             vars(self).update(velocity=(velocity := _goal_numbers("the goal's velocity", self.velocity, 3)))
             if np.abs(velocity).max() > MAX_SPEED:
                 raise PlanningError(Code.INVALID_GOAL, f"the goal's velocity is over {MAX_SPEED:g} m/s: {velocity}")
-            if self.arc is not None or self.accuracy is not None:
-                raise PlanningError(Code.INVALID_GOAL, "a goal with a velocity can have no arc and no accuracy")
 
     @property
     def has_velocity(self) -> bool:

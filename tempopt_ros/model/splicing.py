@@ -44,6 +44,7 @@ def section(trajectory: Trajectory, start: float, end: float) -> Trajectory:
         touches=_touches_later(touches, -start),
         start_time=trajectory.start_time + start,
         tied_to_time=trajectory.tied_to_time,
+        lead=trajectory.lead,
     )
 
 
@@ -78,6 +79,7 @@ def join(first: Trajectory, second: Trajectory) -> Trajectory:
         touches=first.touches + _touches_later(second.touches, first.duration),
         start_time=first.start_time if first.tied_to_time else second.start_time - first.duration * second.tied_to_time,
         tied_to_time=first.tied_to_time or second.tied_to_time,
+        lead=second.lead or first.lead,
     )
 
 

@@ -53,8 +53,8 @@ class Follow(Arrival):
     def __post_init__(self) -> None:
         super().__post_init__()
         vars(self).update(poses=_poses("Follow takes", self.poses, 2, MAX_POSES))
-        if any(pose.has_velocity for pose in self.poses):
-            raise _refusal("Follow's poses cannot have a velocity")
+        if len({pose.velocity is None or (pose.frame, *np.asarray(pose.velocity)) for pose in self.poses}) > 1:
+            raise _refusal("if one of Follow's poses has a velocity, all need the same, in the same frame")
 
 
 @dataclass(frozen=True, eq=False)

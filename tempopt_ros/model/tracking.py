@@ -12,6 +12,7 @@ from tempopt_ros.errors import Code, PlanningError, finite
 from tempopt_ros.model.tracking_ranges import RANGES
 
 EachJoint = float | Sequence[float] | Array  # one number for all joints, or one for each
+KNOWN_SPREAD = 0.2  # up to which a lag counts as known
 
 
 class JointTracking(NamedTuple):
@@ -58,6 +59,15 @@ class Tracking:
 
         lag, spread, noise = identify(times, commanded, measured, joint_names).T
         return cls(lag, spread=spread, noise=noise)
+
+    @property
+    def lead(self) -> float:
+        """The one lag that stands best for all: their median, in which a joint counts more the better it is known.
+
+        Gains add none, as they leave no error at a steady speed.
+        """
+        lags, spreads = np.broadcast_arrays(np.atleast_1d(self.lag), self.spread)
+        return float(lags[(np.abs(lags[:, None] - lags) @ np.maximum(spreads, KNOWN_SPREAD) ** -2.0).argmin()])
 
     def per_joint(self, joint_names: Sequence[str]) -> JointTracking:
         """Its numbers for these joints. A list of another length is refused."""

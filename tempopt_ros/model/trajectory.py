@@ -89,6 +89,7 @@ class Trajectory:
     start_time: float = 0.0  # the scene's time at which it begins
     tied_to_time: bool = False  # whether it holds only if it begins then, and is neither slowed nor paused
     sure_saving: bool = False  # whether the largest saving of the explanation is free of near ties and other doubts
+    lead: float = 0.0  # s by which the command runs ahead of a moving target, so that the lagging tool is on it
     warm_start: object = field(default=None, repr=False)  # for `Planner.replan` alone; no file keeps it
 
     @property
@@ -103,6 +104,10 @@ class Trajectory:
     def choice(self) -> int:
         """The alternative taken at the final goal."""
         return self.choices[-1] if self.choices else 0
+
+    def scene_time(self, time: float) -> float:
+        """The scene's time for which the command at a time is meant."""
+        return self.start_time + self.lead + time
 
     @cached_property
     def control_points(self) -> Array:

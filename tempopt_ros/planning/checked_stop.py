@@ -20,7 +20,8 @@ def checked_stop(trajectory: Trajectory, time: float, cell: Cell, tracking: Trac
     """`cell` is that in which the trajectory begins."""
     now = _stretch_at(cell, trajectory, time)
     start_time, is_tied = trajectory.start_time + max(time, 0.0), trajectory.tied_to_time or cell.has_movers
-    braking = replace(brakes_in(now.cell).stop(trajectory, time), start_time=start_time, tied_to_time=is_tied)
+    braking = brakes_in(now.cell).stop(trajectory, time)
+    braking = replace(braking, start_time=start_time, tied_to_time=is_tied, lead=trajectory.lead)
     ahead = [each for each in trajectory.touches if each.end > time and each.begin < time + braking.duration]
     touch = [name for each in ahead if not each.leaving for name in each.names]
     world = now.cell.world_from(now.posture, touch, now.leaving).padded(0.0)

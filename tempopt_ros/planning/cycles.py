@@ -31,7 +31,9 @@ def solve(problem: Problem, budget: Budget | None = None) -> Trajectory:
         if not problem.has_moving_target:
             raise
         raise with_latest_start(refusal, problem, budget, _solve_cycles) from None
-    return copy_with(trajectory, start_time=problem.start_time, tied_to_time=problem.is_tied_to_time)
+    return copy_with(
+        trajectory, start_time=problem.sending_time, lead=problem.lead, tied_to_time=problem.is_tied_to_time
+    )
 
 
 def _solve_cycles(problem: Problem, budget: Budget) -> Solution:

@@ -32,8 +32,8 @@ def with_latest_start(
             enters = min(problem.start_time, *(time_in_reach(each)[0] for each in moving))
             latest, cause = _latest(problem, enters, budget), "the target leaves the workspace before it can be met"
         for attempt in range(TRIES if latest > -math.inf else 0):
-            start = math.floor((latest - RESOLUTION * 2**attempt) * 100) / 100
-            if _succeeds(solve, problem, start, budget):
+            start = math.floor((latest - problem.lead - RESOLUTION * 2**attempt) * 100) / 100
+            if _succeeds(solve, problem, start + problem.lead, budget):
                 advice = f"the latest start_time that would do is {start:.2f} s"
                 return PlanningError(Code.TOO_LITTLE_TIME, f"{cause}; {advice}", refusal.involved)
     except PlanningError as error:

@@ -2,11 +2,13 @@
 
 A `Shift` or an action that follows a moving target is in that target's frame, where `stop` means to rest on the target.
 A dwell there is a segment of its own, and so is the braking before whatever needs the arm at rest.
+
+With `tracking`, the whole command is planned for the times of the real arm, and is sent ahead of those by its lead.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count, takewhile
-from typing import cast
+from itertools import count, islice, takewhile
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -15,7 +17,8 @@ from tempopt_ros.constraints.hold import Hold
 from tempopt_ros.constraints.line import StraightLine
 from tempopt_ros.errors import Code, PlanningError, finite
 from tempopt_ros.model.goals import JointGoal, PoseGoal
-from tempopt_ros.model.steps import Shift
+from tempopt_ros.model.steps import Follow, Shift
+from tempopt_ros.model.tracking import Tracking
 from tempopt_ros.planning.unfolding import MAX_SEGMENTS
 from tempopt_ros.problem import Alternatives, Node, Segment, Unordered, copy_with, segments_in
 from tempopt_ros.robot.pose_error import PoseTarget
@@ -23,15 +26,32 @@ from tempopt_ros.robot.pose_error import PoseTarget
 STANDING = 1e-7  # m/s or rad/s; a goal that is no faster is one to stop at
 SHORTEST_FOLLOWING = 0.005  # s; a shorter dwell is made this long, as rounding would show as jerk
 FOLLOWING_ERROR = 1e-3  # m by which the tool may leave a target that it follows
+STILL = 1e-3  # rad or m of its approach that a real joint may have left at a grip or a release
+ACCURACY_SHARE = 0.1  # of an accuracy that it may have left, at a lever of a metre
+SETTLING_ON_SPRINGS = 0.3  # s that are added for an arm with gains
 _STAY = Shift((0.0, 0.0, 0.0), stop=True)
 
 
-def with_motion(nodes: Sequence[Node]) -> tuple[Node, ...]:
+class _Ending(NamedTuple):
+    """What comes after a segment."""
+
+    begins_approach: bool
+    is_final: bool
+    acts: bool  # a grip or a release
+
+
+def lead_of(nodes: Sequence[Node], tracking: Tracking | None) -> float:
+    return tracking.lead if tracking and any(velocity_of(each) is not None for each in segments_in(nodes)) else 0.0
+
+
+def with_motion(nodes: Sequence[Node], tracking: Tracking | None) -> tuple[Node, ...]:
     """For the nodes of a whole request."""
-    return tuple(_threaded(nodes, None, True, count()))
+    return tuple(_threaded(nodes, None, True, tracking, count()))
 
 
-def _threaded(nodes: Sequence[Node], before: Segment | None, is_final: bool, made: Iterator[int]) -> Iterator[Node]:
+def _threaded(
+    nodes: Sequence[Node], before: Segment | None, is_final: bool, tracking: Tracking | None, made: Iterator[int]
+) -> Iterator[Node]:
     """`before` is the last segment that moved the arm. `is_final` says that nothing follows the nodes."""
     index = 0
     while index < len(nodes):
@@ -45,20 +65,23 @@ def _threaded(nodes: Sequence[Node], before: Segment | None, is_final: bool, mad
             tail = tuple(takewhile(_goes_on, nodes[index:])) if may_move else ()
             index += len(tail)
             ends = is_final and index == len(nodes)
-            options = (tuple(_threaded((*option, *tail), before, ends, made)) for option in node.options)
+            options = (tuple(_threaded((*option, *tail), before, ends, tracking, made)) for option in node.options)
             yield Alternatives(node.name, tuple(options))
             before = copy_with(next(segments_in([node])), velocity=None, joint_velocities=None)
             continue
         ahead = nodes[index : index + 2]
         ends = is_final and all(getattr(each, "is_marker", False) for each in ahead)
-        for segment in _after(before, node, bool(ahead) and getattr(ahead[0], "continues", False), ends):
+        begins_approach = bool(ahead) and getattr(ahead[0], "continues", False)
+        after = next((each for each in islice(nodes, index, None) if not getattr(each, "is_marker", False)), None)
+        ending = _Ending(begins_approach, ends, getattr(after, "action", None) is not None)
+        for segment in _after(before, node, ending, tracking):
             yield segment
             before = before if segment.action else segment
     if is_final and before and before.is_passed:
         yield _braking(before)
 
 
-def _after(before: Segment | None, segment: Segment, begins_approach: bool, is_final: bool) -> Iterator[Segment]:
+def _after(before: Segment | None, segment: Segment, ending: _Ending, tracking: Tracking | None) -> Iterator[Segment]:
     """What stands for a segment. The tool passes the point at which an approach begins without resting on it."""
     goal = segment.goal
     inherits = segment.action is not None or isinstance(goal, Shift)
@@ -69,26 +92,56 @@ def _after(before: Segment | None, segment: Segment, begins_approach: bool, is_f
             yield _braking(before)
         yield _at_rest_or_passed(segment)
         return
+    if segment.is_roundabout:
+        raise _refusal(f"{segment.name} has a velocity, and so cannot be on an arc or a Follow")
     if segment.has_fixed_path and before and not np.array_equal(before.velocity, velocity):  # type: ignore[arg-type]
         raise _refusal(f"the line to {segment.name} is in its moving frame, so the goal before needs the same velocity")
-    rests = goal.stop or goal.dwell > 0 or (not segment.action and (is_final or not (inherits or begins_approach)))
+    settling = _settling(segment, ending.acts, tracking) if tracking and not segment.action else 0.0
+    is_met = not segment.action and (ending.is_final or not (inherits or ending.begins_approach))
+    rests = goal.stop or goal.dwell + settling > 0 or is_met
     dwell = goal.dwell and max(goal.dwell, SHORTEST_FOLLOWING)
     touch = (*goal.touch, segment.action.name) if segment.action and segment.does("release") else goal.touch
     segment = copy_with(segment, goal=copy_with(goal, stop=rests, dwell=0.0, touch=touch), velocity=velocity)
     if segment.action:
         segment = copy_with(segment, action=segment.action._replace(velocity=tuple(velocity.tolist())))
-    yield segment
+    if not settling:
+        yield segment
+    else:
+        unmet = {"time": None} | ({"accuracy": None} if any(goal.accuracies) else {})
+        yield copy_with(segment, goal=copy_with(segment.goal, **unmet))
+        yield copy_with(_following(segment, settling, goal.time, ending.acts), settles=True)
     if dwell:
-        stay = _STAY if inherits else copy_with(segment.goal, time=None)
-        target = PoseTarget(np.zeros(3), np.eye(3)) if inherits else cast(PoseTarget, segment.target)
-        line = (StraightLine(target, FOLLOWING_ERROR),)
-        changes = {"goal": copy_with(stay, touch=touch), "target": target, "constraints": line}
-        yield copy_with(segment, **changes, action=None, continues=False, follows=dwell)
+        yield _following(segment, dwell, None, ending.acts)
+
+
+def _following(segment: Segment, duration: float, time: object, acts: bool) -> Segment:
+    """What stays on a segment's target, and ends at that `time`. Before it `acts`, the tool keeps its whole pose."""
+    is_pose = isinstance(segment.goal, PoseGoal) and (any(segment.goal.accuracies) or not acts)
+    stay = copy_with(segment.goal if is_pose else _STAY, time=time, touch=segment.goal.touch)
+    target = cast(PoseTarget, segment.target) if is_pose else PoseTarget(np.zeros(3), np.eye(3))
+    changes = {"goal": stay, "target": target, "constraints": (StraightLine(target, FOLLOWING_ERROR),)}
+    return copy_with(segment, **changes, action=None, continues=False, follows=duration)
+
+
+def _settling(segment: Segment, acts: bool, tracking: Tracking) -> float:
+    """The time for which a moving target is followed before the real tool counts as on it, if that matters."""
+    joints = tracking.per_joint(segment.cell.robot.joint_names)
+
+    def decay(lags: Array, error: float) -> float:
+        """A joint that arrives at its full acceleration is behind by that times the square of its lag."""
+        errors = np.maximum(segment.limits.acceleration * lags**2 / error, 1.0)
+        return float((lags * np.log(errors)).max()) + SETTLING_ON_SPRINGS * (joints.stiffness is not None)
+
+    waits = [decay(joints.lag, STILL) - segment.goal.dwell] if acts else []
+    slowest = joints.lag * (1 + joints.spread)
+    waits += [decay(slowest, ACCURACY_SHARE * accuracy) for accuracy in filter(None, segment.goal.accuracies)]
+    wait = round(max(waits, default=0.0), 3)
+    return wait if wait >= SHORTEST_FOLLOWING else 0.0
 
 
 def velocity_of(segment: Segment) -> Array | None:
-    """That of a pose goal, in the root frame."""
-    goal = segment.goal
+    """That of a pose goal or a path, in the root frame."""
+    goal = segment.goal.poses[0] if isinstance(segment.goal, Follow) else segment.goal
     if not isinstance(goal, PoseGoal) or goal.velocity is None or np.abs(goal.velocity).max() <= STANDING:
         return None
     robot = segment.cell.robot

@@ -30,6 +30,7 @@ from tempopt_ros.planning.warm_up import warm_up
 from tempopt_ros.robot.robot import Robot
 from tempopt_ros.verify.course import check_course
 from tempopt_ros.verify.limits import leading_up_to, well_formed
+from tempopt_ros.verify.moving import lead_for
 from tempopt_ros.verify.real_arm import check_real_course
 
 MIN_DEVIATION, MAX_DEVIATION = 1e-4, 10.0
@@ -208,13 +209,15 @@ class Planner:
         comes `after` settles the error at its start.
 
         Among objects that move, it begins at its own `start_time` unless another is given, and the place at which it
-        ends must stay clear for a second.
+        ends must stay clear for a second. One that meets a moving target has the `lead` of this planner's tracking.
         """
         trajectory = well_formed(trajectory, self.robot)
         if start_time is not None:
             trajectory = replace(trajectory, start_time=MoveOptions.of(start_time=start_time).start_time)
         cell = self._cell(payload, since=trajectory.start_time)
         goals = _ends_of(well_formed(part_of, cell.robot)) if part_of is not None and cell.world.padding else []
+        whole = part_of if isinstance(part_of, Trajectory) else None
+        trajectory = replace(trajectory, lead=lead_for(self.options.tracking, trajectory, whole))
         past = None if after is None or not self.options.tracking else leading_up_to(trajectory, after, cell.robot)
         violation = check_course(trajectory, cell, goals)
         if not violation and (tracking := self.options.tracking):

@@ -16,7 +16,7 @@ from tempopt_ros.model.goals import JointGoal
 from tempopt_ros.model.options import MoveOptions, PlannerOptions
 from tempopt_ros.model.steps import Step, check_step
 from tempopt_ros.model.trajectory import State, polyline
-from tempopt_ros.planning.moving_goals import with_motion
+from tempopt_ros.planning.moving_goals import lead_of, with_motion
 from tempopt_ros.planning.search.postures import check_start, obstruction
 from tempopt_ros.planning.starts import start_state
 from tempopt_ros.planning.unfolding import Unfolding
@@ -63,13 +63,15 @@ def problem_to_goals(conditions: Conditions, start: State, goal: Step, via: Iter
     check_start(rules, start)
     unfolding = Unfolding(cell, world.robot.limits.widened(start.position), rules, options)
     nodes = unfolding.nodes(steps, names)
-    nodes = with_motion(nodes) if unfolding.has_velocity else nodes
+    lead = lead_of(nodes, settings.tracking) if unfolding.has_velocity else 0.0
+    nodes = with_motion(nodes, settings.tracking) if unfolding.has_velocity else nodes
+    start_time = options.start_time + lead
     traffic = cell.world.traffic and cell.world.touching(next(segments_in(nodes)).goal.touch).traffic
-    if traffic and (contact := traffic.contact(start.position, options.start_time)):
-        message = f"at the start, {contact.words} at {options.start_time:.3f} s by the scene's clock"
+    if traffic and (contact := traffic.contact(start.position, start_time)):
+        message = f"at the start, {contact.words} at {start_time:.3f} s by the scene's clock"
         raise PlanningError(Code.START_IN_COLLISION, message, contact[:2])
     is_task = unfolding.is_task or world is not cell.world
-    return Problem(start, nodes, settings, cell, options.duration, is_task, start_time=options.start_time)
+    return Problem(start, nodes, settings, cell, options.duration, is_task, start_time=start_time, lead=lead)
 
 
 def _start_world(cell: Cell, posture: Array) -> World:

@@ -50,7 +50,12 @@ def _nearest_knot(trajectory: Trajectory, time: float) -> float:
 
 
 def finished(trajectory: Trajectory, passages: Sequence[Passage]) -> Trajectory:
-    asked = [passage for passage in passages if not (passage.segment.follows or passage.segment.brakes)]
+    asked: list[Passage] = []
+    for passage in passages:
+        if passage.segment.settles:
+            asked[-1] = asked[-1]._replace(arrival=passage.arrival)
+        elif not (passage.segment.follows or passage.segment.brakes):
+            asked.append(passage)
     steps = [list(own) for _, own in groupby(asked, lambda passage: passage.segment.source.step)]
     actions = tuple(
         with_pose(segment.action._replace(time=arrival), segment.cell.scene, trajectory.at(arrival).position)

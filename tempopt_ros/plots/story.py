@@ -44,7 +44,7 @@ def scene_at(scenes: Scenes, time: float) -> Scene:
 
 def moving_shapes(scenes: Scenes, trajectory: Trajectory, time: float) -> dict[str, Shape]:
     """The objects that move, where they will be at a time of the trajectory."""
-    return {name: each.at(trajectory.start_time + time) for name, each in scene_at(scenes, time).moving.items()}
+    return {name: each.at(trajectory.scene_time(time)) for name, each in scene_at(scenes, time).moving.items()}
 
 
 def handled(trajectory: Trajectory) -> list[str]:

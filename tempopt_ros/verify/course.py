@@ -42,7 +42,7 @@ def _check_actions(trajectory: Trajectory, cell: Cell) -> Iterator[Violation | N
     for action in trajectory.actions:
         if moves_gripper(action):
             posture = trajectory.at(action.time).position
-            cell = cell.after(action, posture, trajectory.start_time + action.time)
+            cell = cell.after(action, posture, trajectory.scene_time(action.time))
             yield check_pose(action, cell.scene, posture)
             yield check_gripper(cell, posture, action.time)
 

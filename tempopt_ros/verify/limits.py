@@ -1,6 +1,7 @@
 """What any trajectory must keep: its form, the joints' limits, the motors' torque, and no contact."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -45,10 +46,9 @@ def well_formed(trajectory: Trajectory, robot: Robot) -> Trajectory:
     goal_times = [*trajectory.via_times, *(visit[0] for visit in trajectory.visits)]
     via_times = tuple(sorted({*finite("the times of the goals", goal_times, -1).tolist()})) if goal_times else ()
     actions, touches = tuple(trajectory.actions), tuple(trajectory.touches)
-    start_time, is_tied = float(finite("start_time", trajectory.start_time)), bool(trajectory.tied_to_time)
-    return Trajectory(
-        names, times, q, v, a, via_times, actions=actions, touches=touches, start_time=start_time, tied_to_time=is_tied
-    )
+    clock: dict[str, Any] = {key: float(finite(key, getattr(trajectory, key))) for key in ("start_time", "lead")}
+    clock["tied_to_time"] = bool(trajectory.tied_to_time)
+    return Trajectory(names, times, q, v, a, via_times, actions=actions, touches=touches, **clock)
 
 
 def leading_up_to(trajectory: Trajectory, past: Trajectory, robot: Robot) -> Trajectory:

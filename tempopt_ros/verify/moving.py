@@ -10,6 +10,7 @@ from tempopt_ros.constraints.line import LineRule, StraightLine
 from tempopt_ros.constraints.moving_frame import Anchor, Misses, on_rail, with_clock
 from tempopt_ros.errors import Code
 from tempopt_ros.model.splicing import section
+from tempopt_ros.model.tracking import Tracking
 from tempopt_ros.model.trajectory import Action, State, Trajectory
 from tempopt_ros.problem import Segment
 from tempopt_ros.robot.kinematics import tip_motion
@@ -51,6 +52,12 @@ def check_moving(
             yield _check_following(trajectory, anchor, begin, end, segment.name)
         elif line := next((each for each in segment.constraints if isinstance(each, StraightLine)), None):
             yield _check_line(trajectory, anchor, line.tolerance, begin, end)
+
+
+def lead_for(tracking: Tracking | None, *trajectories: Trajectory | None) -> float:
+    """The lead that an arm gives to a motion that meets a moving target, whichever that was planned with."""
+    meets = any(each.lead or any(any(action.velocity) for action in each.actions) for each in trajectories if each)
+    return tracking.lead if tracking and meets else 0.0
 
 
 def check_carried(trajectory: Trajectory, robot: Robot, action: Action) -> Violation | None:

@@ -1,9 +1,9 @@
 """What the arm that will really move must keep: its distance from everything, and the accuracy of its goals."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from tempopt_ros.problem import LinkPose, Segment, runs_of
 from tempopt_ros.robot.dynamics import LoadedArm
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.verify.envelope import Envelope, envelope_of, resting_at
+from tempopt_ros.verify.handled import GRASP_DISTANCE
 from tempopt_ros.verify.limits import via_postures
 from tempopt_ros.verify.traffic import check_traffic
 from tempopt_ros.verify.violation import Check, Violation
@@ -55,6 +56,9 @@ def check_real_request(
     passing = _PASSING_LAGS * np.max(tracking.lag) + _PASSING_GAINS * (tracking.stiffness is not None)
     arrivals = [*times[1:-1], times[-1] - segments[-1].goal.dwell]
     for segment, begin, arrival in zip(segments, times, arrivals, strict=False):
+        if segment.velocity is not None:
+            yield _check_on_target(envelope, segment, begin, arrival, trajectory.lead)
+            continue
         rests = segment.goal.stop or segment.goal.dwell or segment is segments[-1]
         leaving = arrival + (segment.goal.dwell if rests else passing)
         for pose, accuracy in zip(segment.poses, segment.goal.accuracies, strict=False):
@@ -173,19 +177,46 @@ def _too_close(contact: Contact, free_share: float, duration: float) -> Violatio
 
 def _check_accuracy(envelope: Envelope, pose: LinkPose, accuracy: float, times: Array, name: str) -> Violation | None:
     """At one of the times, the link must be within `accuracy` for every corner of the envelope."""
+    distance = _miss(envelope, pose, times, np.tile(pose.target.position, (len(times), 1)), np.argmin)
+    if distance <= accuracy:
+        return None
+    message = _inaccurate(name, distance, accuracy)
+    return Violation(Check.ACCURACY, message, Code.NO_SOLUTION, distance / accuracy, float(times[0]))
+
+
+def _check_on_target(envelope: Envelope, segment: Segment, begin: float, end: float, lead: float) -> Violation | None:
+    """For a moving target, whose accuracy holds throughout a dwell. No wait cures what its speed causes."""
+    velocity = cast(Array, segment.velocity)
+    if segment.action and not segment.is_marker:
+        hand = segment.cell.robot.with_tip(segment.action.link) if segment.action.link else segment.cell.robot
+        (command,), (error,), _ = envelope.at(np.array([end]))
+        distance = math.dist(hand.pose(command - error)[:3, 3], hand.pose(command)[:3, 3] - lead * velocity)
+        found = f"at {segment.name}, the real hand is {1000 * distance:.1f} mm off, as its joints lag unequally"
+        return Violation(Check.REQUEST, found, Code.NO_SOLUTION) if distance > GRASP_DISTANCE else None
+    if not (accuracy := next(iter(segment.goal.accuracies), None)):
+        return None
+    (pose,) = segment.poses
+    times = np.linspace(begin, end, _PASSING_TIMES) if segment.follows and not segment.settles else np.array([end])
+    distance = _miss(envelope, pose, times, pose.target.position + np.outer(times - end - lead, velocity), np.argmax)
+    message = f"{_inaccurate(segment.name, distance, accuracy)}; that takes a smaller spread or a slower target"
+    return Violation(Check.REQUEST, message, Code.NO_SOLUTION) if distance > accuracy else None
+
+
+def _miss(envelope: Envelope, pose: LinkPose, times: Array, places: Array, choose: Callable[[Array], Any]) -> float:
+    """How far the link may be from its place, for any corner of the envelope, at the time that is chosen by that."""
     command, error, width = envelope.at(times)
     corners = np.zeros((2 ** len(pose.joints), command.shape[1]))
     corners[:, pose.joints] = list(product((-1.0, 1.0), repeat=len(pose.joints)))
     tips, jacobians = tip_motion(pose.robot.kinematics, command - error)
-    offsets = tips[:, None, :, 3] - pose.target.position + (corners * width[:, None]) @ jacobians[:, :3].swapaxes(1, 2)
-    best = np.linalg.norm(offsets, axis=2).max(axis=1).argmin()
-    tips, _ = tip_motion(pose.robot.kinematics, command[best] - error[best] + corners * width[best])
-    distance = np.linalg.norm(tips[:, :, 3] - pose.target.position, axis=1).max()
-    distance += np.linalg.norm(jacobians[best, :3] * envelope.noise)
-    if distance <= accuracy:
-        return None
-    message = f"the real tool may miss {name} by {1000 * distance:.2f} mm, and its accuracy is {1000 * accuracy:g} mm"
-    return Violation(Check.ACCURACY, message, Code.NO_SOLUTION, float(distance / accuracy), float(times[0]))
+    offsets = (tips[:, :, 3] - places)[:, None] + (corners * width[:, None]) @ jacobians[:, :3].swapaxes(1, 2)
+    at = choose(np.linalg.norm(offsets, axis=2).max(axis=1))
+    tips, _ = tip_motion(pose.robot.kinematics, command[at] - error[at] + corners * width[at])
+    distance = np.linalg.norm(tips[:, :, 3] - places[at], axis=1).max()
+    return float(distance + np.linalg.norm(jacobians[at, :3] * envelope.noise))
+
+
+def _inaccurate(name: str, distance: float, accuracy: float) -> str:
+    return f"the real tool may miss {name} by {1000 * distance:.2f} mm, and its accuracy is {1000 * accuracy:g} mm"
 
 
 def _check_settled(envelope: Envelope, time: float, name: str) -> Violation | None:

@@ -43,8 +43,8 @@ _IN_A_DWELL = np.array([0, 0.3, 1])  # shares of it at which the arm must be at 
 
 def check_request(trajectory: Trajectory, problem: Problem) -> Violation | None:
     """The first thing that is wrong if the motion begins at the problem's start time. The quick checks come first."""
-    if trajectory.start_time != problem.start_time:
-        trajectory = copy_with(trajectory, start_time=problem.start_time)
+    if (trajectory.start_time, trajectory.lead) != (problem.sending_time, problem.lead):
+        trajectory = copy_with(trajectory, start_time=problem.sending_time, lead=problem.lead)
     return next(filter(None, _checks(trajectory, problem)), None)
 
 

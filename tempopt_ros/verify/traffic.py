@@ -17,10 +17,13 @@ from tempopt_ros.verify.violation import Check, Violation
 def check_traffic(
     trajectory: Trajectory, world: World, begin: float, end: float, envelope: Envelope | None = None, rest: float = REST
 ) -> Violation | None:
-    """For the command, or for the real arm in its `envelope`. The motion's end is held for `rest` seconds."""
+    """For the command, or for the real arm in its `envelope`. The motion's end is held for `rest` seconds.
+
+    A command that has a lead is judged at the times for which it is meant, and the real arm always at the true ones.
+    """
     if world.traffic is None:
         return None
-    duration, start_time = trajectory.duration, trajectory.start_time
+    duration, start_time = trajectory.duration, trajectory.start_time if envelope else trajectory.scene_time(0.0)
     end = min(end, duration)
     first, last = trajectory.at([begin, end]).position
     if envelope:
@@ -33,7 +36,7 @@ def check_traffic(
     if end == duration and times[-1] < end + rest:
         curves, times = np.concatenate([curves, standing(curves[-1, -1])]), np.append(times, end + rest)
     start = resting_at(first, envelope.noise) if envelope else first
-    ends = (first, start_time + begin), (last, start_time + end)
+    ends = (first, trajectory.scene_time(begin)), (last, trajectory.scene_time(end))
     sweep = world.traffic.sweep(ends, None if begin else start, start_time)
     if not (contact := first_contact_in_band(world, sweep, curves, times) if envelope else sweep(curves, times)):
         return None

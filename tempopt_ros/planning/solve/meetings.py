@@ -26,7 +26,7 @@ def last_meeting(segments: Sequence[Segment]) -> int | None:
     for index, segment in reversed(list(enumerate(segments))):
         if segment.velocity is None and not (segment.brakes or segment.is_marker):
             return None
-        if isinstance(segment.goal, PoseGoal) and not segment.follows:
+        if segment.settles or (isinstance(segment.goal, PoseGoal) and not segment.follows):
             return index if np.ptp(segment.goal.window) else None
     return None
 

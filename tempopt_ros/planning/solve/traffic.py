@@ -43,7 +43,8 @@ class TrafficClearance(Factor):
         self._errors = errors
         self._samples = grid.samples()
         self._shares = grid.shares
-        self._offsets = problem.start_time + guess.waits[grid.steps] + grid.waited + grid.delays
+        start_time = problem.sending_time if errors else problem.start_time
+        self._offsets = start_time + guess.waits[grid.steps] + grid.waited + grid.delays
         self._reach = problem.settings.clearance + ROW_RANGE
 
         (postures,), _ = evaluate(guess.chain.knots, self._samples, 1, guess.layout.joints)
