@@ -12,9 +12,9 @@ import tempopt_ros
 
 PACKAGE = Path(tempopt_ros.__file__).parent
 LAYERS = [
-    *("arrays", "errors", "compiled", "clock", "linear_systems", "yaml_files", "model", "robot", "collision", "em"),
-    *("constraints", "tracking", "problem", "verify", "control", "braking", "planning", "execution", "simulation"),
-    *("diagnosis", "files", "plots", "ros", "cli"),
+    *("arrays", "errors", "compiled", "simd", "clock", "linear_systems", "yaml_files", "model", "robot", "collision"),
+    *("em", "constraints", "tracking", "problem", "verify", "control", "braking", "planning", "execution"),
+    *("simulation", "diagnosis", "files", "plots", "ros", "cli"),
 ]
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")
 
@@ -33,7 +33,7 @@ def test_a_module_imports_only_what_its_layer_may(module):
     for top, *rest in imports(module):
         if top == "tempopt_ros":
             assert LAYERS.index(rest[0]) <= LAYERS.index(layer)
-            assert layer != "em" or rest[0] in ("arrays", "errors", "compiled", "em")
+            assert layer != "em" or rest[0] in ("arrays", "errors", "compiled", "simd", "em")
         assert top != "pinocchio" or layer == "robot"
         assert layer == "ros" or not (top in ("rclpy", "tempopt_interfaces") or top.endswith(("_msgs", "_srvs")))
 

@@ -10,9 +10,9 @@ from real_arms import FRANKA_GAINS
 
 from tempopt_ros import JointGoal, Payload, Planner, PlanningError, Robot, Tracking
 from tempopt_ros.constraints.knots import KnotLayout
-from tempopt_ros.em.products import padded
 from tempopt_ros.model.splicing import section
 from tempopt_ros.robot.dynamics import LoadedArm
+from tempopt_ros.simd import padded
 from tempopt_ros.tracking.closed_loop import Grid, Slopes
 from tempopt_ros.tracking.prediction import closed_loop
 

@@ -53,10 +53,13 @@ def standing(posture: Array) -> Array:
 
 
 def clearances(
-    space: Space, postures: Array, reach: float, rows: int, doubts: Array | None = None
+    space: Space, postures: Array, reach: float, rows: int, doubts: Array | None = None, own_reach: float | None = None
 ) -> tuple[Array, Array]:
     count, joints = postures.shape
     distances = np.full((count, rows), np.inf)
     gradients = np.zeros((count, rows, (joints if doubts is None else 2 * joints) + bool(len(space.movers))))
-    fill_clearances(space, postures, np.empty((count, 0, 0)) if doubts is None else doubts, reach, distances, gradients)
+    reaches = reach, reach if own_reach is None else own_reach
+    fill_clearances(
+        space, postures, np.empty((count, 0, 0)) if doubts is None else doubts, reaches, distances, gradients
+    )
     return distances, gradients

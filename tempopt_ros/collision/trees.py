@@ -10,16 +10,19 @@ from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.convex import NODE, center, extent
 from tempopt_ros.collision.vectors import Vector, along, minus, norm, place, pose_at, turn_back
 from tempopt_ros.compiled import inner, kernel
+from tempopt_ros.simd import LANES
 
 Records = NDArray[Any]
 
 DEPTH = 128  # above that of any two trees together
 _EVEN_BELOW = 36  # the depth from which nodes are halved by count, whatever their shape
+_NO_SPHERE = -1e9  # the radius in a packet's spare lanes
 _SIZE_WEIGHT = 4  # of radius against position when leaves are split, as spheres of one size make a tighter node
 
 PART = np.dtype(
     [
         *((name, np.int64) for name in ("root", "cover", "points", "cells")),  # where its own begin in the forest
+        *((name, np.int64) for name in ("packets", "packets_end")),
         ("body", np.int64),
         ("dent", float),
         ("hollow", np.int64),
@@ -52,13 +55,20 @@ class Forest(NamedTuple):
     cells: Indices
     parts: Records
     poses: Array  # (parts, 3, 4)
+    packets: Array  # (packets, 4, LANES): x, y, z and radius of the spheres of each part's cover
 
 
 def plant(trees: Sequence[Tree]) -> Forest:
     """A forest that has yet to be placed."""
     parts, nodes, points, cells = [], 0, 0, 0
+    packets = [np.empty((0, 4, LANES))]
+    packed = 0
     for tree in trees:
-        offsets = nodes, nodes + len(tree.nodes), points, cells
+        first_packet = packed
+        if len(tree.cover):
+            packets.append(_packets(tree.cover))
+            packed += len(packets[-1])
+        offsets = nodes, nodes + len(tree.nodes), points, cells, first_packet, packed
         parts.append((*offsets, 0, tree.dent, tree.hollow, len(tree.points) > 0, 0, 0, 0, tree.reach))
         nodes, points, cells = (
             nodes + len(tree.nodes) + len(tree.cover),
@@ -74,7 +84,16 @@ def plant(trees: Sequence[Tree]) -> Forest:
         np.concatenate([np.empty(0, np.int64), *(tree.cells for tree in meshes)]),
         np.array(parts, PART),
         np.empty((0, 3, 4)),
+        np.concatenate(packets),
     )
+
+
+def _packets(cover: Records) -> Array:
+    """In the tree's order, which keeps a packet's spheres close together."""
+    is_leaf = cover["child"] == 0
+    spheres = np.column_stack([cover[field][is_leaf] for field in ("x", "y", "z", "rounding")])
+    spare = np.tile([*spheres[-1, :3], _NO_SPHERE], (-len(spheres) % LANES, 1))
+    return np.ascontiguousarray(np.vstack([spheres, spare]).reshape(-1, LANES, 4).swapaxes(1, 2))
 
 
 def placed(forest: Forest, poses: Sequence[Array], bodies: Sequence[int] | int = 0) -> tuple[Forest, Records]:

@@ -209,14 +209,18 @@ class World:
                 break
         return f" ({'; '.join(remarks)})" if remarks else ""
 
-    def clearances(self, postures: Array, reach: float, doubts: Array | None = None) -> tuple[Array, Array]:
+    def clearances(
+        self, postures: Array, reach: float, doubts: Array | None = None, own_reach: float | None = None
+    ) -> tuple[Array, Array]:
         """For m postures, smooth signed distances (m, rows) and their gradients (m, rows, joints); inf beyond reach.
 
         With `doubts`, (m, 2, joints), they are the least for joints that are off by up to the first, and by noise
         whose reach is the second. The gradients then go on with the slopes in the first.
+
+        The rows against the rest of the arm may have a reach of their own.
         """
         postures = finite("postures", postures, -1, len(self.robot.joint_names))
-        rows = clearances(self._space, postures, float(reach), 2 * len(self.robot.kinematics.drives), doubts)
+        rows = clearances(self._space, postures, float(reach), 2 * len(self.robot.kinematics.drives), doubts, own_reach)
         if self._overlaps:
             shifted = excused(self._space, self._overlaps, self._arm.core_of)
             ease_clearances(shifted, self._start, postures, doubts, float(reach), *rows)

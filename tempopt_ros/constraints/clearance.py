@@ -13,10 +13,13 @@ from tempopt_ros.robot.kinematics import Kinematics
 
 UNIT = 0.1  # m: rows are measured in this, to be of a size with the others
 ROW_RANGE = 0.035  # m beyond the clearance at which a row appears
+SELF_RANGE = 0.028  # m at which a row between two links of a single arm appears; those cost the most to measure
 SELF_CLEARANCE = 0.005  # m, at most
 RECOVERY = 0.05  # m of clearance regained for each radian from a goal that has less
 SWING = 0.09  # m of extra clearance for each radian between samples, for what may pass between them
 SHORTFALL = 0.003  # m by which the optimiser may miss a clearance
+SWING_SHORTFALL = 0.4  # and the share of the extra for swinging that it may miss too
+LOST = 0.01  # m inside an obstacle, from where the nearest way out may be the wrong one
 COMPLIANCE = 0.1  # soft enough that a gap narrower than the clearance costs less than a long way round
 ENDS_SLACK = 1e-4  # m, so that a goal at its own clearance is strictly inside its bound
 
@@ -72,17 +75,22 @@ class Clearance(Factor):
         self.steps = samples.steps
         self.count = wanted.shape[1]
         self.lower = wanted / UNIT
-        self.tolerance = SHORTFALL / UNIT / caution
+        self.tolerance = (SHORTFALL + SWING_SHORTFALL * np.maximum(wanted - clearance, 0.0)) / UNIT / caution
         self.compliance = COMPLIANCE / caution
         self._world = world
         self._samples = samples
         self._reach = clearance + ROW_RANGE
+        self._own_reach = SELF_RANGE if len(world.robot.arms) == 1 else self._reach
+        self._lost = (np.minimum(wanted, 0.0) - LOST) / UNIT
 
     def linearise(self, knots: Array, rows: Rows) -> None:
         states, slopes = evaluate(knots, self._samples, 1, len(self._world.robot.joint_names))
-        distances, gradients = self._world.clearances(states[0], self._reach)
+        distances, gradients = self._world.clearances(states[0], self._reach, None, self._own_reach)
         np.divide(distances, UNIT, out=rows.value)
         chain_rule(knots, self._samples, slopes, rows.value, gradients[:, :, None] / UNIT, rows.jacobian)
+
+    def lost_rows(self, rows: Rows) -> int:
+        return int(np.count_nonzero(rows.value < self._lost))
 
     def prices(self, rows: Rows) -> Iterator[tuple[str, Indices, Array]]:
         if self._world.padding:

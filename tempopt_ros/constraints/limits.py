@@ -6,6 +6,7 @@ The rows are each joint's Bézier control points, so limits that hold on them ho
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.compiled import inner, kernel
@@ -24,14 +25,15 @@ USABLE = np.array([1.0, 1 - 1e-4, 1 - 1e-4, 1 - 1e-3])  # the rest lets a new pl
 # The rows that must also keep the limits of the step before, and of the step after, so that the knot between does.
 FIRST_VELOCITY = 4
 LAST_VELOCITY, LAST_ACCELERATION = 6, 9
-_BY_RATE = np.eye(4)[1:, ORDERS]
+_FIRST_RATES = ORDERS.searchsorted((1, 2, 3))  # the first row of velocity, acceleration and jerk
 
 
 class JointLimits(Factor):
     """`ranges`, (2, joints), bound the positions. `rates`, (steps, 3, joints), are each step's other limits.
 
     `weights`, (steps, joints, 4), price each order's square, measured in its limit. The first steps may be given other
-    bounds on their rates, `first_bounds`, (2, some steps, 3, joints), to which no margin is added.
+    bounds on their rates, `first_bounds`, (2, some steps, 3, joints), to which no margin is added. The velocity of the
+    joints that are `damped` is held back by their torque.
     """
 
     running = True
@@ -39,7 +41,13 @@ class JointLimits(Factor):
     count = len(POINTS)
 
     def __init__(
-        self, chain: Chain, ranges: Array, rates: Array, weights: Array, first_bounds: Array | None = None
+        self,
+        chain: Chain,
+        ranges: Array,
+        rates: Array,
+        weights: Array,
+        first_bounds: Array | None = None,
+        damped: NDArray[np.bool_] | None = None,
     ) -> None:
         steps, joints, _ = weights.shape
         self.steps = np.arange(steps).repeat(joints)
@@ -47,14 +55,20 @@ class JointLimits(Factor):
         first_bounds = np.empty((2, 0, 3, joints)) if first_bounds is None else first_bounds
         self.columns, self._scales, bounds = _lay_out(chain.knots, chain.roles, ranges, rates, first_bounds)
         self.lower, self.upper = bounds
+        self._damped = damped
 
     def linearise(self, knots: Array, rows: Rows) -> None:
         _linearise(knots, self._scales, rows.value, rows.jacobian)
 
     def prices(self, rows: Rows) -> Iterator[tuple[str, Indices, Array]]:
         steps = np.arange(self.steps[-1] + 1)
-        for kind, prices in zip(("velocity", "acceleration", "jerk"), _BY_RATE @ np.abs(rows.pull).T, strict=True):
-            yield kind, steps, prices.reshape(len(steps), -1)
+        by_rate = np.add.reduceat(np.abs(rows.pull), _FIRST_RATES, axis=1)
+        velocity, acceleration, jerk = by_rate.T.copy().reshape(3, len(steps), -1)
+        yield "velocity", steps, velocity if self._damped is None else velocity * ~self._damped
+        yield "acceleration", steps, acceleration
+        yield "jerk", steps, jerk
+        if self._damped is not None:
+            yield "torque", steps, velocity * self._damped
 
 
 @inner

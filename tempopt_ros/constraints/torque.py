@@ -16,7 +16,7 @@ from tempopt_ros.linear_systems import solve_in_place
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.limits import Limits
 
-SIMPSON = {2: (4 / 6, 1 / 6), 3: (3 / 8, 3 / 8, 1 / 8)}  # the weights of a step's samples, by their number
+SIMPSON = {1: (1 / 2,), 2: (4 / 6, 1 / 6), 3: (3 / 8, 3 / 8, 1 / 8)}  # the weights of a step's samples, by their number
 EFFORT_DRIFT = 3e-3  # how far a model of effort is trusted where effort is all of the cost
 LIMIT_DRIFT = 0.05  # and a model of a torque that is near its limit, whose value is always computed afresh
 TORQUE_MARGIN = 0.01  # share of a limit that is kept back, as torque swings more between samples than a pose does
@@ -51,8 +51,8 @@ class Effort(_Torque):
     """The transition density: ½ ∫ Σ (torque / limit)² dt by Simpson's rule, at `price / time_cost`.
 
     `durations` are those of the steps from `first_step` on. Give it dynamics without gravity, or the arm would swing
-    upright to save the torque of holding itself. Two `samples` a step miss some wiggles, which the cost of jerk covers
-    only while effort matters little.
+    upright to save the torque of holding itself. Fewer than three `samples` a step miss some wiggles, which the cost
+    of jerk covers only while effort matters little.
     """
 
     running = True
@@ -77,11 +77,10 @@ class Effort(_Torque):
 
     def linearise(self, knots: Array, rows: Rows) -> None:
         states, slopes = evaluate(knots, self._samples, 3, self.count)
-        drifts = _predict(states, self._anchors, self._partials, self._units, rows.value)
-        share = min(self._against_time * np.vdot(rows.value, rows.value), 1.0)
-        is_stale = drifts > EFFORT_DRIFT / max(share, 1e-9)
-        if count := np.count_nonzero(is_stale):
-            stale = is_stale.nonzero()[0] if count < len(drifts) else slice(None)
+        drifts, nearest, furthest, squares = _predict(states, self._anchors, self._partials, self._units, rows.value)
+        trusted = EFFORT_DRIFT / max(min(self._against_time * squares, 1.0), 1e-9)
+        if furthest > trusted:
+            stale = slice(None) if nearest > trusted else (drifts > trusted).nonzero()[0]
             states = states[:, stale]
             torques = self._dynamics.torques(*states)
             self._renew(states, torques, stale)
@@ -107,7 +106,7 @@ class TorqueLimits(_Torque):
 
     def linearise(self, knots: Array, rows: Rows) -> None:
         states, slopes = evaluate(knots, self._samples, 3, self.count)
-        drifts = _predict(states, self._anchors, self._partials, self._units, rows.value)
+        drifts, *_ = _predict(states, self._anchors, self._partials, self._units, rows.value)
         torques = self._dynamics.torques(*states)
         ratios = torques / self._limits
         if self._damping is not None:
@@ -132,10 +131,15 @@ def _damped(torques: Array, velocities: Array, damping: Array, blend: Array) -> 
 
 
 @kernel
-def _predict(states: Array, anchors: Array, partials: Array, units: Array, values: Array) -> Array:
-    """Fill `values` from the linear models, and return how far each sample is from its model's anchor."""
+def _predict(
+    states: Array, anchors: Array, partials: Array, units: Array, values: Array
+) -> tuple[Array, float, float, float]:
+    """Fill `values` from the linear models.
+
+    Returns how far each sample is from its model's anchor, the least and the most of those, and the values' squares.
+    """
     _, count, joints = states.shape
-    drifts = np.zeros(count)
+    drifts, nearest, furthest, squares = np.zeros(count), np.inf, 0.0, 0.0
     for i in range(count):
         for row in range(joints):
             values[i, row] = anchors[3, i, row] / units[3, row]
@@ -146,7 +150,10 @@ def _predict(states: Array, anchors: Array, partials: Array, units: Array, value
                 for row in range(joints):
                     values[i, row] += partials[i, row, order, j] * change
         drifts[i] = np.sqrt(drifts[i])
-    return drifts
+        nearest, furthest = min(nearest, drifts[i]), max(furthest, drifts[i])
+        for row in range(joints):
+            squares += values[i, row] ** 2
+    return drifts, nearest, furthest, squares
 
 
 @kernel

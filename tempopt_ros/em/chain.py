@@ -4,12 +4,15 @@ Knot k holds a state and, as its last coordinate, log θ_k: the duration of the 
 Gaussian here is over a shift of the knots from where they stand.
 """
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.compiled import inner, kernel
-from tempopt_ros.em.products import TILE, add_outer_products, add_scaled, dot, padded
+from tempopt_ros.em.products import TILE, add_outer_products, add_scaled, dot
+from tempopt_ros.simd import LANES, aligned, load, padded, store, where
 
 FREE, PINNED, TIED = 0, 1, 2  # the roles of a coordinate; a TIED log θ shifts together with the next knot's
 LOG_DURATION = -1  # its column in a knot
@@ -23,13 +26,16 @@ class Chain:
     def __init__(self, knots: Array, roles: Roles) -> None:
         self.knots = knots
         self.roles = roles
-        count, self.size = knots.shape
+        self.size = knots.shape[1]
         self.width = padded(2 * self.size)
         self.damping = np.zeros(self.size)  # precision that holds each coordinate where it stands
         self.max_shift = np.full(self.size, np.inf)  # furthest that each coordinate moves in one iteration
         self.orders = np.zeros(self.size)  # 1 for a coordinate that is a rate, 2 for the rate of a rate
-        self.potentials = np.empty((count, self.width, self.width))
         self.pivots = np.empty(knots.size)
+
+    @cached_property
+    def potentials(self) -> Array:
+        return aligned(len(self.knots) * self.width**2).reshape(-1, self.width, self.width)
 
     @property
     def durations(self) -> Array:
@@ -72,14 +78,14 @@ def _send_forward(potentials: Array, pivots: Array, roles: Roles, width: int) ->
                     add_scaled(
                         potentials, at + below * width, scale * potentials[row + below], potentials, row, i, width
                     )
-                for column in range(i + 1):
-                    potentials[row + column] = 0.0
+                first = row + i - i % LANES
+                store(potentials, first, where(-2 << i % LANES, load(potentials, first), 0.0))  # up to the diagonal
         if not is_last:  # What is left on knot k + 1 is α.
             for i in range(size):
                 left = at + (size + i) * width + size
                 onto = at + (width + i) * width
                 for column in range(i, size):
-                    potentials[onto + column] += potentials[left + column]
+                    potentials[np.uintp(onto + column)] += potentials[np.uintp(left + column)]
 
 
 @inner

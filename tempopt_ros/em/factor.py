@@ -35,12 +35,16 @@ class Factor(ABC):
     lower: ArrayLike = -np.inf
     upper: ArrayLike = np.inf
     running = False
-    tolerance = 0.0  # how far past a bound a row may end
+    tolerance: ArrayLike = 0.0  # how far past a bound a row may end
     compliance = 0.0  # how far a bound gives way for each unit of its pull
 
     @abstractmethod
     def linearise(self, knots: Array, rows: Rows) -> None:
         """Fill in `rows.value` and `rows.jacobian` about the knots."""
+
+    def lost_rows(self, rows: Rows) -> int:
+        """How many are so far past their bounds that their slopes may mislead. A step that loses more is shortened."""
+        return 0
 
     def prices(self, rows: Rows) -> Iterable[tuple[str, Indices, Array]]:
         """For each kind of limit that it keeps: its name, some steps, and what more room would save in each."""

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from tempopt_ros.arrays import Array, Indices
-from tempopt_ros.compiled import kernel
+from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.em.chain import LOG_DURATION, Chain
 from tempopt_ros.em.factor import Factor, Rows
-from tempopt_ros.em.products import TILE, add_outer_products, dot, padded, sum_rows
+from tempopt_ros.em.products import TILE, add_outer_products, add_scaled, dot, sum_rows
+from tempopt_ros.simd import LANES, aligned, load, padded, store
 
 # The lines of `Sites.table`, which has a column for each row of each factor. The first five are those of `Rows`.
 VALUE, WEIGHT, LOWER, UPPER, PULL, TOLERANCE, COMPLIANCE, PRECISION, FORCE, CHANGE = range(10)
+_BATCH = 32  # rows of one step whose products are summed together
 
 
 class Sites:
@@ -35,8 +37,12 @@ class Sites:
             row += groups * factor.count
             entry += groups * factor.count * width
             place += groups * (1 + listed)
-        self.table = np.zeros((CHANGE + 1, row))
-        self._jacobians = np.zeros(entry)
+        cells = (CHANGE + 1) * padded(row)
+        memory = aligned(cells + entry)
+        memory.fill(0.0)
+        self.padded_table, self._jacobians = memory[:cells].reshape(CHANGE + 1, -1), memory[cells:]
+        self.padded_table[VALUE, row:] = np.inf
+        self.table = self.padded_table[:, :row]
         self._layout = np.array(layout, dtype=np.int64)
         self._places = np.empty(place, dtype=np.int64)
         self.rows: dict[Factor, Rows] = {}
@@ -56,14 +62,13 @@ class Sites:
         """Linearise every factor about the knots, and return the cost there."""
         for factor, rows in self.rows.items():
             factor.linearise(self.chain.knots, rows)
-        return _weigh(self._layout, self._places, self.table, self.chain.knots, self.price, self._step_costs)
+        return _weigh(self._layout, self._places, self.padded_table, self.chain.knots, self.price, self._step_costs)
 
     def fill_potentials(self, chain: Chain | None = None) -> None:
         """Of the sites' own chain, or of another over the same knots."""
         chain = chain or self.chain
-        precision = self.table[PRECISION]
-        _clear(chain.potentials, chain.damping, self._step_costs)
-        _gather(self._layout, self._places, self._jacobians, precision, chain.potentials.reshape(-1), chain.width)
+        places = self._layout, self._places
+        _gather(*places, self._jacobians, self.table[PRECISION], chain.damping, self._step_costs, chain.potentials)
 
     def information(self, forces: Array | None = None) -> Array:
         """The linear term: minus the cost's gradient, and the push of the bounds. `forces` replace the rows' own."""
@@ -74,7 +79,7 @@ class Sites:
 
     def predict(self, shift: Array) -> None:
         """Set each row's CHANGE under a shift of the knots."""
-        _project(self._layout, self._places, self._jacobians, shift, self.chain.size, self.table[CHANGE])
+        _project(self._layout, self._places, self._jacobians, shift, self.chain.size, self.padded_table)
 
 
 @kernel
@@ -91,7 +96,7 @@ def _weigh(layout: Indices, places: Indices, table: Array, knots: Array, price: 
             k = places[place + group * (1 + listed)]
             spent = 0.0
             scale = durations[k] if running else 1.0
-            for row in range(first + group * count, first + (group + 1) * count):
+            for row in range(np.uintp(first + group * count), np.uintp(first + (group + 1) * count)):
                 present = table[VALUE, row] != np.inf
                 value = table[VALUE, row] if present else 0.0
                 precision = scale * table[WEIGHT, row] if present else 0.0
@@ -103,39 +108,53 @@ def _weigh(layout: Indices, places: Indices, table: Array, knots: Array, price: 
     return cost
 
 
-@kernel
+@inner
 def _clear(potentials: Array, damping: Array, step_costs: Array) -> None:
-    potentials.fill(0.0)
-    size = len(damping)
+    size, width = len(damping), potentials.shape[1]
     for k in range(len(potentials)):
+        for i in range(width):
+            for column in range(i - i % LANES, width, LANES):
+                store(potentials, (k * width + i) * width + column, 0.0)
         for i in range(size):
             potentials[k, i, i] = damping[i]
         potentials[k, size - 1, size - 1] += step_costs[k]
 
 
 @kernel
-def _gather(layout: Indices, places: Indices, jacobians: Array, precision: Array, out: Array, full: int) -> None:
-    """Add Jᵀ · precision · J of every group to its step's potential."""
-    block = np.empty(full * full)
+def _gather(
+    layout: Indices, places: Indices, jacobians: Array, precision: Array, damping: Array, step_costs: Array, out: Array
+) -> None:
+    """Set each step's potential from its damping, its cost, and Jᵀ · precision · J of its groups."""
+    _clear(out, damping, step_costs)
+    full = out.shape[1]
+    block, batch, scales = np.empty(full * full), np.empty(_BATCH * full), np.empty(_BATCH)
     for factor in range(len(layout)):
         groups, count, width, listed, first, entry, place, _ = layout[factor]
-        for group in range(groups):
-            here = place + group * (1 + listed)
-            rows = entry + group * count * width
-            scales = first + group * count
-            at = places[here] * full * full
-            if listed == 0:
-                for top in range(0, width, TILE):
-                    add_outer_products(out, at, top, jacobians, rows, precision, scales, count, width)
-                continue
-            for i in range(width * width):
-                block[i] = 0.0
+        for group in range(groups if listed else 0):
+            here, rows = place + group * (1 + listed), entry + group * count * width
+            for i in range(0, width * width, LANES):
+                store(block, i, 0.0)
             for top in range(0, listed, TILE):
-                add_outer_products(block, 0, top, jacobians, rows, precision, scales, count, width)
+                add_outer_products(block, 0, top, jacobians, rows, precision, first + group * count, count, width)
+            k = np.uintp(places[here])
             for i in range(listed):
-                row = at + places[here + 1 + i] * full
+                line = np.uintp(places[np.uintp(here + 1 + i)])
                 for j in range(i, listed):
-                    out[np.uintp(row + places[np.uintp(here + 1 + j)])] += block[np.uintp(i * width + j)]
+                    out[k, line, np.uintp(places[np.uintp(here + 1 + j)])] += block[np.uintp(i * width + j)]
+        # Most rows that cover all columns are absent, so those that a step has are gathered first.
+        held = 0
+        for group in range(0 if listed else groups):
+            k = places[place + group]
+            is_last = group == groups - 1 or places[place + group + 1] != k
+            for row in range(group * count, (group + 1) * count):
+                if precision[np.uintp(first + row)] != 0:
+                    for column in range(0, full, LANES):
+                        store(batch, held * full + column, load(jacobians, entry + row * full + column))
+                    scales[held], held = precision[np.uintp(first + row)], held + 1
+                if held == _BATCH or (held and is_last and row == (group + 1) * count - 1):
+                    for top in range(0, 2 * len(damping), TILE):
+                        add_outer_products(out, k * full * full, top, batch, 0, scales, 0, held, full)
+                    held = 0
 
 
 @kernel
@@ -150,23 +169,34 @@ def _spread(
     for factor in range(len(layout)):
         groups, count, width, listed, first, entry, place, _ = layout[factor]
         for group in range(groups):
-            here = place + group * (1 + listed)
-            at = group * count
-            sum_rows(local, jacobians, entry + at * width, force, first + at, count, width)
-            for i in range(listed or width):
-                out[np.uintp(places[here] * size + (places[here + 1 + i] if listed else i))] += local[i]
+            here, at = place + group * (1 + listed), group * count
+            knot = places[np.uintp(here)] * size
+            if listed:
+                sum_rows(local, jacobians, entry + at * width, force, first + at, count, width)
+                for i in range(listed):
+                    out[np.uintp(knot + places[np.uintp(here + 1 + i)])] += local[np.uintp(i)]
+                continue
+            for row in range(at, at + count):
+                if force[np.uintp(first + row)] != 0:
+                    add_scaled(out, knot, force[np.uintp(first + row)], jacobians, entry + row * width, 0, width)
     return out
 
 
 @kernel
-def _project(layout: Indices, places: Indices, jacobians: Array, shift: Array, size: int, change: Array) -> None:
-    """J · shift of every row."""
+def _project(layout: Indices, places: Indices, jacobians: Array, shift: Array, size: int, table: Array) -> None:
+    """Set the CHANGE of every row that is present to J · shift."""
     local = np.zeros(len(shift))
     for factor in range(len(layout)):
         groups, count, width, listed, first, entry, place, _ = layout[factor]
         for group in range(groups):
             here = place + group * (1 + listed)
-            for i in range(listed or width):
-                local[i] = shift[np.uintp(places[here] * size + (places[here + 1 + i] if listed else i))]
+            knot = places[np.uintp(here)] * size
+            for i in range(listed):
+                local[np.uintp(i)] = shift[np.uintp(knot + places[np.uintp(here + 1 + i)])]
             for row in range(group * count, (group + 1) * count):
-                change[np.uintp(first + row)] = dot(local, 0, jacobians, entry + row * width, 0, width)
+                at, change = entry + row * width, 0.0
+                if table[VALUE, np.uintp(first + row)] != np.inf:
+                    change = (
+                        dot(local, 0, jacobians, at, 0, width) if listed else dot(shift, knot, jacobians, at, 0, width)
+                    )
+                table[CHANGE, np.uintp(first + row)] = change

@@ -21,6 +21,7 @@ SETTLED_COST = 0.02  # share by which the cost may still change in the last iter
 STALLED_STEP = 0.02  # an iteration that takes less of its Newton step than this makes no headway
 RESUMED_GAP = 1.0  # times the stopping rule's, from which an earlier solution is taken up
 RESUMED_EXCESS = 0.5  # of a bound that it breaks, beyond which its small slacks would only stall the steps
+MAX_HALVINGS = 3  # of one step
 MAX_STALLS = 5  # in a row, after which the bounds are taken to be impossible
 
 
@@ -129,11 +130,26 @@ class Solver(EM):
         The messages have summed the states out, so what they leave on a log θ is the evidence's slope and curvature.
         Going back along the chain solves for that step, and for the mean of the states given the new durations.
         """
-        shift = self._mean_shift()
-        self._step_length = self.move(shift, self.bounds.longest_step())
+        shift, length = self.bounds.longest_step(self._mean_shift(), self._mean_shift)
+        self._step_length = self._move_safely(shift, length)
         self.bounds.advance(self._step_length)
+        self.bounds.add_sites(self.cost)
         self.iteration += 1
-        self.linearise()
+
+    def _move_safely(self, shift: Array, length: float) -> float:
+        """As `move`, but less far if that loses rows. The factors are linearised where it ends."""
+        knots, lost = self.chain.knots.copy(), self._lost_rows()
+        for halvings_left in range(MAX_HALVINGS, -1, -1):
+            length = self.move(shift, length)
+            self.cost = self.sites.linearise()
+            if not halvings_left or self._lost_rows() <= lost:
+                break
+            self.chain.knots[:] = knots
+            length /= 2
+        return length
+
+    def _lost_rows(self) -> int:
+        return sum(factor.lost_rows(rows) for factor, rows in self.sites.rows.items())
 
     def _mean_shift(self) -> Array:
         """The way from the knots to the posterior mean. The sites learn how far it would move each row."""

@@ -16,8 +16,9 @@ from tempopt_ros.constraints.clearance import UNIT, Clearance
 from tempopt_ros.constraints.curve import chain_rule, evaluate
 from tempopt_ros.constraints.knots import KnotLayout
 from tempopt_ros.em.factor import Factor, Rows
-from tempopt_ros.em.products import padded, sum_rows
+from tempopt_ros.em.products import sum_rows
 from tempopt_ros.robot.kinematics import Kinematics, tip_motion
+from tempopt_ros.simd import padded
 from tempopt_ros.tracking.closed_loop import ClosedLoop, Course, Grid, Slopes
 
 OFFSET_SHARE = 0.3  # of an accuracy, for the middle of the band; the rest is for its width
@@ -75,7 +76,8 @@ class RealClearance(Clearance):
     def linearise(self, knots: Array, rows: Rows) -> None:
         errors, points = self._errors, self._points
         doubts = doubts_of(errors.course.widths[points], errors.loop.noise)
-        distances, self._gradients = self._world.clearances(errors.course.postures[points], self._reach, doubts)
+        postures = errors.course.postures[points]
+        distances, self._gradients = self._world.clearances(postures, self._reach, doubts, self._own_reach)
         np.divide(distances, UNIT, out=rows.value)
         _through(rows.value, self._gradients, 1 / UNIT, errors.slopes[points], rows.jacobian)
 

@@ -51,11 +51,12 @@ def _reverse(potentials: Array, size: int, out: Array) -> None:
     for k in range(last):
         source, target = potentials[k], out[last - 1 - k]
         for i in range(size):
-            for j in range(size):
+            for j in range(i, size):
                 target[i, j], target[size + i, size + j] = source[size + i, size + j], source[i, j]
+            for j in range(size):
                 target[j, size + i] = source[i, size + j]
     for i in range(size):
-        for j in range(size):
+        for j in range(i, size):
             out[0, i, j] += potentials[last, i, j]
 
 

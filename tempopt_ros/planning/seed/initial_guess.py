@@ -23,7 +23,6 @@ STRIDE = 0.3  # rad that a joint may move in one step, if the way between the go
 TURNING_ROUND = 1.5  # braking times that the first leg takes at least, as a moving start may have to come back
 GENTLE_STEPS = 3  # that a leg with time to spare has at least
 REST_STEPS, CORNER_STEPS, PASS_STEPS = 3, 2, 1  # for the change of speed beside a rest, a sharp corner and a via point
-EFFORT_MATTERS = 0.5  # if effort alone would make a leg take this share of what the limits do
 GENTLE_RAMP = 1 / 4  # share of a leg that each change of speed gains, if it has endless time to spare
 AT_A_LIMIT = 1e-6  # rad or m
 POSE_COORDINATES = 6  # an arm with more joints can move while its tool stands still
@@ -49,7 +48,7 @@ class InitialGuess:
 
         nominal = polyline.leg_durations
         gentle = polyline.gentle_times(problem.settings.time_cost)
-        self.effort_matters = bool((gentle > EFFORT_MATTERS * nominal).any())
+        self.effort_share = float((gentle / nominal).max())  # of a leg's least time that effort alone would take
         quickest = np.maximum(nominal, gentle)
         quickest[0] = max(quickest[0], TURNING_ROUND * braking)
         if is_passing := any(leg.velocities is not None for leg in legs):
@@ -203,6 +202,9 @@ class InitialGuess:
         states = self.states
         state_roles = self.layout.states(roles)
         for knot, leg in zip(self.ends.tolist(), self.legs, strict=True):
+            if leg.rest and (not leg.is_loose or leg.earliest == leg.latest):  # a loose one without a time may creep on
+                states[knot, VELOCITY:] = 0.0
+                state_roles[knot, VELOCITY:] = PINNED
             if leg.is_loose:
                 continue
             states[knot, POSITION] = leg.posture
@@ -210,9 +212,6 @@ class InitialGuess:
                 state_roles[knot, POSITION] = PINNED
             elif leg.segment.fixed is not None:
                 state_roles[knot, POSITION, leg.segment.fixed] = PINNED
-            if leg.rest:
-                states[knot, VELOCITY:] = 0.0
-                state_roles[knot, VELOCITY:] = PINNED
         if len(self.legs) > 2:  # a joint that passes a via point at the end of its range can only turn round there
             positions = states[:, POSITION]
             limits = self.legs[1].segment.limits

@@ -1,10 +1,12 @@
 """The factors on a first guess: what its motion costs, and what it must keep to."""
 
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.world import World
@@ -25,6 +27,7 @@ from tempopt_ros.planning.solve.real_arm import RealArm
 from tempopt_ros.planning.solve.refinement import Refinement
 from tempopt_ros.planning.solve.traffic import passing_samples, traffic_factors
 from tempopt_ros.problem import Problem, runs_of
+from tempopt_ros.robot.limits import Limits
 from tempopt_ros.tracking.factors import Accuracy, ErrorCap, RealClearance, doubts_of
 
 # Prices of each joint's squared position, velocity, acceleration and jerk, in their limits, against that of time.
@@ -39,7 +42,8 @@ MAX_SAMPLES = 100  # in a step, which bounds the memory of a very long one
 RULE_SAMPLES = 4  # in a step at least; for clearances, one will do
 CONTOUR_SAMPLES = 6  # as a speed that is held may ripple within a step
 SHORTEST_STEP = 1 / 30  # of its first guess, so that no leg shrinks to nothing
-EFFORT_SAMPLES, FINE_EFFORT_SAMPLES = 2, 3  # in a step: usually, and where effort shapes the motion
+EFFORT_SHARES = 0.25, 0.5  # values of `InitialGuess.effort_share` from which a step has a second and a third sample
+DAMPED_SHARE = 0.97  # of a torque limit that damping may take; the rest is for the load
 BANDED_CAUTION = 0.6  # the real arm's band, which grows with the speed too, covers some of what passes between samples
 SAMPLED_SHORTFALL = 1e-3  # m by which a motion that never had clearance rows may miss the clearance
 
@@ -123,7 +127,22 @@ def joint_limits(problem: Problem, guess: InitialGuess, chain: Chain, price: flo
         weights += _slow_leg_weights(guess, leg_rates).repeat(guess.step_counts, axis=0)
     rates = leg_rates.repeat(guess.step_counts, axis=0)
     first_bounds = guess.moving_start.rate_bounds(rates) if guess.moving_start else None
-    return JointLimits(chain, np.array([limits.lower, limits.upper]), rates, price * weights, first_bounds)
+    damped = None
+    if guess.legs[1].segment.world.has_obstacles and problem.can_slow_down and not guess.layout.timed:
+        damped = _cap_by_damping(rates[:, 0], limits)
+    return JointLimits(chain, np.array([limits.lower, limits.upper]), rates, price * weights, first_bounds, damped)
+
+
+def _cap_by_damping(speeds: Array, limits: Limits) -> NDArray[np.bool_] | None:
+    """Lower the speeds at which damping alone takes all of a torque, and say of which joints, if any.
+
+    That spares a second round with torque rows, which among obstacles is costly.
+    """
+    loads = limits.damping / (DAMPED_SHARE * limits.usable_torque) * speeds
+    if loads.max() <= 1:
+        return None
+    speeds /= np.maximum(loads, 1.0)
+    return loads.max(axis=0) > 1
 
 
 def _slow_leg_weights(guess: InitialGuess, rates: Array) -> Array:
@@ -144,7 +163,7 @@ def effort_factors(problem: Problem, guess: InitialGuess, price: float) -> Itera
     ends = guess.ends
     durations = guess.chain.durations
     time_cost = problem.settings.time_cost
-    samples = FINE_EFFORT_SAMPLES if guess.effort_matters else EFFORT_SAMPLES
+    samples = 1 + bisect(EFFORT_SHARES, guess.effort_share)
     for arm, first, end in runs_of([leg.segment.arm] for leg in legs):
         if (weightless := arm.dynamics(gravity=False)) is not None:
             own = durations[ends[first] : ends[end]]
