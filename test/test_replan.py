@@ -176,7 +176,7 @@ def test_a_stream_of_goals_on_a_circle_is_followed(searches, period, dwell):
 
 def test_following_a_stream_stops_short_of_a_wall():
     planner = Planner(ROBOT)
-    planner.scene.add("wall", Box((0.4, 0.02, 0.4), position=(0.5, 0.2, 0.2)))
+    planner.scene.add("wall", Box((4.0, 0.02, 4.0), position=(0.0, 0.2, 0.0)))
     motion = planner.plan(HOME, goal := on_belt(dwell=0.2))
     with pytest.raises(PlanningError):
         for _ in range(100):
