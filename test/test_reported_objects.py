@@ -1,12 +1,10 @@
 """What is reported of obstacles and of other planners' arms is never lost, nor taken for still."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from belts import ROBOT
 
-from tempopt_ros import JointGoal, Planner, PlanningError, Sphere
+from tempopt_ros import Planner, PlanningError, Sphere
 from tempopt_ros.execution.neighbours import Arm, Neighbours
 from tempopt_ros.execution.options import ExecutionOptions
 from tempopt_ros.execution.tracked_objects import Report, TrackedObjects
@@ -69,17 +67,23 @@ def cell(now):
     return planner, Neighbours("a", "ab", planner.scene, lambda: now[0], ExecutionOptions)
 
 
-@pytest.mark.parametrize("skew", [-30.0, 30.0])
-def test_a_neighbour_on_another_clock_is_not_taken_to_stand_at_an_end_of_its_motion(skew):
+@pytest.mark.parametrize("skew", [-30.0, -0.03, 0.03, 30.0])
+def test_a_neighbour_on_another_clock_is_a_reason_to_plan_nothing_until_the_clocks_agree(skew):
     planner, neighbours = cell([0.0])
-    motion = Planner(ROBOT).plan(ROBOT.home, JointGoal(ROBOT.home + 0.3))
-    neighbours.hear("b", Arm(OPPOSITE, replace(motion, start_time=skew), {}))
-    neighbours.update()
+    resting = hold(ROBOT.joint_names, ROBOT.home)
+    neighbours.hear("b", Arm(OPPOSITE, resting, {}))
+
+    def hear(skew, transit):
+        for _ in range(9):
+            neighbours.compare_clocks("b", skew - transit, skew + transit)
+            if neighbours.outdated:
+                neighbours.update()
+
+    hear(skew, 0.002)
     with pytest.raises(PlanningError, match="clocks"):
-        planner.verify(motion)
-    neighbours.hear("b", Arm(OPPOSITE, motion, {}))
-    neighbours.update()
-    planner.verify(motion)
+        planner.verify(resting)
+    hear(0.0, 0.3)  # a slow network is no skew
+    planner.verify(resting)
 
 
 def test_a_neighbour_that_cannot_be_placed_is_a_reason_to_plan_nothing():

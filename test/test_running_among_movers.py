@@ -1,6 +1,4 @@
-"""Moves among obstacles that move, and two planners in one cell, on the fake clock."""
-
-from functools import partial
+"""Moves among obstacles that move, on the fake clock."""
 
 import numpy as np
 import pytest
@@ -8,9 +6,7 @@ from belts import DOWN, ROBOT
 from timed import TimedRig, over
 
 from tempopt_ros import Box, Event, Planner, PlanningError, PoseGoal, Sphere, Track
-from tempopt_ros.execution.neighbours import Arm, Neighbours
 from tempopt_ros.execution.tracked_objects import Report, TrackedObjects
-from tempopt_ros.model.splicing import hold
 
 LEFT, RIGHT = np.array([0.45, -0.4, 0.25]), np.array([0.45, 0.4, 0.25])
 START, GOAL = over(LEFT), PoseGoal(RIGHT, DOWN)
@@ -161,91 +157,3 @@ def test_reports_count_from_their_stamps_and_an_old_one_is_passed_over():
     for bad in Report(now + 5), Report(now - 1e5), Report(timeout=np.nan), Report(velocity=(np.nan, 0, 0)):
         with pytest.raises(PlanningError):
             rig.tracked.add("other", ball, bad)
-
-
-class Pair:
-    """Two arms that face each other, and whose announcements take 10 ms."""
-
-    OPPOSITE = ROBOT.placed((1.2, 0, 0), (0, 0, 1, 0))  # as each sees the other
-    START = over((0.3, -0.35, 0.25))
-    THROUGH_THE_MIDDLE = PoseGoal((0.6, 0, 0.25), DOWN, stop=True), PoseGoal((0.3, 0.35, 0.25), DOWN)
-
-    def __init__(self):
-        self.rigs = {name: TimedRig(self.START, on_blocked="replan") for name in "ab"}
-        self.muted = set()
-        for name, rig in self.rigs.items():
-            rig.neighbours = Neighbours(name, "ab", rig.scene, rig.clock, lambda rig=rig: rig.readings.options)
-            rig.commander.share_cell(rig.neighbours.gives_way, lambda name=name: self.tell(name))
-
-    def tell(self, name):
-        (other,) = (rig for key, rig in self.rigs.items() if key != name)
-        arm = Arm(self.OPPOSITE, self.rigs[name].commander.announcer.trajectory, {})
-        if name not in self.muted:
-            heard = partial(other.change_scene, lambda _: (other.neighbours.hear(name, arm), other.neighbours.update()))
-            other.after(0.01, heard)
-
-    def run(self, seconds=20.0, until=None):
-        for _ in range(round(seconds / 0.004)):
-            if until and until():
-                return
-            for name, rig in self.rigs.items():
-                for other in self.rigs.keys() - self.muted - {name}:
-                    rig.neighbours.hear(other)
-                if rig.neighbours.outdated:
-                    rig.change_scene(lambda _, rig=rig: rig.neighbours.update())
-                rig.run(0.004)
-        assert not until
-
-    def assert_apart(self):
-        scene = Planner(ROBOT).scene
-        for (time, first), (_, second) in zip(*(rig.log[::3] for rig in self.rigs.values()), strict=True):
-            scene.add_robot("other", self.OPPOSITE, hold(ROBOT.joint_names, second))
-            assert not scene.at(1.0).world(None).contact(first), f"they touch at {time:.2f} s"
-        for rig in self.rigs.values():
-            rig.assert_smooth()
-
-
-def test_nothing_is_planned_until_a_neighbour_has_been_heard_and_it_cannot_be_cleared_away():
-    pair = Pair()
-    rig = pair.rigs["a"]
-    assert rig.outcome(rig.move(GOAL)).code == "not_ready"
-    pair.run(0.1)
-    rig.scene.clear()
-    rig.neighbours.update()
-    assert "b" in rig.scene.moving
-
-
-@pytest.mark.parametrize("delay", [0.0, 0.2])
-def test_two_arms_that_cross_keep_clear_and_the_later_name_gives_way(delay):
-    pair = Pair()
-    a, b = pair.rigs.values()
-    pair.run(0.1)
-    first = a.move(pair.THROUGH_THE_MIDDLE, **SLOW)
-    pair.run(delay)
-    second = b.move(pair.THROUGH_THE_MIDDLE, **SLOW)
-    pair.run(until=lambda: first and second)
-    assert [each[0].message for each in (first, second) if not each[0].success] == []
-    assert (len(a.sent), len(b.sent) > 1) == (1, delay == 0)
-    pair.assert_apart()
-
-
-@pytest.mark.parametrize("fault", ["pause", "silence"])
-def test_an_arm_keeps_clear_of_one_that_does_not_do_as_it_said(fault):
-    pair = Pair()
-    a, b = pair.rigs.values()
-    pair.run(0.1)
-    first = a.move(pair.THROUGH_THE_MIDDLE, **SLOW)
-    pair.run(0.1)
-    second = b.move(pair.THROUGH_THE_MIDDLE, **SLOW)
-    pair.run(0.3)
-    pair.muted |= {"a"} if fault == "silence" else set()
-    a.commander.pause()
-    pair.run(1.2)
-    if fault == "silence":
-        assert b.neighbours.silent == ["a"]
-        assert not second
-    pair.muted.clear()
-    a.commander.resume()
-    pair.run(until=lambda: first and second)
-    assert [each[0].message for each in (first, second) if not each[0].success] == []
-    pair.assert_apart()

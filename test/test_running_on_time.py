@@ -215,6 +215,24 @@ def test_a_streamed_goal_is_followed_and_the_arm_ends_at_the_last(controller_sta
     rig.assert_smooth()
 
 
+@both_ways
+def test_a_tight_circle_is_followed_from_rest_and_one_slow_plan_is_soon_made_up_for(controller_state):
+    def target(time):
+        angle = 0.2 * (time - began) / 0.12
+        return np.array([0.47 - 0.12 * np.cos(angle), 0.12 * np.sin(angle), 0.25])
+
+    rig = TimedRig(over((0.35, 0, 0.25)), controller_state=controller_state)
+    rig.state_period, began = 0.01, rig.clock()
+    rig.stream(target, 1.5)
+    assert rig.miss(target, began + 1.1, rig.clock()) < 5e-3
+    rig.planning = 0.1
+    rig.stream(target, 2 / 30)
+    rig.planning = 0.005
+    rig.stream(target, 0.8)
+    assert rig.miss(target, began + 1.1, rig.clock()) < 0.012
+    rig.assert_smooth()
+
+
 def test_a_stream_sets_the_arm_going_although_planning_is_slow():
     rig = TimedRig(over(PART))
     rig.planning = 0.15
@@ -237,7 +255,7 @@ def estimates(times, positions, timeout=0.2):
     stream, found = GoalStream(), []
     for time, position in zip(times, positions, strict=True):
         noted = stream.note(Request(PoseGoal(position), stamp=time), time + 0.01, timeout).stream
-        goal = noted and predicted(noted, time + 0.1)
+        goal = noted and predicted(noted, time + 0.1, position)
         found.append(goal.velocity if goal else np.zeros(3))
     return np.array(found)
 
@@ -270,6 +288,6 @@ def test_a_goal_on_a_circle_is_predicted_along_it():
 
     for time in np.arange(45) / 30:
         request = stream.note(Request(PoseGoal(target(time)), stamp=time), time, 0.2)
-    goal = predicted(request.stream, time + 0.1)
+    goal = predicted(request.stream, time + 0.1, target(time))
     ahead = goal.position + (time + 0.15) * goal.velocity
     assert np.linalg.norm(ahead - target(time + 0.15)) < 1e-3

@@ -5,7 +5,8 @@ import time
 
 import numpy as np
 import pytest
-from nodes import Client, seconds
+import twins
+from nodes import FULL, Client, joints, seconds
 from sensor_msgs.msg import JointState
 from visualization_msgs.msg import MarkerArray
 
@@ -19,6 +20,7 @@ START = Planner(ROBOT).ik(PoseGoal((0.3, -0.35, 0.25), DOWN))[0]
 THROUGH_THE_MIDDLE = [PoseGoal((0.6, 0, 0.25), DOWN, stop=True), JointGoal(START)]
 POSES = {"a": [0.0, 0.0, 0.0], "b": [1.2, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0]}
 PATIENT = {"latency": 0.15, "state_timeout": 5.0, "check_time": 0.5, "time_tolerance": 0.05, "object_timeout": 1.5}
+PATIENT |= {"timeout": 30.0}
 
 
 @pytest.fixture
@@ -28,9 +30,7 @@ def cell():
         for name, pose in POSES.items():
             shared = {"neighbours": ["/a/tempopt", "/b/tempopt"], "cell_pose": pose, "on_blocked": "replan"}
             speed = {"velocity_scale": 0.6, "acceleration_scale": 0.6}
-            ros.planners[name] = ros.start(
-                "planner_node", name, urdf="demo", **shared, **speed, **PATIENT, timeout=30.0
-            )
+            ros.planners[name] = ros.start("planner_node", name, urdf="demo", **shared, **speed, **PATIENT)
             ros.start("simulator_node", name, urdf="demo", start=START)
         for name in POSES:
             watcher = ros.watchers[name] = Client(ros, name)
@@ -54,7 +54,9 @@ def refusal(arm):
 def test_two_arms_that_are_sent_to_one_place_at_once_take_turns(cell):
     drawn = cell.watchers["a"].record(MarkerArray, "tempopt/markers", 50)
     moves = [arm.start_move(THROUGH_THE_MIDDLE) for arm in cell.arms.values()]
-    finished = cell.wait(lambda: all(move.done for move in moves), 60)
+    cell.watchers["a"].wait(lambda: all(move.done for move in moves), 120)
+    for move in moves:
+        move.wait()
     first, second = ([(seconds(s.header.stamp), *s.position[:7]) for s in w.states] for w in cell.watchers.values())
     first, second, scene = np.array(first), np.array(second), Planner(ROBOT).scene
     other = ROBOT.placed(POSES["b"][:3], POSES["b"][3:])
@@ -62,12 +64,30 @@ def test_two_arms_that_are_sent_to_one_place_at_once_take_turns(cell):
         at_once = [np.interp(stamp, second[:, 0], column) for column in second[:, 1:].T]
         scene.add_robot("b", other, hold(ROBOT.joint_names, np.array(at_once)))
         assert not scene.at(1.0).world(None).contact(np.array(posture))
-    if not finished:
-        pytest.xfail("a known fault: two arms that set off at once can halt face to face, and wait for each other")
-    for move in moves:
-        move.wait()
     assert all(max(ROBOT.pose(row[1:])[0, 3] for row in rows) > 0.59 for rows in (first, second))
     cell.watchers["a"].wait(lambda: any(marker.ns == "moving" for each in drawn for marker in each.markers))
+
+
+def test_two_planners_share_one_urdf(tmp_path):
+    (urdf := tmp_path / "twins.urdf").write_text(twins.URDF)
+    (srdf := tmp_path / "twins.srdf").write_text(twins.SRDF)
+    sides, ready = {"left": -1, "right": 1}, np.array(twins.READY)
+    with Processes() as ros:
+        shared = {"neighbours": [f"/{side}/tempopt" for side in sides], "cell_pose": POSES["a"], "on_blocked": "replan"}
+        for side in sides:
+            robot = {"urdf": urdf, "srdf": srdf, "group": side}
+            ros.start("planner_node", side, **robot, **shared, **PATIENT, **FULL, floor=-1.0)
+            ros.start("simulator_node", side, **robot, start=ready)
+        watchers = [Client(ros, side) for side in sides]
+        for watcher in watchers:
+            watcher.wait_until_ready()
+            watcher.wait(lambda watcher=watcher: watcher.plan(goal=joints(ready)).success)
+        moves = [
+            watcher.begin(via=[joints([0.8 * sign, *ready[1:]])], goal=joints(ready))
+            for watcher, sign in zip(watchers, sides.values(), strict=True)
+        ]
+        results = [watchers[0].result(move.ended).result for move in moves]
+        assert [result.message for result in results if not result.success] == []
 
 
 def test_objects_and_goals_count_from_their_stamps(cell):

@@ -20,7 +20,7 @@ from tempopt_ros.execution.jogger import Jogger
 from tempopt_ros.execution.learner import Learner
 from tempopt_ros.execution.messages import Controller
 from tempopt_ros.execution.move_queue import MoveQueue
-from tempopt_ros.execution.neighbours import Announcer
+from tempopt_ros.execution.neighbours import Announcer, Neighbours
 from tempopt_ros.execution.options import CAUTIOUS_SCALE, ExecutionOptions
 from tempopt_ros.execution.performer import Performer
 from tempopt_ros.execution.plan_queue import PlanQueue
@@ -30,6 +30,7 @@ from tempopt_ros.execution.requests import OK, Done, Feedback, Job, Outcome, Req
 from tempopt_ros.execution.scene_clock import SceneClock
 from tempopt_ros.execution.scene_watch import SceneWatch
 from tempopt_ros.execution.tracking_options import TrackingOptions
+from tempopt_ros.execution.turns import Bid, Turns
 from tempopt_ros.model.options import MoveOptions
 from tempopt_ros.model.trajectory import Action, Trajectory
 from tempopt_ros.planning.jog.commands import Jog
@@ -123,11 +124,18 @@ class Commander:
             for name in ("velocity_scale", "acceleration_scale")
         }
 
-    def share_cell(self, gives_way: Mapping[str, bool], listener: Callable[[], None]) -> None:
-        """Name other planners' arms in the scene, and hear of each change of `announcer.trajectory`."""
+    def share_cell(self, neighbours: Neighbours, listener: Callable[[], None]) -> None:
+        """Take turns with other planners, and hear of each change of `announcer.news`."""
         with self.lock:
-            self._scene.neighbours = gives_way
+            self._scene.neighbours, self._scene.their_joints = neighbours.names, lambda: neighbours.joints
+            self._dispatcher.turns = Turns(neighbours.own, neighbours.names, lambda: neighbours.silent)
             self.announcer.listeners.append(listener)
+
+    def hear_bid(self, name: str, bid: Bid) -> None:
+        """Of a neighbour, once the scene has the motion that came with it."""
+        with self.lock:
+            self._dispatcher.turns.hear(name, bid)
+            self._step()
 
     def posture(self) -> Array:
         with self.lock:
@@ -341,7 +349,7 @@ class Commander:
         self._dispatcher.step()
         self._plans.step()
         self._tell_of_stop()
-        notify(self.announcer.step)
+        notify(self.announcer.step, self._dispatcher.turns.bid)
         if self.tick_period < self._period:
             self._hurry.set()
 

@@ -1,5 +1,6 @@
 """Takes moves from their arrival to the driver, one at a time. Of those that come meanwhile, the newest is next."""
 
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
@@ -8,7 +9,7 @@ from math import inf
 
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution import motions
-from tempopt_ros.execution.departures import Departure, Fork, NotYet
+from tempopt_ros.execution.departures import Departure, Fork, NotYet, Rest
 from tempopt_ros.execution.driver import Driver, Phase
 from tempopt_ros.execution.performer import Performer
 from tempopt_ros.execution.preparation import Order, Preparation, ReadyMove
@@ -16,9 +17,11 @@ from tempopt_ros.execution.requests import Job, Worker, as_refusal
 from tempopt_ros.execution.scene_watch import SceneWatch
 from tempopt_ros.execution.schedules import has_target
 from tempopt_ros.execution.tasks import Task
+from tempopt_ros.execution.turns import Turns
 
 PLANNING_LEAD = 0.06  # s allowed at first for planning while the arm moves on
 SPARE_LEAD = 1.5  # times the planning time of one move to a moving target that is allowed for the next
+TIMED_GOALS = 5  # of a stream, from whose planning times but the longest the next is allowed for
 LEAD_DECAY = 0.9  # the share of a longer allowance that is kept after a plan that did not need it
 PATIENCE = 1.0  # s for which a passing hindrance is waited out, such as a controller that is still being discovered
 LONGEST_WAIT = 60.0  # s that an interrupted move waits for its scene
@@ -26,8 +29,10 @@ DWELL_LEAD = 0.1  # s before the end of a dwell from which the next message is p
 LONGEST_RAMP = 0.5  # s that a new goal or a lower speed waits for a smooth change, before the arm brakes for it instead
 RETRY = 0.04  # s between attempts to change the speed, which the limits may allow further on
 SOONEST_RETRY, LATEST_RETRY = 0.1, 0.5  # s between attempts where the way is blocked; within these, as long as one took
-GIVING_WAY = 0.3  # s for which an arm that has braked for another lets that one set off first
 STREAM_PERIOD = 0.025  # s from one plan for a stream of goals to the next, and the most that the worker rests between
+UNTOLD_PERIOD = (
+    0.05  # the same without controller_state, where nothing can be sent while a fork is being passed
+)
 BLOCKED = Code.COLLISION, Code.GOAL_IN_COLLISION, Code.START_IN_COLLISION, Code.NO_SOLUTION
 
 
@@ -45,13 +50,15 @@ class Dispatcher:
     ) -> None:
         self._preparation, self._driver, self._scene, self._performer = preparation, driver, scene, performer
         self._worker, self._steady = worker, steady
-        self.paused = False
+        self.paused, self.turns = False, Turns()
         self._job: Job | None = None  # being planned, or waiting to be sent
         self._newest: Job | None = None
         self._ready: ReadyMove | None = None
         self._working = False
         self._lead = self._target_lead = PLANNING_LEAD  # the latter as the last new move to a moving target needed
+        self._stream_times = deque([0.0] * TIMED_GOALS, maxlen=TIMED_GOALS)
         self._attempted = self._planned = 0.0  # when the planning began and ended
+        self._turn_wait = 0.0  # s for which the plan then waited for its turn
         self._attempted_at = 0.0  # when it began on the scene's clock, which may be simulated
         self._override = 1.0  # the speed override then
         self._retry_at = -inf  # for a job whose way is blocked
@@ -86,7 +93,8 @@ class Dispatcher:
     @property
     def _rested(self) -> float:
         """The time before which no goal of a stream is planned, so that other work gets its share."""
-        return max(self._attempted + STREAM_PERIOD, self._planned + min(self._planned - self._attempted, STREAM_PERIOD))
+        period = STREAM_PERIOD if all(each.playback.has_state for each in self._driver.channels) else UNTOLD_PERIOD
+        return max(self._attempted + period, self._planned + min(self._planned - self._attempted, STREAM_PERIOD))
 
     @property
     def hindered(self) -> bool:
@@ -107,6 +115,14 @@ class Dispatcher:
         """Do all that can be done without waiting."""
         if self._is_too_fast_for_long() or self.paused:
             self._brake()
+        self._serve_all()
+        if not (self._ready or self._working):  # a plan that the turn came too late for is made again within it
+            self.turns.give_back()
+        job = self._job
+        is_blocked = job and job.blocked_since is not None
+        self.turns.wait_for(job.blocked_by if job and is_blocked else frozenset(), self._steady())
+
+    def _serve_all(self) -> None:
         while not self._working and (job := self._next_job()):
             try:
                 if not self._serve(job):
@@ -123,7 +139,8 @@ class Dispatcher:
         waiting = driver.job if not self.jog and self._needs_message() else None
         superseded = job and driver.owns(job) and (job is not waiting or self._newest)
         imminent = job and self._ready and job.request.start_at is None  # or a stream would never get its first sent
-        if job and self._deferred and self._newest and not (imminent or driver.owns(job)):
+        waits = (self._deferred and not imminent) or self._awaits_rest()
+        if job and waits and self._newest and not driver.owns(job):
             job.fail(PlanningError(Code.PREEMPTED, "a newer goal came before this one was sent"))
         if job and not (job.answered.is_set() or superseded):
             return job
@@ -132,12 +149,22 @@ class Dispatcher:
         self._job, self._newest = self._newest or waiting, None
         self._ready = self._hindered_since = None
         self._deferred, self._retry_at = False, -inf
+        self.turns.give_back()
         if self._job:
             self._start_timeout(self._job)
-            self._lead = max(self._lead, self._target_lead if self._is_new_target(self._job) else 0.0)
-        elif not (driver.running and driver.job and driver.job.request.stream):  # whose next goal needs as long
-            self._lead = PLANNING_LEAD
+        self._lead = self._first_lead(self._job) if self._job else PLANNING_LEAD
         return self._job
+
+    def _awaits_rest(self) -> bool:
+        """Whether a plan from rest is held up by the motion before it. A newer goal would be sent no later."""
+        plan = self._ready
+        return bool(plan and isinstance(plan.departure, Rest) and self.hindered and self._driver.running)
+
+    def _first_lead(self, job: Job) -> float:
+        """The arm runs on along an old prediction for all of a stream's lead, so one slow plan must not lengthen it."""
+        if job.request.stream:
+            return max(PLANNING_LEAD, SPARE_LEAD * sorted(self._stream_times)[-2])
+        return max(self._lead, self._target_lead if self._is_new_target(job) else 0.0)
 
     def _is_new_target(self, job: Job) -> bool:
         return not (self._driver.owns(job) or job.request.stream) and has_target(job.request)
@@ -209,6 +236,9 @@ class Dispatcher:
             return False
         if self._deferred and self._driver.readings.options.speed_override < self._override:
             self._ready = None  # it would set off too fast
+        if self._ready and self._needs_turn(job) and not self.turns.take():
+            self._await_turn(job)
+            return False
         self._deferred = self._is_early(job)
         if self._deferred:
             job.began = self._steady()
@@ -225,25 +255,42 @@ class Dispatcher:
             self._submit(job, partial(self._preparation.check_again, self._order(job, plan.departure), plan))
         elif self._dwell_left() > 0 or self._deferred:
             return False
-        elif self._send(job, plan):
-            self._job = None
-            needed = 2 * (self._planned - self._attempted) if job.request.stream else 0.0
-            self._lead = max(PLANNING_LEAD, LEAD_DECAY * self._lead, min(needed, 2 * self._lead))
         else:
-            self._ready = None
-            waited = max(self._steady() - self._attempted, self._driver.scene_clock() - self._attempted_at)
-            if job.request.start_at is None or self._driver.owns(job):  # else it has waited by choice
-                self._lead = max(self._lead, 2 * waited)
-            if self._newest and not self._driver.owns(job):
-                job.fail(PlanningError(Code.PREEMPTED, "a newer goal came before this one could be sent"))
+            self._hand_over(job, plan)
         return True
+
+    def _hand_over(self, job: Job, plan: ReadyMove) -> None:
+        """Send a plan, or else allow more time for the next."""
+        waited = max(self._steady() - self._attempted, self._driver.scene_clock() - self._attempted_at)
+        sent = self._send(job, plan)
+        if job.request.stream and (isinstance(plan.departure, Fork) or not sent):  # else it has waited by choice
+            self._stream_times.append(waited)
+        if sent:
+            self._job, self._lead = None, max(PLANNING_LEAD, LEAD_DECAY * self._lead)
+            return
+        self._ready = None
+        if job.request.start_at is None or self._driver.owns(job):
+            self._lead = max(self._lead, 2 * (waited - self._turn_wait))
+        if self._newest and not self._driver.owns(job):
+            job.fail(PlanningError(Code.PREEMPTED, "a newer goal came before this one could be sent"))
+
+    def _needs_turn(self, job: Job) -> bool:
+        """What cannot be put off is sent without. If it conflicts, both arms brake, and then go on in turn."""
+        if self._driver.owns(job):
+            return self._driver.phase is Phase.WAITING
+        return job.request.start_at is None and not job.request.stream
+
+    def _await_turn(self, job: Job) -> None:
+        now = self._steady()
+        self._turn_wait = now - self._planned
+        if self.turns.is_queued:
+            job.began = now
+        job.time_left(now, "it waited for an answer from its `neighbours`")
 
     def _is_early(self, job: Job) -> bool:
         """Whether it waits for its start, for its way to clear, or so that a stream leaves time for other work."""
         if self._ready:
             return self._driver.is_early(self._ready.message)
-        if job.gives_way and self._driver.readings.clock() < self._driver.entered + GIVING_WAY:
-            return True
         paced = job.request.stream and not self._driver.owns(job)
         return self._steady() < (self._rested if paced else self._retry_at)
 
@@ -268,7 +315,7 @@ class Dispatcher:
         work = self._work_for_own(order) if self._driver.owns(job) else self._work_for_new(order)
         if work:
             self._attempted, self._attempted_at = self._steady(), self._driver.scene_clock()
-            self._override = self._driver.readings.options.speed_override
+            self._override, self._turn_wait = self._driver.readings.options.speed_override, 0.0
             self._submit(job, work)
         return work is not None
 
@@ -298,7 +345,7 @@ class Dispatcher:
             if isinstance(departure, Fork):
                 raise NotYet(Code.ARM_MOVING, f"it is not known what {self._driver.channels.name} commands")
             stopped = None if task.at_halt else self._driver.current.course
-            return partial(self._preparation.going_on, order, task, stopped)
+            return partial(self._preparation.going_on, order, task, stopped, self.turns.must_make_way(self._steady()))
         order.job.began = self._steady()  # the arm moves on meanwhile, so nothing is late
         if self._is_outdated() or self._is_past_action():
             return self._work_in_motion(order, task, departure) if isinstance(departure, Fork) else None
@@ -332,7 +379,8 @@ class Dispatcher:
         sent = self._driver.send(job, plan.task, plan.departure, plan.message, plan.shares, plan.brakes)
         if sent:
             job.request = replace(plan.request, options=job.request.options)
-            job.outdated, job.yields, job.gives_way, job.blocked_since = False, False, False, None
+            job.outdated, job.yields, job.blocked_since = False, False, None
+            job.origin = plan.departure.state.position if job.origin is None else job.origin
             job.warnings.clear()  # about a stop that it has got away from
         if sent and replanned:
             self.on_sent(job)
@@ -371,5 +419,7 @@ class Dispatcher:
         movers = self._scene.movers
         passing = movers.intersection(error.involved) or (movers and error.code == Code.NO_SOLUTION)
         job.blocked_since = now if job.blocked_since is None else job.blocked_since
+        involved = error.involved or (movers if passing else ())
+        job.blocked_by = frozenset(involved).intersection(self.turns.neighbours)
         begun = self._driver.owns(job)
         return bool(begun or (passing and not job.request.stream)) and now - job.blocked_since < options.blocked_timeout

@@ -21,8 +21,9 @@ LEAST_NOISE = 5e-5  # m
 SLOWEST, FASTEST = 0.005, 2.0  # m/s; a goal that is slower stands, and one that is faster has jumped
 MISSED = 3  # usual intervals without a goal, after which the stream has ended,
 LEAST_PATIENCE = 0.1  # if they are at least this many seconds
-CATCHING_UP = 0.05  # s into a motion at which the tangent of the goals' curve is taken,
+CATCHING_UP = 0.1  # s into a motion at which it meets the goal, and so the tangent of the goals' curve is taken,
 FURTHEST = 0.3  # but no more than this many after the newest
+FAR = 0.05  # m from the tool, from which the way to a goal outlasts the next goal without any dwell
 
 
 class _Fit(NamedTuple):
@@ -60,14 +61,16 @@ class GoalStream:
         goals.append((time, *position))
 
 
-def predicted(stream: Streamed, when: float) -> PoseGoal | None:
-    """The goal with its velocity, for a motion that begins at that time of the scene. None if it shows none."""
+def predicted(stream: Streamed, when: float, tool: Array) -> PoseGoal | None:
+    """The goal with its velocity, for a motion that begins at that time and place. None if it shows none."""
     rows, newest = np.array(stream.goals), stream.goals[-1][0]
     ahead = max(when - newest, 0.0)
     if not (motion := _motion(rows[:, 0] - newest, rows[:, 1:], min(ahead + CATCHING_UP, FURTHEST))):
         return None
     position, velocity = motion
-    dwell = stream.patience + min(2 * ahead, FURTHEST)  # by then a later goal has taken over, even if one was late
+    dwell = stream.patience + min(ahead, FURTHEST)  # by then a later goal has taken over, even if one was late
+    if np.linalg.norm(position + ahead * velocity - tool) > FAR:  # met so late, it would lead far along the tangent
+        dwell = 0.0
     return replace(stream.goal, position=position - newest * velocity, velocity=velocity, dwell=dwell)
 
 

@@ -16,6 +16,7 @@ from tempopt_ros.execution.driver import Driver
 from tempopt_ros.execution.goal_stream import predicted
 from tempopt_ros.execution.messages import Message
 from tempopt_ros.execution.requests import Job, Request
+from tempopt_ros.execution.room import room_at
 from tempopt_ros.execution.scene_watch import SceneWatch
 from tempopt_ros.execution.tasks import Announce, Task, halts
 from tempopt_ros.model.trajectory import Trajectory
@@ -58,13 +59,15 @@ class Preparation:
 
     def new_task(self, order: Order, rate: float) -> ReadyMove | None:
         """`rate` is that at which it takes over, if it does so in motion. None asks for a fresh departure."""
+        order = self._with_room(order)
         request = order.request
         if not request.stream:
             return self._new_task(order, rate)
         on_time = all(abs(channel.playback.pace.rate - 1) < OTHER_SCALING for channel in self._channels)
         may_predict = on_time and not 0 <= order.departure.when - self._mispredicted < UNPREDICTED
         lead = tracking.lead if (tracking := self._planner.options.tracking) else 0.0
-        if may_predict and (goal := predicted(request.stream, order.departure.when + lead)):
+        tool = self._planner.robot.pose(order.departure.state.position)[:3, 3]
+        if may_predict and (goal := predicted(request.stream, order.departure.when + lead, tool)):
             options = {**request.options, "timeout": min(request.options["timeout"], LONGEST_PREDICTING)}
             with suppress(PlanningError):  # the way that it is going may be blocked, or out of reach
                 return self._new_task(order._replace(request=replace(request, goal=goal, options=options)), rate)
@@ -74,25 +77,17 @@ class Preparation:
 
     def anew(self, order: Order, task: Task, time: float, rate: float) -> ReadyMove:
         """What is left of a task from that time on, planned from the order's departure."""
-        request = remainders.remainder(order.request, task, time, self._planner.robot)
-        request = replace(request, options={**request.options, "timeout": self._planner.options.timeout})
-        order.job.forecast = None
-        ready = self._new_task(order._replace(request=request), rate)
-        ready.task.done_before = task.all_done
-        return ready
+        return self._in_place_of(task, order, self._remainder(order, task, time), rate)
 
-    def going_on(self, order: Order, task: Task, stopped: Course | None) -> ReadyMove:
+    def going_on(self, order: Order, task: Task, stopped: Course | None, may_make_way: bool) -> ReadyMove:
         """From rest: along the path if that will still do, or else on a new one if that is allowed."""
-        if task.provisional or task.meets_target or (stopped and stopped.parting < inf):
-            return self.anew(order, task, task.time, 1.0)
+        order = self._with_room(order)
         try:
-            return self._along_path(order, task, stopped)
-        except PlanningError as refusal:
-            policy = self._readings.options.on_blocked
-            late = policy == "stop" and task.at_halt and task.trajectory.tied_to_time  # by the gripper's doing
-            if refusal.code == Code.COLLISION and (policy == "replan" or order.job.yields or late):
-                with suppress(PlanningError):
-                    return self.anew(order, task, task.time, 1.0)
+            return self._going_on(order, task, stopped)
+        except PlanningError:
+            with suppress(PlanningError):
+                if may_make_way and (ready := self._making_way(order, task)):
+                    return ready
             raise
 
     def past_action(self, order: Order, task: Task, time: float) -> ReadyMove:
@@ -148,6 +143,47 @@ class Preparation:
         message.checked, message.timed, message.scheduled = checked, timed or self._among_movers(order), scheduled
         shares, brakes = self._channels.share(message.trajectory), self._planner.brakes(order.request.payload)
         return ReadyMove(task, departure, message, shares, brakes, order.request)
+
+    def _going_on(self, order: Order, task: Task, stopped: Course | None) -> ReadyMove:
+        if task.provisional or task.meets_target or (stopped and stopped.parting < inf):
+            return self.anew(order, task, task.time, 1.0)
+        try:
+            return self._along_path(order, task, stopped)
+        except PlanningError as refusal:
+            policy = self._readings.options.on_blocked
+            late = policy == "stop" and task.at_halt and task.trajectory.tied_to_time  # by the gripper's doing
+            if refusal.code == Code.COLLISION and (policy == "replan" or order.job.yields or late):
+                with suppress(PlanningError):
+                    return self.anew(order, task, task.time, 1.0)
+            raise
+
+    def _with_room(self, order: Order) -> Order:
+        if not (self._scene.neighbours and isinstance(rest := order.departure, Rest)):
+            return order
+        motions.await_scene(self._planner, order.request, order.job.answered)
+        room = room_at(self._planner, self._scene.neighbours, rest.posture, rest.when)
+        return order._replace(request=replace(order.request, room=room))
+
+    def _remainder(self, order: Order, task: Task, time: float) -> Request:
+        request = remainders.remainder(order.request, task, time, self._planner.robot)
+        return replace(request, options={**request.options, "timeout": self._planner.options.timeout})
+
+    def _in_place_of(self, task: Task, order: Order, request: Request, rate: float) -> ReadyMove:
+        order.job.forecast = None
+        ready = self._new_task(order._replace(request=request), rate)
+        ready.task.done_before = task.all_done
+        return ready
+
+    def _making_way(self, order: Order, task: Task) -> ReadyMove | None:
+        """Back to where the move began, from where its steps that are left are then planned."""
+        origin, left = order.job.origin, self._remainder(order, task, task.time)
+        if origin is None or self._readings.gap(origin, order.measured)[0] <= self._readings.options.goal_tolerance:
+            return None
+        if not (back := remainders.way_back(left, origin)):
+            return None
+        ready = self._in_place_of(task, order, back, 1.0)
+        ready.task.provisional = ready.task.makes_way = True
+        return replace(ready, request=left)
 
     def _among_movers(self, order: Order) -> bool:
         return schedules.among_movers(self._planner.scene, order.departure.when)

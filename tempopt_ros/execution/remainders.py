@@ -1,12 +1,14 @@
 """What is left of a request that is under way, so that it can be planned again from where the arm is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from math import inf
 from typing import Any
 
 import coal
 
+from tempopt_ros.arrays import Array
+from tempopt_ros.constraints.rule import PathConstraint
 from tempopt_ros.constraints.shorthand import constraints_of
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.requests import Request
@@ -17,6 +19,8 @@ from tempopt_ros.model.options import MoveOptions
 from tempopt_ros.model.steps import AnyOf, Event, Follow, Grip, Pick, Place, Release, Shift, Step, leaves
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.robot.robot import Robot
+
+SCALES = "velocity_scale", "acceleration_scale"
 
 
 class NoRemainder(PlanningError):
@@ -39,6 +43,8 @@ def remainder(request: Request, task: Task, time: float, robot: Robot) -> Reques
     """The steps that are not over at that time of the task. One that has been begun is done anew, but for its grip."""
     if request.stream:
         return as_sent(request)
+    if task.makes_way:
+        return request
     if not (steps := steps_of(request)):
         raise NoRemainder("it has a given path")
     ends, pending = _ends(steps, task.trajectory), task.next_action.time if task.next_action else inf
@@ -59,6 +65,24 @@ def remainder(request: Request, task: Task, time: float, robot: Robot) -> Reques
         raise NoRemainder(f"step {index + 1} has a fixed path")
     left = [present, *steps[index + 1 :]]
     return replace(request, goal=left, via=(), start_at=None)
+
+
+def way_back(left: Request, origin: Array) -> Request | None:
+    """A move to that posture within the limits of the next step, unless that step depends on where it begins."""
+    present = steps_of(left)[0]
+    if not all(map(_may_begin_anywhere, leaves(present))):
+        return None
+    goals = list(_goals_in(present))
+    scales: dict[str, Any] = {name: min(getattr(goal, name) for goal in goals) for name in SCALES}
+    goal = JointGoal(origin, constraints=_constraints_in(present), **scales)
+    options = {name: value for name, value in left.options.items() if name != "duration"}
+    return replace(left, goal=goal, via=(), options=options)
+
+
+def _may_begin_anywhere(leaf: Step) -> bool:
+    if isinstance(leaf, JointGoal):
+        return not isinstance(leaf.positions, Mapping) or bool(leaf.positions)
+    return isinstance(leaf, Pick | Place) or (isinstance(leaf, PoseGoal) and not leaf.line and leaf.arc is None)
 
 
 def _ends(steps: Sequence[Step], trajectory: Trajectory) -> list[float]:
@@ -90,13 +114,18 @@ def _needs_its_start(leaf: Step) -> bool:
     return isinstance(leaf, Shift) or (isinstance(leaf, PoseGoal) and leaf.arc is not None)
 
 
-def _check_constraints(request: Request, present: Step) -> None:
-    constraints = list(constraints_of(request.constraints, MoveOptions.of(**request.options)))
-    for leaf in leaves(present):
+def _goals_in(step: Step) -> Iterator[Arrival]:
+    for leaf in leaves(step):
         goals = getattr(leaf, "grasps", None) or getattr(leaf, "poses", None) or [leaf]
-        constraints += [
-            c for goal in goals if isinstance(goal, Arrival) for c in constraints_of(goal.constraints, goal)
-        ]
+        yield from (goal for goal in goals if isinstance(goal, Arrival))
+
+
+def _constraints_in(step: Step) -> list[PathConstraint]:
+    return [constraint for goal in _goals_in(step) for constraint in constraints_of(goal.constraints, goal)]
+
+
+def _check_constraints(request: Request, present: Step) -> None:
+    constraints = [*constraints_of(request.constraints, MoveOptions.of(**request.options)), *_constraints_in(present)]
     if any(constraint.relative for constraint in constraints):
         raise NoRemainder("a constraint counts from where it began")
 

@@ -1,6 +1,5 @@
 """What is asked of the commander, and what it answers."""
 
-import copy
 import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -15,6 +14,7 @@ from tempopt_ros.collision.allowed import AllowedCollisions
 from tempopt_ros.constraints.rule import PathConstraint
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.forecasts import Forecast
+from tempopt_ros.execution.room import rests, with_less_room
 from tempopt_ros.execution.tasks import Task
 from tempopt_ros.model.goals import Payload, PoseGoal
 from tempopt_ros.model.options import MoveOptions
@@ -56,14 +56,15 @@ class Request:
     stamp: float | None = None  # the scene's time at which moving goals are at their positions
     start_at: float | None = None  # the scene's time at which the command is to begin
     stream: Streamed | None = None
+    room: Mapping[str, float] = field(default_factory=dict)  # the share that is left for neighbours, while they rest
 
     def adapted(self, planner: Planner) -> Planner:
         """The planner that plans and verifies this request, in the scene as it is now."""
-        if self.allowed is None:
+        if self.allowed is None and not self.room:
             return planner
-        own = copy.copy(planner)
-        own.scene = planner.scene.fork()
-        own.scene.allowed = self.allowed
+        own = with_less_room(planner, {name: share for name, share in self.room.items() if rests(planner.scene, name)})
+        if self.allowed is not None:
+            own.scene.allowed = self.allowed
         return own
 
 
@@ -118,7 +119,8 @@ class Job:
     task: Task | None = None  # once its motion has been sent
     outdated: bool = False  # whether its motion is to be planned again while it runs
     yields: bool = False  # whether it has to find a way past another planner's arm, or out of something's way
-    gives_way: bool = False  # whether another planner has the right of way, and so is to plan first
+    origin: Array | None = None  # the posture from which it first set off
+    blocked_by: frozenset[str] = frozenset()  # the other planners that it last had to wait for
     blocked_since: float | None = None  # on the arm's clock
     outcome: Outcome | None = None
     ending: PlanningError | None = None  # why its motion is being stopped, which is its answer once the arm rests

@@ -1,6 +1,6 @@
 """Keeps the motion checked against a scene that changes. The arm brakes when that cannot be done in time."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tempopt_ros.collision.other_robots import OtherRobot
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.channel import BRAKING_TIME
 from tempopt_ros.execution.channels import OTHER_SCALING
@@ -19,6 +18,7 @@ from tempopt_ros.execution.following import check_part
 from tempopt_ros.execution.legs import faster
 from tempopt_ros.execution.messages import PAUSED, Message
 from tempopt_ros.execution.requests import Job, Worker, as_refusal
+from tempopt_ros.execution.room import with_less_room
 from tempopt_ros.execution.scene_clock import Timing
 from tempopt_ros.execution.schedules import among_movers
 from tempopt_ros.model.splicing import cut_after, join, section, split
@@ -77,9 +77,8 @@ class SceneWatch:
         self._interrupted: Job | None = None
         self._interruptions = 0
         self.movers: frozenset[str] = frozenset()  # the names of what moves in the scene, as last seen
-        self.neighbours: Mapping[
-            str, bool
-        ] = {}  # other planners' arms in the scene, and whether each gives way to ours
+        self.neighbours: frozenset[str] = frozenset()  # other planners' arms in the scene
+        self.their_joints: Callable[[], Collection[str]] = tuple  # those of this robot that the neighbours announce
 
     @property
     def state(self) -> Premises:
@@ -109,7 +108,8 @@ class SceneWatch:
         """The joints outside the chain as they are measured, if the scene has one of them elsewhere."""
         readings, known = self._driver.readings, self._planner.robot.other_joints
         measured, least = readings.other_joints(), share * readings.options.rest_noise
-        return measured if any(abs(position - known[name]) > least for name, position in measured.items()) else {}
+        own = measured.keys() - self.their_joints()
+        return measured if any(abs(measured[name] - known[name]) > least for name in own) else {}
 
     def step(self) -> None:
         driver, now = self._driver, self._steady()
@@ -218,19 +218,14 @@ class SceneWatch:
         return check
 
     def _grace(self, job: Job, message: Message, check: Check) -> float:
-        """On the worker: the time up to which a blocked motion may run on, while another is planned or gives way."""
-        options, others = self._driver.readings.options, self.neighbours.keys() & check.involved
-        expects_help = all(self.neighbours.get(name) for name in others) if others else options.on_blocked == "replan"
-        if not (expects_help and check.is_blocked) or message.stops or job.jogs:
+        """On the worker: the time up to which a blocked motion may run on, while another is planned."""
+        options, by_neighbour = self._driver.readings.options, not self.neighbours.isdisjoint(check.involved)
+        if options.on_blocked != "replan" or not check.is_blocked or by_neighbour or message.stops or job.jogs:
             return -np.inf
-        brake_at = min(
-            message.brake_at, check.timing.time + (2 * options.latency + options.check_time if others else GRACE)
-        )
+        brake_at = min(message.brake_at, check.timing.time + GRACE)
         with suppress(Exception):
             braking = brake_at + options.latency + options.check_time + BRAKING_TIME
-            _Ahead(self._planner, job, message, check, self.neighbours).verify(
-                braking - check.timing.time, yielding=others
-            )
+            _Ahead(self._planner, job, message, check, self.neighbours).verify(braking - check.timing.time)
             return brake_at
         return -np.inf
 
@@ -252,17 +247,16 @@ class SceneWatch:
 
     def _object(self, job: Job, message: Message, check: Check, reason: PlanningError) -> None:
         """End the move, or keep it for when there is a way again."""
-        driver, by_neighbour = self._driver, not self.neighbours.keys().isdisjoint(check.involved)
+        driver, by_neighbour = self._driver, not self.neighbours.isdisjoint(check.involved)
         if message.stops and check.is_blocked:
             passing = not self.movers.isdisjoint(check.involved)
             job.warnings = [f"{IN_THE_WAY if passing else 'contact cannot be avoided'}: {check.objection}"]
             job.yields |= passing and driver.readings.options.on_blocked != "stop"
         job.yields |= by_neighbour and check.is_blocked
-        job.gives_way |= not all(self.neighbours.get(name, True) for name in check.involved)
         if job.jogs or not check.is_blocked or not (job.yields or driver.readings.options.on_blocked != "stop"):
             driver.stop(reason)
         elif check.brake_at > driver.playback.pace.time:
-            job.outdated = not by_neighbour
+            job.outdated = True
         else:
             driver.interrupt()
 
@@ -270,13 +264,12 @@ class SceneWatch:
 class _Ahead:
     """What is left of a message, at the times at which it will be played."""
 
-    def __init__(self, planner: Planner, job: Job, message: Message, check: Check, neighbours: Container[str]) -> None:
+    def __init__(self, planner: Planner, job: Job, message: Message, check: Check, neighbours: frozenset[str]) -> None:
         self._planner, self._job, self._check, self._neighbours = planner, job, check, neighbours
         self.trajectory, self._past = split(message.trajectory, max(check.timing.time - message.origin, 0.0))
         self._start_time = check.timing.when_at(message.end - self.trajectory.duration)
 
-    def verify(self, stopped_at: float = np.inf, yielding: Container[str] = ()) -> None:
-        """The arms of `yielding` are taken to get no further than they are by its end."""
+    def verify(self, stopped_at: float = np.inf) -> None:
         ahead, past, check, request = self.trajectory, self._past, self._check, self._job.request
         if stopped_at < ahead.duration and check.brakes:
             ahead = _stopped_at(ahead, cut_after(ahead, stopped_at), check.brakes)
@@ -287,24 +280,11 @@ class _Ahead:
         try:
             planner.verify(ahead, request.payload, part_of=whole, after=past)
         except PlanningError as refusal:
-            if not any(name in self._neighbours for name in refusal.involved):
+            if self._neighbours.isdisjoint(refusal.involved):
                 raise
-            self._with_less_room(planner, yielding, ahead.start_time + ahead.duration).verify(
-                ahead, request.payload, part_of=whole, after=past
-            )
-
-    def _with_less_room(self, planner: Planner, yielding: Container[str], end: float) -> Planner:
-        """Another planner knows its own arm's lag and not ours, so what it plans may be a little nearer to us."""
-        lenient = planner.with_tracking(planner.options.tracking)
-        lenient.scene = planner.scene.fork()
-        for name, other in lenient.scene.moving.items():
-            if name in self._neighbours and isinstance(other, OtherRobot) and other.uncertainty:
-                room = replace(other.uncertainty, radius=KEPT_SHARE * other.uncertainty.radius)
-                motion, left = other.trajectory, end - other.trajectory.start_time
-                if name in yielding and 0 < left < motion.duration:
-                    motion = section(motion, 0.0, left)
-                lenient.scene.add_robot(name, other.robot, motion, attached=other.attached, uncertainty=room)
-        return lenient
+            # Another planner knows its own arm's lag and not ours, so what it plans may be a little nearer to us.
+            lenient = with_less_room(planner, dict.fromkeys(self._neighbours, KEPT_SHARE))
+            lenient.verify(ahead, request.payload, part_of=whole, after=past)
 
 
 def _stopped_at(trajectory: Trajectory, time: float, brakes: Brakes) -> Trajectory:

@@ -37,7 +37,8 @@ class Task:
         self.rests_until = -inf  # the end of the last action's dwell, on the arm's clock
         self.target_until = -inf  # the time up to which it would miss a moving target if it were late
         self.override = 1.0  # the speed override that its limits were scaled for
-        self.provisional = False  # whether it ends where a streamed goal was only predicted to be
+        self.provisional = False  # whether it ends where a streamed goal was only predicted to be, or makes way
+        self.makes_way = False  # for another planner's arm, before any of its request's steps
         self.done_before = 0  # actions of the tasks that it was planned in place of
 
     @property
