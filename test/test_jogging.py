@@ -154,6 +154,36 @@ def test_an_arm_within_the_padding_or_in_light_contact_may_leave_but_never_creep
     assert rig.arm.position[0] < -0.1
 
 
+@pytest.mark.parametrize("taps", [False, True])
+def test_a_joystick_that_is_waggled_or_tapped_along_a_wall_does_not_creep_through_the_padding(taps):
+    rig = small()
+    rig.planner.options = replace(rig.planner.options, padding=0.03)
+    rig.planner.scene.add("wall", wall_at(TIP + 0.01))
+    for stroke in range(16):
+        rig.turn(pan=0.002, tilt=0.2 * (-1) ** stroke)
+        rig.run(0.15)
+        if taps:
+            rig.turn()
+            rig.run(0.05)
+    assert gap_to_wall(rig, TIP + 0.01) > 0.01 - 2.5e-4
+
+
+@pytest.mark.parametrize("losses", [2, 3])
+@pytest.mark.parametrize("after", [0.1, 0.5])
+def test_messages_that_are_lost_in_a_row_put_no_step_in_a_jog_that_turns(losses, after):
+    rig = JogRig(small_arm(), [0.0, 0.0], controller_state=True)
+    rig.rate = 30
+    rig.turn(pan=1.0)
+    rig.run(after)
+    rig.turn(pan=-1.0)
+    sent, rig.deaf = len(rig.sent), True
+    rig.run(0.3, until=lambda: len(rig.sent) == sent + losses or rig.now > 0.4 + after)
+    rig.deaf = False
+    rig.run(1.5)
+    assert rig.arm.velocity[0] == pytest.approx(-1.0, abs=0.01)
+    rig.assert_smooth()
+
+
 def test_a_held_object_and_the_real_arms_lag_and_noise_are_kept_clear():
     rig = small()
     rig.arm.lag = 0.08

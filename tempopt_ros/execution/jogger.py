@@ -108,7 +108,7 @@ class Jogger:
         if refusal := self._stream.take(command, self._timeout, stop or self._obstacle()):
             self._report(JogStatus("refused", refusal.code.value, f"{refusal}; {RELEASE}"))
         elif jog.speed and not (previous and previous.jog.speed and command.arrived - previous.arrived < PATIENCE):
-            self._pilot, self._hindered_since = Pilot(), None
+            self._pilot, self._hindered_since = Pilot(self._pilot.anchor), None
         elif self._driver.phase is Phase.MOVING and not self._hindered_since:
             self.step()  # the motion is known well enough, and catching up with the arm first would cost time
 

@@ -292,12 +292,13 @@ class Playback:
     def _all_agree(self) -> bool:
         """Whether it makes no difference, when a message sent now arrives, which of the earlier ones is playing.
 
-        In a stream, some old message is always about to brake. So there, one loss or one delay is allowed for.
+        In a jog, some old message is always about to brake. So there, no delay is allowed for; and only one loss,
+        unless the controller's progress shows that it has left the older ones.
         """
         current = self.current
         earlier, late = self.messages[: self.messages.index(current)], LATE_ARRIVAL
         if current.streamed:
-            earlier, late = earlier[-1:], 0.0
+            earlier, late = earlier if self._is_told else earlier[-1:], 0.0
         arrival = self.pace.after(self.silence + self._transit.usual + late).time
         most = SAME if self.has_state or self._from_joints.noiseless else self._readings.options.rest_noise
         command = current.at(arrival).position

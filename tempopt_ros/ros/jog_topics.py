@@ -9,6 +9,7 @@ from diagnostic_msgs.msg import DiagnosticStatus
 from geometry_msgs.msg import TwistStamped
 from sensor_msgs.msg import JointState
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution.commander import Commander
 from tempopt_ros.execution.jogger import JogStatus
@@ -71,7 +72,9 @@ class JogTopics:
 
     def _twist(self, message: TwistStamped, link: str | None = None) -> Jog:
         robot, name = self._planner.robot, message.header.frame_id.removeprefix("/")
-        frame = name if name in robot.links or not name else self._frames.transform(name)
+        frame: str | Array = name
+        if name and not (name in robot.links and robot.links[name].body):  # as it stands now, or not at all
+            frame = self._frames.transform(name, self._node.get_clock().now().to_msg())
         return by_twist(robot, xyz(message.twist.linear), xyz(message.twist.angular), frame, link)
 
     def _joint_jog(self, message: Any) -> Jog:

@@ -11,6 +11,7 @@ from tempopt_ros.arrays import Array
 from tempopt_ros.collision.course import Cell
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.options import PathOptions, PlannerOptions
+from tempopt_ros.model.splicing import hold
 from tempopt_ros.model.trajectory import State, Trajectory
 from tempopt_ros.planning.jog.commands import Jog
 from tempopt_ros.planning.jog.lookahead import SINGULAR, Allowance, Hindrance, allowance, singular_place
@@ -23,6 +24,7 @@ from tempopt_ros.verify.limits import check_rates, check_rest
 STEP = 0.02  # s between two knots, at most
 SHARES = 1.0, 0.6, 0.3, 0.0  # of the allowed speed, tried in turn
 SAME_DIRECTION = 0.9  # a cosine
+ANCHOR_RANGE = 0.1  # rad or m that a joint must have moved for the arm to get a new anchor
 GENTLEST = 0.1  # share of the acceleration limits below which no more is taken off for the sake of torque
 
 
@@ -45,10 +47,10 @@ class Steered(NamedTuple):
 
 
 class Pilot:
-    """For one stream of commands. It is not thread-safe."""
+    """For one stream of commands, with the anchor of the stream before. It is not thread-safe."""
 
-    def __init__(self) -> None:
-        self._anchor: Array | None = None
+    def __init__(self, anchor: Array | None = None) -> None:
+        self.anchor = anchor
         self._direction: Array | None = None  # that was commanded there
         self._effort = 1.0  # the share of the acceleration limits that the motors have not refused
 
@@ -69,11 +71,14 @@ class Pilot:
         return Steered(None, 0.0, hindrance)
 
     def _room(self, jog: Jog, cycle: Cycle) -> Room:
-        """A new direction gets a new anchor, so that the arm can leave wherever it is."""
+        """A new direction gets a new anchor if the arm needs one to leave. Each lets it come a little nearer."""
+        start = cycle.start.position
+        room = Room(cycle.cell.world, cycle.settings, start, self.anchor, cycle.when)
         if jog.speed and (self._direction is None or self._direction @ jog.direction < SAME_DIRECTION):
-            self._anchor, self._direction = None, jog.direction
-        room = Room(cycle.cell.world, cycle.settings, cycle.start.position, self._anchor, cycle.when)
-        self._anchor = room.anchor
+            self._direction = jog.direction
+            if room.anchor is not start and not _serves(room, start):
+                room = Room(cycle.cell.world, cycle.settings, start, None, cycle.when)
+        self.anchor = room.anchor
         return room
 
     def _refusal(self, verify: Callable[[Trajectory], object], motion: Trajectory) -> Hindrance | None:
@@ -84,6 +89,14 @@ class Pilot:
                 self._effort = max(self._effort / 2, GENTLEST)
             return Hindrance(error.code.value, error.message)
         return None
+
+
+def _serves(room: Room, posture: Array) -> bool:
+    """Whether the arm has room at a posture, and to go on from there, by the anchor that it has."""
+    if np.abs(room.anchor - posture).max() > ANCHOR_RANGE:
+        return False
+    rest = hold(room.joint_names, posture)
+    return not (room.ahead(rest.times, rest.positions, rest.velocities, rest.accelerations) or room.objection(rest))
 
 
 def _objection(jog: Jog, motion: Trajectory, limits: Limits, room: Room) -> Hindrance | None:
