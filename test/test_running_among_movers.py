@@ -71,6 +71,22 @@ def test_on_blocked_says_what_a_blocked_move_does(controller_state, policy):
     rig.assert_smooth()
 
 
+@pytest.mark.parametrize("blocked", [False, True])
+def test_a_queued_move_runs_as_it_was_planned_ahead_unless_that_is_blocked_in_its_turn(monkeypatch, blocked):
+    rig, plans, plan = Yard(), [], Planner.plan
+    monkeypatch.setattr(Planner, "plan", lambda *a, **k: plans.append(planned := plan(*a, **k)) or planned)
+    rig.report(rig.clock() + 60.0)
+    rig.run(0.01)
+    rig.move(PoseGoal(LEFT, DOWN, dwell=1.0))
+    outcomes = rig.move(GOAL, queue=True, **SLOW)
+    rig.run(0.5)
+    if blocked:
+        rig.report(plans[-1].start_time + HALF_WAY)
+    assert rig.outcome(outcomes).success
+    assert len(plans) == 2 + blocked
+    rig.assert_untouched()
+
+
 def test_a_wait_for_the_way_to_clear_ends_and_yields_to_a_stop():
     for code in "collision", "stopped":
         rig = Yard(on_blocked="wait", blocked_timeout=0.6)

@@ -79,7 +79,7 @@ class Commander:
         preparation = Preparation(planner, driver, scene, self._announce_action)
         self._dispatcher = Dispatcher(preparation, driver, scene, self._performer, move_worker, steady)
         self.jogger = Jogger(planner, preparation, driver, scene, self._dispatcher, move_worker, steady)
-        self._queue = MoveQueue(planner, self._dispatcher, queue_worker)
+        self._queue = MoveQueue(planner, self._dispatcher, queue_worker, self.clock)
         self._plans = PlanQueue(planner, self._scene, plan_worker, steady)
         self._dispatcher.on_sent = self._plans.on_planned = self._keep_news
         self._stops: list[PlanningError] = []  # those that requests sent before them may still follow

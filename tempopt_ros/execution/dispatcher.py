@@ -30,9 +30,7 @@ LONGEST_RAMP = 0.5  # s that a new goal or a lower speed waits for a smooth chan
 RETRY = 0.04  # s between attempts to change the speed, which the limits may allow further on
 SOONEST_RETRY, LATEST_RETRY = 0.1, 0.5  # s between attempts where the way is blocked; within these, as long as one took
 STREAM_PERIOD = 0.025  # s from one plan for a stream of goals to the next, and the most that the worker rests between
-UNTOLD_PERIOD = (
-    0.05  # the same without controller_state, where nothing can be sent while a fork is being passed
-)
+UNTOLD_PERIOD = 0.05  # the same without controller_state, where nothing can be sent while a fork is being passed
 BLOCKED = Code.COLLISION, Code.GOAL_IN_COLLISION, Code.START_IN_COLLISION, Code.NO_SOLUTION
 
 

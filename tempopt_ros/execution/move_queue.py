@@ -11,11 +11,13 @@ from tempopt_ros.execution import motions
 from tempopt_ros.execution.dispatcher import Dispatcher
 from tempopt_ros.execution.forecasts import Forecast
 from tempopt_ros.execution.requests import Job, Worker
-from tempopt_ros.execution.schedules import has_target
+from tempopt_ros.execution.scene_clock import SceneClock
+from tempopt_ros.execution.schedules import beginning, has_target
 from tempopt_ros.execution.tasks import Task
 from tempopt_ros.planning.planner import Planner
 
 MAX_QUEUED_MOVES = 1000
+CHANGEOVER = 0.2  # s that are expected from the end of one move's command to the start of the next
 
 
 class _Entry(NamedTuple):
@@ -24,8 +26,8 @@ class _Entry(NamedTuple):
 
 
 class MoveQueue:
-    def __init__(self, planner: Planner, dispatcher: Dispatcher, worker: Worker) -> None:
-        self._planner, self._dispatcher, self._worker = planner, dispatcher, worker
+    def __init__(self, planner: Planner, dispatcher: Dispatcher, worker: Worker, clock: SceneClock) -> None:
+        self._planner, self._dispatcher, self._worker, self._clock = planner, dispatcher, worker, clock
         self._entries: list[_Entry] = []
         self._moves: list[Job] = []  # all that may be unanswered, oldest first
         self._planning: Job | None = None
@@ -84,8 +86,10 @@ class MoveQueue:
         planner, trajectory = copy.copy(self._planner), before.trajectory
         planner.scene = self._planner.scene.fork()
         planner.scene.apply(replace(trajectory, actions=trajectory.actions[before.done :]))
+        when = job.request.start_at or self._clock() + trajectory.duration - before.time + CHANGEOVER
+        request = replace(beginning(job.request, when), start=trajectory.positions[-1])
         with motions.timing(job):
-            planned = motions.plan(planner, replace(job.request, start=trajectory.positions[-1]), job.answered)
+            planned = motions.plan(planner, request, job.answered)
         return Forecast.of(planned, planner.scene)
 
     def _keep(self, job: Job, result: Future[Forecast]) -> None:

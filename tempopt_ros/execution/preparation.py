@@ -195,11 +195,12 @@ class Preparation:
         tied = schedules.has_target(request) or self._among_movers(order)
         scaled = tied and not (request.trajectory or request.stroke)
         rate = 1.0 if scaled else rate if isinstance(departure, Fork) else override
+        scale = override if scaled else 1.0
         with motions.timing(job):
             start = legs.at_full_speed(departure, rate) if isinstance(departure, Fork) else departure
             planned = schedules.slowed(request, override) if scaled else request
-            task = Task(self._plan(order._replace(request=planned, departure=start), tied), self._announce, objects)
-        task.override, task.provisional = override if scaled else 1.0, request.stream is not None
+            task = Task(self._plan(order._replace(request=planned, departure=start), scale), self._announce, objects)
+        task.override, task.provisional = scale, request.stream is not None
         task.target_until = remainders.target_until(request, task.trajectory)
         if request.trajectory and task.meets_target:
             _check_stored(task, rate)
@@ -239,14 +240,14 @@ class Preparation:
         legs.verify(planner, request, rest, message, task.trajectory)
         return self.ready(order, task, message, checked, self._among_movers(order))
 
-    def _plan(self, order: Order, tied: bool) -> Trajectory:
+    def _plan(self, order: Order, override: float) -> Trajectory:
+        """A forecast will do if it is clear at its real times, and the request is not slowed for an `override`."""
         planner, (job, request, departure, measured, _) = self._planner, order
         situation = job.answered, departure, measured, self._readings.options
-        if job.forecast and not tied and job.forecast.holds_in(planner.scene):
+        if job.forecast and override == 1 and job.forecast.holds_in(planner.scene):
             with suppress(PlanningError):
                 given = replace(request, goal=None, trajectory=job.forecast.trajectory, start_at=None)
-                if not job.forecast.trajectory.tied_to_time:
-                    return motions.plan_move(planner, given, *situation)
+                return motions.plan_move(planner, given, *situation)
         return motions.plan_move(planner, request, *situation)
 
 
