@@ -263,6 +263,7 @@ class Jogger:
     def _receive(self, command: Command, job: Job, drive: float, began: float, result: Future) -> None:
         self._working = False
         self._durations.append(self._steady() - began)
+        self._driver.step()  # the controller may have paused or slowed meanwhile
         self._try(lambda: self._send(command, job, drive, *result.result()))
 
     def _send(self, command: Command, job: Job, drive: float, steered: Steered, ready: ReadyMove | None) -> None:
