@@ -8,7 +8,7 @@ from tempopt_ros.collision.shapes import Box, Compound, Cylinder, Mesh, Plane, P
 from tempopt_ros.files.entries import Entry, keywords
 from tempopt_ros.files.points import read_points
 
-SHAPES: dict[str, type[Shape]] = {
+SHAPES: dict[str, type] = {
     re.sub("(?<=.)([A-Z])", r"_\1", shape.__name__).lower(): shape
     for shape in (Box, Cylinder, Sphere, Plane, Mesh, PointCloud, Compound)
 }

@@ -176,7 +176,8 @@ def plain(value: Any) -> Any:
 
 def _arguments(value: Any) -> dict[str, Any]:
     """Those that made it, but for the ones at their defaults."""
-    parameters = keywords(type(value))
+    kind: type = type(value)
+    parameters = keywords(kind)
     given = {name: plain(own) for name, each in parameters.items() if (own := getattr(value, name)) is not each.default}
     return {name: argument for name, argument in given.items() if argument != plain(parameters[name].default)}
 
