@@ -7,32 +7,17 @@ however narrow it is. This is no proof: what passes between two postures may be 
 import math
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
-from numpy.typing import NDArray
 
 from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.bands import TWIST
 from tempopt_ros.collision.convex import CYLINDER, TRIANGLE, Node, center
-from tempopt_ros.collision.simd import (
-    LANES,
-    Lanes,
-    absolute,
-    cosine_and_sine,
-    first_lane,
-    folded,
-    greater,
-    lesser,
-    load,
-    numbered,
-    root,
-    spread,
-    store,
-)
+from tempopt_ros.collision.frames import POSE_ROWS, Rows, Vectors, frame_of, place_in_lanes, row_of, set_row
 from tempopt_ros.collision.space import OBSTACLES, Space
 from tempopt_ros.collision.sweeps import GRAZE, may_touch, relieved_distance
 from tempopt_ros.collision.trees import DEPTH
 from tempopt_ros.collision.vectors import (
-    along,
     compose,
     cross,
     dot,
@@ -47,19 +32,21 @@ from tempopt_ros.collision.vectors import (
     turn_back,
 )
 from tempopt_ros.compiled import inner, nested
-from tempopt_ros.robot.kinematics import Kinematics, place_bodies
+from tempopt_ros.robot.kinematics import place_bodies
+from tempopt_ros.simd import SINGLE_LANES, Lanes, absolute, first_lane, greater, lesser, numbered, root, spread_singles
 
-PIECES = LANES - 1  # of a line, between the postures of one batch
+PIECES = SINGLE_LANES - 1  # of a line, between the postures of one batch
 TAPER = 0.3  # rad from the nearest end at which the whole margin is kept
-_POSE_ROWS = 12
 _WHOLE = 0.99  # a share of the margin that only rounding keeps from being all of it
 
-Rows = NDArray[np.float32]  # (rows, LANES)
-Vectors = Any  # a vector or a pose of lanes
 Line = tuple[Array, Array, float, float]  # its ends, the share of it at a batch's first posture, and that of a piece
 # The margin to keep, the most that the arm may move between two postures, and whether the true geometry is asked
 # everywhere. Otherwise it is asked only near the ends, and elsewhere the spheres must keep the margin.
 Care = tuple[float, float, bool]
+
+
+# For a step with one caller, that itself calls a large one. Compiled alone, it would compile that again.
+folded = numba.njit(inline="always")
 
 
 class Checker(NamedTuple):
@@ -86,8 +73,8 @@ def checker_for(space: Space, ends: Array) -> Checker:
         ends,
         _levers(space),
         max(space.padding.tolist(), default=0.0),
-        np.empty((joints + 1, LANES), np.float32),
-        np.empty((_POSE_ROWS * bodies, LANES), np.float32),
+        np.empty((joints + 1, SINGLE_LANES), np.float32),
+        np.empty((POSE_ROWS * bodies, SINGLE_LANES), np.float32),
         np.empty(joints),
         np.empty((2, bodies + 1, 3, 4)),
         np.empty((0, 2, TWIST)),
@@ -123,55 +110,21 @@ def length(a: Array, b: Array, weights: Array) -> float:
 
 
 @inner
-def _vector_at(rows: Rows, row: int) -> Vectors:
-    return load(rows, row), load(rows, row + 1), load(rows, row + 2)
-
-
-@inner
-def _frame_of(frames: Rows, body: int) -> Vectors:
-    row = _POSE_ROWS * body
-    x, y, z = _vector_at(frames, row), _vector_at(frames, row + 3), _vector_at(frames, row + 6)
-    return x, y, z, _vector_at(frames, row + 9)
-
-
-@inner
-def _store_vector(rows: Rows, row: int, vector: Vectors) -> None:
-    store(rows, row, vector[0])
-    store(rows, row + 1, vector[1])
-    store(rows, row + 2, vector[2])
-
-
-@inner
-def _place_bodies(kinematics: Kinematics, postures: Rows, frames: Rows) -> None:
-    for row in range(_POSE_ROWS):
-        store(frames, row, 1.0 if row % 4 == 0 else 0.0)  # the identity
-    for index in range(len(kinematics.drives)):
-        drive, row = kinematics.drives[index], _POSE_ROWS * (index + 1)
-        x, y, z, origin = compose(_frame_of(frames, kinematics.parents[index]), pose_at(kinematics.offsets, index))
-        value = load(postures, np.int64(drive.joint))
-        cos, sin = cosine_and_sine(value * drive.turn)
-        _store_vector(frames, row, along(times(x, cos), y, sin))
-        _store_vector(frames, row + 3, minus(times(y, cos), times(x, sin)))
-        _store_vector(frames, row + 6, z)
-        _store_vector(frames, row + 9, along(origin, z, value * drive.slide))
-
-
-@inner
 def _spread_postures(checker: Checker, line: Line, margin: float) -> Lanes:
     """Fill the batch with postures, and return the margin at each."""
     a, b, first, step = line
     shares, joints = first + numbered() * step, len(a)
     for j in range(joints):
-        store(checker.postures, j, a[j] + shares * (b[j] - a[j]))
-    nearest = spread(TAPER**2)
+        set_row(checker.postures, j, a[j] + shares * (b[j] - a[j]))
+    nearest = spread_singles(TAPER**2)
     for end in range(len(checker.ends)):
-        squares = spread(0.0)
+        squares = spread_singles(0.0)
         for j in range(joints):
-            away = load(checker.postures, j) - checker.ends[end, j]
+            away = row_of(checker.postures, j) - checker.ends[end, j]
             squares = squares + away * away
         nearest = lesser(nearest, squares)
     margins = root(nearest) * (margin / TAPER)
-    store(checker.postures, joints, margins)
+    set_row(checker.postures, joints, margins)
     return margins
 
 
@@ -202,7 +155,7 @@ def _ball_meets_triangle(points: Array, first: int, point: Vectors, radius: Lane
     a, b, c = point_at(points, first), point_at(points, first + 1), point_at(points, first + 2)
     normal = cross(minus(b, a), minus(c, a))
     normal = times(normal, 1 / (norm(normal) + 1e-300))
-    height, aside = dot(minus(point, a), normal), spread(0.0)
+    height, aside = dot(minus(point, a), normal), spread_singles(0.0)
     for _ in range(3):
         outward = cross(minus(b, a), normal)
         aside = greater(aside, dot(minus(point, a), times(outward, 1 / (norm(outward) + 1e-300))))
@@ -252,7 +205,7 @@ def _near_obstacles(checker: Checker, point: Vectors, radius: Lanes, lanes: int)
 def _near_base(space: Space, frames: Rows, base: int, point: Vectors, radius: Lanes) -> int:
     """The lanes in which a ball meets the one round a body."""
     way, reach = (
-        minus(point, place(_frame_of(frames, base), point_at(space.balls, base))),
+        minus(point, place(frame_of(frames, base), point_at(space.balls, base))),
         radius + space.balls[base, 3],
     )
     return dot(way, way) < reach * reach
@@ -260,11 +213,11 @@ def _near_base(space: Space, frames: Rows, base: int, point: Vectors, radius: La
 
 @inner
 def _first_doubt(checker: Checker, check: Any, other: int, pose: Vectors, gap: Lanes, lanes: int, needed: int) -> int:
-    """The first of some lanes in which a pair's smallest spheres are within a gap, or any up to `needed`; or LANES."""
+    """The first of some lanes with a pair's smallest spheres within a gap, or any up to `needed`; or their number."""
     arm, own, stack = checker.space.arm, check.other != OBSTACLES, checker.stacks[0]
     others = arm if own else checker.space.obstacles
     target = others.parts[other]
-    points, first = others.points[target.points :], LANES
+    points, first = others.points[target.points :], SINGLE_LANES
     stack[0], stack[1], top = arm.parts[check.part].cover, target.cover if own else target.root, 2
     while top and first > needed:
         top -= 2
@@ -320,7 +273,7 @@ def _free_of_pair(
     is_exact |= check.roomy == 0 or len(space.reliefs) > 0  # then spheres may be too near wherever they are
     while lanes:
         lane = _first_doubt(checker, check, other, pose, gap, lanes, needed)
-        if lane == LANES:
+        if lane == SINGLE_LANES:
             break
         lanes ^= 1 << lane
         for piece in range(max(lane - 1, 0), min(lane + 1, free)):
@@ -342,18 +295,18 @@ def _free_pieces(checker: Checker, line: Line, care: Care, needed: int) -> int:
     """How many of a batch's pieces in a row are free; or any number below `needed`, if it is."""
     space, frames, checks, begin = checker.space, checker.frames, checker.space.checks, checker.culprits[0]
     margins = _spread_postures(checker, line, care[0])
-    _place_bodies(space.kinematics, checker.postures, frames)
-    free, near, group, body = PIECES, 0, (0, 0), _frame_of(frames, checks[begin].body)
+    place_in_lanes(space.kinematics, checker.postures, frames)
+    free, near, group, body = PIECES, 0, (0, 0), frame_of(frames, checks[begin].body)
     for turn in range(begin, begin + len(checks)):  # what failed last is the likeliest to fail again
         index = turn - len(checks) * (turn >= len(checks))
         check = checks[np.uintp(index)]
         own = check.other != OBSTACLES
         if (check.body, check.base) != group:
-            group, body, lanes = (check.body, check.base), _frame_of(frames, check.body), (2 << free) - 1
+            group, body, lanes = (check.body, check.base), frame_of(frames, check.body), (2 << free) - 1
             ball, radius = place(body, point_at(space.balls, check.body)), margins + space.balls[check.body, 3]
             if own:
                 near = int(_near_base(space, frames, check.base, ball, radius) & lanes != 0)
-                body = relative(_frame_of(frames, check.base), body) if near else body
+                body = relative(frame_of(frames, check.base), body) if near else body
             else:
                 near = _near_obstacles(checker, ball, radius + checker.most_padding, lanes)
         for at in range(near):

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.batches import Care, Checker, checker_for, free_share
 from tempopt_ros.collision.queries import first_touch
-from tempopt_ros.collision.simd import LANES
 from tempopt_ros.collision.space import OBSTACLES
 from tempopt_ros.collision.world import World
 from tempopt_ros.compiled import kernel
@@ -21,6 +20,7 @@ from tempopt_ros.planning.search.shortcuts import shorten
 from tempopt_ros.planning.search.trees import Trees
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.reaching import solver_for
+from tempopt_ros.simd import SINGLE_LANES
 
 MARGIN = 0.004  # m
 SPACING = 0.03  # m that the arm moves between two tested postures of a path, at most
@@ -34,7 +34,7 @@ STAGE, STAGES = 500, 5  # samples after which the sampled region has grown by a 
 MOST_SPARE = 3.0  # rad that a joint with time to spare may stray at first
 PATIENCE = 10  # shortcuts that may fail in a row, for each corner
 SPARE_CORNERS = 16  # that shortcuts may add
-FIRST_ROOM = 16 * LANES  # nodes in each tree, besides the goals
+FIRST_ROOM = 16 * SINGLE_LANES  # nodes in each tree, besides the goals
 _LINE = np.linspace(0.0, 1.0, 6)[:, None]  # the control points of a straight Bézier curve
 
 
@@ -89,7 +89,7 @@ class PathSearch:
         tips = [robot.links[tip].body for tip in robot.tips]
         if len(tips) > 1:
             tips = [body for body in tips if is_free[kinematics.joints_to(body)].any()] or tips
-        trees = Trees.empty(space.weights, FIRST_ROOM + LANES * (len(ends) // LANES))
+        trees = Trees.empty(space.weights, FIRST_ROOM + SINGLE_LANES * (len(ends) // SINGLE_LANES))
         self._growth = Growth(space.checker, trees, solver, np.array(tips), draws_from(seed), np.empty(len(is_free)))
         self._used = 0
 

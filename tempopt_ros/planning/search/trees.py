@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tempopt_ros.arrays import Array, Indices
-from tempopt_ros.collision.batches import Rows
-from tempopt_ros.collision.simd import LANES, first_lane, load, store
+from tempopt_ros.collision.frames import Rows, row_of, set_row
 from tempopt_ros.compiled import inner, nested
+from tempopt_ros.simd import SINGLE_LANES, first_lane
 
 NO_PARENT = -1
 
@@ -19,17 +19,20 @@ NO_PARENT = -1
 class Trees(NamedTuple):
     nodes: Array  # (2, room, joints)
     parents: Indices  # each earlier than its child
-    blocks: Rows  # (2, blocks, joints + 1, LANES): the nodes' weighted joints, and then their handicaps
+    blocks: Rows  # (2, blocks, joints + 1, SINGLE_LANES): the nodes' weighted joints, and then their handicaps
     counts: Indices
     weights: Array  # of each joint in a distance
     rows: Rows  # room for a posture, and for a block's distances from it
 
     @classmethod
     def empty(cls, weights: Array, room: int) -> "Trees":
-        """`room` is a multiple of LANES."""
+        """`room` is a multiple of SINGLE_LANES."""
         joints = len(weights)
         nodes, parents = np.empty((2, room, joints)), np.empty((2, room), np.int64)
-        blocks, rows = np.zeros((2, room // LANES, joints + 1, LANES), np.float32), np.empty((joints + 1, LANES), "f4")
+        blocks, rows = (
+            np.zeros((2, room // SINGLE_LANES, joints + 1, SINGLE_LANES), np.float32),
+            np.empty((joints + 1, SINGLE_LANES), "f4"),
+        )
         return cls(nodes, parents, blocks, np.zeros(2, np.int64), weights, rows)
 
     def doubled(self) -> "Trees":
@@ -52,24 +55,24 @@ class Trees(NamedTuple):
 def add_node(trees: Trees, side: int, parent: int) -> int:
     """Make a node of the posture that has been written after a tree's last."""
     node, joints = trees.counts[side], len(trees.weights)
-    block = trees.blocks[side, node // LANES]
-    if node % LANES == 0:
-        store(block, joints, np.inf)
+    block = trees.blocks[side, node // SINGLE_LANES]
+    if node % SINGLE_LANES == 0:
+        set_row(block, joints, np.inf)
     for j in range(joints):
-        block[j, node % LANES] = trees.nodes[side, node, j] * trees.weights[j]
-    block[joints, node % LANES], trees.parents[side, node], trees.counts[side] = 0.0, parent, node + 1
+        block[j, node % SINGLE_LANES] = trees.nodes[side, node, j] * trees.weights[j]
+    block[joints, node % SINGLE_LANES], trees.parents[side, node], trees.counts[side] = 0.0, parent, node + 1
     return node
 
 
 @inner
 def handicap(trees: Trees, side: int, node: int, squared_distance: float) -> None:
     """Make a node seem further from everything."""
-    trees.blocks[side, node // LANES, -1, node % LANES] += squared_distance
+    trees.blocks[side, node // SINGLE_LANES, -1, node % SINGLE_LANES] += squared_distance
 
 
 @inner
 def is_cut_off(trees: Trees, side: int, node: int) -> bool:
-    return trees.blocks[side, node // LANES, -1, node % LANES] == np.inf
+    return trees.blocks[side, node // SINGLE_LANES, -1, node % SINGLE_LANES] == np.inf
 
 
 @nested
@@ -84,15 +87,15 @@ def cut_off(trees: Trees, side: int, first: int) -> None:
 def nearest_node(trees: Trees, side: int, posture: Array) -> int:
     rows, joints, nearest, least = trees.rows, len(posture), 0, np.float32(np.inf)
     for j in range(joints):
-        store(rows, j, posture[j] * trees.weights[j])
-    for first in range(0, trees.counts[side], LANES):
-        block = trees.blocks[side, first // LANES]
-        squares = load(block, joints)
+        set_row(rows, j, posture[j] * trees.weights[j])
+    for first in range(0, trees.counts[side], SINGLE_LANES):
+        block = trees.blocks[side, first // SINGLE_LANES]
+        squares = row_of(block, joints)
         for j in range(joints):
-            away = load(block, j) - load(rows, j)
+            away = row_of(block, j) - row_of(rows, j)
             squares = squares + away * away
         while squares < least:
-            store(rows, joints, squares)
+            set_row(rows, joints, squares)
             lane = first_lane(squares < least)
             nearest, least = first + lane, rows[joints, lane]
     return nearest
