@@ -16,8 +16,9 @@ from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.joint_path import JointPath
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.search import inverse_kinematics
+from tempopt_ros.planning.search.dead_ends import SHORT_OF_THE_END, is_unavoidable, path_refusal
 from tempopt_ros.planning.search.inverse_kinematics import SLACK
-from tempopt_ros.planning.search.lines import ANGLE_SPACING, SPACING, why_not
+from tempopt_ros.planning.search.lines import ANGLE_SPACING, SPACING
 from tempopt_ros.planning.search.postures import LEAST_ANGLE, LEAST_DISTANCE, contact_refusal
 from tempopt_ros.planning.search.relaxation import has_freedom, relaxed
 from tempopt_ros.planning.search.tracing import Poses, follow
@@ -31,6 +32,12 @@ LARGEST_JUMP = 0.08  # rad or m between neighbouring postures; a larger one gets
 HALVINGS = 8  # after which a jump that remains is a singularity
 NARROW_ROOM, WIDEST_ROOM = 0.3, (0.5, 0.8)  # shares of the distance and angle allowed, that a searched way uses
 TILT = 0.6  # share of the room by which the whole contour is tilted, if it cannot be followed as it is
+
+
+class _Traced(NamedTuple):
+    places: Array
+    postures: Array
+    is_tilted: bool = False  # whether the tool is, along the whole contour
 
 
 class _Way(NamedTuple):
@@ -47,13 +54,10 @@ def trace_contour(leg: Leg, leeway: float, branches: int, budget: Budget) -> Joi
     world, robot = leg.segment.world, leg.segment.robot
     rule = next(rule for rule in leg.rules if isinstance(rule, ContourRule))
     first_places = _first_places(rule.contour)
-    is_tilted = False
-    try:
-        places, postures, is_tilted = _traced(leg, rule, first_places, budget)
-    except PlanningError:
-        if not (found := _searched(leg, rule, first_places, branches, budget)):
-            raise
-        places, postures = found
+    found = _traced(leg, rule, first_places, budget) or _searched(leg, rule, first_places, branches, budget)
+    if isinstance(found, PlanningError):
+        raise found
+    places, postures, is_tilted = found
 
     def way_through(postures: Array) -> _Way:
         kept = _thinned(np.interp(places, first_places, np.arange(len(first_places))), postures)
@@ -74,39 +78,39 @@ def trace_contour(leg: Leg, leeway: float, branches: int, budget: Budget) -> Joi
             way = max(way, other, key=lambda each: each.path.bottleneck.speed)
         if way.contact and not _is_unavoidable(leg, rule, way.contact):
             other = way_through(relaxed(leg, rule, places, way.postures, leeway, budget, avoids_obstacles=True))
-            if other.contact and (found := _searched(leg, rule, first_places, branches, budget)):
-                places, postures = found
+            if other.contact and isinstance(found := _searched(leg, rule, first_places, branches, budget), _Traced):
+                places, postures, _ = found
                 other = way_through(relaxed(leg, rule, places, postures, 0.0, budget, avoids_obstacles=True))
                 other = way_through(postures) if other.contact else other
             way = way if other.contact else other
     if (contact := way.contact) and _is_unavoidable(leg, rule, contact):
-        where = rule.contour.where(np.interp(contact.time, np.arange(len(way.path.places)), way.path.places))
-        touch = f"{contact.words} {where}{world.remark(contact)}"
+        place = np.interp(contact.time, np.arange(len(way.path.places)), way.path.places)
+        touch = f"{contact.words} {_short_of(rule.contour, place)}{world.remark(contact)}"
         raise contact_refusal(robot, contact, Code.COLLISION, f"on the path of {leg.segment.name}, {touch}")
     return way.path
 
 
+def _short_of(contour: Contour, place: float) -> str:
+    distance = contour.at(contour.distances, np.array([place]))[0] - SHORT_OF_THE_END
+    return contour.where(min(place, np.interp(distance, contour.distances, contour.places)))
+
+
 def _is_unavoidable(leg: Leg, rule: ContourRule, contact: Contact) -> bool:
     """The optimiser can move out of the way only what the contour leaves free."""
-    links = leg.segment.robot.links
-    is_placed = rule.placed_body and links.get(contact.link, links[leg.segment.robot.tip]).body == rule.placed_body
-    return bool(is_placed) or not has_freedom(leg, rule)
+    return is_unavoidable(leg.segment.robot, rule, contact) or not has_freedom(leg, rule)
 
 
-def _traced(leg: Leg, rule: ContourRule, places: Array, budget: Budget) -> tuple[Array, Array, bool]:
-    """Places, the postures that inverse kinematics finds there one after another, and whether the tool is tilted."""
-    refusals = []
+def _traced(leg: Leg, rule: ContourRule, places: Array, budget: Budget) -> _Traced | None:
+    """The postures that inverse kinematics finds one after another."""
     for tilt in _tilts(rule, leg.posture):
         budget.check("following the path")
-        try:
-            return *_followed(leg, rule.contour, places, tilt), bool(tilt.any())
-        except PlanningError as refusal:
-            refusals.append(refusal)
-    raise refusals[0]
+        if found := _followed(leg, rule.contour, places, tilt):
+            return found
+    return None
 
 
-def _searched(leg: Leg, rule: ContourRule, places: Array, branches: int, budget: Budget) -> tuple[Array, Array] | None:
-    """Places and postures of a free way that uses the arm's freedom and the tolerances."""
+def _searched(leg: Leg, rule: ContourRule, places: Array, branches: int, budget: Budget) -> _Traced | PlanningError:
+    """A free way that uses the arm's freedom and the tolerances."""
     contour, goal = rule.contour, cast(PoseTarget, leg.target)
     frames = contour.frames(places)
     rooms = contour.at(contour.rooms, places)
@@ -115,10 +119,12 @@ def _searched(leg: Leg, rule: ContourRule, places: Array, branches: int, budget:
     play = np.array([(0.0, widest[:-1, 1].min()), (0.0, goal.orientation_tolerance)]) * rule.may_turn
     poses = Poses(frames[:, :, 3].copy(), frames[:, :, :3].copy(), narrow, int(contour.mode))
     course = Course(poses, widest, play.clip(max=play[0]), [each for each in leg.rules if each.on_posture])
-    for walk in TracingTree(leg, course).walks(branches, budget):
-        if walk.places[-1] == len(places) - 1:
-            return np.interp(walk.places, np.arange(len(places)), places), walk.postures
-    return None
+    tree, indices = TracingTree(leg, course), np.arange(len(places))
+    for walk in tree.walks(branches, budget):
+        if walk.places[-1] == indices[-1]:
+            return _Traced(np.interp(walk.places, indices, places), walk.postures)
+    where = _short_of(contour, float(np.interp(tree.last_met(), indices, places)))
+    return path_refusal(leg, poses, tree.furthest, f"the path of {leg.segment.name}", where)
 
 
 def _tilts(rule: ContourRule, origin: Array) -> Iterator[Array]:
@@ -131,7 +137,7 @@ def _tilts(rule: ContourRule, origin: Array) -> Iterator[Array]:
         yield from TILT * contour.rooms[:, 1].min() * np.vstack([np.eye(3), -np.eye(3)])
 
 
-def _followed(leg: Leg, contour: Contour, places: Array, tilt: Array) -> tuple[Array, Array]:
+def _followed(leg: Leg, contour: Contour, places: Array, tilt: Array) -> _Traced | None:
     robot, origin = leg.segment.robot, leg.posture
     if tilt.any():
         (first,) = _targets(contour, places[:1], tilt)
@@ -148,10 +154,7 @@ def _followed(leg: Leg, contour: Contour, places: Array, tilt: Array) -> tuple[A
         traced, places = places, np.sort(np.r_[places, (places[1:] + places[:-1])[is_coarse] / 2])
     else:
         places = traced
-    if reached == len(places):
-        return places, postures
-    cause = why_not(leg, postures[-1] if reached else origin, targets[reached])
-    raise PlanningError(Code.UNREACHABLE, f"the path of {leg.segment.name} {cause} {contour.where(places[reached])}")
+    return _Traced(places, postures, bool(tilt.any())) if reached == len(places) else None
 
 
 def _first_places(contour: Contour) -> Array:

@@ -8,26 +8,26 @@ from typing import cast
 import numpy as np
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.collision.world import Contact
 from tempopt_ros.constraints.line import TUBE_ANGLE, TUBE_SHARE, LineRule
-from tempopt_ros.constraints.pose import PoseErrors, error_from, turned
+from tempopt_ros.constraints.pose import error_from, turned
 from tempopt_ros.constraints.projection import broken, projected_on_targets, smooth_rules
-from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.errors import PlanningError
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg
+from tempopt_ros.planning.search.dead_ends import SHORT_OF_THE_END, is_unavoidable, path_refusal
 from tempopt_ros.planning.search.inverse_kinematics import SLACK, postures, spare_joints
-from tempopt_ros.planning.search.postures import LATER_TRIES, aiming, contact_refusal, search_target
+from tempopt_ros.planning.search.postures import LATER_TRIES, aiming, search_target
 from tempopt_ros.planning.search.tracing import Gait, Poses, Tracer, Walk
 from tempopt_ros.planning.search.tracing_tree import DAMPED, Course, TracingTree, until_contact
-from tempopt_ros.robot.pose_error import POSE, PoseTarget
+from tempopt_ros.robot.pose_error import PoseTarget
 
 SPACING, ANGLE_SPACING = 0.01, 0.04  # m and rad between the poses of a line
 MAX_POSES = 2000
 EXACTLY = Gait(jump=0.15, least_pace=2.0**-5)  # joints swing round quickly near a singularity
+LAST_STEP = Gait(DAMPED.jump)  # onto the exact goal, from a way that ends near it
 TUBE_ROOM = 0.8  # share of the optimiser's tube that a way uses, if that is enough
 WIDEST_ROOM, TURN_ROOM = 0.98, 0.9  # and else these shares of the line's tolerance and of the goal's angle
-AT_A_LIMIT = 0.02  # rad or m from it, for a refusal to blame that joint
-SHORT_OF_THE_END = 2e-3  # m that a refusal takes off how far a line gets, so that a line to there can be planned
+HOPELESS_BRANCHES = 24  # that are grown at most towards a goal that is out of reach, to see what ends the line
 
 
 class LineTrace:
@@ -48,9 +48,18 @@ class LineTrace:
         rotations = turned(target.rotation, (1 - shares)[:, None] * turn)
         self._poses = Poses(line.positions(shares), rotations, rooms, target.mode)
         self._tracer = Tracer(robot.kinematics, leg.limits, leg.posture)
-        self._furthest = Walk(np.zeros(1), leg.posture[None])
-        self.branches = 0  # that have been grown
-        self.has_got_further = False  # than the exact way, but not to the end
+        self._exact = Walk(np.zeros(1), leg.posture[None])  # as far as the exact way gets
+        self._tree: TracingTree | None = None
+
+    @property
+    def branches(self) -> int:
+        """That have been grown."""
+        return self._tree.branches if self._tree else 0
+
+    @property
+    def has_got_further(self) -> bool:
+        """Whether the search has, than the exact way, but not to the end."""
+        return bool(self._tree and self._exact.places[-1] + 1 < self._tree.furthest.places[-1] < self._last)
 
     def exact_way(self) -> Array | None:
         leg, rules = self._leg, smooth_rules(self._leg.rules)
@@ -58,28 +67,24 @@ class LineTrace:
         if rules and walk.places[-1] == self._last and broken(rules, way := walk.postures[1:]).any():
             targets = [self._poses.at(place) for place in walk.places[1:]]
             way[:] = projected_on_targets(rules, way, leg.limits, self._robot.kinematics, targets)
-        self._furthest = walk = until_contact(leg.segment.world, walk)
+        self._exact = walk = until_contact(leg.segment.world, walk)
         return walk.postures[1:] if walk.places[-1] == self._last else None
 
     def other_ways(self, branches: int, budget: Budget) -> Iterator[Array]:
         """Those that use the arm's freedom and the tolerances, as far as that many branches of a search find them."""
         spare = spare_joints(self._leg.limits, self._poses.mode)
-        course, contact = self._course(is_short=spare < 0), self._furthest.contact
-        is_rigid = spare <= 0 and not (self._furthest.places % 1).any()  # near a singularity it would have slowed
-        if contact and not course.play.any() and (is_rigid or self._is_on_placed_tool(contact)):
+        course, contact = self._course(is_short=spare < 0), self._exact.contact
+        is_rigid = spare <= 0 and not (self._exact.places % 1).any()  # near a singularity it would have slowed
+        if contact and not course.play.any() and (is_rigid or is_unavoidable(self._robot, self._line, contact)):
             return
         if self._leg.segment.velocity is not None and not contact and spare >= 0:
             return  # at a limit or a singularity, the arm could not keep up with a moving target
-        tree = TracingTree(self._leg, course)
+        if not len(postures(self._robot, self._goal, self._leg.posture, self._leg.limits, LATER_TRIES, 1)):
+            branches = min(branches, HOPELESS_BRANCHES)
+        tree = self._tree = TracingTree(self._leg, course)
         for walk in tree.walks(branches, budget):
-            self.branches = tree.branches
-            if walk.places[-1] > self._furthest.places[-1] + 1:  # else the plainer way tells the cause
-                self._furthest = walk
-                self.has_got_further = walk.places[-1] < self._last
             if self._meets_goal(walk):
-                closer = self._tracer.walk(
-                    self._poses, np.nextafter(self._last, 0), walk.postures[-1], Gait(DAMPED.jump)
-                )
+                closer = self._tracer.walk(self._poses, np.nextafter(self._last, 0), walk.postures[-1], LAST_STEP)
                 yield np.vstack([walk.postures[1:-1], tree.free_part(closer).postures[-1]])
 
     @cached_property
@@ -102,45 +107,14 @@ class LineTrace:
         errors = error_from(self._target, self._robot.kinematics, walk.postures[-1]).reshape(2, 3)
         return walk.places[-1] > self._last / 2 and bool((np.linalg.norm(errors, axis=1) <= self._goal_rooms).all())
 
-    def _is_on_placed_tool(self, contact: Contact) -> bool:
-        links = self._robot.links
-        tool = links[self._robot.tip]
-        return self._poses.mode == POSE and links.get(contact.link, tool).body == tool.body
-
     def refusal(self) -> PlanningError:
         """Where the furthest way ends, and why."""
-        leg, line, (places, way, contact) = self._leg, self._line, self._furthest
-        subject = f"the {line.noun} to {leg.segment.name}"
-        if contact:
-            where = f"after {self._distance(contact.time):.3f} of its {line.length:.3f} m"
-            message = f"on {subject}, {contact.words} {where}{leg.segment.world.remark(contact)}"
-            return contact_refusal(self._robot, contact, Code.COLLISION, message)
-        cause = why_not(leg, way[-1], self._poses.at(min(places[-1] + 1, self._last)))
-        distance = self._distance(self._last_met(self._furthest))
+        line, walk = self._line, self._exact
+        place = walk.contact.time if walk.contact else walk.places[-1]
+        if self._tree and self.has_got_further:
+            walk, place = self._tree.furthest, self._tree.last_met()
+        distance = max(line.length * place / self._last - SHORT_OF_THE_END, 0.0)
         (position,) = line.positions(np.array([distance / (line.length or 1.0)]))
         point = ", ".join(f"{value:.3f}" for value in position)
         where = f"at ({point}), after {distance:.3f} of its {line.length:.3f} m"
-        return PlanningError(Code.UNREACHABLE, f"{subject} {cause} {where}")
-
-    def _last_met(self, walk: Walk) -> float:
-        """The last place at which a goal like this one would be met."""
-        errors, _ = PoseErrors(self._robot.kinematics, list(map(self._poses.at, walk.places)), np.eye(6)).at(
-            walk.postures
-        )
-        is_met = (np.linalg.norm(errors.reshape(-1, 2, 3), axis=2) <= self._goal_rooms).all(axis=1)
-        return float(walk.places[is_met].max(initial=0.0))
-
-    def _distance(self, place: float) -> float:
-        return max(self._line.length * place / self._last - SHORT_OF_THE_END, 0.0)
-
-
-def why_not(leg: Leg, posture: Array, target: PoseTarget) -> str:
-    """What keeps a posture from going on to a target that is close by."""
-    robot, limits = leg.segment.robot, leg.limits
-    room = np.minimum(posture - limits.lower, limits.upper - posture)
-    room[limits.lower == limits.upper] = np.inf  # a joint that is kept still has not run out of range
-    if room.min() < AT_A_LIMIT:
-        return f"leaves the workspace, as {robot.joint_names[room.argmin()]} reaches its limit,"
-    if len(postures(robot, target, posture, limits, LATER_TRIES)):
-        return "meets a singularity, where the joints would have to jump,"
-    return f"leaves the workspace{leg.kept_still}"
+        return path_refusal(self._leg, self._poses, walk, f"the {line.noun} to {self._leg.segment.name}", where)

@@ -53,6 +53,7 @@ class Walk(NamedTuple):
     places: Array
     postures: Array
     contact: Contact | None = None  # that ended it, whose time is a place
+    breach: str = ""  # or how it would have broken a constraint
 
     def first(self, count: int) -> "Walk":
         return Walk(self.places[:count], self.postures[:count])

@@ -12,7 +12,7 @@ import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.world import World
-from tempopt_ros.constraints.pose import turned
+from tempopt_ros.constraints.pose import PoseErrors, turned
 from tempopt_ros.constraints.rule import Rule, at_rest
 from tempopt_ros.model.trajectory import polyline
 from tempopt_ros.planning.budget import Budget
@@ -60,6 +60,7 @@ class TracingTree:
         if self._spare < 0:
             tracer.solver = tracer.solver._replace(lever=PRECISE_LEVER * tracer.solver.lever)
         self.branches = 0  # random ones that have been grown
+        self.furthest = Walk(np.full(1, -np.inf), origin[None])
         self._random = np.random.default_rng(0)
         self._places = np.zeros(1)
         self._postures = origin[None]
@@ -83,8 +84,18 @@ class TracingTree:
         states = at_rest(walk.postures)
         for rule in self._course.rules:
             if (is_broken := rule.usage(states)[1 : len(walk.places)].max(axis=1) > 1).any():
-                walk = walk.first(1 + int(is_broken.argmax()))
+                count = 1 + int(is_broken.argmax())
+                breach = rule.describe("the motion", at_rest(walk.postures[count, None])) if rule.on_posture else ""
+                walk = walk.first(count)._replace(breach=breach)
         return until_contact(self._leg.segment.world, walk)
+
+    def last_met(self) -> float:
+        """The last place on the furthest way at which the tool is as near its pose as it must be at the end."""
+        places, postures, *_ = self.furthest
+        targets = [self._course.poses.at(place) for place in places]
+        errors, _ = PoseErrors(self._tracer.solver.kinematics, targets, np.eye(6)).at(postures)
+        is_met = (np.linalg.norm(errors.reshape(-1, 2, 3), axis=2) <= self._course.rooms[-1]).all(axis=1)
+        return float(places[is_met].max(initial=0.0))
 
     def _random_branch(self) -> Walk:
         random, solver, origin = self._random, self._tracer.solver, self._postures[0]
@@ -136,4 +147,7 @@ class TracingTree:
         nodes = [len(self._places) - 1 if len(places) else node]
         while nodes[-1]:
             nodes.append(self._parents[nodes[-1]])
-        return walk._replace(places=self._places[nodes[::-1]], postures=self._postures[nodes[::-1]])
+        walk = walk._replace(places=self._places[nodes[::-1]], postures=self._postures[nodes[::-1]])
+        if walk.places[-1] > self.furthest.places[-1] + 1:  # else the plainer way tells the cause
+            self.furthest = walk
+        return walk
