@@ -115,7 +115,7 @@ def test_a_noisy_recording_is_retimed_as_quickly_as_a_clean_one(planner):
     assert oracle.distances_from_path(oracle.sampled(trajectory).q, noisy).max() <= 0.01
     assert trajectory.duration < 1.1 * planner.retime(clean).duration
     with pytest.raises(PlanningError, match="straight segments to stay within a deviation"):
-        planner.retime(HOME + np.random.default_rng(0).normal(0, 0.02, (3000, 7)))
+        planner.retime(HOME + np.random.default_rng(0).normal(0, 0.02, (21_000, 7)))
 
 
 def test_a_via_point_that_cannot_be_on_time_is_named(joint):

@@ -35,7 +35,7 @@ from tempopt_ros.planning.relaxations import relaxations
 from tempopt_ros.planning.resuming import remainder_of, resumed, with_hints
 from tempopt_ros.planning.search.beam import find_routes
 from tempopt_ros.planning.search.detours import can_go_straight, with_detours
-from tempopt_ros.planning.search.given_paths import legs_along
+from tempopt_ros.planning.search.given_paths import Lines, lines_along
 from tempopt_ros.planning.search.routes import Retry, Route
 from tempopt_ros.planning.seed.passing import met_later
 from tempopt_ros.planning.seed.polyline import TimedPolyline
@@ -44,6 +44,7 @@ from tempopt_ros.planning.solve.catching_up import catch_up
 from tempopt_ros.planning.solve.fallback import stop_and_go
 from tempopt_ros.planning.solve.meetings import last_meeting, weighted_duration
 from tempopt_ros.planning.solve.optimiser import optimise
+from tempopt_ros.planning.solve.rounding import rounded
 from tempopt_ros.planning.solve.timeline import slowed_down
 from tempopt_ros.planning.solve.windows import optimise_in_windows, suits_windows
 from tempopt_ros.problem import Alternatives, Problem, Segment, segments_in
@@ -64,6 +65,8 @@ FRESH_POSTURES = 4  # after this many searches that find no way, the goals get o
 KEPT_ROUTES = 8  # of the earlier ones, when that happens
 DEVIATION_DIVISOR = 4  # the factor by which the deviation from a given path shrinks if the motion touches something
 LEAST_DEVIATION = 1e-3  # below which it shrinks no further
+QUICKLY_OPTIMISED = 100  # straight lines of a given path
+ROUNDED_NOTE = "the path is too rough to optimise, so its corners are only rounded; allow a larger deviation"
 DURATION_DECIMALS = 2  # decimals of a second to which motions count as ending together
 BARELY_LATE = 1.01  # times its time; such a goal may only have waited too long, so one that is later is named first
 SUGGESTED_MILLISECONDS = 1001  # for each second of the shortest motion, so that asking for that time succeeds
@@ -209,13 +212,28 @@ def _along_given_path(search: _Search) -> None:
     if (corridor := route.legs[0].segment.corridor) is None:
         return
     search.routes = []
-    legs = search.legs_of(route)
     deviation = corridor.deviation
-    while not search.offer(route, legs_along(legs, corridor.path, deviation)):
-        if search.failures[-1].violation.check is not Check.CONTACT or deviation <= LEAST_DEVIATION:
+    while not _along_lines(search, route, lines_along(corridor.path, deviation)):
+        if search.failures[0].violation.check is not Check.CONTACT or deviation <= LEAST_DEVIATION:
             return
         search.failures.clear()
         deviation /= DEVIATION_DIVISOR
+
+
+def _along_lines(search: _Search, route: Route, lines: Lines) -> bool:
+    """Rounding their corners is far quicker than optimising, so with many lines it comes first, against the timeout."""
+    problem, whole = search.problem, search.legs_of(route)
+    legs, is_long = lines.legs(*whole), len(lines.radii) > QUICKLY_OPTIMISED or not lines.suit_optimiser
+    if not is_long and (search.offer(route, legs) or search.failures[0].violation.check is Check.CONTACT):
+        return bool(search.best)
+    search.budget.check("timing the path")
+    if isinstance(found := rounded(problem, whole, lines.vertices, lines.radii), Trajectory):
+        search.best, search.to_beat = replace(found, notes=(ROUNDED_NOTE,)), found.duration
+    if is_long and lines.suit_optimiser:
+        search.offer(route, legs)
+    if isinstance(found, Violation):
+        search.failures.append(_Failure(problem, legs, found))
+    return bool(search.best)
 
 
 def _straight(search: _Search) -> None:

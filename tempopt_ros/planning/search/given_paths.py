@@ -1,6 +1,6 @@
 """A path from another planner, as a few straight legs that the motion must keep near."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,47 +10,72 @@ from tempopt_ros.constraints.tube import NearPolyline
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.planning.legs import Leg
 
-MAX_LINES = 2000
+MAX_LINES, OPTIMISED_LINES = 20_000, 2000
+JITTER = 4.0  # deviations: a shorter line is there for noise
+OPTIMISED_JITTERS = 250  # of those; with more, the optimiser is slow and often fails
 DROPPING_SHARE = 0.5  # of the deviation, that dropping points may use
 SMOOTHING_SHARE = 0.85  # and that smoothing them may
-MOST_ERROR = 0.95  # share of the deviation past which smoothing leaves the motion too little room
-SMOOTHED_POINTS = 5  # points on either side
-POINTS_PER_LINE = 50  # a path that needs a line for fewer points than this may be noisy, unless it needs only FEW_LINES
-FEW_LINES = 10
-WORTH_SMOOTHING = 3  # times fewer lines
+PULLED_SHARE = 0.75  # and by which one point may be moved in that
+CHORD_SHARE = 0.2  # and by which the lines may cut the smoothed path, so that their corners are gentle
+SMOOTHED_POINTS = 2, 8, 32  # points on either side; each is tried
+TAUT = 2  # further passes over each point's two neighbours, which pull the path taut between its outliers
+FEW_LINES = 10  # a path that needs no more is not smoothed
+WORTH_SMOOTHING = 1.2  # times fewer lines
 
 
-def legs_along(legs: Sequence[Leg], path: Array, deviation: float) -> list[Leg]:
-    """The start and the one leg of a motion, with that leg cut into straight ones."""
-    start, whole = legs
+class Lines(NamedTuple):
+    """A motion within `radii[i]` of the line from `vertices[i]` to the next is within the deviation of the path."""
+
+    vertices: Array
+    radii: Array
+    suit_optimiser: bool
+
+    def legs(self, start: Leg, whole: Leg) -> list[Leg]:
+        """The start and the one leg of a motion, with that leg cut into straight ones."""
+        rules = (*whole.rules, NearPolyline(self.vertices, self.radii))
+        inner = [Leg(whole.segment, each, rules, whole.limits, is_loose=True, goals=0) for each in self.vertices[1:-1]]
+        return [start, *inner, whole._replace(rules=rules)]
+
+
+def lines_along(path: Array, deviation: float) -> Lines:
     vertices, errors = _fewest_lines(path, deviation)
     if len(errors) > MAX_LINES:
         needs = f"the path needs {len(errors)} straight segments to stay within a deviation of {deviation:g}"
         raise PlanningError(Code.INVALID_REQUEST, f"{needs}, and the most is {MAX_LINES}; allow more, or smooth it")
-    # The motion is within a line's radius of it, and the line within its error of the path.
-    rules = (*whole.rules, NearPolyline(vertices, deviation - errors))
-    inner = [Leg(whole.segment, vertex, rules, whole.limits, is_loose=True, goals=0) for vertex in vertices[1:-1]]
-    return [start, *inner, whole._replace(rules=rules)]
+    jitters = int((np.linalg.norm(np.diff(vertices, axis=0), axis=1) < JITTER * deviation).sum())
+    return Lines(vertices, deviation - errors, len(errors) <= OPTIMISED_LINES and jitters <= OPTIMISED_JITTERS)
 
 
 def _fewest_lines(path: Array, deviation: float) -> tuple[Array, Array]:
-    """Vertices of a simpler path, and each line's error. A noisy path is better served by its local means."""
-    kept, errors = _simplify(path, path, DROPPING_SHARE * deviation)
-    best = path[kept], errors
-    if len(kept) > max(len(path) / POINTS_PER_LINE, FEW_LINES):
-        index = np.arange(len(path))
-        sums = np.cumsum(np.vstack([np.zeros_like(path[0]), path - path[0]]), axis=0)
-        half = np.minimum(np.minimum(index, index[::-1]), SMOOTHED_POINTS)
-        means = path[0] + (sums[index + half + 1] - sums[index - half]) / (2 * half[:, None] + 1)
-        kept, errors = _simplify(path, means, SMOOTHING_SHARE * deviation)
-        if len(kept) < len(best[0]) / WORTH_SMOOTHING and errors.max() < MOST_ERROR * deviation:
-            best = means[kept], errors
+    """Vertices of a simpler path, and each line's error. A noisy path is better served by a smoothed one."""
+    kept, errors = _simplify(path, path, DROPPING_SHARE * deviation, np.inf)
+    best, most_lines = (path[kept], errors), len(errors) / WORTH_SMOOTHING
+    for half in SMOOTHED_POINTS if len(errors) > FEW_LINES else ():
+        smooth = _smoothed(path, half, PULLED_SHARE * deviation)
+        kept, errors = _simplify(path, smooth, SMOOTHING_SHARE * deviation, CHORD_SHARE * deviation)
+        if len(errors) < most_lines:
+            best, most_lines = (smooth[kept], errors), len(errors)
     return best
 
 
+def _smoothed(path: Array, half: int, reach: float) -> Array:
+    """Means of the points within `half` on either side, each drawn back to within `reach` of its own point."""
+    index = np.arange(len(path))
+    smooth = path
+    for width in half, half, *[1] * TAUT:
+        sums = np.cumsum(np.vstack([np.zeros_like(path[0]), smooth - path[0]]), axis=0)
+        halves = np.minimum(np.minimum(index, index[::-1]), width)
+        offsets = path[0] + (sums[index + halves + 1] - sums[index - halves]) / (2 * halves[:, None] + 1) - path
+        smooth = path + offsets * (reach / np.maximum(np.linalg.norm(offsets, axis=1, keepdims=True), reach))
+    return smooth
+
+
 @kernel
-def _simplify(path: Array, vertices: Array, tolerance: float) -> tuple[Indices, Array]:
-    """The vertices to keep, and how far the path strays from each line between them. Each is as long as can be."""
+def _simplify(path: Array, vertices: Array, tolerance: float, chord: float) -> tuple[Indices, Array]:
+    """The vertices to keep, and how far the path strays from each line between them.
+
+    Each is as long as can be, with the path within `tolerance` of it and the dropped vertices within `chord`.
+    """
     kept = np.zeros(len(path) + 1, np.int64)
     errors = np.zeros(len(path))
     count = 0
@@ -61,9 +86,10 @@ def _simplify(path: Array, vertices: Array, tolerance: float) -> tuple[Indices, 
         errors[count] = _stray(path, vertices, first, last)
         while reach:
             error = _stray(path, vertices, first, last + reach) if last + reach < len(path) else np.inf
-            if error <= tolerance:
+            fits = error <= tolerance and _stray(vertices, vertices, first, last + reach) <= chord
+            if fits:
                 last, errors[count] = last + reach, error
-            growing &= error <= tolerance
+            growing &= fits
             reach = 2 * reach if growing else reach // 2
         count += 1
         kept[count] = last

@@ -1,0 +1,62 @@
+"""Recorded paths, whose noise is near the deviation or past it."""
+
+import numpy as np
+import oracle
+import pytest
+from scipy.interpolate import CubicSpline
+from scipy.signal import lfilter
+from scipy.spatial import KDTree
+from short_arms import short_arm
+
+from tempopt_ros import Code, Planner, PlanningError, Robot
+
+ARMS = {"demo": Robot.demo, "five": lambda: short_arm("five")}
+DEVIATION = 0.01
+
+
+def recording(robot, count, noise, memory=0.0):
+    """A smooth path, and the same with noise of which the share `memory` lasts from one point to the next."""
+    random, joints = np.random.default_rng(count), len(robot.home)
+    spline = CubicSpline(np.linspace(0, 1, 4), random.uniform(-0.3, 0.3, (4, joints)))
+    clean = robot.home + spline(np.linspace(0, 1, count))
+    return clean, clean + lfilter([np.sqrt(1 - memory**2)], [1, -memory], random.normal(0, noise, clean.shape), axis=0)
+
+
+def assert_follows(robot, trajectory, path):
+    motion = oracle.assert_within_limits(robot, trajectory)
+    assert trajectory.positions[[0, -1]] == pytest.approx(path[[0, -1]], abs=1e-12)
+    assert oracle.distances_from_path(motion.q[:: len(motion.q) // 300], path).max() <= DEVIATION
+    assert KDTree(motion.q).query(path)[0].max() <= 1.02 * DEVIATION  # the motion is only sampled
+
+
+@pytest.mark.parametrize(("noise", "memory"), [(0.0015, 0.0), (0.0025, 0.9)])
+@pytest.mark.parametrize("name", ARMS)
+def test_noise_within_the_deviation_costs_little_time(name, noise, memory):
+    robot = ARMS[name]()
+    planner, (clean, noisy) = Planner(robot, timeout=600), recording(robot, 1000, noise, memory)
+    trajectory = planner.retime(noisy, DEVIATION)
+    assert_follows(robot, trajectory, noisy)
+    assert trajectory.duration < 1.2 * planner.retime(clean, DEVIATION).duration
+    assert not trajectory.notes
+
+
+@pytest.mark.parametrize(("count", "noise"), [(2500, 0.004), (500, 0.008)])
+@pytest.mark.parametrize("name", ARMS)
+def test_a_rougher_path_has_its_corners_rounded(name, count, noise):
+    robot = ARMS[name]()
+    _, noisy = recording(robot, count, noise)
+    trajectory = Planner(robot, timeout=600).retime(noisy, DEVIATION)
+    assert_follows(robot, trajectory, noisy)
+    assert "only rounded" in trajectory.notes[0]
+
+
+def test_a_rough_path_takes_the_options_of_a_plan():
+    robot = Robot.demo()
+    planner, (_, noisy) = Planner(robot, timeout=600), recording(robot, 400, 0.006)
+    slow = planner.retime(noisy, velocity_scale=0.2, acceleration_scale=0.5, max_tool_speed=0.05)
+    motion = oracle.assert_within_limits(robot, slow, velocity_scale=0.2, acceleration_scale=0.5)
+    assert np.linalg.norm(np.diff(oracle.tool_poses(robot, motion.q[::20])[0], axis=0), axis=1).max() <= 0.05 * 0.02
+    assert planner.retime(noisy, duration=100).duration == pytest.approx(100)
+    with pytest.raises(PlanningError, match="the shortest found is") as refusal:
+        planner.retime(noisy, duration=1)
+    assert refusal.value.code == Code.TOO_LITTLE_TIME
