@@ -99,7 +99,8 @@ def motion_of(problem: Problem, route: Sequence[Leg]) -> list[Leg]:
     legs = [start_leg(problem, route[0])]
     origin = problem.start.position
     following = [*route[1:], route[-1]]
-    for leg, after, rests, (earliest, latest) in zip(route, following, _rests(route), problem.windows, strict=True):
+    stops = rests_along(route)
+    for leg, after, rests, (earliest, latest) in zip(route, following, stops, problem.windows, strict=True):
         goal = leg.segment.goal
         is_final = leg is route[-1]
         if leg.is_local:
@@ -128,7 +129,7 @@ def _guided(leg: Leg) -> Leg:
     return leg._replace(rules=tuple(rule.guided(way) if isinstance(rule, LineRule) else rule for rule in leg.rules))
 
 
-def _rests(route: Sequence[Leg]) -> list[bool]:
+def rests_along(route: Sequence[Leg]) -> list[bool]:
     """Whether the arm rests at the end of each leg. It does before an action that needs rest, and not only after it."""
     rests = []
     is_awaited = False  # whether such an action follows with no move between

@@ -20,7 +20,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -53,6 +53,7 @@ from tempopt_ros.verify.violation import Check, Violation
 
 ACCEPTED_DETOUR = 0.8  # over the number of seeds: the share by which obstacles may lengthen a motion without a retry
 ESTIMATE_SHARE = 0.9  # another alternative is optimised too if this share of its estimate would beat the best motion
+DISAPPOINTING = 1.15  # times the estimate for other postures, from which a motion makes those worth optimising
 LEAST_GAIN = 0.3  # over the number of seeds: by how much another way round must look quicker to be optimised
 RIVAL_SHARE = 1.03  # in a task, whose estimates are closer: the same, as a share of the best motion's estimate
 LEEWAY = 0.3  # rad by which a straight way may break a constraint, and still be left for the optimiser to bend
@@ -172,6 +173,14 @@ class _Search:
             return route.estimate < RIVAL_SHARE * self.best_estimate
         return (route.estimate + route.dwells) * ESTIMATE_SHARE < self.to_beat
 
+    def deserves_try(self, route: Route, motions: int) -> bool:
+        """With so many motions for its alternatives already, it does only if they are far longer than its estimate."""
+        if not motions or self.problem.is_task or self.problem.has_moving_target:
+            return not motions
+        return (
+            motions < self.problem.settings.seeds and DISAPPOINTING * route.time < cast(Trajectory, self.best).duration
+        )
+
     def legs_of(self, route: Route) -> list[Leg]:
         return motion_of(self.problem.along(route.segments), route.legs)
 
@@ -238,15 +247,16 @@ def _along_lines(search: _Search, route: Route, lines: Lines) -> bool:
 
 def _straight(search: _Search) -> None:
     """Optimise the routes that can go straight, and leave those that need a way round."""
-    left, solved = [], set()
+    left: list[Route] = []
+    solved: Counter[tuple[int, ...]] = Counter()
     for route in search.routes:
-        if route.choices in solved or not search.may_gain(route):
+        if not search.may_gain(route) or not search.deserves_try(route, solved[route.choices]):
             continue
         legs = search.legs_of(route)
         if not all(can_go_straight(*pair, LEEWAY) for pair in pairwise(legs)):
             left.append(route)
         elif search.offer(route, legs):
-            solved.add(route.choices)
+            solved[route.choices] += 1
         elif not all(can_go_straight(*pair, 0.0) for pair in pairwise(legs)):
             left.append(route)
     search.routes = left

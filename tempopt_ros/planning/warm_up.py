@@ -32,6 +32,7 @@ def warm_up(make_planner: Callable[..., Any]) -> None:
     PointCloud([tip]).without(planner.robot, home)
     planner.plan(home, [Shift((0.0, 0.0, 0.01))])
     planner.plan(home, AnyOrder([JointGoal(home + swing), JointGoal(home - swing)]))
+    planner.plan(home, JointGoal(home), [JointGoal(home + swing)], start_velocity=swing)
     _jog(planner.robot)
     planner.retime([home, home + swing])
     planner.scene.add("post", Box((0.05, 0.05, 0.05), position=tip))

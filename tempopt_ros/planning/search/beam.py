@@ -11,9 +11,11 @@ from tempopt_ros.model.steps import MAX_ALTERNATIVES
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.search.alternatives import DeadEnd, end_of_decision, summed_up
 from tempopt_ros.planning.search.blending import blended_time
+from tempopt_ros.planning.search.continuation import continuation
+from tempopt_ros.planning.search.lookahead import with_lookahead
 from tempopt_ros.planning.search.meetings import Meeting, run_from
 from tempopt_ros.planning.search.routes import Extender, Retry, Route, quickest
-from tempopt_ros.problem import Alternatives, Node, Problem, Segment, segments_in
+from tempopt_ros.problem import Alternatives, Node, Problem, Segment, copy_with, segments_in
 
 BEAM = 4  # routes kept after each goal, and as many again for the alternatives of an AnyOf
 TASK_BEAM = 3  # in a task, where each of them has several lines to trace for each grasp
@@ -29,13 +31,28 @@ def find_routes(problem: Problem, budget: Budget, retry: Retry | None = None) ->
     """The quickest few routes of those that change the configuration least."""
     retry = retry or Retry()
     search = _BeamSearch(Extender(problem, budget, TASK_BEAM if problem.is_task else BEAM, retry))
-    found = search.run()
+    continued = _continued(problem, budget, retry)
+    found = continued if continued and not continued[0].flips else search.run()
     if isinstance(found, PlanningError) and search.extender.met_dead_end:
         wider = _BeamSearch(Extender(problem, budget, WIDE_BEAM, retry._replace(effort=retry.effort + 1))).run()
         found = found if isinstance(wider, PlanningError) else wider
     if isinstance(found, PlanningError):
         raise found
-    return [route for route in found if route.flips == found[0].flips]
+    found = [route for route in found if route.flips == found[0].flips]
+    is_resumed = any(segment.hint is not None for segment in segments_in(problem.steps))
+    return found if is_resumed else with_lookahead(found, search.extender)
+
+
+def _continued(problem: Problem, budget: Budget, retry: Retry) -> list[Route]:
+    """The routes on which a moving start passes its first pose without turning round, if it cannot stop first."""
+    first, *others = problem.steps
+    if retry.effort or not (problem.starts_moving and others and isinstance(first, Segment)):
+        return []
+    if (hint := continuation(problem.start, problem.begun(first, None, problem.start.position))) is None:
+        return []
+    hinted = copy_with(problem, steps=(copy_with(first, hint=hint), *others))
+    found = _BeamSearch(Extender(hinted, budget, TASK_BEAM if problem.is_task else BEAM, retry)).run()
+    return [] if isinstance(found, PlanningError) else found
 
 
 def rough_routes(problem: Problem, budget: Budget) -> list[Route]:

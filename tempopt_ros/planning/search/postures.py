@@ -109,18 +109,20 @@ def joint_posture(leg: Leg) -> Array:
     return kept if np.abs(kept - posture).max() <= COINCIDE else posture
 
 
-def pose_postures(leg: Leg, rules: Sequence[Rule], travel: float, effort: int, budget: Budget) -> Iterator[Array]:
+def pose_postures(
+    leg: Leg, rules: Sequence[Rule], travel: float, effort: int, budget: Budget, first_tries: int = FIRST_TRIES
+) -> Iterator[Array]:
     """Batches of postures that meet a leg's target, and the rules where they can, within `travel` of its origin."""
     segment, origin = leg.segment, leg.posture
     poses = segment.poses
     if not segment.given and all(_is_within_tolerance(pose, origin) for pose in poses):
         yield origin[None].copy()
-    if segment.hint is not None and travel == np.inf and not (effort or segment.further):
+    if segment.hint is not None and not (effort or segment.further):
         target = search_target(poses[0].target, aiming(leg, rules))
-        yield postures(segment.robot, target, _nearest_turns(leg, segment.hint), _choosing(leg, leg.limits), tries=1)
+        found = postures(segment.robot, target, _nearest_turns(leg, segment.hint), _choosing(leg, leg.limits), tries=1)
+        yield found[np.abs(found - origin).max(axis=1) <= travel]
     limits = leg.limits
     attempts = range(effort, effort + MANY_BATCHES)
-    first_tries = FIRST_TRIES
     if travel < np.inf:
         travels = segment.allowed_travels(origin, POSE_SLACK) if isinstance(segment.goal, AllOf) else travel
         lower, upper = np.maximum(limits.lower, origin - travels), np.minimum(limits.upper, origin + travels)

@@ -131,6 +131,20 @@ class Extender:
             extended = self._extend(routes, segment, following, width)
         return extended or DeadEnd(segment.source.step, self._refusals[0])
 
+    def through(self, legs: Sequence[Leg], postures: Array) -> Route | None:
+        """The route of those legs with other postures, one for each that is no marker, if the arm may be at them."""
+        route, waiting = self.at_start(), list(postures[::-1])
+        for index, leg in enumerate(legs):
+            following = next((each.segment for each in legs[index + 1 :] if not each.segment.is_marker), None)
+            posture = route.end if leg.segment.is_marker else waiting.pop()
+            moved = leg._replace(segment=self._begun(leg.segment, route), posture=posture)
+            rules = () if leg.segment.action else (*leg.rules, *self._rules_on_arrival(leg, following))
+            time = rest_to_rest(np.abs(posture - route.end), leg.limits.rates)
+            if not (arrived := self._arrive(route, moved, rules, time)):
+                return None
+            (route,) = arrived
+        return route
+
     def _act(self, route: Route, segment: Segment) -> list[Route]:
         if segment.goal.stop and self.problem.starts_moving and all(each.action for each in route.segments):
             raise PlanningError(Code.INVALID_START, f"{segment.name} is done at rest, but the start is moving")

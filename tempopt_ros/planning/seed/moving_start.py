@@ -54,7 +54,7 @@ class MovingStart:
         self._add_fading_motion(states[1:first_end], chain.durations[:first_end])
         states[0] = self.settled
         for knot, step in enumerate(fixed_steps):
-            states[knot + 1] = self._eased(State(*states[knot]), step)
+            states[knot + 1] = self.eased(State(*states[knot]), step)
         return self._after_braking(chain, layout, self.overspeed) if self.overspeed else chain
 
     @staticmethod
@@ -81,7 +81,7 @@ class MovingStart:
         if self.overspeed:
             states[:, POSITION] += (1 + 4 * gone) * left**4 * (self.settled.position - self._start.position)
 
-    def _eased(self, state: State, step: float) -> State:
+    def eased(self, state: State, step: float) -> State:
         """After a step in which half the jerk limit takes the acceleration towards zero."""
         q, v, a = state
         most = step * self._limits.jerk / 2

@@ -12,6 +12,7 @@ from tempopt_ros.errors import Code
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg, has_traffic, is_timed
+from tempopt_ros.planning.seed.flying import expected_duration, may_fly
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
 from tempopt_ros.planning.seed.moving_start import slowing_down_first
 from tempopt_ros.planning.seed.passing import waiting_first
@@ -57,8 +58,24 @@ def optimise(
         return stop_and_go(problem, legs)
     if any(leg.path and leg.path.is_far_too_fast for leg in legs):
         return Violation(Check.CONSTRAINT, "a path is far too fast for the joints")
-    legs = legs if earlier else slowing_down_first(problem, waiting_first(legs))
-    refinement = earlier.refinement if earlier else Refinement.first(legs)
+    if earlier:
+        return _refined(problem, legs, budget, earlier.refinement, earlier)
+    legs = slowing_down_first(problem, waiting_first(legs))
+    refinement = Refinement.first(legs)
+    if not may_fly(problem, legs):
+        return _refined(problem, legs, budget, refinement)
+    flown = _refined(problem, legs, budget, refinement._replace(flies=True))
+    if isinstance(flown, Trajectory) and flown.duration < expected_duration(problem.start, legs):
+        return flown
+    found = _refined(problem, legs, budget, refinement)
+    motions = [each for each in (flown, found) if isinstance(each, Trajectory)]
+    return min(motions, key=lambda motion: motion.duration) if motions else found
+
+
+def _refined(
+    problem: Problem, legs: Sequence[Leg], budget: Budget, refinement: Refinement, earlier: WarmStart | None = None
+) -> Trajectory | Violation:
+    """Optimise and verify, with more rows after each objection."""
     guess = refinement.initial_guess(problem, legs)
     violations: list[Violation] = []
     valid_command: InitialGuess | None = None  # the last that failed only for the real arm

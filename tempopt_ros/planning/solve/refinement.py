@@ -9,6 +9,7 @@ from tempopt_ros.arrays import Array
 from tempopt_ros.model.splicing import SLIVER
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.legs import Leg, has_traffic
+from tempopt_ros.planning.seed.flying import set_flying
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
 from tempopt_ros.planning.solve.real_arm import error_size, passes_accurately, stopping_for_accuracy, tight_place
 from tempopt_ros.planning.solve.tight_paths import slowed_where_tight
@@ -44,6 +45,7 @@ class Refinement(NamedTuple):
     accuracy: float = 1.0  # share of a goal's accuracy, or of the error at a grip, that the real arm may use
     stops_for_accuracy: bool = False  # whether the arm rests at each goal that has one
     tight_places: tuple[TightPlace, ...] = ()
+    flies: bool = False  # whether the first guess keeps the start's speed through the via points
 
     @classmethod
     def first(cls, legs: Sequence[Leg]) -> "Refinement":
@@ -67,6 +69,8 @@ class Refinement(NamedTuple):
         if errors and not (self.clearance or has_traffic(legs) or passes_accurately(problem, legs)):
             errors = 0
         guess = InitialGuess(problem, legs, fineness, self.derating, errors)
+        if self.flies and not legs[1].knots:
+            set_flying(guess, problem.start)
         if self.keeps_unnamed_still:
             _keep_unnamed_still(problem, guess)
         return guess
