@@ -11,6 +11,7 @@ SECTIONS = {
     "many_vias": "joint_moves",
     "poses": "pose_goals",
     "arms": "pose_goals",
+    "consistency": "consistency",
     "two_arms": "two_arms",
     "obstacles": "scenes",
     "obstacle_poses": "scenes",

@@ -1,0 +1,41 @@
+"""More freedom gives no longer motion, and neither does planning again from the planner's own."""
+
+import freedoms
+import numpy as np
+import pytest
+
+from tempopt_ros import Robot
+
+SEEDS = range(9000, 9012)
+ROBOT = Robot.demo()
+
+
+def assert_no_longer(ratios):
+    """One may be, as the planner promises no optimum."""
+    ratios = np.array(ratios)
+    assert np.isfinite(ratios).sum() >= len(SEEDS) - 2
+    assert not np.isinf(ratios).any()
+    assert (ratios > freedoms.MUCH_LONGER).sum() <= 1
+
+
+@pytest.mark.parametrize("pair", freedoms.FREEDOMS)
+def test_a_freer_request_is_no_longer(pair):
+    assert_no_longer([freedoms.lengthening(*pair(ROBOT, seed)) for seed in SEEDS])
+
+
+@pytest.mark.parametrize("by_replan", [False, True])
+def test_planning_again_loses_no_time(by_replan):
+    assert_no_longer([freedoms.lengthening_again(ROBOT, seed, by_replan) for seed in SEEDS])
+
+
+@pytest.mark.parametrize("before", [0.03, 0.15])
+@pytest.mark.parametrize("as_poses", [False, True])
+def test_a_via_point_that_is_too_near_to_brake_for_is_passed_on_time(before, as_poses):
+    way = (
+        (0.3, 0.4, -0.5, 0.9, 0.2, 0.6, -1.0),
+        (1.6, 0.9, 0.4, 1.5, -0.7, 1.1, 0.3),
+        (2.4, 0.1, 1.5, 0.5, -1.5, 0.4, 1),
+    )
+    request = freedoms.Request(ROBOT, way, as_poses=as_poses)
+    time = freedoms.planned(request).via_times[0] - before
+    assert freedoms.planned_again(request, time, by_replan=False).via_times[0] == pytest.approx(before, rel=0.15)
