@@ -20,6 +20,7 @@ from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import ON_A_CONTOUR, Leg, leg_from
 from tempopt_ros.planning.search.alternatives import DeadEnd
 from tempopt_ros.planning.search.contours import trace_contour
+from tempopt_ros.planning.search.held_joints import ready_to_hold
 from tempopt_ros.planning.search.inverse_kinematics import DISTINCT
 from tempopt_ros.planning.search.lines import LineTrace
 from tempopt_ros.planning.search.postures import (
@@ -196,7 +197,9 @@ class Extender:
                 elif is_traced:
                     extended += self._along_line(group[0], leg, next_rules, travel)
                 else:
-                    extended += self._to_postures(group, leg, next_rules, travel, math.ceil(width / len(groups)))
+                    extended += self._to_postures(
+                        group, leg, following, next_rules, travel, math.ceil(width / len(groups))
+                    )
             except PlanningError as refusal:
                 if refusal.code in _ENDS_THE_SEARCH:
                     raise
@@ -255,7 +258,13 @@ class Extender:
         return [route for route, refusal in zip(routes, refusals, strict=True) if refusal is None]
 
     def _to_postures(
-        self, routes: list[Route], leg: Leg, next_rules: Sequence[Rule], travel: float, width: int
+        self,
+        routes: list[Route],
+        leg: Leg,
+        following: Node | None,
+        next_rules: Sequence[Rule],
+        travel: float,
+        width: int,
     ) -> list[Route]:
         """Up to `width` of the goal's postures, each reached from the route that is quickest for it."""
         rules = (*leg.rules, *next_rules)
@@ -265,6 +274,7 @@ class Extender:
             batches = [joint_posture(leg)[None]]
         else:
             batches = pose_postures(sought, rules, travel, self._retry.effort, self.budget)
+            batches = ready_to_hold(batches, sought, following)
         extended: list[Route] = []
         cramped: list[Route] = []  # to postures that lack the padding, which are taken only if all do
         refused_before = len(self._refusals)
