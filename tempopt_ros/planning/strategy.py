@@ -2,18 +2,18 @@
 
 0. For `replan`, the earlier solution, taken up where it stands, and else a direct move onto a target that is near.
 1. The problem as it was asked. If that fails and its start is beyond the scaled limits or near a limit, the same with
-   a start that brakes harder. If that fails and it has deadlines, the same without them, to say what time would do.
+   a start that brakes harder. If that fails and it has deadlines, the same without them. `blame` words the refusal.
 2. For each of those, the `ATTEMPTS`: along a given path, straight between the goals, round the obstacles, by a task's
    other alternatives, meeting a moving target in other postures, and, with no motion yet, meeting it later or
    stopping at each corner.
-3. Each way that they offer is optimised in windows if it is long, and else, or if that fails, as a whole. Among
-   things that move, it is first varied to pass before them, round them or after a wait.
+3. Each way that they offer is optimised in windows if it is long, or in slow motion if parts of it have ample time;
+   and else, or if that fails, as it is. Among things that move, it is first varied to pass before them, round them
+   or after a wait.
 
 Each answers with a trajectory or with the verifier's violation. Only bad input, a goal that no posture meets, and
 the timeout are raised. The budget is a count that the clock can only cut short, so a problem always has one result.
 """
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -29,6 +29,7 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.among_traffic import among_traffic
 from tempopt_ros.planning.best_speed import speed_refusal
+from tempopt_ros.planning.blame import Failure, refusal_of
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg, has_traffic, leg_from, motion_of
 from tempopt_ros.planning.relaxations import relaxations
@@ -45,10 +46,11 @@ from tempopt_ros.planning.solve.fallback import stop_and_go
 from tempopt_ros.planning.solve.meetings import last_meeting, weighted_duration
 from tempopt_ros.planning.solve.optimiser import optimise
 from tempopt_ros.planning.solve.rounding import rounded
+from tempopt_ros.planning.solve.slow_motion import in_slow_motion
 from tempopt_ros.planning.solve.timeline import slowed_down
 from tempopt_ros.planning.solve.windows import optimise_in_windows, suits_windows
 from tempopt_ros.problem import Alternatives, Problem, Segment, segments_in
-from tempopt_ros.verify.request import TIME_ERROR, check_request
+from tempopt_ros.verify.request import check_request
 from tempopt_ros.verify.violation import Check, Violation
 
 ACCEPTED_DETOUR = 0.8  # over the number of seeds: the share by which obstacles may lengthen a motion without a retry
@@ -69,30 +71,42 @@ LEAST_DEVIATION = 1e-3  # below which it shrinks no further
 QUICKLY_OPTIMISED = 100  # straight lines of a given path
 ROUNDED_NOTE = "the path is too rough to optimise, so its corners are only rounded; allow a larger deviation"
 DURATION_DECIMALS = 2  # decimals of a second to which motions count as ending together
-BARELY_LATE = 1.01  # times its time; such a goal may only have waited too long, so one that is later is named first
-SUGGESTED_MILLISECONDS = 1001  # for each second of the shortest motion, so that asking for that time succeeds
 
 
 def solve(problem: Problem, budget: Budget) -> tuple[Problem, Trajectory]:
     """The problem with the alternatives that are taken, and its motion, which has a via time for each segment."""
     if problem.earlier and (found := _from_earlier(problem, budget) or _catching_up(problem)):
         return _with_flips(*found)
+    attempt = partial(_solution, budget=budget)
+    if not isinstance(outcome := attempt(problem), Failure):
+        return _with_flips(*outcome)
+    violation, legs, late = outcome
+    too_fast = not late and speed_refusal(problem, legs, violation, partial(_succeeds, budget=budget))
+    raise too_fast or refusal_of(problem, outcome, attempt)
+
+
+def _solution(problem: Problem, budget: Budget) -> tuple[Problem, Trajectory] | Failure:
     routes = _first_routes(problem, budget)
     violations = []
     for relaxed in relaxations(problem, routes[0]):
         search = _Search(relaxed, routes, budget)
-        outcome = search.run()
-        if relaxed.ignores_deadlines and isinstance(outcome, Trajectory):
-            outcome = _meet_deadlines(outcome, replace(search.solved, ignores_deadlines=False))
-        if isinstance(outcome, Trajectory):
-            return _with_flips(search.solved, outcome)
-        violations.append(outcome)
-    whence = " from this moving start" if problem.starts_moving else ""
+        if isinstance(outcome := search.run(), Violation):
+            violations.append(outcome)
+        elif relaxed.ignores_deadlines:
+            return _on_time(replace(search.solved, ignores_deadlines=False), outcome, routes[0])
+        else:
+            return search.solved, outcome
     # A missed time is not the cause if the motion also fails without its deadlines.
     cause = next((violation for violation in violations if violation.check is not Check.REQUEST), violations[0])
-    if refusal := speed_refusal(problem, routes[0].legs, cause, partial(_succeeds, budget=budget)):
-        raise refusal
-    raise PlanningError(cause.code, f"no valid motion was found{whence}; in the nearest, {cause}", cause.involved)
+    return Failure(cause, routes[0].legs)
+
+
+def _on_time(problem: Problem, quickest: Trajectory, route: Route) -> tuple[Problem, Trajectory] | Failure:
+    """A motion that was planned without its deadlines may meet them all the same."""
+    if (earliest := problem.windows[-1][0]) > quickest.duration and problem.can_slow_down:
+        quickest = slowed_down(quickest, earliest)
+    violation = check_request(quickest, problem)
+    return Failure(violation, route.legs, late=problem) if violation else (problem, quickest)
 
 
 def _from_earlier(problem: Problem, budget: Budget) -> tuple[Problem, Trajectory] | None:
@@ -211,8 +225,12 @@ class _Search:
 
 
 def _optimised(problem: Problem, budget: Budget, legs: Sequence[Leg]) -> Trajectory | Violation:
-    found = optimise_in_windows(problem, legs, budget) if suits_windows(legs) else None
-    return found if isinstance(found, Trajectory) else optimise(problem, legs, budget)
+    as_a_whole = partial(optimise, budget=budget)
+    if suits_windows(legs):
+        found: Trajectory | Violation | None = optimise_in_windows(problem, legs, budget)
+    else:
+        found = in_slow_motion(problem, legs, as_a_whole)
+    return found if isinstance(found, Trajectory) else as_a_whole(problem, legs)
 
 
 def _along_given_path(search: _Search) -> None:
@@ -360,26 +378,6 @@ ATTEMPTS: tuple[Callable[[_Search], None], ...] = (
     _meeting_later,
     _stopping_at_corners,
 )
-
-
-def _meet_deadlines(quickest: Trajectory, problem: Problem) -> Trajectory | Violation:
-    """Make a motion that was planned without its deadlines meet them, or refuse it and say how late it is."""
-    segments, windows = problem.segments, problem.windows
-    if (earliest := windows[-1][0]) > quickest.duration and problem.can_slow_down:
-        quickest = slowed_down(quickest, earliest)
-    arrivals = [*quickest.via_times, quickest.duration - segments[-1].goal.dwell]
-    goals = [(each, arrival, latest) for each, arrival, (_, latest) in zip(segments, arrivals, windows, strict=True)]
-    for segment, arrival, latest in sorted(goals, key=lambda goal: goal[1] <= BARELY_LATE * goal[2]):
-        if arrival > latest + TIME_ERROR:
-            if segment is segments[-1] and problem.duration:
-                late = f"a duration of {problem.duration:g} s is too short"
-                shortest = quickest.duration
-            else:
-                late = f"{segment.name} cannot be reached by {latest:g} s"
-                shortest = arrival
-            enough = math.ceil(shortest * SUGGESTED_MILLISECONDS) / 1000
-            raise PlanningError(Code.TOO_LITTLE_TIME, f"{late}: the shortest found is {enough:g} s")
-    return check_request(quickest, problem) or quickest
 
 
 def _flips(problem: Problem, trajectory: Trajectory) -> Iterator[str]:

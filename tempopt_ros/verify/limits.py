@@ -101,7 +101,8 @@ def check_rates(trajectory: Trajectory, limits: Limits, begin: float = 0.0, end:
         return None
     limit = bounds[order, int(value > bounds[order, 1, joint]), joint] / (RATE_ALLOWANCE if order else 1)
     found = f"the {_ORDERS[order]} of {trajectory.joint_names[joint]} is {value:.5g} at {time:.3f} s"
-    return Violation(Check.JOINT_LIMITS, f"{found}, past its limit of {limits.quoted(_ORDERS[order], joint, limit)}")
+    past = f"past its limit of {limits.quoted(_ORDERS[order], joint, limit)}"
+    return Violation(Check.JOINT_LIMITS, f"{found}, {past}", time=time)
 
 
 def check_torque(
@@ -124,7 +125,7 @@ def check_torque(
     torque = ratio * limits.usable_torque[joint] + limits.friction[joint]
     found = f"the torque of {trajectory.joint_names[joint]} is {torque:.4g} at {time:.3f} s"
     past = f"past its limit of {limits.quoted('torque', joint, limits.torque[joint])}"
-    return Violation(Check.TORQUE, f"{found}, {past}; {EFFORT_REMEDY}", ratio=ratio)
+    return Violation(Check.TORQUE, f"{found}, {past}; {EFFORT_REMEDY}", ratio=ratio, time=time)
 
 
 def via_postures(trajectory: Trajectory, begin: float = 0.0, end: float = np.inf) -> Array:

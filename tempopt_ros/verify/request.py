@@ -4,6 +4,7 @@ It has in common with the optimiser the robot's model, the scene's geometry, the
 a start beyond the scaled limits has to brake. A constraint is judged by its `usage`, never by the optimiser's rows.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
@@ -45,7 +46,10 @@ def check_request(trajectory: Trajectory, problem: Problem) -> Violation | None:
     """The first thing that is wrong if the motion begins at the problem's start time. The quick checks come first."""
     if (trajectory.start_time, trajectory.lead) != (problem.sending_time, problem.lead):
         trajectory = copy_with(trajectory, start_time=problem.sending_time, lead=problem.lead)
-    return next(filter(None, _checks(trajectory, problem)), None)
+    violation = next(filter(None, _checks(trajectory, problem)), None)
+    if violation and violation.time and trajectory.via_times:
+        return violation._replace(step=problem.segments[bisect_left(trajectory.via_times, violation.time)].name)
+    return violation
 
 
 def _checks(trajectory: Trajectory, problem: Problem) -> Iterator[Violation | None]:
@@ -197,4 +201,5 @@ def _check_rule(trajectory: Trajectory, rule: Rule, begin: float, end: float) ->
     if ratio <= 1:
         return None
     message = rule.describe(f"at {time:.3f} s the motion", trajectory.at([time]))
-    return Violation(Check.CONSTRAINT, message, Code.NO_SOLUTION if rule.fixes_path else Code.LIMIT_EXCEEDED, ratio)
+    code = Code.NO_SOLUTION if rule.fixes_path else Code.LIMIT_EXCEEDED
+    return Violation(Check.CONSTRAINT, message, code, ratio, time)

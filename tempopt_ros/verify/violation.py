@@ -23,8 +23,9 @@ class Violation(NamedTuple):
     message: str
     code: Code = Code.LIMIT_EXCEEDED
     ratio: float = 1.0  # of the peak to its limit
-    time: float = 0.0  # of a contact
+    time: float = 0.0  # at which it happens, if that is known
     involved: tuple[str, ...] = ()  # as in a PlanningError
+    step: str = ""  # the goal that the motion is on its way to then
 
     def __str__(self) -> str:
         return self.message

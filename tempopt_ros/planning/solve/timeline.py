@@ -42,10 +42,17 @@ def trajectory_of(problem: Problem, legs: Sequence[Leg], steps: Array, states: A
 
 def slowed_down(trajectory: Trajectory, duration: float) -> Trajectory:
     """The same motion played more slowly, so that it takes `duration`."""
-    pace = trajectory.duration / duration
+    return replayed(trajectory, np.array([0.0, trajectory.duration]), np.array([0.0, duration]))
+
+
+def replayed(trajectory: Trajectory, old: Array, new: Array) -> Trajectory:
+    """The same motion with what it did at the `old` times, at which it rests, done at the `new` ones."""
+    old, new = (np.append(times, times[-1] + trajectory.duration) for times in (old, new))  # later, it keeps its pace
+    stretched = np.interp(trajectory.times, old, new)
+    paces = np.append(1.0, np.diff(trajectory.times) / np.diff(stretched))
     states = np.stack([trajectory.positions, trajectory.velocities, trajectory.accelerations], axis=1)
-    times, q, v, a = _rounded(trajectory.times / pace, _at_pace(states, np.array([pace])))
-    via_times = tuple((np.array(trajectory.via_times) / pace).round(9).tolist())
+    times, q, v, a = _rounded(stretched, _at_pace(states, paces))
+    via_times = tuple(np.interp(trajectory.via_times, old, new).round(9).tolist())
     return replace(
         trajectory,
         times=times,
@@ -55,6 +62,7 @@ def slowed_down(trajectory: Trajectory, duration: float) -> Trajectory:
         via_times=via_times,
         explanation=(),
         sure_saving=False,
+        warm_start=None,
     )
 
 
