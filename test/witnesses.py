@@ -72,6 +72,8 @@ class _Draw:
             keywords |= {"start_velocity": witness.velocities[0], "start_acceleration": witness.accelerations[0]}
             if max(np.abs(witness.velocities[0]).max(), np.abs(witness.accelerations[0]).max()) < 0.002:
                 raise NoWitness  # which would count as rest
+            if (witness.positions[0] != witness.positions[0].clip(robot.limits.lower, robot.limits.upper)).any():
+                raise NoWitness  # the spline has overshot a limit
         if self.maybe(0.25):
             mass = random.uniform(0, 0.03) * min(robot.limits.torque.max(), 100)
             keywords["payload"] = Payload(mass, random.uniform(-0.05, 0.05, 3))

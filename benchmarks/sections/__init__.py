@@ -29,6 +29,7 @@ SECTIONS = {
     "models": "start_up",
     "features": "tasks",
     "savings": "tasks",
+    "mixed": "mixed",
     "constraints": "constraints",
     "pallet": "cells",
     "grasps": "cells",
