@@ -1,7 +1,7 @@
 """A checked request: a start, and the segments that follow it. The planner solves it, and the verifier judges by it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
@@ -13,7 +13,7 @@ from tempopt_ros.arrays import Array
 from tempopt_ros.collision.course import Cell
 from tempopt_ros.collision.world import World
 from tempopt_ros.constraints.configuration import PARTS
-from tempopt_ros.constraints.line import StraightLine
+from tempopt_ros.constraints.moving_path import moved
 from tempopt_ros.constraints.overspeed import Overspeed, overspeed_of
 from tempopt_ros.constraints.recovery import recovery_of
 from tempopt_ros.constraints.rule import PathConstraint, Rule
@@ -102,9 +102,9 @@ class Segment:
         """The same with a moving target where it is at that time of the scene."""
         if self.velocity is None or self.target is None:
             return self if self.velocity is None else copy_with(self, time=time)
-        target = self.target._replace(position=self.target.position + (time - self.time) * self.velocity)
-        moved = (replace(each, target=target) if isinstance(each, StraightLine) else each for each in self.constraints)
-        return copy_with(self, time=time, target=target, constraints=tuple(moved))
+        offset = (time - self.time) * self.velocity
+        target = self.target._replace(position=self.target.position + offset)
+        return copy_with(self, time=time, target=target, constraints=tuple(moved(c, offset) for c in self.constraints))
 
     @cached_property
     def world(self) -> World:
@@ -185,6 +185,10 @@ class Segment:
     @property
     def has_fixed_path(self) -> bool:
         return any(constraint.fixes_path for constraint in self.constraints)
+
+    @property
+    def fixed_path(self) -> PathConstraint | None:
+        return next((constraint for constraint in self.constraints if constraint.fixes_path), None)
 
     @property
     def is_roundabout(self) -> bool:
@@ -291,6 +295,13 @@ class Unordered(NamedTuple):
 
 
 Node = Segment | Alternatives | Unordered
+
+
+def has_unordered(nodes: Iterable[Node]) -> bool:
+    return any(
+        isinstance(node, Unordered) or (isinstance(node, Alternatives) and any(map(has_unordered, node.options)))
+        for node in nodes
+    )
 
 
 def segments_in(nodes: Iterable[Node]) -> Iterator[Segment]:

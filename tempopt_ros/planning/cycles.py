@@ -26,14 +26,14 @@ def solve(problem: Problem, budget: Budget | None = None) -> Trajectory:
     """The quickest verified motion that is found. It depends on nothing but the problem."""
     budget = budget or Budget.from_now(problem.settings.timeout)
     try:
-        trajectory = finished(*solve_in_any_order(problem, budget, _solve_cycles))
+        trajectory, passages = solve_in_any_order(problem, budget, _solve_cycles)
     except PlanningError as refusal:
         if not problem.has_moving_target:
             raise
         raise with_latest_start(refusal, problem, budget, _solve_cycles) from None
-    return copy_with(
-        trajectory, start_time=problem.sending_time, lead=problem.lead, tied_to_time=problem.is_tied_to_time
-    )
+    is_tied = problem.is_tied_to_time or any(passage.segment.velocity is not None for passage in passages)
+    clock = {"start_time": problem.sending_time, "lead": problem.lead, "tied_to_time": is_tied}
+    return copy_with(finished(trajectory, passages), **clock)
 
 
 def _solve_cycles(problem: Problem, budget: Budget) -> Solution:

@@ -20,7 +20,7 @@ from tempopt_ros.model.goals import JointGoal, PoseGoal
 from tempopt_ros.model.steps import Follow, Shift
 from tempopt_ros.model.tracking import Tracking
 from tempopt_ros.planning.unfolding import MAX_SEGMENTS
-from tempopt_ros.problem import Alternatives, Node, Segment, Unordered, copy_with, segments_in
+from tempopt_ros.problem import Alternatives, Node, Segment, Unordered, copy_with, has_unordered, segments_in
 from tempopt_ros.robot.pose_error import PoseTarget
 
 STANDING = 1e-7  # m/s or rad/s; a goal that is no faster is one to stop at
@@ -45,7 +45,9 @@ def lead_of(nodes: Sequence[Node], tracking: Tracking | None) -> float:
 
 
 def with_motion(nodes: Sequence[Node], tracking: Tracking | None) -> tuple[Node, ...]:
-    """For the nodes of a whole request."""
+    """For the nodes of a whole request. Those with an AnyOrder stay as they are, until they have been ordered."""
+    if has_unordered(nodes) or not any(segment.goal.has_velocity for segment in segments_in(nodes)):
+        return tuple(nodes)
     return tuple(_threaded(nodes, None, True, tracking, count()))
 
 
@@ -58,8 +60,7 @@ def _threaded(
         node, index = nodes[index], index + 1
         if next(made) > MAX_SEGMENTS:
             raise _refusal(f"the steps and their alternatives make over {MAX_SEGMENTS:,} moves")
-        if isinstance(node, Unordered):
-            raise _refusal(f"{node.name} is an AnyOrder, which cannot be in a request with a goal that has a velocity")
+        assert not isinstance(node, Unordered)
         if isinstance(node, Alternatives):  # each that may end on the move gets its own copy of what goes on from it
             may_move = (before and before.is_passed) or any(each.goal.has_velocity for each in segments_in([node]))
             tail = tuple(takewhile(_goes_on, nodes[index:])) if may_move else ()
@@ -92,10 +93,10 @@ def _after(before: Segment | None, segment: Segment, ending: _Ending, tracking: 
             yield _braking(before)
         yield _at_rest_or_passed(segment)
         return
-    if segment.is_roundabout:
-        raise _refusal(f"{segment.name} has a velocity, and so cannot be on an arc or a Follow")
-    if segment.has_fixed_path and before and not np.array_equal(before.velocity, velocity):  # type: ignore[arg-type]
-        raise _refusal(f"the line to {segment.name} is in its moving frame, so the goal before needs the same velocity")
+    begins_in_frame = np.array_equal(cast(Array, before.velocity), velocity) if before else not segment.is_roundabout
+    if segment.has_fixed_path and not begins_in_frame:
+        way = f"the {'arc' if segment.is_roundabout else 'line'} to {segment.name}"
+        raise _refusal(f"{way} is in its moving frame, so the goal before needs the same velocity")
     settling = _settling(segment, ending.acts, tracking) if tracking and not segment.action else 0.0
     is_met = not segment.action and (ending.is_final or not (inherits or ending.begins_approach))
     rests = goal.stop or goal.dwell + settling > 0 or is_met
@@ -116,8 +117,9 @@ def _after(before: Segment | None, segment: Segment, ending: _Ending, tracking: 
 
 def _following(segment: Segment, duration: float, time: object, acts: bool) -> Segment:
     """What stays on a segment's target, and ends at that `time`. Before it `acts`, the tool keeps its whole pose."""
-    is_pose = isinstance(segment.goal, PoseGoal) and (any(segment.goal.accuracies) or not acts)
-    stay = copy_with(segment.goal if is_pose else _STAY, time=time, touch=segment.goal.touch)
+    goal = segment.goal.poses[-1] if isinstance(segment.goal, Follow) else segment.goal
+    is_pose = isinstance(goal, PoseGoal) and (any(goal.accuracies) or not acts)
+    stay = copy_with(goal if is_pose else _STAY, stop=True, time=time, touch=segment.goal.touch)
     target = cast(PoseTarget, segment.target) if is_pose else PoseTarget(np.zeros(3), np.eye(3))
     changes = {"goal": stay, "target": target, "constraints": (StraightLine(target, FOLLOWING_ERROR),)}
     return copy_with(segment, **changes, action=None, continues=False, follows=duration)

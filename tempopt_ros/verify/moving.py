@@ -1,4 +1,4 @@
-"""Whether goals that move are met at their velocity and followed, and whether lines in their frames are straight."""
+"""Whether goals that move are met at their velocity and followed, and whether paths in their frames are kept."""
 
 from collections.abc import Iterator, Sequence
 from typing import cast
@@ -6,8 +6,10 @@ from typing import cast
 import numpy as np
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.constraints.line import LineRule, StraightLine
+from tempopt_ros.constraints.follow import ContourRule
 from tempopt_ros.constraints.moving_frame import Anchor, Misses, on_rail, with_clock
+from tempopt_ros.constraints.moving_path import bound_on_rail
+from tempopt_ros.constraints.rule import Rule
 from tempopt_ros.errors import Code
 from tempopt_ros.model.splicing import section
 from tempopt_ros.model.tracking import Tracking
@@ -16,6 +18,7 @@ from tempopt_ros.problem import Segment
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.pose_error import POSE, PoseTarget, angles_from
 from tempopt_ros.robot.robot import Robot
+from tempopt_ros.verify.contour import check_contour
 from tempopt_ros.verify.peaks import highest
 from tempopt_ros.verify.violation import Check, Violation
 
@@ -50,8 +53,9 @@ def check_moving(
             if abs(end - begin - segment.follows) > TIME_ERROR + 1e-4 * segment.follows:
                 yield _missed(f"{segment.name} is followed for {end - begin:.4f} s, not for {segment.follows:g} s")
             yield _check_following(trajectory, anchor, begin, end, segment.name)
-        elif line := next((each for each in segment.constraints if isinstance(each, StraightLine)), None):
-            yield _check_line(trajectory, anchor, line.tolerance, begin, end)
+        elif path := segment.fixed_path:
+            part = _clocked(trajectory, begin, end)
+            yield _check_path(part, bound_on_rail(path, end, segment.robot, segment.velocity, part.positions[0]), begin)
 
 
 def lead_for(tracking: Tracking | None, *trajectories: Trajectory | None) -> float:
@@ -96,13 +100,14 @@ def _check_following(trajectory: Trajectory, anchor: Anchor, begin: float, end: 
     )
 
 
-def _check_line(trajectory: Trajectory, anchor: Anchor, tolerance: float, begin: float, end: float) -> Violation | None:
-    part = _clocked(trajectory, begin, end)
-    line = LineRule(anchor.kinematics, part.positions[0], anchor.target, tolerance)
-    ratio, time, _ = highest(part, line.usage, SPANS)
+def _check_path(part: Trajectory, rule: Rule, begin: float) -> Violation | None:
+    """A line, an arc or a contour on the rail, for the part of a motion from `begin`."""
+    if isinstance(rule, ContourRule):
+        return check_contour(part, rule, 0.0, part.duration)
+    ratio, time, _ = highest(part, rule.usage, SPANS)
     if ratio <= 1:
         return None
-    message = line.describe(f"at {begin + time:.3f} s the motion", part.at([time]))
+    message = rule.describe(f"at {begin + time:.3f} s the motion", part.at([time]))
     return Violation(Check.CONSTRAINT, message, Code.NO_SOLUTION, ratio)
 
 

@@ -10,8 +10,11 @@ from typing import cast
 import numpy as np
 
 from tempopt_ros.arrays import Array
+from tempopt_ros.constraints.follow import AlongContour
 from tempopt_ros.constraints.line import LineRule, StraightLine
 from tempopt_ros.constraints.moving_frame import Anchor, Following, Misses, MovingLine, as_state, on_rail
+from tempopt_ros.constraints.moving_path import MovingPath, bound_on_rail
+from tempopt_ros.constraints.rule import PathConstraint
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.goals import LATEST
 from tempopt_ros.planning.legs import Leg, leg_from
@@ -19,6 +22,8 @@ from tempopt_ros.planning.search.alternatives import DeadEnd
 from tempopt_ros.planning.search.inverse_kinematics import postures
 from tempopt_ros.planning.search.postures import search_target
 from tempopt_ros.planning.search.routes import Extender, Route, quickest
+from tempopt_ros.planning.seed.along_contour import knots_along
+from tempopt_ros.planning.seed.carrying import carried
 from tempopt_ros.planning.seed.passing import LEAST_RUN_UP
 from tempopt_ros.problem import Node, Segment
 from tempopt_ros.robot.pose_error import PoseTarget
@@ -33,6 +38,9 @@ UNFOLLOWED = 0.01  # share of the target's velocity that the joints may be unabl
 CHECKED_POSTURES = 16  # along a leg, at most, at which the joints must be able to follow
 FLIPPED_STRIDES = 20  # for which a meeting in the same configuration is awaited, once one in another is possible
 OTHER_POSTURE = 0.8  # rad in some joint; from postures that are nearer, the optimiser ends at the same meeting
+ARC_SLOWDOWN = 1.6  # times its least time that the first guess at an arc takes, as that has a smooth pace
+CHECKED_POSES = 6  # of a contour, which must be within reach before it is traced
+OFF_THE_PATH = 1e-3  # m or rad by which the search may miss an arc or a contour
 LATEST_RIVAL = 1.8  # times the meeting's time by which the arm must reach another posture, as the optimiser gains much
 
 
@@ -76,7 +84,9 @@ class Meeting:
         self._next = [*run[1:], following]
         self._width = width
         self._speed = float(np.linalg.norm(cast(Array, run[0].velocity)))
+        self._is_roundabout = any(segment.is_roundabout for segment in run)  # so that each try is slow
         self._refusals: list[PlanningError] = []
+        self._lost_paths: list[PlanningError] = []  # for meetings after which an arc or a contour is out of reach
         self._arrival = 0.0  # at which the arm could be at the meeting that was found last
 
     def earliest(self, routes: list[Route]) -> list[Route] | DeadEnd:
@@ -119,7 +129,7 @@ class Meeting:
     def _with_rivals(self, found: list[Route], routes: list[Route]) -> list[Route]:
         """If the motion ends with this run: the best route, and then some that meet the target in other postures."""
         seeds = self._problem.settings.seeds
-        if self._next[-1] is not None or self._extender.rough or seeds == 1:
+        if self._next[-1] is not None or self._extender.rough:
             return found
         kept, met = found[:1], found[0].legs[-len(self._run)]
         taken = [met.posture]
@@ -143,8 +153,9 @@ class Meeting:
         if (needed := min(route.legs[-1].time for route in met)) > time:
             return [], _delay(needed - time)
         found: list[Route] = []
-        for route in met:
-            if route.legs[-1].time <= time and (through := self._through(route, time)):
+        in_time = [route for route in met if route.legs[-1].time <= time]
+        for route in in_time[: self._extender.beam if self._is_roundabout else None]:
+            if through := self._through(route, time):
                 legs = through.legs[-len(self._run) :]
                 early = next((leg.segment.goal.window[0] - leg.time for leg in legs if leg.segment.goal.window[0]), 0)
                 if early > LEAST_DELAY:  # a later goal of the run has a time
@@ -169,10 +180,57 @@ class Meeting:
         for index, segment in enumerate(self._run[1:], 1):
             if through is None:
                 break
+            if segment.is_roundabout:
+                through = self._carried(through, index)
+                continue
             time = through.time + self._duration(through, segment)
             extended = next(iter(self._along([through], index, time, 1)), None)
             through = extended and (extended if segment.brakes else self._moving(extended, time))
         return through
+
+    def _carried(self, route: Route, index: int) -> Route | None:
+        """On along an arc or a contour. It is traced as it lies at its beginning, and then taken with its target."""
+        if not self._stays_in_reach(route, self._run[index]):
+            return None
+        if not (traced := next(iter(self._along([route], index, route.time, 1)), None)):
+            return None
+        *earlier, before, leg = traced.legs
+        segment, standing = leg.segment, np.vstack([before.posture, cast(Array, leg.corners), leg.posture])
+        duration = knots_along(leg.path, 1.0, 0.0)[0].sum() if leg.path else ARC_SLOWDOWN * (leg.time - route.time)
+        times = route.time + np.linspace(0, duration, len(standing))
+        states, miss = carried(leg, standing[:, None] * [[1], [0], [0]], route.time, times)
+        if miss > OFF_THE_PATH:
+            self._lost_paths.append(PlanningError(Code.UNREACHABLE, f"the path of {segment.name} moves out of reach"))
+            return None
+        path, origin = cast(PathConstraint, segment.fixed_path), np.append(before.posture, route.time)
+        rule = MovingPath(
+            bound_on_rail(path, route.time, segment.robot, cast(Array, segment.velocity), origin), standing
+        )
+        leg = leg._replace(
+            segment=segment.at(self._problem.start_time + times[-1]),
+            posture=states[-1, 0],
+            corners=states[1:-1, 0],
+            rules=tuple(rule if each.fixes_path else each for each in leg.rules),
+        )
+        return self._moving(traced._replace(legs=(*earlier, before, leg), end=leg.posture), times[-1])
+
+    def _stays_in_reach(self, route: Route, segment: Segment) -> bool:
+        """A quick look at a few poses of a contour, as tracing one that fails is slow."""
+        begun = self._begun(segment, route)
+        if not isinstance(path := begun.fixed_path, AlongContour):
+            return True
+        contour = path.contour
+        places = np.linspace(contour.places[-1], 0, CHECKED_POSES, endpoint=False)
+        delays = contour.at(contour.distances, places) / (path.speed or np.inf)
+        poses = zip(contour.frames(places), contour.at(contour.rooms, places), delays, strict=True)
+        for frame, room, delay in poses:
+            for wait, cause in (delay, "moves out of reach"), (0.0, "is not all within reach when it begins"):
+                position = frame[:, 3] + wait * cast(Array, segment.velocity)
+                target = PoseTarget(position, frame[:, :3].copy(), contour.mode, *room)
+                if not len(postures(begun.robot, target, route.end, begun.limits)):
+                    self._lost_paths.append(PlanningError(Code.UNREACHABLE, f"the path of {segment.name} {cause}"))
+                    return False
+        return True
 
     def _along(self, routes: list[Route], index: int, time: float, width: int) -> list[Route]:
         segment = self._run[index].at(self._problem.start_time + time)
@@ -247,8 +305,9 @@ class Meeting:
         return states
 
     def _refusal(self, first: Segment) -> PlanningError:
-        """What stood in the way most often, if anything did but reach."""
+        """What stood in the way most often, if anything did but the first target's reach."""
         causes = [each for each in self._refusals if each.code != Code.UNREACHABLE] or self._refusals
+        causes = max(causes, self._lost_paths, key=len)
         if not causes:
             return PlanningError(Code.UNREACHABLE, f"{first.name} does not come within reach as it moves")
         middle = causes[len(causes) // 2]

@@ -9,10 +9,13 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.steps import Shift
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.budget import Budget
+from tempopt_ros.planning.latest_start import with_latest_start
+from tempopt_ros.planning.moving_goals import velocity_of, with_motion
 from tempopt_ros.planning.result import Passage
+from tempopt_ros.planning.search.arrivals import ByArrival
 from tempopt_ros.planning.search.ordering import Ordering
 from tempopt_ros.planning.search.visits import INTERRUPTIONS, after, routes_of
-from tempopt_ros.problem import Alternatives, Node, Problem, Segment, Unordered
+from tempopt_ros.problem import Alternatives, Node, Problem, Segment, Unordered, has_unordered, segments_in
 
 MOST_TRIALS = 12  # orders of one AnyOrder that are planned
 TRIAL_SEGMENTS = 96  # in those together, at most. In a long motion, the errors of the estimates cancel out
@@ -24,14 +27,7 @@ Solver = Callable[[Problem, Budget], Solution]
 
 def solve_in_any_order(problem: Problem, budget: Budget, solve: Solver) -> Solution:
     """The quickest motion found by `solve`, which takes a problem with nothing left unordered."""
-    return _Orders(problem, budget, solve).best() if _has_unordered(problem.steps) else solve(problem, budget)
-
-
-def _has_unordered(nodes: Iterable[Node]) -> bool:
-    return any(
-        isinstance(node, Unordered) or (isinstance(node, Alternatives) and any(map(_has_unordered, node.options)))
-        for node in nodes
-    )
+    return _Orders(problem, budget, solve).best() if has_unordered(problem.steps) else solve(problem, budget)
 
 
 class _Choice(NamedTuple):
@@ -44,12 +40,13 @@ class _Orders:
 
     def __init__(self, problem: Problem, budget: Budget, solve: Solver) -> None:
         self._problem, self._budget, self._solve = problem, budget, solve
-        self._orderings: dict[int, Ordering] = {}  # by the id of their node
+        self._orderings: dict[int, Ordering | ByArrival] = {}  # by the id of their node
         self._choices: dict[int, _Choice] = {}
         self._items: dict[int, list[tuple[Node, ...]]] = {}  # with nothing in them left unordered
         self._best: Solution | None = None
         self._refusals: list[PlanningError] = []
         self._prepare(problem, problem.steps, (), 0.0)
+        self._first_choices = dict(self._choices)
 
     def best(self) -> Solution:
         try:
@@ -65,6 +62,8 @@ class _Orders:
             return replace(trajectory, notes=(*trajectory.notes, note)), passages
         if self._best is None:
             cause = self._refusals[0]
+            if (first := self._in_order(self._first_choices)).has_moving_target:
+                cause = with_latest_start(cause, first, self._budget, self._solve)
             raise PlanningError(cause.code, f"no order was found that works: {cause}", cause.involved)
         return self._best
 
@@ -98,8 +97,7 @@ class _Orders:
         """Plan with some other choices, and keep them if the motion is the best so far."""
         choices = self._choices | changes
         try:
-            steps = tuple(self._ordered(self._problem.steps, choices))
-            trajectory, passages = self._solve(replace(self._problem, steps=steps), self._budget)
+            trajectory, passages = self._solve(self._in_order(choices), self._budget)
         except PlanningError as refusal:
             if refusal.code in INTERRUPTIONS:
                 raise
@@ -108,6 +106,10 @@ class _Orders:
         if self._best is None or trajectory.duration < self._best[0].duration:
             self._best, self._choices = (trajectory, passages), choices
         return passages
+
+    def _in_order(self, choices: dict[int, _Choice]) -> Problem:
+        steps = tuple(self._ordered(self._problem.steps, choices))
+        return replace(self._problem, steps=with_motion(steps, self._problem.settings.tracking))
 
     def _ordered(self, nodes: Iterable[Node], choices: dict[int, _Choice]) -> Iterator[Node]:
         postures = {number: posture for choice in choices.values() for number, posture in choice.postures.items()}
@@ -129,7 +131,7 @@ class _Orders:
         """Give each AnyOrder its first order, from about where the steps before it end."""
         done = 0
         for index, node in enumerate(nodes):
-            if not _has_unordered([node]):
+            if not has_unordered([node]):
                 continue
             if index > done and (
                 routes := routes_of(problem, tuple(self._ordered(nodes[done:index], self._choices)), self._budget)
@@ -147,7 +149,8 @@ class _Orders:
         for item in node.items:
             self._prepare(problem, item, (), elapsed)
         items = self._items[id(node)] = [tuple(self._ordered(item, self._choices)) for item in node.items]
-        ordering = Ordering(problem, items, _next_goal(following), elapsed, self._budget)
+        moves = any(velocity_of(segment) is not None for segment in segments_in([node]))
+        ordering = ByArrival(items) if moves else Ordering(problem, items, _next_goal(following), elapsed, self._budget)
         self._orderings = outer | {id(node): ordering}
         self._choices[id(node)] = _Choice(ordering.order, {})
 
@@ -155,12 +158,12 @@ class _Orders:
 def _next_goal(nodes: Sequence[Node]) -> Sequence[Node]:
     """The first of some steps that leads to a place of its own, if that is settled."""
     for node in nodes:
-        if _has_unordered([node]):
+        if has_unordered([node]):
             break
         if not (isinstance(node, Segment) and (node.action or isinstance(node.goal, Shift))):
             return [node]
     return ()
 
 
-def _choice(ordering: Ordering) -> _Choice:
+def _choice(ordering: Ordering | ByArrival) -> _Choice:
     return _Choice(ordering.order, ordering.postures)

@@ -10,9 +10,11 @@ import numpy as np
 from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.constraints.knots import ACCELERATION, POSITION, VELOCITY, KnotLayout
 from tempopt_ros.constraints.moving_frame import Misses
+from tempopt_ros.constraints.moving_path import MovingPath
 from tempopt_ros.em.chain import FREE, LOG_DURATION, PINNED, Chain
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.legs import Leg
+from tempopt_ros.planning.seed.carrying import carried, smoothly_along
 from tempopt_ros.planning.seed.moving_start import FADING
 from tempopt_ros.planning.seed.polyline import TimedPolyline
 from tempopt_ros.problem import Problem
@@ -102,7 +104,9 @@ def set_in_motion(legs: Sequence[Leg], layout: KnotLayout, chain: Chain, ends: I
     for (before, leg), (first, last) in zip(pairwise(legs), pairwise(ends.tolist()), strict=True):
         if leg.moves:
             own = slice(max(first, 1) if leg.has_fixed_path else last, last + 1)
-            if not leg.knots:
+            if not leg.knots and leg.segment.is_roundabout:
+                states[own] = _on_moving_path(before, leg, resting[own], times[own])
+            elif not leg.knots:
                 _project(leg, states[own], times[own], _wanted_errors(before, leg, resting[own]))
             roles[last][:, leg.free_joints] = FREE
         elif leg.velocities is not None:
@@ -144,6 +148,14 @@ def bend_to_goals(legs: Sequence[Leg], layout: KnotLayout, chain: Chain, ends: I
     q, v, a = np.ascontiguousarray(changes[ends].swapaxes(0, 1))
     states[:] = old + np.stack(Trajectory(legs[1].segment.robot.joint_names, times[ends], q, v, a).at(times), axis=1)
     states[is_set] = pinned
+
+
+def _on_moving_path(before: Leg, leg: Leg, laid_out: Array, times: Array) -> Array:
+    """The knots of a contour were laid out as if it stood still, and so is a guess at an arc here."""
+    postures = next(rule.standing for rule in leg.rules if isinstance(rule, MovingPath))
+    standing = laid_out.copy() if leg.path else smoothly_along(postures, times)
+    standing[-1, POSITION] = postures[-1]
+    return carried(leg, standing, before.time, times)[0]
 
 
 def _wanted_errors(before: Leg, leg: Leg, resting: Array) -> Array | float:

@@ -12,13 +12,14 @@ from tempopt_ros.constraints.knots import ORDERS_IN_A_KNOT
 from tempopt_ros.constraints.moving_frame import Anchor, Meetings
 from tempopt_ros.em.factor import Factor
 from tempopt_ros.model.goals import PoseGoal
+from tempopt_ros.model.steps import Follow
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.seed.initial_guess import POSE_COORDINATES, InitialGuess
 from tempopt_ros.planning.seed.passing import SHORTEST_LEG
 from tempopt_ros.problem import Problem, Segment
 from tempopt_ros.robot.pose_error import POSE
 
-AFTERWARDS = 0.1  # share of its price that a second costs after the last meeting, which is not put off to save a little
+AFTERWARDS = 0.04  # share of its price that a second costs after the last meeting, which is not put off to save little
 
 
 def last_meeting(segments: Sequence[Segment]) -> int | None:
@@ -26,7 +27,7 @@ def last_meeting(segments: Sequence[Segment]) -> int | None:
     for index, segment in reversed(list(enumerate(segments))):
         if segment.velocity is None and not (segment.brakes or segment.is_marker):
             return None
-        if segment.settles or (isinstance(segment.goal, PoseGoal) and not segment.follows):
+        if segment.settles or (isinstance(segment.goal, PoseGoal | Follow) and not segment.follows):
             return index if np.ptp(segment.goal.window) else None
     return None
 
