@@ -1,9 +1,19 @@
 import importlib.util
+from itertools import count
 from pathlib import Path
 
 import pytest
 
+from tempopt_ros import clock
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture
+def counted_time(monkeypatch):
+    """A planner's timeout counts a millisecond for each look at the clock, so it ends alike on every machine."""
+    looks = count()
+    monkeypatch.setattr(clock, "now", lambda: next(looks) * 1e-3)
 
 
 @pytest.fixture(scope="session")

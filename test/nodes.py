@@ -5,6 +5,7 @@ import pytest
 
 pytest.importorskip("tempopt_interfaces", reason="needs ROS 2 and tempopt_interfaces")
 
+from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import PoseArray, PoseStamped
 from rcl_interfaces.srv import SetParameters
 from rclpy.action import ActionClient
@@ -20,7 +21,8 @@ from trajectory_msgs.msg import JointTrajectory
 PATIENCE = 60.0  # s; generous, as the machine may be busy
 FIRST_COMPILE = 600.0
 FULL = {"velocity_scale": 1.0, "acceleration_scale": 1.0}
-UNHURRIED = {"latency": 0.3, "state_timeout": 5.0, "timeout": 30.0}
+UNHURRIED = {"latency": 0.3, "state_timeout": 5.0, "check_time": 5.0, "timeout": 30.0}
+LATCHED = QoSProfile(depth=1000, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
 def joints(positions, **fields):
@@ -34,8 +36,7 @@ def seconds(time):
 class Client:
     def __init__(self, ros, namespace=""):
         self.ros, self.node = ros, ros.client(namespace=namespace)
-        latched = QoSProfile(depth=1000, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-        self.statuses = self.record(Status, "tempopt/status", latched)
+        self.statuses = self.record(Status, "tempopt/status", LATCHED)
         self.cycles = self.record(JointTrajectory, "simulator/command")
         self.goal_pose = self.node.create_publisher(PoseStamped, "tempopt/goal_pose", 100)
         self.goal_poses = self.node.create_publisher(PoseArray, "tempopt/goal_poses", 100)
@@ -46,6 +47,23 @@ class Client:
         messages = []
         self.node.create_subscription(kind, topic, lambda message: messages.append(message), qos)
         return messages
+
+    def listen(self, kind, topic, qos=1000):
+        """As `record`, for a planner that is ready. It misses nothing that this sends from now on."""
+        messages = self.record(kind, topic, qos)
+        self.be_found()
+        return messages
+
+    def be_found(self):
+        """Once the planner has found a new subscription, it has found all that were made before."""
+        self.next(Status, "tempopt/status", LATCHED)
+
+    def next(self, kind, topic, qos=1, condition=lambda _: True):
+        messages = []
+        subscription = self.node.create_subscription(kind, topic, lambda message: messages.append(message), qos)
+        message = self.wait(lambda: next(filter(condition, reversed(messages)), None))
+        self.node.destroy_subscription(subscription)
+        return message
 
     def wait(self, condition, timeout=PATIENCE):
         result = self.ros.wait(condition, timeout)
@@ -63,12 +81,17 @@ class Client:
     def wait_until_ready(self):
         self.wait_for_state(Status.READY)
         self.wait(lambda: self.mover.server_is_ready() and self.goal_pose.get_subscription_count())
-        self.wait(lambda: self.plan(goal=Goal(joint_names=["?"], joints=[0.0])).code != "stale_state")
+        self.next(DiagnosticArray, "/diagnostics", 10, self._tells_ready)  # so it has found the arm and its controller
         self.posture()  # once the simulator has found this newest subscription, it has found the recording ones too
+
+    def _tells_ready(self, diagnostics):
+        (status,) = diagnostics.status
+        return status.name == self.node.resolve_topic_name("tempopt") and status.message == Status.READY
 
     def send(self, kind, name, **fields):
         if name not in self._services:
             self._services[name] = self.node.create_client(kind, name)
+            self.posture() if name.startswith("simulator/") else self.be_found()  # or the reply could be lost
         self.wait(self._services[name].service_is_ready)
         return self._services[name].call_async(kind.Request(**fields))
 
@@ -106,11 +129,12 @@ class Client:
         return self.wait(lambda: [s for s in self.statuses[count:] if s.code and s.goal_stamp.nanosec == stamp])[0]
 
     def posture(self):
-        states = []
-        subscription = self.node.create_subscription(JointState, "joint_states", lambda state: states.append(state), 1)
-        self.wait(lambda: states)
-        self.node.destroy_subscription(subscription)
-        return np.array(states[-1].position)
+        return np.array(self.next(JointState, "joint_states").position)
+
+    def rest(self):
+        """The posture, once the arm has come to rest."""
+        state = self.next(JointState, "joint_states", 1, lambda state: np.abs(state.velocity).max() < 1e-7)
+        return np.array(state.position)
 
     def commands(self):
         """The simulator's position command in every cycle so far. It publishes none while the command is constant."""

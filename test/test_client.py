@@ -106,7 +106,7 @@ def test_a_task_moves_the_arm_and_the_object_and_a_listener_may_resume_it(client
     start = ARM.pose(ARM.home)[:3, 3]
     client.scene.add("ball", Sphere(0.01, position=start))
     heard = []
-    with Client("/cell/tempopt") as other:
+    with Client("/cell/tempopt", timeout=PATIENCE) as other:
         other.on_event(lambda action: 1 / 0)
         other.on_event(lambda action: action.wait and (heard.append(list(other.scene.attached)), other.resume()))
         other.on_event(heard.append)
@@ -148,7 +148,7 @@ def test_a_stored_plan_is_executed_and_another_queued(client, watcher):
 
 @pytest.mark.parametrize("way", ["cancel", "stop", "event", "close"])
 def test_a_move_that_is_not_waited_for_can_be_ended(client, watcher, way):
-    with Client("/cell/tempopt") as own:
+    with Client("/cell/tempopt", timeout=PATIENCE) as own:
         move, cancel = own.start_move(AWAY, duration=8), threading.Event()
         with pytest.raises(TimeoutError):
             move.wait(0.01)
@@ -160,10 +160,10 @@ def test_a_move_that_is_not_waited_for_can_be_ended(client, watcher, way):
 
 
 def test_a_move_is_paused_slowed_and_resumed(client, watcher):
-    move = client.start_move(AWAY, duration=3)
+    move = client.start_move(AWAY, duration=6)
     watcher.wait(lambda: move.time > 0.3)
     client.pause()
-    watcher.ros.wait(lambda: False, 1.0)
+    watcher.rest()
     assert_stopped_on_the_way(watcher)
     client.speed_override = 0.8
     assert client.speed_override == 0.8 and not move.done
@@ -205,7 +205,7 @@ def test_ctrl_c_stops_the_arm(client, watcher, setting, sent, raised):
 
 def test_it_works_inside_a_callback_of_the_callers_executor(client, watcher):
     plans = []
-    with Client(node=watcher.node) as own:
+    with Client(node=watcher.node, timeout=PATIENCE) as own:
         timer = watcher.node.create_timer(0.01, lambda: plans or plans.append(own.plan(AWAY)))
         watcher.wait(lambda: plans)
         watcher.node.destroy_timer(timer)
@@ -283,13 +283,18 @@ def test_an_object_is_attached_and_left_where_the_arm_is(client):
         (lambda c: c.scene.add("a\0b", Sphere(1)), Code.INVALID_REQUEST, "plain text"),
         (lambda c: c.scene.add("a", "box"), Code.INVALID_REQUEST, "must be a shape"),
         (lambda c: Client("no name"), Code.INVALID_REQUEST, "not the name of a ROS node"),
-        (lambda c: Client(), Code.NOT_READY, "no node /tempopt .* planners that run: /cell/tempopt"),
     ],
 )
 def test_a_refusal_has_its_code_and_moves_nothing(client, watcher, call, code, cause):
     error = refusal(call, client)
     assert error.code is code and re.search(cause, str(error))
     assert turned(watcher) == pytest.approx(0, abs=2e-3)
+
+
+def test_a_missing_node_is_refused_with_the_planners_that_run(watcher):
+    errors = (refusal(Client, timeout=seconds) for seconds in (1, 4, 16, PATIENCE))  # until discovery has had its time
+    error = next(each for each in errors if "planners that run: /cell/tempopt" in str(each))
+    assert error.code is Code.NOT_READY and "no node /tempopt" in str(error)
 
 
 def test_a_change_of_the_scene_is_taken_whole_or_not_at_all(client):
@@ -319,10 +324,8 @@ def test_a_change_of_the_scene_is_taken_whole_or_not_at_all(client):
 def test_the_manuals_examples_run(client):
     page = (Path(__file__).parents[1] / "docs/client.md").read_text("utf-8")
     names = {}
-    exec(
-        "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)).replace("Client()", "Client('/cell/tempopt')"),
-        names,
-    )
+    code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    exec(code.replace("Client()", f"Client('/cell/tempopt', timeout={PATIENCE})"), names)
     assert [event.kind for event in names["trajectory"].events] == ["grip", "release"]
     assert names["first"].actions_done == 1
 
@@ -332,7 +335,7 @@ def test_a_node_that_dies_is_reported_and_its_successor_is_used(watcher):
     planner, simulator = ros.start("planner_node", **settings), ros.start("simulator_node", "other", urdf="demo")
     with Client("/other/tempopt", timeout=FIRST_COMPILE) as client:
         nodes.Client(ros, "other").wait_until_ready()
-        move = client.start_move(AWAY, duration=5)
+        move = client.start_move(AWAY, duration=PATIENCE)
         planner.kill()
         successor = ros.start("planner_node", **settings)
         error = refusal(move.wait, PATIENCE)

@@ -174,6 +174,7 @@ def test_one_large_cloud_from_a_reliable_camera_is_not_lost(client):
 
 def test_a_late_cloud_loses_the_arm_where_it_was_at_the_stamp(client):
     states = client.record(JointState, "joint_states")
+    client.wait(lambda: states)
     assert client.move(goal=joints(HOME + 1.5 * PAN), **FULL).success
     midway = next(state for state in states if state.position[0] > 0.7)
     seen = np.concatenate([skin(ROBOT, midway.position[:7]), WALL])
@@ -201,7 +202,7 @@ def test_a_silence_and_bad_clouds_are_reported_and_the_points_stay(client):
 
 def test_a_stream_lets_the_arm_move_on_until_something_steps_into_its_way(client):
     random, intruders = np.random.default_rng(0), []
-    sent = client.record(
+    sent = client.listen(
         type(client.plan(goal=joints(HOME)).trajectory), "joint_trajectory_controller/joint_trajectory"
     )
 

@@ -265,7 +265,7 @@ def fuzzed_request(planner, random):
 
 
 @pytest.mark.parametrize("robot", [ARM, industrial_arm()], ids=["seven joints", "six joints"])
-def test_no_request_raises_anything_but_a_refusal(robot):
+def test_no_request_raises_anything_but_a_refusal(robot, counted_time):
     planner, solved = Planner(robot, timeout=1), 0
     for seed in range(60):
         try:

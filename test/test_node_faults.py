@@ -30,6 +30,7 @@ def running():
         client = Client(ros)
         client.holder = client.node.create_publisher(JointTrajectory, "joint_trajectory_controller/joint_trajectory", 1)
         client.wait_until_ready()
+        client.stop()  # so that no later one waits for discovery
         yield client
 
 
@@ -61,12 +62,15 @@ def test_a_stop_after_someone_elses_hold_point_moves_nothing(client):
     motion = sweep(client)
     held = client.posture()
     client.holder.publish(JointTrajectory(joint_names=DEMO.joint_names, points=[JointTrajectoryPoint(positions=held)]))
-    client.wait(lambda: client.cycles[-1].points[-1].positions[0] == held[0])
-    client.ros.wait(lambda: False, 0.05)
-    client.cycles.clear()
+
+    def since_hold():
+        commands = client.commands()
+        return commands[np.append(commands[:, 0] == held[0], True).argmax() :]
+
+    client.wait(lambda: len(since_hold()) > 50)  # cycles, of which the planner has had the joint states
     client.stop()
     assert client.result(motion.ended).result.code in ("stopped", "controller_failed")
-    assert np.abs(client.commands() - held).max() < 0.002
+    assert np.abs(since_hold() - held).max() < 0.002
 
 
 @pytest.mark.parametrize("way", ["goal_pose", "goal_poses", "move"])
@@ -83,9 +87,9 @@ def test_no_goal_that_was_sent_before_a_stop_runs_after_it(client, way):
             getattr(client, way).publish(PoseStamped(pose=pose) if way == "goal_pose" else PoseArray(poses=[pose]))
     assert client.stop().success
     client.wait(lambda: sum(bool(status.code) for status in client.statuses[count:]) == 6)
-    client.ros.wait(lambda: False, 0.3)
+    client.wait_for_state("ready")
     assert not any(status.success for status in client.statuses[count:])
-    assert np.abs(client.posture() - before).max() < 0.3 and client.statuses[-1].state == "ready"
+    assert np.abs(client.posture() - before).max() < 0.3
     client.stop()
     assert client.move(goal=joints(DEMO.home - 0.9 * PAN), **FULL).success
 

@@ -1,7 +1,6 @@
 """How the planner's node finds its robot and its state, and what it says meanwhile."""
 
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
@@ -47,10 +46,10 @@ def test_a_node_without_files_takes_the_description_topics_and_states_in_simulat
         states = client.node.create_publisher(JointState, "arm/states", 10)
         timer = client.node.create_timer(0.01, lambda: states.publish(state))
         client.wait(lambda: client.plan(goal=goal).success)
-        assert client.move(goal=goal).code == "no_controller"
+        client.wait(lambda: client.mover.server_is_ready() and client.move(goal=goal).code == "no_controller")
 
         timer.cancel()
-        time.sleep(2.1)
+        client.wait(lambda: client.plan(goal=goal).code == "stale_state")
         sent = client.record(JointTrajectory, "joint_trajectory_controller/joint_trajectory")
         assert client.move(goal=goal).code == "stale_state" and not sent
 

@@ -50,8 +50,8 @@ class Cell(Client):
         return bool(cube.link) if where == "held" else not cube.link and np.allclose(cube.position, where, atol=1e-3)
 
     def jaw(self):
-        self.ros.wait(lambda: False, 0.3)
-        return dict(zip(self.states[-1].name, self.states[-1].position, strict=True)).get("jaw")
+        state = self.next(JointState, "joint_states")
+        return dict(zip(state.name, state.position, strict=True)).get("jaw")
 
 
 @contextmanager
@@ -72,8 +72,7 @@ def interrupt_a_cycle(cell):
     handle = cell.task(CYCLE, velocity_scale=0.2)
     cell.wait(lambda: cell.feedback and cell.feedback[-1].time > 0.2)
     assert cell.press("pause").success
-    cell.ros.wait(lambda: False, 1.5)
-    paused = cell.posture()
+    paused = cell.rest()
     cell.ros.wait(lambda: False, 0.3)
     assert np.abs(cell.posture() - paused).max() < 1e-6 and cell.cube_is(SOURCE) and not handle.ended.done()
     assert cell.set("tempopt", "speed_override", 0.5).successful and cell.press("resume").success
@@ -84,7 +83,8 @@ def interrupt_a_cycle(cell):
 
     first, second = cell.task([PLACE, {"event": "door", "wait": True}]), cell.task(CYCLE[2:], queue=True)
     cell.wait(lambda: cell.events and cell.events[-1].action.name == "door")
-    assert cell.cube_is(SLOT) and cell.jaw() == pytest.approx(0.03) and not first.ended.done()
+    cell.wait(lambda: cell.jaw() == pytest.approx(0.03))
+    assert cell.cube_is(SLOT) and not first.ended.done()
     assert cell.press("resume").success and cell.end(first).success and cell.end(second).success
     assert not cell.press("resume").success
     assert_within_limits(cell.commands(), DEMO.limits)
@@ -99,6 +99,7 @@ def test_without_a_gripper_the_steps_are_announced(tmp_path):
         stored = conversions.planned_from(cell.plan(task=json.dumps({"goal": back})))
         runner = ActionClient(cell.node, Execute, "tempopt/execute")
         cell.wait(runner.server_is_ready)
+        cell.be_found()
 
         def execute():
             handle = cell.result(runner.send_goal_async(conversions.execute_goal(stored)))

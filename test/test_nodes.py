@@ -156,6 +156,7 @@ def test_a_stop_or_a_cancel_keeps_the_limits_in_the_1_khz_command(client, cancel
 
 
 def test_a_move_waits_for_a_paused_controller(client):
+    client.set("tempopt", "pause_timeout", PATIENCE)
     client.set("simulator", "speed_scaling", 0)
     handle = client.begin(goal=joints(client.posture() + 0.05 * PAN), **FULL)
     assert not client.ros.wait(handle.ended.done, 1.0)
@@ -178,8 +179,7 @@ def test_parameters_are_checked_and_take_effect(client):
 
 
 def test_it_publishes_diagnostics_and_does_not_listen_to_the_2d_goal(client):
-    arrays = client.record(DiagnosticArray, "/diagnostics")
-    (status,) = client.wait(lambda: arrays)[0].status
+    (status,) = client.next(DiagnosticArray, "/diagnostics", 1, lambda each: each.status[0].message == "ready").status
     assert (status.name, status.level, status.message) == ("/cell/tempopt", status.OK, "ready")
     assert client.node.count_subscribers("/goal_pose") == client.node.count_subscribers("/cell/goal_pose") == 0
 

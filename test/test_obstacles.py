@@ -67,7 +67,7 @@ def test_a_start_or_goal_in_contact_names_the_link_and_the_object():
         assert refusal.value.code == code
 
 
-def test_a_walled_off_goal_is_refused_at_the_timeout():
+def test_a_walled_off_goal_is_refused_at_the_timeout(counted_time):
     planner = Planner(ARM)
     planner.warm_up()
     for side in (1, -1):  # too near the column for the shoulder to turn past

@@ -47,7 +47,7 @@ def client():
         ros.start("simulator_node", urdf="demo")
         client = Client(ros)
         client.wait_until_ready()
-        client.sent = client.record(JointTrajectory, "joint_trajectory_controller/joint_trajectory")
+        client.sent = client.listen(JointTrajectory, "joint_trajectory_controller/joint_trajectory")
         yield client
 
 
@@ -62,6 +62,7 @@ def display(client):
         policies = {"durability": DurabilityPolicy[durability.replace(" ", "_")], "depth": topic["Depth"]}
         qos = QoSProfile(reliability=ReliabilityPolicy[reliability], **policies)
         subscriptions.append(client.node.create_subscription(MarkerArray, topic["Value"], shown.take, qos))
+        client.be_found()
         return shown
 
     yield opened
@@ -111,7 +112,8 @@ def test_a_late_display_gets_the_scene_and_the_last_plan_and_nothing_is_left_beh
 
 def test_the_preview_plays_the_plan_and_then_falls_silent(client, display):
     shown, angles = display("Preview"), set()
-    client.wait(lambda: client.plan(goal=joints(DEMO.home - 0.2 * PAN)) and client.ros.wait(lambda: shown.markers, 1))
+    assert client.plan(goal=joints(DEMO.home - 0.2 * PAN)).success
+    client.wait(lambda: shown.markers)
 
     def ended():
         if not shown.markers:
@@ -133,7 +135,8 @@ def test_a_task_is_drawn_with_its_events_and_previewed_with_its_object(client, d
       - {pick: cube, grasps: {position: [0.4, -0.2, 0.3], orientation: [0, 1, 0, 0]}, dwell: 0.3}
       - {place: cube, poses: {position: [0.4, -0.4, 0.3], orientation: [0, 0, 0, 1]}}"""
     shown, preview, places = display("Plan and scene"), display("Preview"), []
-    client.wait(lambda: client.plan(task=task).success and client.ros.wait(lambda: preview.markers, 1))
+    assert client.plan(task=task).success
+    client.wait(lambda: preview.markers)
 
     def ended():
         places.extend(xyz(marker.pose.position) for marker in preview["preview"][-1:])
@@ -142,7 +145,7 @@ def test_a_task_is_drawn_with_its_events_and_previewed_with_its_object(client, d
     client.wait(ended)
     _, y, z = np.transpose(places)
     assert (y.max(), y.min(), z.min()) == pytest.approx((-0.2, -0.4, 0.3), abs=0.01) and z.max() > 0.35
-    assert {"grip cube", "release cube"} <= {label.text.partition(":")[0] for label in shown["labels"]}
+    client.wait(lambda: {"grip cube", "release cube"} <= {label.text.partition(":")[0] for label in shown["labels"]})
     assert xyz(shown["ghosts"][-1].pose.position) == pytest.approx((0.4, -0.4, 0.3), abs=1e-3)
     assert client.result(client.send(RemoveObjects, "tempopt/remove_objects", names=["cube"])).success
 

@@ -180,12 +180,13 @@ def test_the_arm_pauses_before_a_large_file_is_read(monkeypatch, tmp_path, megab
 
 def test_a_move_pauses_for_a_large_request_and_then_arrives(client):
     """The request is refused as soon as it is read, so nothing but its size is a reason to brake."""
-    sent = client.record(JointTrajectory, "joint_trajectory_controller/joint_trajectory")
+    sent = client.listen(JointTrajectory, "joint_trajectory_controller/joint_trajectory")
     large = thing(kind="no such type")
     large.points = array("d", bytes(64 << 20))
     motion = client.begin(until=0.2, goal=joints(DEMO.home + 2.8 * PAN), velocity_scale=0.2)
     assert "no such type" in client.add(large).message
     assert client.result(motion.ended).result.success
+    client.wait(lambda: len(sent) > 2)
     *_, braked, resumed = (message.points[-1].positions[0] for message in sent)
     assert braked < 2.7 and resumed == pytest.approx(DEMO.home[0] + 2.8)
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from nodes import FULL, UNHURRIED, Client, joints
+from nodes import FULL, PATIENCE, UNHURRIED, Client, joints
 from rclpy.qos import QoSProfile
 from rig import assert_within_limits
 from trajectory_msgs.msg import JointTrajectory
@@ -50,11 +50,10 @@ def test_two_controllers_run_one_motion_that_a_task_or_the_client_asks_for(clien
     assert (*left.joint_names, *right.joint_names) == ROBOT.joint_names and len(left.joint_names) == 6
     assert left.header.stamp == right.header.stamp and left.header.stamp.sec
     client.wait(
-        lambda: any(sum(marker.ns == "path" and bool(marker.points) for marker in each.markers) == 2 for each in drawn),
-        15,
+        lambda: any(sum(marker.ns == "path" and bool(marker.points) for marker in each.markers) == 2 for each in drawn)
     )
 
-    with NodeClient() as arms:
+    with NodeClient(timeout=PATIENCE) as arms:
         back = arms.move(AllOf([PoseGoal(ROBOT.pose(START, hand)[:3, 3], link=hand) for hand in HANDS]))
     np.testing.assert_allclose(client.posture()[:12], back.positions[-1], atol=0.01)
     assert_within_limits(client.commands(), ROBOT.limits)

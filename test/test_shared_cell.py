@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 import twins
-from nodes import FULL, Client, joints, seconds
+from nodes import FULL, PATIENCE, UNHURRIED, Client, joints, seconds
 from sensor_msgs.msg import JointState
 from visualization_msgs.msg import MarkerArray
 
@@ -19,8 +19,7 @@ ROBOT, DOWN = Robot.demo(), (0, 1, 0, 0)
 START = Planner(ROBOT).ik(PoseGoal((0.3, -0.35, 0.25), DOWN))[0]
 THROUGH_THE_MIDDLE = [PoseGoal((0.6, 0, 0.25), DOWN, stop=True), JointGoal(START)]
 POSES = {"a": [0.0, 0.0, 0.0], "b": [1.2, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0]}
-PATIENT = {"latency": 0.15, "state_timeout": 5.0, "check_time": 0.5, "time_tolerance": 0.05, "object_timeout": 1.5}
-PATIENT |= {"timeout": 30.0}
+PATIENT = UNHURRIED | {"time_tolerance": 0.05, "object_timeout": PATIENCE}
 
 
 @pytest.fixture
@@ -36,7 +35,7 @@ def cell():
             watcher = ros.watchers[name] = Client(ros, name)
             watcher.states = watcher.record(JointState, "joint_states", 5000)
             watcher.wait_until_ready()
-        with NodeClient("/a/tempopt") as a, NodeClient("/b/tempopt") as b:
+        with NodeClient("/a/tempopt", timeout=PATIENCE) as a, NodeClient("/b/tempopt", timeout=PATIENCE) as b:
             ros.arms = {"a": a, "b": b}
             for name, arm in ros.arms.items():
                 ros.watchers[name].wait(lambda arm=arm: refusal(arm) is None)
@@ -52,7 +51,7 @@ def refusal(arm):
 
 
 def test_two_arms_that_are_sent_to_one_place_at_once_take_turns(cell):
-    drawn = cell.watchers["a"].record(MarkerArray, "tempopt/markers", 50)
+    drawn = cell.watchers["a"].listen(MarkerArray, "tempopt/markers", 50)
     moves = [arm.start_move(THROUGH_THE_MIDDLE) for arm in cell.arms.values()]
     cell.watchers["a"].wait(lambda: all(move.done for move in moves), 120)
     for move in moves:
@@ -100,10 +99,15 @@ def test_objects_and_goals_count_from_their_stamps(cell):
     assert 0.2 * earliest <= objects["cart"].position[1] <= 0.2 * latest
     assert 0.1 * earliest <= objects["door"].position[1] <= 0.1 * latest
 
-    start_at, target = time.time() + 2.0, PoseGoal((0.3, -0.35, 0.3), DOWN, velocity=(0, 0.1, 0), dwell=0.3)
-    plan = arm.plan(target, start_at=start_at)
-    assert (plan.start_time, plan.tied_to_time) == (pytest.approx(start_at, abs=1e-5), True)
-    arm.execute(plan)
+    target = PoseGoal((0.3, -0.35, 0.3), DOWN, velocity=(0, 0.1, 0), dwell=0.3)
+    for ahead in 2.0, 8.0, 32.0:  # until it leaves this machine time to send the plan back
+        plan = arm.plan(target, start_at=(start_at := time.time() + ahead))
+        assert (plan.start_time, plan.tied_to_time) == (pytest.approx(start_at, abs=1e-5), True)
+        try:
+            arm.execute(plan)
+            break
+        except PlanningError as error:
+            assert error.code == "too_little_time" and ahead < 32
     with pytest.raises(PlanningError, match="cannot begin at start_at"):
         arm.execute(plan)
     arm.move(JointGoal(START))
@@ -112,7 +116,8 @@ def test_objects_and_goals_count_from_their_stamps(cell):
 def test_a_planner_that_falls_silent_is_never_gone(cell):
     cell.planners["b"].send_signal(signal.SIGSTOP)
     try:
-        assert cell.watchers["a"].set("tempopt", "object_drift", 2.0).successful
+        for name, value in ("object_drift", 2.0), ("object_timeout", 1.5):
+            assert cell.watchers["a"].set("tempopt", name, value).successful
         assert "/b/tempopt" in cell.watchers["a"].wait(lambda: refusal(cell.arms["a"])).message
     finally:
         cell.planners["b"].send_signal(signal.SIGCONT)
