@@ -196,7 +196,7 @@ def test_a_goal_in_motion_is_planned_from_the_old_solution(monkeypatch):
 
 
 @both_ways
-def test_a_streamed_goal_is_followed_and_the_arm_ends_at_the_last(controller_state):
+def test_a_streamed_goal_is_followed_and_the_arm_ends_at_the_last(controller_state, counted_time):
     rig = TimedRig(over(PART), controller_state=controller_state)
     began = rig.clock()
 
@@ -216,7 +216,7 @@ def test_a_streamed_goal_is_followed_and_the_arm_ends_at_the_last(controller_sta
 
 
 @both_ways
-def test_a_tight_circle_is_followed_from_rest_and_one_slow_plan_is_soon_made_up_for(controller_state):
+def test_a_tight_circle_is_followed_from_rest_and_one_slow_plan_is_soon_made_up_for(controller_state, counted_time):
     def target(time):
         angle = 0.2 * (time - began) / 0.12
         return np.array([0.47 - 0.12 * np.cos(angle), 0.12 * np.sin(angle), 0.25])
@@ -224,7 +224,7 @@ def test_a_tight_circle_is_followed_from_rest_and_one_slow_plan_is_soon_made_up_
     rig = TimedRig(over((0.35, 0, 0.25)), controller_state=controller_state)
     rig.state_period, began = 0.01, rig.clock()
     rig.stream(target, 1.5)
-    assert rig.miss(target, began + 1.1, rig.clock()) < 5e-3
+    assert rig.miss(target, began + 1.0, rig.clock()) < 3e-3
     rig.planning = 0.1
     rig.stream(target, 2 / 30)
     rig.planning = 0.005
@@ -233,14 +233,31 @@ def test_a_tight_circle_is_followed_from_rest_and_one_slow_plan_is_soon_made_up_
     rig.assert_smooth()
 
 
-def test_a_stream_sets_the_arm_going_although_planning_is_slow():
+@pytest.mark.parametrize(("rate", "offset"), [(30, 0.0), (30, 1e-6), (100, 1e-4)])
+def test_a_stream_that_begins_at_the_tool_is_caught_up_with_by_joint_states_alone(rate, offset, counted_time):
+    rig = TimedRig(over(PART), controller_state=False)
+    rig.state_period, rig.planning = 0.01, 0.025
+    rig.arrive(PoseGoal(PART + 0.3 * BELT, DOWN))
+    rig.run(0.5)
+    first, began = rig.robot.pose(rig.commands[-1])[:3, 3] + offset, rig.clock()
+    rig.stream(lambda time: first + BELT * (time - began), 1.2, rate)
+    assert rig.miss(lambda time: first + BELT * (time - began), began + 0.8, rig.clock()) < 2e-3
+    rig.assert_smooth()
+
+
+def test_a_goal_that_is_repeated_is_answered_as_reached():
+    rig = TimedRig(over(PART), controller_state=False)
+    assert all(outcome.success for outcome in rig.stream(lambda _: PART + 0.1 * BELT, 2.0, rate=6.0)[4:])
+
+
+def test_a_stream_sets_the_arm_going_although_planning_is_slow(counted_time):
     rig = TimedRig(over(PART))
     rig.planning = 0.15
     rig.stream(lambda time: PART + BELT * time, 1.5)
     assert rig.miss(lambda time: PART + BELT * time, rig.clock() - 0.2, rig.clock()) < 1e-3
 
 
-def test_a_goal_that_is_dragged_up_to_a_wall_is_not_followed_into_it():
+def test_a_goal_that_is_dragged_up_to_a_wall_is_not_followed_into_it(counted_time):
     rig = TimedRig(over(PART))
     rig.scene.add("wall", Box((0.6, 0.02, 0.2), position=np.add(PART, [0, 0.29, 0])))
     began = rig.clock()
@@ -289,5 +306,5 @@ def test_a_goal_on_a_circle_is_predicted_along_it():
     for time in np.arange(45) / 30:
         request = stream.note(Request(PoseGoal(target(time)), stamp=time), time, 0.2)
     goal = predicted(request.stream, time + 0.1, target(time))
-    ahead = goal.position + (time + 0.15) * goal.velocity
-    assert np.linalg.norm(ahead - target(time + 0.15)) < 1e-3
+    ahead = goal.position + (time + 0.2) * goal.velocity
+    assert np.linalg.norm(ahead - target(time + 0.2)) < 1e-3

@@ -4,7 +4,7 @@ import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.execution.messages import Certainty, Message, Pace, Sighting
-from tempopt_ros.execution.pace_fit import LONGEST_WINDOW, Bounds, Fit, PaceFit, Schedule, Window, recent
+from tempopt_ros.execution.pace_fit import LONGEST_WINDOW, NOISELESS, Bounds, Fit, PaceFit, Schedule, Window, recent
 from tempopt_ros.execution.readings import Reading, Readings, wrapped
 from tempopt_ros.execution.starts import FITTING_TIME, START_UP, Start
 from tempopt_ros.model.splicing import remainder
@@ -32,6 +32,7 @@ class JointObserver:
         self._as_foreseen = False  # whether it has fitted unchanged since the start
         self._probation_end = self._last_paused = -np.inf
         self._knows_lag = False
+        self._is_exact = False  # whether the last fit was, of an arm that has followed to the last digits
         self._reached, self._reached_stamp = -np.inf, 0  # a time that the command has certainly passed, and by when
 
     def expect(self, start: Start) -> None:
@@ -51,6 +52,7 @@ class JointObserver:
             self._last_paused = now
         if now - max(self._last_paused, current.sent if current.spliced else -np.inf) > LONGEST_WINDOW:
             fit = self._with_best_lag(playing[-1], fit, start)
+        self._is_exact = self.noiseless and fit.noiseless
         self._as_foreseen &= fit.pace == believed and fits.is_close(fit)
         self._watch_for_freeze(fit, believed, start)
 
@@ -82,6 +84,10 @@ class JointObserver:
         if ended and np.abs(offset).max() <= (SETTLED if self.noiseless else options.goal_tolerance):
             return on_path, 0.0
         return on_path + offset, options.rest_noise
+
+    def would_show(self, travel: float) -> bool:
+        """Whether the present fit tells a start that has gone so far from one that has not begun."""
+        return travel > (NOISELESS if self._is_exact else self._readings.options.rest_noise)
 
     def rests_just_short(self, message: Message, pace: Pace, start: Start) -> bool:
         """An arm that settles short of its command never shows the last of the progress in its joint states."""

@@ -251,7 +251,8 @@ class Playback:
             travel, _ = self._readings.gap(*start.message.at([start.message.origin, self.pace.time]).position)
             fitted = played > FITTING_TIME
             beyond_doubt = self._from_joints.noiseless or self._from_joints.began_as_foreseen
-            start.shown |= travel > options.rest_noise and (fitted or beyond_doubt)
+            start.shown |= self._from_joints.would_show(travel) and (fitted or beyond_doubt)
+            start.shown |= self._goes_nowhere(start.message)  # so it makes no difference if it was lost
             confirmed = fitted and self.certainty is Certainty.SEEN
             can_be_timed = start.shown and confirmed and self.pace.rate > SLOWEST_TIMED
         if not (start.shown or self._is_overdue(start.message)):
@@ -311,6 +312,10 @@ class Playback:
     def _moves(self, begin: float, end: float) -> bool:
         """Whether readings would show the motion between two times."""
         return self.travel(begin, end) > (SAME if self.has_state else self._readings.options.rest_noise)
+
+    @staticmethod
+    def _goes_nowhere(message: Message) -> bool:
+        return bool(np.ptp(message.trajectory.control_points, axis=(0, 1)).max() <= SAME)
 
     def _is_over(self, message: Message) -> bool:
         return self.pace.time >= message.end - INSTANT

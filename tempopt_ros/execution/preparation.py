@@ -13,7 +13,7 @@ from tempopt_ros.execution.channels import OTHER_SCALING
 from tempopt_ros.execution.courses import Course
 from tempopt_ros.execution.departures import Departure, Fork, Rest
 from tempopt_ros.execution.driver import Driver
-from tempopt_ros.execution.goal_stream import predicted
+from tempopt_ros.execution.goal_stream import lingering, predicted
 from tempopt_ros.execution.messages import Message
 from tempopt_ros.execution.requests import Job, Request
 from tempopt_ros.execution.room import room_at
@@ -73,7 +73,9 @@ class Preparation:
                 return self._new_task(order._replace(request=replace(request, goal=goal, options=options)), rate)
             self._mispredicted, order.job.request = order.departure.when, schedules.as_sent(order.job.request)
             return None
-        return self._new_task(order._replace(request=schedules.as_sent(request)), rate)
+        is_told = all(channel.readings.fresh_controller_state() for channel in self._channels)
+        goal = request.stream.goal if is_told else lingering(request.stream)
+        return self._new_task(order._replace(request=replace(request, goal=goal, stream=None)), rate)
 
     def anew(self, order: Order, task: Task, time: float, rate: float) -> ReadyMove:
         """What is left of a task from that time on, planned from the order's departure."""

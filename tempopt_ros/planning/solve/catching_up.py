@@ -20,8 +20,8 @@ from tempopt_ros.robot.pose_error import PoseTarget
 from tempopt_ros.verify.request import check_request
 
 DURATIONS = (SHORTEST_LEG * 1.15 ** np.arange(32)).round(4)  # s that a quintic may take, up to 1.5
-CATCHING_UP = DURATIONS[DURATIONS < 0.4]  # beyond which the optimiser's motion is worth the wait
-NEAR = 0.05  # m or rad from the target
+CATCHING_UP = DURATIONS[DURATIONS < 0.6]  # beyond which the optimiser's motion is worth the wait
+NEAR = 0.1  # m or rad from the target
 USABLE = 0.95  # share of the limits at the samples of a quintic; the rest is for what lies between them
 PROJECTIONS = 3  # Newton steps onto the target
 MOST_STEPS = 20  # of following
