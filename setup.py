@@ -28,6 +28,7 @@ setup(
         "xacro",
         "trimesh>=4",
         "pycollada",
+        "tqdm",
     ],
     extras_require={"test": ["pytest"]},
     entry_points={

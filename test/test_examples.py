@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from systems import point_move
 from traffic import robots_hit
 
-from tempopt_ros import PlanningError
+from tempopt_ros import JointGoal, Planner, PlanningError, PoseGoal
 from tempopt_ros.plots.solutions import convergence_figure, solution_figure
 from tempopt_ros.plots.style import save
 
@@ -165,3 +165,13 @@ def test_conveyor(run):
         for time in action.time + np.linspace(0, step.dwell, 5):
             tool = robot.pose(trajectory.at(time).position)[:3, 3]
             np.testing.assert_allclose(tool, goal.position + time * goal.velocity, atol=1e-3)
+
+
+def test_base_placement(run):
+    names = run("base_placement")
+    best, durations = names["best"], names["durations"]
+    assert np.nanmax(durations) > 1.1 * np.nanmin(durations)
+    mounted = names["robot"].placed(best)
+    stops = [PoseGoal(each, names["DOWN"], free_spin=True, stop=True) for each in names["STATIONS"].values()]
+    there = Planner(mounted, floor=0.0).plan(mounted.home, [*stops, JointGoal(mounted.home)])
+    assert there.duration == pytest.approx(np.nanmin(durations), rel=0.02)

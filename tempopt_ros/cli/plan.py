@@ -3,22 +3,22 @@
 import os
 import re
 import sys
-import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
 from numba.core import event
 
-from tempopt_ros import clock
-from tempopt_ros.cli.summary import details, problem_label
+from tempopt_ros.cli.compiling import Compiling
+from tempopt_ros.cli.jobs import Job, Report, Runner
+from tempopt_ros.cli.summary import problem_label
 from tempopt_ros.cli.terminal import Exit, say
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.files.output import PICTURES, TRAJECTORIES, is_replaceable, spare_picture, suffix_of
 from tempopt_ros.files.problems import FileProblem, read_problems
-from tempopt_ros.files.trajectories import is_own_trajectory, sampled, write_trajectory
-from tempopt_ros.model.options import MoveOptions
-from tempopt_ros.model.trajectory import Trajectory
+from tempopt_ros.files.trajectories import is_own_trajectory
+from tempopt_ros.planning.many.forked import on_every_core
 from tempopt_ros.planning.planner import Planner
 
 
@@ -32,30 +32,31 @@ def plan(source: Path, output: Path | None, plot: Path | Literal[False] | None, 
     for note in robot.notes:
         say(f"Note: {note}", sys.stderr)
 
+    labels = [problem_label(index, len(problems), each.name or source.stem) for index, each in enumerate(problems)]
+    jobs = [Job(label, problem, *paths) for label, problem, *paths in zip(labels, problems, *files, strict=True)]
     codes = []
-    previous: Trajectory | None = None
-    with event.install_listener("numba:compile", compiling := _Compiling()):
-        planner = Planner(robot)
-        for index, (problem, *paths) in enumerate(zip(problems, *files, strict=True)):
-            label = problem_label(index, len(problems), problem.name or source.stem)
-            try:
-                trajectory, seconds = _solve(problem, planner, previous, compiling)
-            except PlanningError as error:
-                left = f" ({paths[0]} is from an earlier run)" * os.path.exists(paths[0])  # noqa: PTH110
-                say(f"{label}: refused ({error.code}): {error}{left}", sys.stderr)
-                codes.append(Exit.of(error))
-                previous = None
-                continue
-            previous = trajectory
-            write_trajectory(trajectory if period is None else sampled(trajectory, period), paths[0])
-            if plot is not False:
-                _draw(planner, problem, trajectory, paths[1])
+    with event.install_listener("numba:compile", compiling := Compiling()):
+        for code, text in _reports(jobs, Runner(Planner(robot), period, compiling)):
             compiling.end_line()
-            say(f"{label}: {trajectory.duration:.3f} s, planned in {1000 * seconds:.0f} ms")
-            say("\n".join(f"  {line}" for line in [*details(trajectory), f"wrote {' and '.join(map(str, paths))}"]))
+            say(text, sys.stdout if code is Exit.DONE else sys.stderr)
+            codes.append(code)
     if len(problems) > 1:
-        say(f"{len(problems) - len(codes)} of {len(problems)} planned")
-    return max(codes, default=Exit.DONE)
+        say(f"{codes.count(Exit.DONE)} of {len(problems)} planned")
+    return max(codes)
+
+
+def _reports(jobs: Sequence[Job], runner: Runner) -> Iterator[Report]:
+    """In the file's order. The first chain runs here, so that the workers for the others find the kernels loaded."""
+    starts = [index for index, job in enumerate(jobs) if not job.problem.is_chained]
+    first, *others = (jobs[start:end] for start, end in pairwise([*starts, len(jobs)]))
+    yield from runner.run(first)
+    for chain, outcome in zip(others, on_every_core(lambda own: list(runner.run(own)), others), strict=True):
+        if not isinstance(outcome, PlanningError):
+            yield from outcome
+        elif outcome.code is Code.INTERNAL_ERROR:
+            yield from (job.refused(outcome) for job in chain)
+        else:
+            raise outcome
 
 
 def _destinations(
@@ -98,46 +99,3 @@ def _identity(path: Path) -> tuple[int, int] | None:
     except (OSError, ValueError):
         return None
     return status.st_dev, status.st_ino
-
-
-class _Compiling(event.Listener):
-    """Tells the user, once and then with dots, while kernels are compiled rather than loaded."""
-
-    def __init__(self) -> None:
-        self.count, self._shown, self._in_line = 0, 0.0, False
-
-    def on_start(self, _: event.Event) -> None:
-        if not self.count:
-            say("Compiling the planner for this machine. This happens once, and takes a minute or two.", sys.stderr)
-        self.count += 1
-
-    def on_end(self, _: event.Event) -> None:
-        if time.monotonic() > self._shown + 1:
-            self._shown, self._in_line = time.monotonic(), True
-            say(".", sys.stderr, end="")
-
-    def end_line(self) -> None:
-        if self._in_line:
-            self._in_line = False
-            say("", sys.stderr)
-
-
-def _solve(
-    problem: FileProblem, planner: Planner, previous: Trajectory | None, compiling: _Compiling
-) -> tuple[Trajectory, float]:
-    """Kernels load on demand. If one had to be compiled, so are all the others, and no later run waits."""
-    try:
-        started = clock.now()
-        return problem.solve(planner, previous), clock.now() - started
-    finally:
-        if compiling.count:
-            planner.warm_up()
-            compiling.end_line()
-
-
-def _draw(planner: Planner, problem: FileProblem, trajectory: Trajectory, path: Path) -> None:
-    from tempopt_ros.plots.motions import Motion, figure, save  # Matplotlib is slow to import
-
-    options = MoveOptions(**{key: value for key, value in problem.request.items() if key in MoveOptions.declared()})
-    motion = Motion(trajectory, problem.name, problem.request.get("payload"), options)
-    save(figure(planner.scene, motion, floor=planner.options.floor), path)

@@ -3,6 +3,7 @@
 import copy
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any, Self
 
@@ -23,6 +24,7 @@ from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.checked_stop import brakes_in, checked_stop
 from tempopt_ros.planning.finishing import band_in, solved, with_waypoints_in
 from tempopt_ros.planning.ik import free_postures
+from tempopt_ros.planning.many.requests import listed, plan_each
 from tempopt_ros.planning.request import Conditions, problem_along_path, problem_to_goals
 from tempopt_ros.planning.starts import start_state
 from tempopt_ros.planning.stopping import Brakes
@@ -97,6 +99,19 @@ class Planner:
         state = start_state(conditions.cell.robot, start, start_velocity, start_acceleration)
         problem = problem_to_goals(conditions, state, goal, via)
         return solved(problem, budget)
+
+    def plan_many(
+        self, requests: Iterable[Mapping[str, Any]], executor: Executor | None = None
+    ) -> list[Trajectory | PlanningError]:
+        """What `plan` returns or raises for each mapping of its arguments, in order, in the scene as it is now.
+
+        The default is a forked worker for each core. For an executor, the planner and the requests are pickled.
+        """
+        requests, frozen = listed(requests), self.with_tracking(self.options.tracking)
+        if requests and executor is None:
+            self.warm_up()  # once, for all the workers
+        frozen.scene = self.scene.fork()
+        return plan_each(frozen.plan, requests, executor)
 
     def replan(
         self,

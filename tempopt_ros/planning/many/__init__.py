@@ -1,0 +1,1 @@
+"""Many requests at once, on every core or on a cluster."""
