@@ -30,7 +30,7 @@ setup(
         "pycollada",
         "tqdm",
     ],
-    extras_require={"test": ["pytest"]},
+    extras_require={"viewer": ["viser>=1.1"], "test": ["pytest"]},
     entry_points={
         "console_scripts": [
             f"tempopt = {NAME}.cli:main",

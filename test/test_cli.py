@@ -210,10 +210,13 @@ def test_the_first_releases_trajectories_are_known_as_our_own(shared):
 
 def test_the_demo_spares_a_picture_that_was_not_named(monkeypatch):
     pictures = []
-    monkeypatch.setattr(pytest.importorskip("tempopt_ros.ros.demo"), "run", pictures.append)
+    monkeypatch.setattr(pytest.importorskip("tempopt_ros.ros.demo"), "run", pictures.extend)
     Path("tempopt_demo.png").write_bytes(b"a photograph")
+    Path("tempopt_demo.html").write_bytes(b"a diary")
     assert main(["demo"]) == main(["demo", "--plot", "tempopt_demo.png"]) == 0
-    assert pictures == [Path("tempopt_demo.1.png"), Path("tempopt_demo.png")]
+    names = [str(each) for each in pictures if each.suffix == ".png"]
+    assert names == ["tempopt_demo.1.png", "tempopt_demo.png"]
+    assert {str(each) for each in pictures if each.suffix != ".png"} <= {"tempopt_demo.1.html"}
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,8 @@ import pytest
 from matplotlib.image import imread
 from nodes import FIRST_COMPILE
 
+from tempopt_ros.files.output import can_write_pages
+
 
 @contextmanager
 def demo(folder):
@@ -38,7 +40,8 @@ def test_the_demo_picks_places_and_saves_its_picture(tmp_path):
     )  # a lag of 30 ms at full speed
     position = re.search(r"the part at \((.*)\) m", output)[1].split(",")
     assert list(map(float, position)) == pytest.approx([0, 0.64, 0.435], abs=2e-3)
-    (picture,) = tmp_path.iterdir()
+    *pages, picture = sorted(tmp_path.iterdir())
+    assert [page.name for page in pages] == ["tempopt_demo.html"] * can_write_pages()
     assert picture.suffix == ".png" and imread(picture)[:, :, :3].std() > 0.05
 
 

@@ -13,10 +13,10 @@ from typing import Any
 from tempopt_ros.cli.check import check
 from tempopt_ros.cli.fit import fit
 from tempopt_ros.cli.plan import plan
-from tempopt_ros.cli.terminal import Exit, complain
+from tempopt_ros.cli.terminal import Exit, complain, say
 from tempopt_ros.cli.verify import verify
 from tempopt_ros.errors import PlanningError
-from tempopt_ros.files.output import PICTURES, spare_picture, suffix_of
+from tempopt_ros.files.output import PAGE, can_write_pages, picture_suffix, spare_picture
 
 _DEMO_PICTURE = Path("tempopt_demo.png")
 
@@ -47,8 +47,9 @@ def _tune_process() -> None:
 
 
 def _demo(picture: Path | None) -> Exit:
-    picture = picture or spare_picture(_DEMO_PICTURE)
-    suffix_of(picture, PICTURES)
+    pictures = [picture or spare_picture(_DEMO_PICTURE)]
+    if picture_suffix(pictures[0]) != PAGE and can_write_pages():
+        pictures.append(spare_picture((picture or _DEMO_PICTURE).with_suffix(PAGE)))
     try:
         import_module("rclpy")
         import_module("tempopt_interfaces.action")
@@ -61,7 +62,9 @@ def _demo(picture: Path | None) -> Exit:
         return Exit.NO_ROS
     from tempopt_ros.ros.demo import run
 
-    run(picture)
+    run(pictures)
+    if not can_write_pages():
+        say("After `pip install viser`, it also writes a page in which the motion plays.")
     return Exit.DONE
 
 
@@ -78,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("plan", plan, "plan the problems in a file, and write each trajectory and a plot of it")
     add("source", type=Path, metavar="PROBLEM", help="a YAML or JSON problem file")
     add("-o", "--output", type=Path, metavar="FILE", help=".json or .csv (default: PROBLEM_trajectory.json, here)")
-    add("--plot", type=Path, metavar="FILE", help=".png, .svg or .pdf (default: beside the trajectory)")
+    add("--plot", type=Path, metavar="FILE", help=".png, .svg, .pdf, or .html to watch it (default: a .png)")
     add("--no-plot", action="store_const", dest="plot", const=False, help="write no plot")
     add("--period", type=float, metavar="SECONDS", help="write evenly spaced samples in place of the spline's knots")
 
@@ -103,5 +106,5 @@ def _parser() -> argparse.ArgumentParser:
     add("source", type=Path, metavar="RECORDING", help="a CSV file of commanded and measured positions")
 
     add = command("demo", _demo, "run the planner and a simulated arm as ROS nodes on this machine only")
-    add("--plot", dest="picture", type=Path, metavar="FILE", help=f"default: {_DEMO_PICTURE}")
+    add("--plot", dest="picture", type=Path, metavar="FILE", help=f"default: {_DEMO_PICTURE}, and a page beside it")
     return parser

@@ -15,7 +15,7 @@ from tempopt_ros.cli.jobs import Job, Report, Runner
 from tempopt_ros.cli.summary import problem_label
 from tempopt_ros.cli.terminal import Exit, say
 from tempopt_ros.errors import Code, PlanningError
-from tempopt_ros.files.output import PICTURES, TRAJECTORIES, is_replaceable, spare_picture, suffix_of
+from tempopt_ros.files.output import TRAJECTORIES, is_replaceable, picture_suffix, spare_picture, suffix_of
 from tempopt_ros.files.problems import FileProblem, read_problems
 from tempopt_ros.files.trajectories import is_own_trajectory
 from tempopt_ros.planning.many.forked import on_every_core
@@ -24,9 +24,10 @@ from tempopt_ros.planning.planner import Planner
 
 def plan(source: Path, output: Path | None, plot: Path | Literal[False] | None, period: float | None) -> Exit:
     """A refused problem is reported, and the others go on."""
-    for path, suffixes in (output, TRAJECTORIES), (plot, PICTURES):
-        if path:
-            suffix_of(path, suffixes)
+    if output:
+        suffix_of(output, TRAJECTORIES)
+    if plot:
+        picture_suffix(plot)
     robot, problems, inputs = read_problems(source)
     files = _destinations(source, output, plot, problems, inputs)
     for note in robot.notes:

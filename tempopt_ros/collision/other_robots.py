@@ -91,14 +91,14 @@ class OtherRobot:
 
     def at(self, time: float) -> Shape:
         """Where it is predicted to be at a time of the scene."""
-        frames = self._poses(np.array([time - self.trajectory.start_time]))
+        frames = self.poses(np.array([time - self.trajectory.start_time]))
         return Compound([piece.transformed(poses[0]) for shape, poses in frames for piece in shape.pieces()])
 
     def frames(self) -> Iterator[tuple[Shape, Records]]:
         """Each rigid part, placed in a frame, with the knots which that follows."""
         return iter(self._tracks)
 
-    def _poses(self, times: Array) -> Iterator[tuple[Shape, Array]]:
+    def poses(self, times: Array) -> Iterator[tuple[Shape, Array]]:
         """Each rigid part, with the 4 x 4 pose of its frame at some times of the trajectory."""
         frames = self._frames_at(times)
         yield from ((Compound(pieces), frames[:, body]) for body, pieces in self._bodies.items())
@@ -162,7 +162,7 @@ class OtherRobot:
         times = np.unique((trajectory.start_time + times).round(TIME_DECIMALS))
         return [
             (shape, knots_through(times, poses[:, :3, 3], Rotation.from_matrix(poses[:, :3, :3]).as_quat()))
-            for shape, poses in self._poses(times - trajectory.start_time)
+            for shape, poses in self.poses(times - trajectory.start_time)
         ]
 
     @cached_property

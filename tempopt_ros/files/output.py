@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.util import find_spec
 from itertools import chain, count
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.yaml_files import FilePath, read_bytes
 
 TRAJECTORIES = (".json", ".csv")
-PICTURES = (".png", ".svg", ".pdf")
+PAGE = ".html"
+PICTURES = (".png", ".svg", ".pdf", PAGE)
 PICTURE_MARK = "tempopt_ros plot"  # in the metadata of each picture, by which a later run knows it
 
 
@@ -18,6 +20,17 @@ def suffix_of(path: FilePath, known: tuple[str, ...]) -> str:
     if (suffix := Path(path).suffix.lower()) not in known:
         raise PlanningError(Code.INVALID_FILE, f"{path}: the name must end in {' or '.join(known)}")
     return suffix
+
+
+def picture_suffix(path: FilePath) -> str:
+    """Refuses a kind of picture that cannot be drawn."""
+    if (suffix := suffix_of(path, PICTURES)) == PAGE and not can_write_pages():
+        raise PlanningError(Code.INVALID_FILE, f"{path}: a page needs the viewer; `pip install viser`")
+    return suffix
+
+
+def can_write_pages() -> bool:
+    return find_spec("viser") is not None
 
 
 def is_replaceable(path: Path, is_own: Callable[[Path], bool]) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -11,15 +12,16 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.plots.curves import draw_curves, quantities
 from tempopt_ros.plots.events import draw_events
-from tempopt_ros.plots.samples import Motion, sample
+from tempopt_ros.plots.samples import Motion, SampledMotion, sample
 from tempopt_ros.plots.space import draw_space
 from tempopt_ros.plots.story import RELIEFS, goal_times
-from tempopt_ros.plots.style import GREY, INK, colour, plain, save, styled
+from tempopt_ros.plots.style import GREY, INK, MotionFigure, colour, plain, save, styled
 from tempopt_ros.robot.robot import Robot
 
 __all__ = ["Motion", "figure", "save"]
 
 MOST_REASONS = 5
+UNTITLED = "Planned motion"
 _LEFT, _RIGHT, _BOTTOM, _TOP = 0.575, 0.985, 0.065, 0.915  # of the curves. Fixed places draw far quicker than a layout
 _EVENTS = 0.062  # the height of their row
 
@@ -32,7 +34,8 @@ def figure(scene: Scene, *motions: Motion | Trajectory, title: str = "", floor: 
         raise PlanningError(Code.INVALID_REQUEST, message)
     samples = sample(scene, shown)
     with styled():
-        page = Figure(figsize=(15, 8.6), dpi=100)
+        page = MotionFigure(figsize=(15, 8.6), dpi=100)
+        page.as_page = partial(_played, samples, title or shown[0].name or UNTITLED, floor)
         _heading(page, robot, shown, title)
         path = draw_space(page.add_axes((0.0, 0.2, 0.51, 0.74), projection="3d", computed_zorder=False), samples, floor)
         bar = page.colorbar(path, cax=page.add_axes((0.4, 0.935, 0.11, 0.013)), orientation="horizontal")
@@ -56,6 +59,12 @@ def figure(scene: Scene, *motions: Motion | Trajectory, title: str = "", floor: 
     return page
 
 
+def _played(samples: Sequence[SampledMotion], title: str, floor: float | None) -> str:
+    from tempopt_ros.plots.page.player import page  # the viewer is optional, and slow to import
+
+    return page(samples, title, floor)
+
+
 def _heading(page: Figure, robot: Robot, motions: Sequence[Motion], title: str) -> None:
     duration = sum(each.trajectory.duration for each in motions)
     counts = {
@@ -66,7 +75,7 @@ def _heading(page: Figure, robot: Robot, motions: Sequence[Motion], title: str) 
     facts += [f"{count} {word}{'s' * (count > 1)}" for word, count in counts.items() if count]
     if any(each.trajectory.tied_to_time for each in motions):
         facts.append(f"starts at {motions[0].trajectory.start_time:.3f} s")
-    page.text(0.025, 0.955, plain(title or motions[0].name or "Planned motion", 42), size=15, weight="bold")
+    page.text(0.025, 0.955, plain(title or motions[0].name or UNTITLED, 42), size=15, weight="bold")
     page.text(0.025, 0.928, "  ·  ".join(plain(fact, 30) for fact in facts), color=GREY)
 
     names = [plain(name, 28) for name in robot.joint_names]

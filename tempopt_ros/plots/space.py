@@ -17,12 +17,11 @@ from tempopt_ros.plots import surfaces
 from tempopt_ros.plots.labels import Labels
 from tempopt_ros.plots.samples import SampledMotion
 from tempopt_ros.plots.story import Moment, goal_times, handled, held_shapes, moments, moving_shapes, scene_at
-from tempopt_ros.plots.style import FAINT, GREY, HELD, INK, plain
+from tempopt_ros.plots.style import ARM, FAINT, GREY, HELD, INK, MOVING, OBSTACLE, TUBE, plain
 from tempopt_ros.plots.tube import Tube
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.robot import Robot
 
-ARM, OBSTACLE, TUBE, MOVING = "#c9d3de", "#c8a97e", "#2a9d8f", "#d1495b"
 MOST_LABELS = 12
 MOST_TRIED = 60  # moments, of which those with room get a label
 MOST_LINES = 3  # of a label
@@ -199,15 +198,9 @@ def _extent(moving: Array, pieces: Sequence[Shape]) -> tuple[Array, Array]:
 
 def _obstacle(piece: Shape, low: Array, high: Array) -> Array:
     """Its triangles. A plane is a square that fills the view."""
-    triangles = surfaces.of_shape(piece)
     if isinstance(piece, Plane):
-        normal, middle = piece.pose[:3, :3] @ np.asarray(piece.normal), (low + high) / 2
-        across = np.linalg.svd(normal[None])[2][1:] * (high - low).max()
-        corners = (
-            middle - normal * (normal @ (middle - piece.pose[:3, 3])) + [[1, 1], [1, -1], [-1, -1], [-1, 1]] @ across
-        )
-        triangles = corners[[[0, 1, 2], [0, 2, 3]]]
-    return triangles
+        return surfaces.of_plane(piece, (low + high) / 2, (high - low).max())
+    return surfaces.of_shape(piece)
 
 
 def _frame(axes: Axes3D, low: Array, high: Array, path: Array) -> None:

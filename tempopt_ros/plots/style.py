@@ -2,18 +2,19 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from tempopt_ros.files.output import PICTURE_MARK, PICTURES, suffix_of, write_bytes
+from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.files.output import PAGE, PICTURE_MARK, picture_suffix, write_bytes
 from tempopt_ros.yaml_files import FilePath
 
 INK, GREY, FAINT, LIMIT = "#1f2933", "#66717e", "#e4e8ec", "#c0392b"
-HELD = "#e69f00"
+ARM, OBSTACLE, HELD, MOVING, TUBE = "#c9d3de", "#c8a97e", "#e69f00", "#d1495b", "#2a9d8f"
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#6a51a3", "#7f7f7f", "#8c6d31", "#000000")
 
 _SETTINGS: Any = {
@@ -49,12 +50,27 @@ def plain(text: str, width: int) -> str:
     return shown if len(text) <= width else shown[:-1] + "…"
 
 
+class MotionFigure(Figure):
+    """A figure that can also be saved as a page in which the motion plays."""
+
+    as_page: Callable[[], str]
+
+
 def save(figure: Figure, path: FilePath) -> None:
-    """Write a PNG, SVG or PDF file, as its suffix says."""
-    kind, content = suffix_of(path, PICTURES)[1:], io.BytesIO()
+    """Write a PNG, SVG, PDF or HTML file, as its suffix says."""
+    if (suffix := picture_suffix(path)) != PAGE:
+        write_bytes(path, _drawn(figure, suffix[1:]))
+    elif isinstance(figure, MotionFigure):
+        write_bytes(path, figure.as_page().encode())
+    else:
+        raise PlanningError(Code.INVALID_FILE, f"{path}: only the figure of an arm's motion can be saved as a page")
+
+
+def _drawn(figure: Figure, kind: str) -> bytes:
+    content = io.BytesIO()
     quick: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if kind == "png" else {}
     with styled():
         figure.savefig(
             content, format=kind, metadata={"Software" if kind == "png" else "Creator": PICTURE_MARK}, **quick
         )
-    write_bytes(path, content.getvalue())
+    return content.getvalue()

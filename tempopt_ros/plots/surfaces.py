@@ -1,55 +1,79 @@
 """Shapes and the arm as triangles, (count, 3, 3), few enough to draw quickly."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import coal
 import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.other_robots import LinkSolid
-from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, Shape, Sphere
-from tempopt_ros.robot.robot import Robot
+from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, Plane, Shape, Sphere
+from tempopt_ros.robot.assimp_files import mesh_arrays
+from tempopt_ros.robot.robot import Robot, Solid
 
-MESH_TRIANGLES = 4000
-SIDES = 14
+
+class Detail(NamedTuple):
+    sides: int  # of what is round
+    triangles: int  # of a mesh, at most
+    wraps_links: bool  # a link's mesh is drawn as a rough hull
+
+
+ROUGH = Detail(14, 4000, True)  # for Matplotlib
+FINE = Detail(48, 200_000, False)  # for a browser
 
 
 def placed(points: Array, pose: Array) -> Array:
     return points @ pose[:3, :3].T + pose[:3, 3]
 
 
-def of_shape(shape: Shape) -> Array:
+def of_shape(shape: Shape, detail: Detail = ROUGH) -> Array:
     """In the frame that the shape is placed in. Planes and point clouds have none."""
     if isinstance(shape, Box):
         triangles = _box(np.asarray(shape.size) / 2)
     elif isinstance(shape, Cylinder):
-        triangles = _cylinder(shape.radius, shape.height / 2)
+        triangles = _cylinder(shape.radius, shape.height / 2, detail.sides)
     elif isinstance(shape, Sphere):
-        triangles = _sphere(shape.radius)
+        triangles = _sphere(shape.radius, detail.sides)
     elif isinstance(shape, Mesh):
-        triangles = _simplified(np.asarray(shape.vertices), np.asarray(shape.triangles), MESH_TRIANGLES)
+        triangles = _simplified(np.asarray(shape.vertices), np.asarray(shape.triangles), detail.triangles)
     elif isinstance(shape, LinkSolid):
-        triangles = _of_geometry(shape.solid.geometry)
+        triangles = _of_geometry(shape.solid.geometry, detail)
     else:
         triangles = np.empty((0, 3, 3))
     return placed(triangles, shape.pose)
 
 
+def of_plane(plane: Plane, middle: Array, reach: float) -> Array:
+    """A square about its point that is nearest to `middle`."""
+    normal = plane.pose[:3, :3] @ np.asarray(plane.normal)
+    across = np.linalg.svd(normal[None])[2][1:] * reach
+    centre = middle - normal * (normal @ (middle - plane.pose[:3, 3]))
+    corners = centre + [[1, 1], [1, -1], [-1, -1], [-1, 1]] @ across
+    return corners[[[0, 1, 2], [0, 2, 3]]]
+
+
+def of_solid(solid: Solid, detail: Detail = ROUGH) -> Array:
+    """In its link's frame."""
+    return placed(_of_geometry(solid.geometry, detail), solid.placement)
+
+
 def of_links(robot: Robot) -> list[tuple[str, Array]]:
     """Each of the robot's collision shapes, with the link in whose frame it is."""
-    return [(solid.link, placed(_of_geometry(solid.geometry), solid.placement)) for solid in robot.solids]
+    return [(solid.link, of_solid(solid)) for solid in robot.solids]
 
 
-def _of_geometry(geometry: Any) -> Array:
+def _of_geometry(geometry: Any, detail: Detail) -> Array:
     if isinstance(geometry, Shape):
-        return of_shape(geometry)
+        return of_shape(geometry, detail)
     if isinstance(geometry, coal.Box):
         return _box(geometry.halfSide)
     if isinstance(geometry, coal.Cylinder):
-        return _cylinder(geometry.radius, geometry.halfLength)
+        return _cylinder(geometry.radius, geometry.halfLength, detail.sides)
     if isinstance(geometry, coal.Sphere):
-        return _sphere(geometry.radius)
-    return _wrapped(np.asarray(geometry.vertices()))
+        return _sphere(geometry.radius, detail.sides)
+    if detail.wraps_links:
+        return _wrapped(np.asarray(geometry.vertices()))
+    return _simplified(*mesh_arrays(geometry), detail.triangles)
 
 
 def cropped(triangles: Array, low: Array, high: Array) -> Array:
@@ -74,13 +98,13 @@ def _box(half: Array) -> Array:
     return _cylinder(np.sqrt(2), 1.0, sides=4) * half
 
 
-def _cylinder(radius: float, half: float, sides: int = SIDES) -> Array:
+def _cylinder(radius: float, half: float, sides: int) -> Array:
     return _revolved(np.array([0, radius, radius, 0]), np.array([-half, -half, half, half]), sides)
 
 
-def _sphere(radius: float) -> Array:
-    angles = np.linspace(0, np.pi, SIDES // 2 + 1)
-    return _revolved(radius * np.sin(angles).round(9), -radius * np.cos(angles), SIDES)
+def _sphere(radius: float, sides: int) -> Array:
+    angles = np.linspace(0, np.pi, sides // 2 + 1)
+    return _revolved(radius * np.sin(angles).round(9), -radius * np.cos(angles), sides)
 
 
 def _revolved(radii: Array, heights: Array, sides: int) -> Array:
@@ -95,7 +119,7 @@ def _revolved(radii: Array, heights: Array, sides: int) -> Array:
 def _wrapped(vertices: Array) -> Array:
     """A rough convex hull: a sphere with each corner moved to the vertex that lies farthest in its direction."""
     vertices = vertices[:: len(vertices) // 2000 + 1]
-    corners = np.argmax(_sphere(1.0) / (np.ptp(vertices, axis=0) + 1e-9) @ vertices.T, axis=2)
+    corners = np.argmax(_sphere(1.0, ROUGH.sides) / (np.ptp(vertices, axis=0) + 1e-9) @ vertices.T, axis=2)
     return vertices[corners[(corners != np.roll(corners, 1, axis=1)).all(axis=1)]]
 
 

@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -39,7 +38,7 @@ class Sources:
         self.installed = [Path(prefix, "share") for prefix in prefixes if prefix]
         self.above = list(description.absolute().parents) if description else []
         self.arguments = _arguments(xacro_args)
-        self._manifests = cache(manifests)
+        self._listings: dict[tuple[Path, int], Mapping[str, Iterable[Path]]] = {}
 
     def packages(self, name: str) -> Iterator[Path]:
         """Each folder that may be the package, the likeliest first. Folders are listed only when that is needed."""
@@ -53,6 +52,11 @@ class Sources:
         # A folder that has the name, though its manifest has another.
         for folder in self.given + self.above:
             yield from named(folder, name, despite_manifest=True)
+
+    def _manifests(self, folder: Path, depth: int) -> Mapping[str, Iterable[Path]]:
+        if (folder, depth) not in self._listings:
+            self._listings[folder, depth] = manifests(folder, depth)
+        return self._listings[folder, depth]
 
     def package(self, name: str) -> str:
         for folder in self.packages(name):

@@ -74,6 +74,7 @@ class Description:
     joints: dict[str, Joint]  # by child link, each after its parent's
     inertias: dict[str, pin.Inertia]  # of the links that have mass
     solids: tuple[Solid, ...]
+    sources: Sources  # for the visual meshes, which are read only to be shown
     visible: frozenset[str] = frozenset()  # the links that have a <visual>
     tools: tuple[str, ...] = ()  # the links that `with_tool` has added, which the URDF lacks
     planar: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the three joints that each planar one became
@@ -97,7 +98,7 @@ def read_urdf(robot: Element, origin: str, sources: Sources) -> Description:
     inertias, solids = {}, []
     for name, element in links.items():
         with blame(f"{origin}, link '{name}'"):
-            solids += [solid for each in element.findall("collision") for solid in _solids(name, each, sources)]
+            solids += [solid for each in element.findall("collision") for solid in read_solids(name, each, sources)]
             if (inertial := element.find("inertial")) is not None and (inertia := _inertia(inertial)).mass > 0:
                 inertias[name] = inertia
     for name, element in _named(robot, "joint", origin).items():
@@ -106,7 +107,7 @@ def read_urdf(robot: Element, origin: str, sources: Sources) -> Description:
     with blame(origin):
         root, tree = _tree(list(links), [joint._replace(mimic=_leader(joint, joints)) for joint in joints.values()])
     visible = frozenset(name for name, element in links.items() if element.find("visual") is not None)
-    return Description(robot.get("name", "robot"), root, tree, inertias, tuple(solids), visible)
+    return Description(robot.get("name", "robot"), root, tree, inertias, tuple(solids), sources, visible)
 
 
 @contextmanager
@@ -149,7 +150,7 @@ def _child(element: Element, tag: str) -> Element:
     return child
 
 
-def _origin(element: Element) -> Array:
+def read_origin(element: Element) -> Array:
     origin, pose = element.find("origin"), np.eye(4)
     pose[:3, :3] = pin.rpy.rpyToMatrix(*numbers(origin, "rpy", 3, "0 0 0"))
     pose[:3, 3] = numbers(origin, "xyz", 3, "0 0 0")
@@ -170,7 +171,7 @@ def _inertia(inertial: Element) -> pin.Inertia:
     if mass < 0:
         raise ValueError(f"mass must not be negative, but is {mass:g}")
     xx, xy, xz, yy, yz, zz = (numbers(tensor, f"i{axes}", 1, "0")[0] for axes in ("xx", "xy", "xz", "yy", "yz", "zz"))
-    pose = _origin(inertial)
+    pose = read_origin(inertial)
     turn = pose[:3, :3]
     turned = turn @ np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]]) @ turn.T
     if (moment := turned.diagonal().min()) < 0:
@@ -178,12 +179,13 @@ def _inertia(inertial: Element) -> pin.Inertia:
     return pin.Inertia(mass, pose[:3, 3].copy(), (turned + turned.T) / 2)
 
 
-def _solids(link: str, collision: Element, sources: Sources) -> list[Solid]:
-    shapes = list(_child(collision, "geometry"))
+def read_solids(link: str, element: Element, sources: Sources) -> list[Solid]:
+    """Of a <collision> or a <visual>."""
+    shapes = list(_child(element, "geometry"))
     if len(shapes) != 1:
         raise ValueError(f"<geometry> must hold one shape, not {len(shapes)}")
     (shape,) = shapes
-    kind, pose = shape.tag.rpartition("}")[2], _origin(collision)  # Drake's capsule has a namespace
+    kind, pose = shape.tag.rpartition("}")[2], read_origin(element)  # Drake's capsule has a namespace
     if kind == "mesh":
         uri, scale = shape.get("filename", "").strip(), numbers(shape, "scale", 3, "1 1 1")
         path = sources.find(uri)
@@ -235,7 +237,7 @@ def _joint(name: str, element: Element, links: dict[str, Element]) -> Joint:
         if link not in links:
             raise unknown("link", link, links)
     if kind in ("fixed", "floating"):
-        return Joint(name, kind, parent, child, _origin(element), np.zeros(3), {}, None)
+        return Joint(name, kind, parent, child, read_origin(element), np.zeros(3), {}, None)
 
     limits = {}
     for tag, keys in {
@@ -250,12 +252,12 @@ def _joint(name: str, element: Element, links: dict[str, Element]) -> Joint:
                 if math.isnan(limits[key]):
                     raise ValueError("not a number")
     if kind == "planar":
-        return Joint(name, kind, parent, child, _origin(element), _normal(element.find("axis")), limits, None)
+        return Joint(name, kind, parent, child, read_origin(element), _normal(element.find("axis")), limits, None)
     mimic = None
     if (tie := element.find("mimic")) is not None:
         mimic = Mimic(tie.get("joint", ""), *numbers(tie, "multiplier", 1, "1"), *numbers(tie, "offset", 1, "0"))
     axis = _unit(element.find("axis"), "xyz", 3, "1 0 0")
-    return Joint(name, kind, parent, child, _origin(element), axis, limits, mimic)
+    return Joint(name, kind, parent, child, read_origin(element), axis, limits, mimic)
 
 
 def _normal(axis: Element | None) -> Array:

@@ -3,7 +3,7 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -34,8 +34,8 @@ _RETRY = 0.1  # s
 _GRIPPER_TIME = 0.1  # s
 
 
-def run(picture: Path) -> int:
-    """Run the demo and save its picture. A failure raises PlanningError. No process is left either way."""
+def run(pictures: Sequence[Path]) -> int:
+    """Run the demo and save its pictures. A failure raises PlanningError. No process is left either way."""
     scene = Scene(Robot.demo())
     load_scene(SCENE, scene)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -45,8 +45,10 @@ def run(picture: Path) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     predicted = Planner(scene.robot, tracking=Tracking(_LAG)).predict(trajectory)
-    save(figure(scene, predicted, title="Pick and place in one request", floor=0.0), picture)
-    _say(f"\nSaved {picture}")
+    drawn = figure(scene, predicted, title="Pick and place in one request", floor=0.0)
+    for picture in pictures:
+        save(drawn, picture)
+    _say(f"\nSaved {' and '.join(map(str, pictures))}")
     return 0
 
 
