@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pinocchio as pin
 
-from benchmarks.peers.ruckig import Ruckig
+from benchmarks.demo_referee import DemoReferee
 from tempopt_ros import Box, Cylinder, JointGoal, Planner, PoseGoal, Robot, Scene, Sphere, Trajectory
 from tempopt_ros.arrays import Array
 
@@ -82,7 +82,7 @@ class Arm:
 
 @dataclass
 class Reference:
-    folder: Path
+    folder: Path  # which the sections in WITHOUT_FOLDER do not read
     quick: bool = False
     seed: int = 0
     faults: list[str] = field(default_factory=list)  # of the planner's trajectories, over the whole run
@@ -93,8 +93,10 @@ class Reference:
         return _module(self.folder / "referee.py")
 
     @cached_property
-    def ruckig(self) -> Ruckig:
+    def ruckig(self) -> Any:
         """For the Panda."""
+        from benchmarks.peers.ruckig import Ruckig
+
         return Ruckig(self.judge.benchmark_panda())
 
     def count(self, full: int) -> int:
@@ -126,6 +128,8 @@ class Reference:
 
     def arm(self, name: str = "panda") -> Arm:
         """Vendors' URDFs give no acceleration or jerk, so their referees are told the limits that the planner read."""
+        if name == "demo":
+            return Arm(Planner(Robot.demo()), DemoReferee())
         files = self.files(name)
         robot = Robot.from_urdf(**files)
         if name == "panda":

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from benchmarks.peers import Arm, Samples
 from tempopt_ros.compiled import CACHE
 
+INTERVALS, INTERVALS_BETWEEN_VIAS = 30, 12
 SHORTEST_STEP = 1e-3  # s
 SOLVER = {"print_level": 0, "mu_init": 0.1, "tol": 1e-4, "max_iter": 300}
 
@@ -22,7 +23,8 @@ SOLVER = {"print_level": 0, "mu_init": 0.1, "tol": 1e-4, "max_iter": 300}
 class Fatrop:
     """A node is (q, v, a, step length), the rates as shares of their limits. The control is the jerk's share."""
 
-    def __init__(self, arm: Arm, stretches: int, intervals: int) -> None:
+    def __init__(self, arm: Arm, stretches: int) -> None:
+        intervals = INTERVALS if stretches == 1 else INTERVALS_BETWEEN_VIAS
         self._arm, self._intervals = arm, intervals
         n, last = arm.model.nv, stretches * intervals
         advance, loads = _stage(arm)

@@ -78,7 +78,7 @@ def _part(walk: np.ndarray, vias: int) -> Problem:
 
 def _against_peers(reference: Reference, arm: Arm, problems: Sequence[Problem], repeats: int = 1) -> list[Results]:
     stretches = len(points(problems[0])) - 1
-    fatrop, toppra = Fatrop(arm.referee, stretches, 30 if stretches == 1 else 12), Toppra(arm.referee)
+    fatrop, toppra = Fatrop(arm.referee, stretches), Toppra(arm.referee)
     peers = {"Fatrop": fatrop.through, "toppra": toppra.through, "Ruckig": reference.ruckig.stop_at_each}
     problems = [problem | {"points": points(problem)} for problem in problems]
     planners = {OURS: arm.plan} | {name: lambda p, peer=peer: peer(p["points"]) for name, peer in peers.items()}

@@ -1,6 +1,6 @@
 """Planning among obstacles."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import product
 
 import coal
@@ -10,6 +10,7 @@ import pinocchio as pin
 from benchmarks.measure import OURS, Results, Row, judge, race, timed
 from benchmarks.peers.roboplan import Roboplan
 from benchmarks.peers.ruckig import Ruckig
+from benchmarks.random_scenes import blocked, places, scatter
 from benchmarks.reference import FAMILIES, Arm, Problem, Reference, box, points
 from benchmarks.sections.pose_goals import misses
 from tempopt_ros import Box, Planner, PointCloud
@@ -85,7 +86,7 @@ def random_scenes(reference: Reference) -> Iterator[Row]:
         arm, random = reference.arm(name), reference.random()
         if holding:
             _hold_a_rod(arm)
-        problems = [arm.random_problem(random, obstacles=_scatter(random)) for _ in range(reference.count(15))]
+        problems = [arm.random_problem(random, obstacles=scatter(random)) for _ in range(reference.count(15))]
         planners = {f"{OURS} on {name}": arm.plan_to_pose}
         (result,) = race(arm.add_poses(problems), planners, lambda p, arm=arm: arm.set_obstacles(p["obstacles"]))
         judge(reference, arm.referee, result)
@@ -94,7 +95,7 @@ def random_scenes(reference: Reference) -> Iterator[Row]:
 
 def clutter(reference: Reference) -> Iterator[Row]:
     random, robot = reference.random(), (panda := reference.arm()).planner.robot
-    centres = _places(random, 10)
+    centres = places(random, 10)
     cubes = [box([CUBE] * 3, centre) for centre in centres]
     cells = (np.array(list(np.ndindex(5, 5, 4))) + 0.5) / (5, 5, 4) - 0.5
     bricks = [box(CUBE / np.array((5, 5, 4)), centre + CUBE * cell) for centre, cell in product(centres, cells)]
@@ -110,7 +111,7 @@ def clutter(reference: Reference) -> Iterator[Row]:
     panda.planner.warm_up()
     arms = {name: Arm(Planner(robot), panda.referee) for name in scenes}
     set_ups = [timed(set_up, arms[name])[1] for name, set_up in scenes.items()]
-    results = race(_blocked(panda, random, cubes, reference.count(30)), {name: arm.plan for name, arm in arms.items()})
+    results = race(blocked(panda, random, cubes, reference.count(30)), {name: arm.plan for name, arm in arms.items()})
     # The cloud rounds the cubes' edges, so it is judged against the cubes that its points lie on.
     inner = [box([CUBE - 2 * BALL] * 3, centre) for centre in centres]
     results[2].problems = [problem | {"obstacles": inner} for problem in results[2].problems]
@@ -118,28 +119,6 @@ def clutter(reference: Reference) -> Iterator[Row]:
     for result, seconds in zip(results, set_ups, strict=True):
         extra = {"Time / 10 boxes": result.ms() / results[0].ms(), "Set-up, ms": 1000 * seconds}
         yield {"Scene": result.name} | result.row() | extra
-
-
-def _places(random: np.random.Generator, count: int) -> np.ndarray:
-    """Within the arm's reach, and clear of its base."""
-    turn, reach, height = random.uniform((0, 0.45, 0), (2 * np.pi, 0.8, 0.9), (count, 3)).T
-    return np.c_[reach * np.cos(turn), reach * np.sin(turn), height]
-
-
-def _scatter(random: np.random.Generator) -> list[dict]:
-    """Four boxes, and four plates of 1 mm, at any angle."""
-    sizes = [*random.uniform(0.05, 0.25, (4, 3)), *[(0.3, 0.3, 0.001)] * 4]
-    return [box(size, place, random.normal(size=4)) for size, place in zip(sizes, _places(random, 8), strict=True)]
-
-
-def _blocked(arm: Arm, random: np.random.Generator, obstacles: Sequence[dict], count: int) -> list[Problem]:
-    """Problems whose straight line is not free."""
-    problems = []
-    while len(problems) < count:
-        problem = arm.random_problem(random, obstacles=obstacles)
-        if arm.referee.first_contact(np.linspace(*points(problem), 50), obstacles) is not None:
-            problems.append(problem)
-    return problems
 
 
 def _hold_a_rod(arm: Arm) -> None:
