@@ -57,6 +57,26 @@ def test_a_faulty_trajectory_is_counted(shared):
     assert results.faults == len(reference.faults) == 1
 
 
+def test_the_bundled_arms_referee_finds_each_kind_of_fault():
+    from benchmarks.reference import Reference, box
+
+    arm = Reference(Path()).arm("demo")
+    home, names = arm.planner.robot.home, arm.planner.robot.joint_names
+    swing = np.eye(7)[0]
+    motion = arm.plan({"start": home - swing, "goal": home + swing})
+    post = box([0.2] * 3, arm.pose(home)[0])
+    assert arm.referee.faults(motion) == []
+    assert [fault.split()[0] for fault in arm.referee.faults(motion, [post])] == ["contact"]
+    rushed = Trajectory(names, np.array([0, 0.1]), np.array([home, home + 4 * swing]), *np.zeros((2, 2, 7)))
+    assert [fault.split()[0] for fault in arm.referee.faults(rushed)] == [
+        "velocity",
+        "acceleration",
+        "jerk",
+        "torque",
+        "a",
+    ]
+
+
 def test_fatrops_dynamics_are_pinocchios(referee_module):
     casadi = pytest.importorskip("casadi")
     import pinocchio as pin

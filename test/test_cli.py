@@ -18,7 +18,7 @@ from tempopt_ros import Planner, Robot, Trajectory
 from tempopt_ros.cli import main
 from tempopt_ros.files.entries import keywords
 from tempopt_ros.files.output import spare_picture
-from tempopt_ros.files.problems import _readers, read_problems
+from tempopt_ros.files.problems import FileProblem, _readers, read_problems
 from tempopt_ros.files.shapes import SHAPES
 from tempopt_ros.files.steps import CONSTRAINTS, STEPS
 from tempopt_ros.files.trajectories import is_own_trajectory, read_trajectory
@@ -92,6 +92,21 @@ def test_one_refusal_loses_no_other_problem_and_names_cannot_steer(capsys):
     assert all(part in out for part in ("[2/3]", "1 of 3 planned"))
     assert all(part in err for part in ("(start_in_collision)", "[3/3] far: refused (unreachable)"))
     assert "\x1b" not in out
+
+
+def test_a_worker_that_dies_loses_only_its_problem_and_the_rest_keep_their_order(capsys, monkeypatch):
+    solve = FileProblem.solve
+
+    def fatal(problem, *arguments):
+        return os._exit(9) if problem.name == "fatal" else solve(problem, *arguments)
+
+    monkeypatch.setattr(FileProblem, "solve", fatal)
+    turns = [{"name": "fatal" if n == 3 else "", "goal": {"positions": {"joint1": n / 10}}} for n in range(1, 10)]
+    assert plan(json.dumps({"start": "home", "problems": turns}), "--no-plot") == 1
+    out, err = capsys.readouterr()
+    assert re.findall(r"^\[(\d)/9", out, re.MULTILINE) == list("12456789") and "[3/9] fatal: refused" in err
+    ends = [read_trajectory(name).positions[-1, 0] for name in written()]
+    assert ends == pytest.approx([0.1, 0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9])
 
 
 CHAIN = """

@@ -4,6 +4,7 @@ To add one, name it and its module here, and give it a block in docs/performance
 """
 
 SECTIONS = {
+    "bundled": "bundled",
     "free": "joint_moves",
     "via": "joint_moves",
     "fresh": "joint_moves",
@@ -42,6 +43,7 @@ SECTIONS = {
     "retime": "paths",
     "control": "control",
     "control_steps": "control",
+    "many": "many",
     "command": "start_up",
     "interfaces": "interfaces",
     "ros": "node",
@@ -50,3 +52,4 @@ SECTIONS = {
     "learning": "learning",
     "jogging": "jogging",
 }
+WITHOUT_FOLDER = "bundled", "many", "command", "interfaces", "ros", "ros_cycle", "ros_moving", "learning", "jogging"
