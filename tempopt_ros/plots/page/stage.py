@@ -82,7 +82,7 @@ class Stage:
         )
 
     def add_floor(self, height: float) -> None:
-        width, centre = FLOOR_REACH * self._reach, (*self._middle[:2].round(1), height)
+        width, centre = FLOOR_REACH * self._reach, np.append(self._middle[:2].round(1), height)
         self._scene.add_grid("/floor", width, width, cell_size=0.1, section_size=0.5, position=centre)
 
     def _triangles(self, piece: Shape) -> Array:
