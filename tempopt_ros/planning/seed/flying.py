@@ -23,6 +23,7 @@ from tempopt_ros.robot.flights import OPTIMISM, Flight, Stage, passing_velocitie
 # for which the optimiser may find a better one.
 LENIENCE, POSE_LENIENCE = np.array([[1.002], [1.02], [1.0]]), np.array([[1.02], [1.3], [1.0]])
 DIRECT_SHARE = 0.9  # of the tool's way along a straight line of the joints, to which the optimiser may shorten it
+SHORTEST_LINE = 1e-4  # s, for one of no length
 SLOWER_STOP = 1.15  # times the least time, for a line that ends at rest
 
 
@@ -59,7 +60,7 @@ def set_flying(guess: InitialGuess, start: State) -> None:
     """Give a guess the times and the states of the quickest flight. Steps of a fixed length stay as they are."""
     polyline, chain, states = guess.polyline, guess.chain, guess.states
     flight = flight_along(start, guess.legs, polyline)
-    postures, durations = polyline.waypoints.copy(), flight.durations.copy()
+    postures, durations = polyline.waypoints.copy(), np.maximum(flight.durations, SHORTEST_LINE)
     rates = np.concatenate([[first_rates(guess.legs[1])], polyline.rates[1:]])
     velocities = _velocities(flight, postures, rates)
     for leg, last in zip(guess.legs[1:], polyline.ends[1:] - 1, strict=True):

@@ -18,6 +18,7 @@ from tempopt_ros.robot.travel_time import ample_braking_time
 START_STEPS = 5  # for a moving start's change of speed; they may use the whole of the limits, as the start itself may
 FADING = 3  # braking times over which the start's velocity dies away
 SHORTEST_FIRST_STEP = 1 / 20  # of its usual length; beside a much shorter one the chain is ill-conditioned
+BRAKING_FIRST_STEP = 1 / 4  # of its usual length, so that a start that must brake at once need not overshoot
 SLOWING = 2  # braking times in which a start with much time to spare slows down
 MUCH_TIME = 1.2  # times what slowing down and then going as quickly as possible would take
 
@@ -46,6 +47,8 @@ class MovingStart:
         # On a finer chain the next two do as well, for joints that need longer to ease off.
         longest = chain.durations[0] / (slowdown * max(fineness, 1.0))
         first = min(max(self.easing_time, SHORTEST_FIRST_STEP * longest), longest)
+        if chain.durations[:first_end].sum() < FADING * self.braking_time:
+            first = min(first, BRAKING_FIRST_STEP * longest)
         fixed_steps = [first, longest, 2 * longest] if fineness > 1 else [first]
         chain.knots[: len(fixed_steps), LOG_DURATION] = np.log(fixed_steps)
         chain.roles[: len(fixed_steps), LOG_DURATION] = PINNED
