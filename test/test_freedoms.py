@@ -1,5 +1,7 @@
 """More freedom gives no longer motion, and neither does planning again from the planner's own."""
 
+from dataclasses import replace
+
 import freedoms
 import numpy as np
 import pytest
@@ -39,3 +41,18 @@ def test_a_via_point_that_is_too_near_to_brake_for_is_passed_on_time(before, as_
     request = freedoms.Request(ROBOT, way, as_poses=as_poses)
     time = freedoms.planned(request).via_times[0] - before
     assert freedoms.planned_again(request, time, by_replan=False).via_times[0] == pytest.approx(before, rel=0.15)
+
+
+def test_a_spin_that_is_free_is_not_used_for_nothing():
+    request = freedoms.Request(ROBOT, ((0.3, 0.4, -0.5, 0.9, 0.2, 0.6, -1.0), (2.4, 0.1, 1.5, 0.5, -1.5, 0.4, 2.0)))
+    for freer in replace(request, free_spin=True), replace(request, has_orientation=False):
+        assert np.ptp(freedoms.planned(replace(freer, as_poses=True)).positions[:, -1]) < 0.05
+
+
+@pytest.mark.parametrize("share", [0.55, 0.6, 0.7, 0.8])
+def test_a_start_that_must_brake_at_once_does_not_overshoot(share):
+    limits = replace(ROBOT.limits, acceleration=np.full(7, 5.0), jerk=np.full(7, 100.0))
+    request = freedoms.Request(replace(ROBOT, limits=limits), ((0.0,) * 7, (0.5, 0.3, 0.2, 0.4, 0.0, 0.1, 0.2)))
+    first = freedoms.planned(request)
+    again = freedoms.planned_again(request, share * first.duration, by_replan=False)
+    assert again.duration <= 1.05 * (1 - share) * first.duration

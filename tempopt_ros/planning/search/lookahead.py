@@ -11,10 +11,10 @@ import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.constraints.configuration import sides_of
-from tempopt_ros.constraints.projection import broken
 from tempopt_ros.planning.legs import Leg, rests_along
+from tempopt_ros.planning.search.idle_joints import with_idle_joints
 from tempopt_ros.planning.search.inverse_kinematics import DISTINCT
-from tempopt_ros.planning.search.postures import LATER_TRIES, pose_postures
+from tempopt_ros.planning.search.postures import LATER_TRIES, is_allowed, pose_postures
 from tempopt_ros.planning.search.routes import FLIP_COST, Extender, Route
 from tempopt_ros.planning.seed.flying import DIRECT_SHARE, first_rates
 from tempopt_ros.problem import Problem, copy_with
@@ -130,7 +130,8 @@ def _pools(extender: Extender, route: Route, earlier: Sequence[Array]) -> Iterat
         for near, batches in searches:
             sought = leg._replace(posture=near, segment=copy_with(leg.segment, hint=None))
             found += islice(pose_postures(sought, leg.rules, np.inf, 0, extender.budget, LATER_TRIES), batches)
-        yield _promising(route, leg, np.vstack(found), neighbours)
+        halfway = (before + beyond) / 2 if leg is not legs[-1] else before
+        yield _promising(route, leg, with_idle_joints(leg, halfway, np.vstack(found)), neighbours)
 
 
 def _promising(route: Route, leg: Leg, found: Array, neighbours: Array) -> Array:
@@ -147,15 +148,10 @@ def _promising(route: Route, leg: Leg, found: Array, neighbours: Array) -> Array
     for index in np.argsort([totals, *times], kind="stable").T.ravel().tolist():
         if index and is_left[index] and len(kept) < MOST_POSTURES:
             is_left[index] = False
-            if _is_allowed(leg, found[index]):
+            if is_allowed(leg, found[index]):
                 kept.append(found[index])
                 is_left &= ~is_alike[index]
     return np.array(kept)
-
-
-def _is_allowed(leg: Leg, posture: Array) -> bool:
-    world = leg.segment.world
-    return not (broken(leg.rules, posture[None])[0] or world.contact(posture)) and world.keeps_padding(posture)
 
 
 def _flights(problem: Problem, route: Route, pools: Sequence[Array] | Array) -> list[Flight]:

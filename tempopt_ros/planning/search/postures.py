@@ -24,7 +24,7 @@ from tempopt_ros.problem import COINCIDE, LinkPose
 from tempopt_ros.robot.dynamics import LoadedArm
 from tempopt_ros.robot.friction import friction_remark
 from tempopt_ros.robot.limits import EFFORT_REMEDY, Limits, check_range, unit
-from tempopt_ros.robot.pose_error import POSITION, PoseTarget
+from tempopt_ros.robot.pose_error import POSE, POSITION, PoseTarget
 from tempopt_ros.robot.robot import Robot
 
 FEW_BATCHES, MANY_BATCHES = 4, 40  # before a pose counts as out of reach, and before one in reach counts as blocked
@@ -85,6 +85,11 @@ def constraint_refusal(rules: Sequence[Rule], posture: Array, name: str) -> Plan
     return None
 
 
+def is_allowed(leg: Leg, posture: Array) -> bool:
+    world = leg.segment.world
+    return not (broken(leg.rules, posture[None])[0] or world.contact(posture)) and world.keeps_padding(posture)
+
+
 def joint_posture(leg: Leg) -> Array:
     """The posture with the positions that a goal gives, for a leg that is still at its origin."""
     segment = leg.segment
@@ -122,6 +127,7 @@ def pose_postures(
         found = postures(segment.robot, target, _nearest_turns(leg, segment.hint), _choosing(leg, leg.limits), tries=1)
         yield found[np.abs(found - origin).max(axis=1) <= travel]
     limits = leg.limits
+    first_tries = first_tries if poses[0].target.mode == POSE else LATER_TRIES  # a looser pose has more optima
     attempts = range(effort, effort + MANY_BATCHES)
     if travel < np.inf:
         travels = segment.allowed_travels(origin, POSE_SLACK) if isinstance(segment.goal, AllOf) else travel

@@ -21,6 +21,7 @@ from tempopt_ros.planning.legs import ON_A_CONTOUR, Leg, leg_from
 from tempopt_ros.planning.search.alternatives import DeadEnd
 from tempopt_ros.planning.search.contours import trace_contour
 from tempopt_ros.planning.search.held_joints import ready_to_hold
+from tempopt_ros.planning.search.idle_joints import with_idle_joints
 from tempopt_ros.planning.search.inverse_kinematics import DISTINCT
 from tempopt_ros.planning.search.lines import LineTrace
 from tempopt_ros.planning.search.postures import (
@@ -275,6 +276,8 @@ class Extender:
         else:
             batches = pose_postures(sought, rules, travel, self._retry.effort, self.budget)
             batches = ready_to_hold(batches, sought, following)
+            if following is None and leg.segment.hint is None and not self.rough:
+                batches = (with_idle_joints(leg, leg.posture, batch) for batch in batches)
         extended: list[Route] = []
         cramped: list[Route] = []  # to postures that lack the padding, which are taken only if all do
         refused_before = len(self._refusals)
