@@ -137,6 +137,17 @@ def test_the_pace_of_an_old_goal_is_not_kept(planner, before):
     assert planner.replan(old, 0.1, JointGoal(END)).duration < old.duration - 2
 
 
+@pytest.mark.parametrize("before", [{"velocity_scale": 0.05}, {"velocity_scale": 0.15}, {"duration": 15.0}])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_motion_that_may_speed_up_is_as_quick_as_a_fresh_one(before, seed):
+    planner, random = Planner(ROBOT), np.random.default_rng(seed)
+    start, via, goal = HOME + random.uniform(-0.5, 0.5, (3, len(HOME))) + np.outer([-1, 1, 0], PAN)
+    old = planner.plan(start, steps := [JointGoal(via), JointGoal(goal)], **before)
+    q, v, a = old.at(time := 0.7 * old.via_times[0])
+    afresh = planner.plan(q, steps, start_velocity=v, start_acceleration=a)
+    assert planner.replan(old, time, steps).duration <= afresh.duration
+
+
 def test_refusals(planner):
     old = planner.plan(START, goal := JointGoal(END))
     for arguments, words in [

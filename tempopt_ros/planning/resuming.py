@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ SAME_STATE = 1e-3  # rad by which the start may be off the old curve, which a fi
 LEAST_LEFT = 0.04  # s of a leg; a goal that is nearer leaves no room to change anything
 LEAST_STEPS = 4  # to the first goal, of which the first keeps its length
 SLIVER = 0.1  # share of the next step; what is left of a step joins that one if it is shorter
+PACE_SHARE, PACE_SLACK = 0.05, 0.1  # share and s by which a duration may change, with the old knots still fit for it
 FURTHEST = 0.3  # rad from its old posture, beyond which a goal may have a better way than the old one
 
 
@@ -123,3 +124,16 @@ def resumed(legs: Sequence[Leg], left: Remainder) -> list[Leg] | None:
             leg = leg._replace(corners=postures[:-1])
         found.append(leg._replace(knots=(left.durations[first:last], left.states[first : last + 1])))
     return None if waiting else found
+
+
+def keeps_pace(found: Trajectory, left: Remainder) -> bool:
+    """Whether a motion from the old solution is as good as that was. If not, a fresh one may be far quicker.
+
+    An optimiser that has stopped short under other limits or times proves nothing, whatever its duration.
+    """
+    before = left.times[-1] + left.legs[-1].dwell
+    if abs(found.duration - before) > PACE_SHARE * before + PACE_SLACK:
+        return False
+    new = found.warm_start
+    is_unsettled = isinstance(new, WarmStart) and not new.multipliers.factors
+    return not is_unsettled or all(map(OldLeg.is_like, cast(WarmStart, new).legs[1:], left.legs))

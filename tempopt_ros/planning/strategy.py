@@ -1,6 +1,7 @@
 """What is tried, and in which order, until a motion verifies.
 
 0. For `replan`, the earlier solution, taken up where it stands, and else a direct move onto a target that is near.
+   If the earlier solution had to change its pace, all that follows is tried too.
 1. The problem as it was asked. If that fails and its start is beyond the scaled limits or near a limit, the same with
    a start that brakes harder. If that fails and it has deadlines, the same without them. `blame` words the refusal.
 2. For each of those, the `ATTEMPTS`: along a given path, straight between the goals, round the obstacles, by a task's
@@ -33,7 +34,7 @@ from tempopt_ros.planning.blame import Failure, refusal_of
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg, has_traffic, leg_from, motion_of
 from tempopt_ros.planning.relaxations import relaxations
-from tempopt_ros.planning.resuming import remainder_of, resumed, with_hints
+from tempopt_ros.planning.resuming import keeps_pace, remainder_of, resumed, with_hints
 from tempopt_ros.planning.search.beam import find_routes
 from tempopt_ros.planning.search.detours import can_go_straight, with_detours
 from tempopt_ros.planning.search.given_paths import Lines, lines_along
@@ -120,9 +121,21 @@ def _from_earlier(problem: Problem, budget: Budget) -> tuple[Problem, Trajectory
         if not legs or problem.overspeed(legs[1].limits):
             return None
         found = bent(chosen, legs, left) or optimise(chosen, legs, budget, left.warm_start)
-        if isinstance(found, Trajectory):
-            return chosen, found
+        if not isinstance(found, Trajectory):
+            return None
+        return (chosen, found) if keeps_pace(found, left) else _quicker_afresh((chosen, found), problem, budget)
     return None
+
+
+def _quicker_afresh(found: tuple[Problem, Trajectory], problem: Problem, budget: Budget) -> tuple[Problem, Trajectory]:
+    """What the full search finds, if that is quicker."""
+    try:
+        afresh = _solution(problem, budget)
+    except PlanningError as refusal:
+        if refusal.code == Code.PREEMPTED:
+            raise
+        return found
+    return found if isinstance(afresh, Failure) or afresh[1].duration >= found[1].duration else afresh
 
 
 def _catching_up(problem: Problem) -> tuple[Problem, Trajectory] | None:

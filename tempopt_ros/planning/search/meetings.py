@@ -290,6 +290,8 @@ class Meeting:
         for order in 1, 2:
             steps, left = misses.steps(states, np.zeros(len(way)), 0.0, leg.free_joints)
             states[:, order] = steps[:, order]
+        if leg.segment.hint is not None:  # an earlier solution has shown that it can, with all that the joints have
+            return states
         usage = np.abs(states[:, 1:]) / leg.limits.rates[:2]
         name, names = leg.segment.name, self._problem.robot.joint_names
         if usage.max() > USABLE or np.abs(left[:, 1]).max() > UNFOLLOWED * self._speed:

@@ -1,6 +1,5 @@
 """For goals that have barely moved: the old knots, bent to them. The optimiser's slack often leaves room for that."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import cast
@@ -12,7 +11,7 @@ from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.resuming import Remainder
 from tempopt_ros.planning.solve.timeline import trajectory_of
-from tempopt_ros.planning.solve.warm_start import OldLeg, conditions_of
+from tempopt_ros.planning.solve.warm_start import OldLeg
 from tempopt_ros.problem import Problem, copy_with
 from tempopt_ros.verify.limits import RATE_ALLOWANCE, check_rates
 from tempopt_ros.verify.request import check_request
@@ -21,7 +20,6 @@ MOST_BENDING = 0.01  # rad or m in all, after which the optimiser must restore t
 LEAST_BENDING = 0.002  # that each time counts as, since an obstacle may have moved too
 SLOWDOWNS = 0.0, 0.002, 0.006  # shares by which the motion is lengthened, tried in turn until it keeps the limits
 EASING = 0.4  # share of the motion over which that sets in, as the start keeps its pace
-SAME_TIME = 1e-5  # s
 
 
 def bent(problem: Problem, legs: Sequence[Leg], left: Remainder) -> Trajectory | None:
@@ -67,6 +65,4 @@ def bent(problem: Problem, legs: Sequence[Leg], left: Remainder) -> Trajectory |
 
 def _is_alike(problem: Problem, leg: Leg, old: OldLeg) -> bool:
     """Whether only its goal's place differs, so that the old pace is still the best."""
-    times = zip((leg.dwell, leg.earliest, leg.latest), (old.dwell, max(old.earliest, 0.0), old.latest), strict=True)
-    has_same_times = all(math.isclose(*pair, abs_tol=SAME_TIME) for pair in times)
-    return has_same_times and leg.velocities is None and not old.moves and conditions_of(leg, problem) == old.conditions
+    return leg.velocities is None and OldLeg.of(leg, problem).is_like(old)

@@ -1,5 +1,6 @@
 """What a trajectory remembers of how it was optimised, so that `replan` can go on from there."""
 
+import math
 from typing import NamedTuple
 
 from tempopt_ros.arrays import Array, Indices
@@ -8,6 +9,8 @@ from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
 from tempopt_ros.planning.solve.refinement import Refinement
 from tempopt_ros.problem import Problem
+
+SAME_TIME = 1e-5  # s
 
 
 class OldLeg(NamedTuple):
@@ -21,8 +24,19 @@ class OldLeg(NamedTuple):
     moves: bool
     conditions: tuple
 
+    @classmethod
+    def of(cls, leg: Leg, problem: Problem) -> "OldLeg":
+        conditions = _conditions_of(leg, problem)
+        return cls(leg.goals, leg.dwell, leg.earliest, leg.latest, leg.settling, leg.moves, conditions)
 
-def conditions_of(leg: Leg, problem: Problem) -> tuple:
+    def is_like(self, other: "OldLeg") -> bool:
+        """Whether only their goals' places may differ."""
+        times = ((leg.dwell, max(leg.earliest, 0.0), leg.latest) for leg in (self, other))
+        has_same_times = all(math.isclose(*pair, abs_tol=SAME_TIME) for pair in zip(*times, strict=True))
+        return has_same_times and self.moves == other.moves and self.conditions == other.conditions
+
+
+def _conditions_of(leg: Leg, problem: Problem) -> tuple:
     """Something that changes with the planner's options, the scene's objects, and a leg's limits and constraints."""
     limits = leg.limits.rates.tobytes(), leg.paces, len(leg.rules), leg.rest, leg.segment.goal.accuracies
     return problem.settings, list(leg.segment.cell.scene.objects), *limits
@@ -42,9 +56,6 @@ class WarmStart(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, guess: InitialGuess, refinement: Refinement, multipliers: Multipliers) -> "WarmStart":
-        legs = [
-            OldLeg(leg.goals, leg.dwell, leg.earliest, leg.latest, leg.settling, leg.moves, conditions_of(leg, problem))
-            for leg in guess.legs
-        ]
+        legs = [OldLeg.of(leg, problem) for leg in guess.legs]
         choices = [segment.source.choice for segment in problem.segments]
         return cls(guess.chain.durations, guess.states, guess.ends, legs, choices, refinement, multipliers)
