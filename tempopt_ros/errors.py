@@ -60,9 +60,9 @@ def finite(name: str, value: ArrayLike, *shape: int, code: Code = Code.INVALID_R
         array = _floats(value)
     except (TypeError, ValueError, OverflowError):
         raise PlanningError(code, f"{name} must be {_spell(shape)}, not {value!r:.80}") from None
-    if array.ndim != len(shape) or any(want not in (-1, got) for want, got in zip(shape, array.shape, strict=True)):
+    if array.shape != shape and not _fits(array.shape, shape):
         raise PlanningError(code, f"{name} must be {_spell(shape)}, not {_spell(array.shape)}")
-    if not np.isfinite(array).all():
+    if np.count_nonzero(np.isfinite(array)) < array.size:
         raise PlanningError(code, f"{name} must be finite, not {array[~np.isfinite(array)][0]}")
     return array
 
@@ -84,6 +84,10 @@ def unknown(kind: str, name: object, known: Iterable[str], code: Code = Code.INV
     else:
         hint = f"known: {', '.join(names[:20]) or 'none'}{', ...' * (len(names) > 20)}"
     return PlanningError(code, f"unknown {kind} {name!r:.80}; {hint}")
+
+
+def _fits(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    return len(shape) == len(wanted) and all(want in (-1, got) for want, got in zip(wanted, shape, strict=True))
 
 
 def _floats(value: ArrayLike) -> Array:

@@ -57,7 +57,7 @@ def clearance():
 
 def factor_of(constraint):
     span = Span(LAYOUT, random_knots(), np.array([0, STEPS]), samples(), 1.0, 1.0)
-    return lambda: constraint.bind(ARM, ARM.home + 0.5).factor(span)
+    return lambda: constraint.bind(ARM, ARM.home + 0.5).factors(span)[0]
 
 
 def of_a_link(positions, rotations):

@@ -27,12 +27,12 @@ def set_row(rows: Rows, row: int, lanes: Lanes) -> None:
 
 
 @inner
-def _vector_at(rows: Rows, row: int) -> Vectors:
+def vector_at(rows: Rows, row: int) -> Vectors:
     return row_of(rows, row), row_of(rows, row + 1), row_of(rows, row + 2)
 
 
 @inner
-def _set_vector(rows: Rows, row: int, vector: Vectors) -> None:
+def set_vector(rows: Rows, row: int, vector: Vectors) -> None:
     for axis in range(3):
         set_row(rows, row + axis, vector[axis])
 
@@ -40,8 +40,8 @@ def _set_vector(rows: Rows, row: int, vector: Vectors) -> None:
 @inner
 def frame_of(frames: Rows, body: int) -> Vectors:
     row = POSE_ROWS * body
-    x, y, z = _vector_at(frames, row), _vector_at(frames, row + 3), _vector_at(frames, row + 6)
-    return x, y, z, _vector_at(frames, row + 9)
+    x, y, z = vector_at(frames, row), vector_at(frames, row + 3), vector_at(frames, row + 6)
+    return x, y, z, vector_at(frames, row + 9)
 
 
 @inner
@@ -54,7 +54,7 @@ def place_in_lanes(kinematics: Kinematics, postures: Rows, frames: Rows) -> None
         x, y, z, origin = compose(frame_of(frames, kinematics.parents[index]), pose_at(kinematics.offsets, index))
         value = row_of(postures, int(np.int64(drive.joint)))
         cos, sin = cosine_and_sine(value * drive.turn)
-        _set_vector(frames, row, along(times(x, cos), y, sin))
-        _set_vector(frames, row + 3, minus(times(y, cos), times(x, sin)))
-        _set_vector(frames, row + 6, z)
-        _set_vector(frames, row + 9, along(origin, z, value * drive.slide))
+        set_vector(frames, row, along(times(x, cos), y, sin))
+        set_vector(frames, row + 3, minus(times(y, cos), times(x, sin)))
+        set_vector(frames, row + 6, z)
+        set_vector(frames, row + 9, along(origin, z, value * drive.slide))

@@ -87,7 +87,7 @@ class Clearance(Factor):
         states, slopes = evaluate(knots, self._samples, 1, len(self._world.robot.joint_names))
         distances, gradients = self._world.clearances(states[0], self._reach, None, self._own_reach)
         np.divide(distances, UNIT, out=rows.value)
-        chain_rule(knots, self._samples, slopes, rows.value, gradients[:, :, None] / UNIT, rows.jacobian)
+        chain_rule(knots, self._samples, slopes, rows.value, gradients[:, :, None], rows.jacobian, UNIT)
 
     def lost_rows(self, rows: Rows) -> int:
         return int(np.count_nonzero(rows.value < self._lost))

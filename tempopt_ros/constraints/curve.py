@@ -51,18 +51,19 @@ class Samples(NamedTuple):
 def spread_samples(counts: Indices) -> tuple[Indices, Array]:
     """The fields of `Samples` for `counts[k]` even samples of each step k, the last of them at its end."""
     steps = np.empty(counts.sum(), np.int64)
-    weights = np.zeros((counts.sum(), 3, 6))
+    weights = np.empty((counts.sum(), 3, 6))
     at = 0
     for k, count in enumerate(counts):
         for i in range(count):
             steps[at] = k
-            for power in range(6):
-                factor = 1.0
-                for order in range(min(power + 1, 3)):
-                    term = factor * ((i + 1) / count) ** (power - order)
-                    for end in range(6):
-                        weights[at, order, end] += term * POWERS[power, end]
-                    factor *= power - order
+            share = (i + 1) / count
+            for end in range(6):
+                value = slope = bend = 0.0  # by Horner's rule
+                for power in range(5, -1, -1):
+                    bend = bend * share + 2 * slope
+                    slope = slope * share + value
+                    value = value * share + POWERS[power, end]
+                weights[at, 0, end], weights[at, 1, end], weights[at, 2, end] = value, slope, bend
             at += 1
     return steps, weights
 
@@ -79,12 +80,17 @@ def _weigh_ends(knots: Array, steps: Indices, weights: Array, i: int, out: Array
 
 def evaluate(knots: Array, samples: Samples, orders: int, joints: int) -> tuple[Array, Array]:
     """The first `orders` of q, v and a at the samples, (orders, samples, joints), and their slopes in log θ."""
-    return _evaluate(knots, *samples, orders, joints)  # a kernel is slow to take a named tuple
+    shape = orders, len(samples.steps), joints
+    states, slopes = np.empty(shape), np.empty(shape)
+    _evaluate(knots, *samples, states, slopes)  # a kernel is slow to take a named tuple, and to return an array
+    return states, slopes
 
 
-def chain_rule(knots: Array, samples: Samples, slopes: Array, values: Array, partials: Array, jacobian: Array) -> None:
+def chain_rule(
+    knots: Array, samples: Samples, slopes: Array, values: Array, partials: Array, jacobian: Array, unit: float = 1.0
+) -> None:
     """Turn rows' partials in q, v and a, (samples, rows, orders, joints), into their Jacobians on the steps."""
-    _chain_rule(knots, *samples, slopes, values, partials, jacobian)
+    _chain_rule(knots, *samples, slopes, values, partials, jacobian, 1 / unit)
 
 
 def linearise_on_postures(
@@ -97,10 +103,8 @@ def linearise_on_postures(
 
 
 @kernel
-def _evaluate(knots: Array, steps: Indices, weights: Array, orders: int, joints: int) -> tuple[Array, Array]:
-    shape = (orders, len(steps), joints)
-    states = np.empty(shape)
-    slopes = np.empty(shape)
+def _evaluate(knots: Array, steps: Indices, weights: Array, states: Array, slopes: Array) -> None:
+    orders, _, joints = states.shape
     w = np.empty((orders, 6))
     for i, k in enumerate(steps):
         _weigh_ends(knots, steps, weights, i, w)
@@ -113,21 +117,30 @@ def _evaluate(knots: Array, steps: Indices, weights: Array, orders: int, joints:
                 by_a = w[order, 2] * a0 + w[order, 5] * a1
                 states[order, i, j] = by_q + by_v + by_a
                 slopes[order, i, j] = by_v + 2 * by_a - order * states[order, i, j]
-    return states, slopes
 
 
 @kernel
 def _chain_rule(
-    knots: Array, steps: Indices, weights: Array, slopes: Array, values: Array, partials: Array, jacobian: Array
+    knots: Array,
+    steps: Indices,
+    weights: Array,
+    slopes: Array,
+    values: Array,
+    partials: Array,
+    jacobian: Array,
+    scale: float,
 ) -> None:
     count, rows, orders, joints = partials.shape
     size = knots.shape[1]
     w = np.zeros((3, 6))
     for i in range(count):
-        _weigh_ends(knots, steps, weights, i, w)
+        is_weighed = False
         for row in range(rows):
             if values[i, row] == np.inf:
                 continue
+            if not is_weighed:  # most samples of a clearance have no row
+                _weigh_ends(knots, steps, weights, i, w)
+                is_weighed = True
             slope = 0.0
             for j in range(joints):
                 by_q = partials[i, row, 0, j]
@@ -135,7 +148,7 @@ def _chain_rule(
                 by_a = partials[i, row, 2, j] if orders > 2 else 0.0
                 for end in range(6):
                     at = np.uintp(end // 3 * size + column(end % 3, j, joints))
-                    jacobian[i, row, at] = w[0, end] * by_q + w[1, end] * by_v + w[2, end] * by_a
+                    jacobian[i, row, at] = scale * (w[0, end] * by_q + w[1, end] * by_v + w[2, end] * by_a)
                 for order in range(orders):
                     slope += partials[i, row, order, j] * slopes[order, i, j]
-            jacobian[i, row, size - 1] = slope
+            jacobian[i, row, size - 1] = scale * slope

@@ -1,5 +1,7 @@
 """Where each quantity of the arm stands in a knot of the chain."""
 
+from functools import cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -30,8 +32,13 @@ class KnotLayout:
 
     def chain(self, knots: Array, roles: Roles) -> Chain:
         chain = Chain(knots, roles)
-        chain.orders[self.state] = np.arange(ORDERS_IN_A_KNOT).repeat(self.joints)
+        chain.orders[self.state] = _orders(self.joints)
         return chain
+
+
+@cache
+def _orders(joints: int) -> Array:
+    return np.arange(float(ORDERS_IN_A_KNOT)).repeat(joints)
 
 
 def knots_of(durations: Array, positions: Array, velocities: Array, accelerations: Array) -> Array:

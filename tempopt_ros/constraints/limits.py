@@ -25,7 +25,7 @@ USABLE = np.array([1.0, 1 - 1e-4, 1 - 1e-4, 1 - 1e-3])  # the rest lets a new pl
 # The rows that must also keep the limits of the step before, and of the step after, so that the knot between does.
 FIRST_VELOCITY = 4
 LAST_VELOCITY, LAST_ACCELERATION = 6, 9
-_FIRST_RATES = ORDERS.searchsorted((1, 2, 3))  # the first row of velocity, acceleration and jerk
+_NO_FIRST_BOUNDS = np.empty((2, 0, 3, 0))
 
 
 class JointLimits(Factor):
@@ -49,12 +49,9 @@ class JointLimits(Factor):
         first_bounds: Array | None = None,
         damped: NDArray[np.bool_] | None = None,
     ) -> None:
-        steps, joints, _ = weights.shape
-        self.steps = np.arange(steps).repeat(joints)
-        self.weight = weights.reshape(-1, 4)[:, ORDERS]
-        first_bounds = np.empty((2, 0, 3, joints)) if first_bounds is None else first_bounds
-        self.columns, self._scales, bounds = _lay_out(chain.knots, chain.roles, ranges, rates, first_bounds)
-        self.lower, self.upper = bounds
+        first_bounds = _NO_FIRST_BOUNDS if first_bounds is None else first_bounds
+        self.steps, self.columns, rows = _lay_out(chain.knots, chain.roles, ranges, rates, weights, first_bounds)
+        self.lower, self.upper, self.weight, self._scales = rows[0], rows[1], rows[2], rows[3]
         self._damped = damped
 
     def linearise(self, knots: Array, rows: Rows) -> None:
@@ -62,8 +59,8 @@ class JointLimits(Factor):
 
     def prices(self, rows: Rows) -> Iterator[tuple[str, Indices, Array]]:
         steps = np.arange(self.steps[-1] + 1)
-        by_rate = np.add.reduceat(np.abs(rows.pull), _FIRST_RATES, axis=1)
-        velocity, acceleration, jerk = by_rate.T.copy().reshape(3, len(steps), -1)
+        pulls = _pulls_by_rate(rows.pull, len(steps))
+        velocity, acceleration, jerk = pulls[0], pulls[1], pulls[2]
         yield "velocity", steps, velocity if self._damped is None else velocity * ~self._damped
         yield "acceleration", steps, acceleration
         yield "jerk", steps, jerk
@@ -81,35 +78,36 @@ def _rate_bound(rates: Array, first_bounds: Array, side: int, k: int, order: int
 @inner
 def _is_movable(knots: Array, roles: Roles, k: int, joint: int, joints: int, row: int) -> bool:
     """Whether a row depends on a free coordinate, or through a free θ on a pinned one that is not zero."""
-    movable = False
     for end in range(6):
         knot = k + end // 3
         at = column(end % 3, joint, joints)
         follows_duration = knots[knot, at] != 0 and end % 3 != ORDERS[row] and roles[k, LOG_DURATION] != PINNED
-        movable |= POINTS[row, end] != 0 and (roles[knot, at] != PINNED or follows_duration)
-    return movable
+        if POINTS[row, end] != 0 and (roles[knot, at] != PINNED or follows_duration):
+            return True
+    return False
 
 
 @kernel
 def _lay_out(
-    knots: Array, roles: Roles, ranges: Array, rates: Array, first_bounds: Array
-) -> tuple[Indices, Array, Array]:
-    """Each group's columns, and each row's scale and its lower and upper bound."""
+    knots: Array, roles: Roles, ranges: Array, rates: Array, weights: Array, first_bounds: Array
+) -> tuple[Indices, Indices, Array]:
+    """Each group's step and columns, and each row's lower bound, upper bound, weight and scale."""
     steps, _, joints = rates.shape
     size = knots.shape[1]
     columns = np.empty((steps * joints, 7), np.int64)
-    scales = np.empty((steps * joints, len(POINTS)))
-    bounds = np.empty((2, steps * joints, len(POINTS)))
+    own_steps = np.empty(steps * joints, np.int64)
+    rows = np.empty((4, steps * joints, len(POINTS)))
     for group in range(steps * joints):
         k, j = divmod(group, joints)
         for end in range(6):
             columns[group, end + end // 3] = end // 3 * size + column(end % 3, j, joints)
-        columns[group, 3] = size - 1
+        own_steps[group], columns[group, 3] = k, size - 1
+        stride = rates[k, 0, j] * np.exp(knots[k, LOG_DURATION])
         for row in range(len(POINTS)):
             order = int(ORDERS[row])
             # Positions are measured in the distance of one step at full speed, rates in their limit.
-            unit = rates[k, order - 1, j] if order else rates[k, 0, j] * np.exp(knots[k, LOG_DURATION])
-            scales[group, row] = 1 / unit
+            unit = rates[k, order - 1, j] if order else stride
+            rows[2, group, row], rows[3, group, row] = weights[k, j, order], 1 / unit
             beside = k - (row == FIRST_VELOCITY) + (row in (LAST_VELOCITY, LAST_ACCELERATION))
             is_movable = _is_movable(knots, roles, k, j, joints, row)
             for side in range(2):
@@ -118,8 +116,19 @@ def _lay_out(
                     own = _rate_bound(rates, first_bounds, side, k, order, j)
                     other = _rate_bound(rates, first_bounds, side, min(max(beside, 0), steps - 1), order, j)
                     bound = own if abs(own) < abs(other) else other
-                bounds[side, group, row] = bound / unit if is_movable else (2 * side - 1) * np.inf
-    return columns, scales, bounds
+                rows[side, group, row] = bound / unit if is_movable else (2 * side - 1) * np.inf
+    return own_steps, columns, rows
+
+
+@kernel
+def _pulls_by_rate(pulls: Array, steps: int) -> Array:
+    """Those on velocity, acceleration and jerk, (3, steps, joints)."""
+    joints = len(pulls) // steps
+    totals = np.zeros((3, steps, joints))
+    for group in range(len(pulls)):
+        for row in range(FIRST_VELOCITY, len(POINTS)):
+            totals[ORDERS[row] - 1, group // joints, group % joints] += abs(pulls[group, row])
+    return totals
 
 
 @kernel

@@ -32,7 +32,7 @@ def overspeed_of(start: State, full: Limits, scaled: Limits, to_rest: bool) -> O
     A joint brakes on to rest if `to_rest` is set, or if the scaled limits could not then stop it within its range.
     """
     _, velocity, acceleration = start
-    if not (velocity.any() or acceleration.any()) or (scaled.rates == full.rates).all():
+    if scaled is full or not (velocity.any() or acceleration.any()) or (scaled.rates == full.rates).all():
         return None
     is_beyond = (top_speed(start, scaled) > scaled.velocity) | (np.abs(acceleration) > scaled.acceleration)
     if not is_beyond.any():

@@ -16,11 +16,12 @@ from tempopt_ros.linear_systems import solve_in_place
 from tempopt_ros.robot.dynamics import Dynamics
 from tempopt_ros.robot.limits import Limits
 
-SIMPSON = {1: (1 / 2,), 2: (4 / 6, 1 / 6), 3: (3 / 8, 3 / 8, 1 / 8)}  # the weights of a step's samples, by their number
+SIMPSON = np.array([[1 / 2, 0, 0], [4 / 6, 1 / 6, 0], [3 / 8, 3 / 8, 1 / 8]])  # weights of 1, 2 or 3 samples in a step
 EFFORT_DRIFT = 3e-3  # how far a model of effort is trusted where effort is all of the cost
 LIMIT_DRIFT = 0.05  # and a model of a torque that is near its limit, whose value is always computed afresh
 TORQUE_MARGIN = 0.01  # share of a limit that is kept back, as torque swings more between samples than a pose does
 ACCELERATION_UNIT = 4  # limits in which its drift is measured; torque is linear in it, so it ages a model little
+FAR = 1e9  # from any state, as the anchor of a model that is yet to be made
 NEAR = 0.7  # share of a limit from which a torque has a row
 DAMPING_BLEND = 0.02  # share of the velocity limit over which damping comes in smoothly as a joint turns round
 
@@ -34,11 +35,14 @@ class _Torque(Factor):
         self._dynamics = dynamics
         self._samples = samples
         self._limits = limits.usable_torque
-        self._units = np.array(  # of q, v, a and torque
-            [np.ones(self.count), limits.velocity, ACCELERATION_UNIT * limits.acceleration, self._limits]
-        )
-        self._anchors = np.full((4, len(self.steps), self.count), 1e9)  # q, v, a and torque of each model
+        self._units = _units(limits.rates, self._limits)
+        self._anchors = np.empty((4, len(self.steps), self.count))  # q, v, a and torque of each model
+        self._anchors.fill(FAR)
         self._partials = np.zeros((len(self.steps), self.count, 3, self.count))
+        self._drifts = np.empty(len(self.steps))  # of each sample from its model's anchor
+
+    def _predict(self, states: Array, values: Array) -> tuple[float, float, float]:
+        return _predict(states, self._anchors, self._partials, self._units, values, self._drifts)
 
     def _renew(self, states: Array, torques: Array, stale: Indices | slice) -> None:
         self._anchors[:3, stale] = states
@@ -67,22 +71,19 @@ class Effort(_Torque):
         samples: int,
         first_step: int = 0,
     ) -> None:
-        steps, ends = spread_samples(np.full(len(durations), samples))
-        super().__init__(dynamics, limits, Samples(first_step + steps, ends))
-        weights = np.empty((len(durations), samples))
-        weights[:] = SIMPSON[samples]
-        weights[:-1, -1] *= 1 + durations[1:] / durations[:-1]  # a knot also begins the next step
-        self.weight = weights.reshape(-1, 1) * (price / time_cost)
+        steps, ends, shares = _simpson(durations, samples, first_step)
+        super().__init__(dynamics, limits, Samples(steps, ends))
+        self.weight = shares * (price / time_cost)
         self._against_time = 1 / (2 * time_cost * len(self.steps))
 
     def linearise(self, knots: Array, rows: Rows) -> None:
         states, slopes = evaluate(knots, self._samples, 3, self.count)
-        drifts, nearest, furthest, squares = _predict(states, self._anchors, self._partials, self._units, rows.value)
+        nearest, furthest, squares = self._predict(states, rows.value)
         trusted = EFFORT_DRIFT / max(min(self._against_time * squares, 1.0), 1e-9)
         if furthest > trusted:
-            stale = slice(None) if nearest > trusted else (drifts > trusted).nonzero()[0]
+            stale = slice(None) if nearest > trusted else (self._drifts > trusted).nonzero()[0]
             states = states[:, stale]
-            torques = self._dynamics.torques(*states)
+            torques = self._dynamics.torques(states[0], states[1], states[2])
             self._renew(states, torques, stale)
             rows.value[stale] = torques / self._limits
         chain_rule(knots, self._samples, slopes, rows.value, self._partials, rows.jacobian)
@@ -98,7 +99,7 @@ class TorqueLimits(_Torque):
         super().__init__(dynamics, limits, samples)
         self.upper = usable - TORQUE_MARGIN
         self.lower = TORQUE_MARGIN - usable
-        self._damping = limits.damping / self._limits if limits.damping.any() else None
+        self._damping = limits.damping / self._limits if limits.is_damped else None
         self._blend = DAMPING_BLEND * limits.velocity
 
     def prices(self, rows: Rows) -> Iterator[tuple[str, Indices, Array]]:
@@ -106,14 +107,14 @@ class TorqueLimits(_Torque):
 
     def linearise(self, knots: Array, rows: Rows) -> None:
         states, slopes = evaluate(knots, self._samples, 3, self.count)
-        drifts, *_ = _predict(states, self._anchors, self._partials, self._units, rows.value)
+        self._predict(states, rows.value)
         torques = self._dynamics.torques(*states)
         ratios = torques / self._limits
         if self._damping is not None:
             ratios, by_velocity = _damped(ratios, states[VELOCITY], self._damping, self._blend)
         near = np.abs(ratios) > NEAR
         rows.value[:] = np.where(near, ratios, np.inf)
-        (stale,) = (near.any(axis=1) & (drifts > LIMIT_DRIFT)).nonzero()
+        (stale,) = (near.any(axis=1) & (self._drifts > LIMIT_DRIFT)).nonzero()
         if len(stale):
             self._renew(states[:, stale], torques[stale], stale)
         partials = self._partials
@@ -131,16 +132,36 @@ def _damped(torques: Array, velocities: Array, damping: Array, blend: Array) -> 
 
 
 @kernel
-def _predict(
-    states: Array, anchors: Array, partials: Array, units: Array, values: Array
-) -> tuple[Array, float, float, float]:
-    """Fill `values` from the linear models.
+def _units(rates: Array, torques: Array) -> Array:
+    """Of q, v, a and torque."""
+    units = np.ones((4, len(torques)))
+    for j in range(len(torques)):
+        units[1, j], units[2, j], units[3, j] = rates[0, j], ACCELERATION_UNIT * rates[1, j], torques[j]
+    return units
 
-    Returns how far each sample is from its model's anchor, the least and the most of those, and the values' squares.
-    """
+
+@kernel
+def _simpson(durations: Array, samples: int, first_step: int) -> tuple[Indices, Array, Array]:
+    """The fields of `Samples`, and the share of its step that each stands for."""
+    steps, ends = spread_samples(np.full(len(durations), samples))
+    shares = np.empty((len(steps), 1))
+    for i, k in enumerate(steps):
+        shares[i, 0] = SIMPSON[samples - 1, i % samples]
+        if i % samples == samples - 1 and k + 1 < len(durations):  # a knot also begins the next step
+            shares[i, 0] *= 1 + durations[k + 1] / durations[k]
+        steps[i] += first_step
+    return steps, ends, shares
+
+
+@kernel
+def _predict(
+    states: Array, anchors: Array, partials: Array, units: Array, values: Array, drifts: Array
+) -> tuple[float, float, float]:
+    """Fill `values` from the linear models, and `drifts`. Returns the least and most drift, and the values' squares."""
     _, count, joints = states.shape
-    drifts, nearest, furthest, squares = np.zeros(count), np.inf, 0.0, 0.0
+    nearest, furthest, squares = np.inf, 0.0, 0.0
     for i in range(count):
+        drifts[i] = 0.0
         for row in range(joints):
             values[i, row] = anchors[3, i, row] / units[3, row]
         for order in range(3):
@@ -153,7 +174,7 @@ def _predict(
         nearest, furthest = min(nearest, drifts[i]), max(furthest, drifts[i])
         for row in range(joints):
             squares += values[i, row] ** 2
-    return drifts, nearest, furthest, squares
+    return nearest, furthest, squares
 
 
 @kernel

@@ -77,10 +77,7 @@ class Bounds:
 
     def correct(self) -> None:
         """Knowing the rows' CHANGE under the predictor, aim for the gap that is in reach (Mehrotra's rule)."""
-        primal, dual = _find_steps(self._table, self._sides)
-        shrink = max((_gap_after(self._sides, primal, dual) / self.gap) ** 2, LEAST_GAP / self.gap)
-        self._aim = self._barrier * min(shrink, 1.0)
-        _retarget(self._table, self._sides, self._aim, primal * dual)
+        self._aim = _correct(self._table, self._sides, self.gap, self._barrier, LEAST_GAP)
 
     def longest_step(self, shift: Array, solve: Callable[[], Array]) -> tuple[Array, float]:
         """The shift that gave the rows their CHANGE, or a better one, and the share of it that keeps slacks positive.
@@ -192,7 +189,7 @@ def _moved(sides: Array, side: int, i: int, primal: float, dual: float) -> tuple
     return slack, _get(sides, 2 * MULTIPLIER + side, i) + dual * _get(sides, 2 * MULTIPLIER_STEP + side, i)
 
 
-@kernel
+@inner
 def _gap_after(sides: Array, primal: float, dual: float) -> float:
     gap = spread(0.0)
     for side in range(2):
@@ -204,6 +201,16 @@ def _gap_after(sides: Array, primal: float, dual: float) -> float:
 
 
 @kernel
+def _correct(table: Array, sides: Array, gap: float, barrier: float, least_gap: float) -> float:
+    """Returns the barrier that is aimed for."""
+    primal, dual = _find_steps(table, sides)
+    shrink = max((_gap_after(sides, primal, dual) / gap) ** 2, least_gap / gap)
+    aim = barrier * min(shrink, 1.0)
+    _retarget(table, sides, aim, primal * dual)
+    return aim
+
+
+@inner
 def _retarget(table: Array, sides: Array, barrier: float, trust: float) -> None:
     for side in range(2):
         for i in range(0, table.shape[1], LANES):

@@ -50,17 +50,18 @@ class Chain:
 
     def send_forward(self) -> None:
         """Pass α along the chain (eq. 6), which turns each potential into knot k's conditional given knot k + 1."""
-        _send_forward(self.potentials.reshape(-1), self.pivots, self.roles, self.width)
+        _send_forward(self.potentials, self.pivots, self.roles)
 
     def mean(self, information: Array) -> Array:
         """The posterior mean for a linear term, after `send_forward`. Both are flat and padded, and share memory."""
-        _solve(self.potentials.reshape(-1), self.pivots, self.roles, self.width, information)
+        solve_for_mean(self.potentials, self.pivots, self.roles, information)
         return information
 
 
 @kernel
-def _send_forward(potentials: Array, pivots: Array, roles: Roles, width: int) -> None:
+def _send_forward(matrices: Array, pivots: Array, roles: Roles) -> None:
     count, size = roles.shape
+    potentials, width = matrices.reshape(-1), matrices.shape[1]
     for k in range(count):
         at = k * width * width
         is_last = k == count - 1
@@ -103,9 +104,10 @@ def _hand_on_duration(potentials: Array, at: int, size: int, width: int) -> None
 
 
 @kernel
-def _solve(potentials: Array, pivots: Array, roles: Roles, width: int, vector: Array) -> None:
+def solve_for_mean(potentials: Array, pivots: Array, roles: Roles, vector: Array) -> None:
     """Carry α's linear term forward, and then go back through the conditionals for each knot's mean."""
     count, size = roles.shape
+    width = potentials.shape[1]
     for k in range(count):
         if roles[k, size - 1] == TIED:
             vector[(k + 2) * size - 1] += vector[(k + 1) * size - 1]

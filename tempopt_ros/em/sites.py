@@ -6,7 +6,7 @@ import numpy as np
 
 from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.compiled import inner, kernel
-from tempopt_ros.em.chain import LOG_DURATION, Chain
+from tempopt_ros.em.chain import LOG_DURATION, Chain, Roles, solve_for_mean
 from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.em.products import TILE, add_outer_products, add_scaled, dot, sum_rows
 from tempopt_ros.simd import LANES, aligned, load, padded, store
@@ -51,7 +51,7 @@ class Sites:
             table[WEIGHT], table[LOWER], table[UPPER] = factor.weight, factor.lower, factor.upper
             table[TOLERANCE], table[COMPLIANCE] = factor.tolerance, factor.compliance
             jacobian = self._jacobians[entry : entry + groups * count * width].reshape(groups, count, width)
-            self.rows[factor] = Rows._make((*table[: PULL + 1], jacobian))
+            self.rows[factor] = Rows(table[VALUE], table[WEIGHT], table[LOWER], table[UPPER], table[PULL], jacobian)
             places = self._places[place : place + groups * (1 + listed)].reshape(groups, -1)
             places[:, 0] = factor.steps
             if factor.columns is not None:
@@ -72,14 +72,21 @@ class Sites:
 
     def information(self, forces: Array | None = None) -> Array:
         """The linear term: minus the cost's gradient, and the push of the bounds. `forces` replace the rows' own."""
-        size = self.chain.size
-        width = self.chain.width
         forces = self.table[FORCE] if forces is None else forces
-        return _spread(self._layout, self._places, self._jacobians, forces, self._step_costs, size, width)
+        information = self.chain.no_shift()
+        _spread(self._layout, self._places, self._jacobians, forces, self._step_costs, self.chain.size, information)
+        return information
 
     def predict(self, shift: Array) -> None:
         """Set each row's CHANGE under a shift of the knots."""
         _project(self._layout, self._places, self._jacobians, shift, self.chain.size, self.padded_table)
+
+    def mean_shift(self) -> Array:
+        """The way from the knots to the posterior mean, after `send_forward`. It is `predict`ed too."""
+        chain, shift = self.chain, self.chain.no_shift()
+        sites = self._layout, self._places, self._jacobians, self.padded_table, self._step_costs
+        _mean_shift(*sites, chain.potentials, chain.pivots, chain.roles, shift)
+        return shift
 
 
 @kernel
@@ -159,11 +166,10 @@ def _gather(
 
 @kernel
 def _spread(
-    layout: Indices, places: Indices, jacobians: Array, force: Array, step_costs: Array, size: int, full: int
-) -> Array:
-    """Jᵀ · force over the whole chain, less the slope of what each step's duration costs."""
-    out = np.zeros(len(step_costs) * size + full)
-    local = np.zeros(full)
+    layout: Indices, places: Indices, jacobians: Array, force: Array, step_costs: Array, size: int, out: Array
+) -> None:
+    """Fill zeros with Jᵀ · force over the whole chain, less the slope of what each step's duration costs."""
+    local = np.empty(len(out) - len(step_costs) * size)
     for k, cost in enumerate(step_costs):
         out[(k + 1) * size - 1] = -cost
     for factor in range(len(layout)):
@@ -179,7 +185,6 @@ def _spread(
             for row in range(at, at + count):
                 if force[np.uintp(first + row)] != 0:
                     add_scaled(out, knot, force[np.uintp(first + row)], jacobians, entry + row * width, 0, width)
-    return out
 
 
 @kernel
@@ -200,3 +205,20 @@ def _project(layout: Indices, places: Indices, jacobians: Array, shift: Array, s
                         dot(local, 0, jacobians, at, 0, width) if listed else dot(shift, knot, jacobians, at, 0, width)
                     )
                 table[CHANGE, np.uintp(first + row)] = change
+
+
+@kernel
+def _mean_shift(
+    layout: Indices,
+    places: Indices,
+    jacobians: Array,
+    table: Array,
+    step_costs: Array,
+    potentials: Array,
+    pivots: Array,
+    roles: Roles,
+    shift: Array,
+) -> None:
+    _spread(layout, places, jacobians, table[FORCE], step_costs, roles.shape[1], shift)
+    solve_for_mean(potentials, pivots, roles, shift)
+    _project(layout, places, jacobians, shift, roles.shape[1], table)

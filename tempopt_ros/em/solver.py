@@ -111,6 +111,7 @@ class Solver(EM):
 
     def linearise(self) -> None:
         self.cost = self.sites.linearise()
+        self._lost = self._lost_rows()
         self.bounds.add_sites(self.cost)
 
     def e_step(self) -> None:
@@ -121,7 +122,7 @@ class Solver(EM):
         self.sites.fill_potentials()
         self.chain.send_forward()
         if self.bounds.gap:  # else there are no bounds
-            self._mean_shift()
+            self.sites.mean_shift()
             self.bounds.correct()
 
     def m_step(self) -> None:
@@ -130,7 +131,7 @@ class Solver(EM):
         The messages have summed the states out, so what they leave on a log θ is the evidence's slope and curvature.
         Going back along the chain solves for that step, and for the mean of the states given the new durations.
         """
-        shift, length = self.bounds.longest_step(self._mean_shift(), self._mean_shift)
+        shift, length = self.bounds.longest_step(self.sites.mean_shift(), self.sites.mean_shift)
         self._step_length = self._move_safely(shift, length)
         self.bounds.advance(self._step_length)
         self.bounds.add_sites(self.cost)
@@ -138,11 +139,12 @@ class Solver(EM):
 
     def _move_safely(self, shift: Array, length: float) -> float:
         """As `move`, but less far if that loses rows. The factors are linearised where it ends."""
-        knots, lost = self.chain.knots.copy(), self._lost_rows()
+        knots, lost_before = self.chain.knots.copy(), self._lost
         for halvings_left in range(MAX_HALVINGS, -1, -1):
             length = self.move(shift, length)
             self.cost = self.sites.linearise()
-            if not halvings_left or self._lost_rows() <= lost:
+            self._lost = self._lost_rows()
+            if not halvings_left or self._lost <= lost_before:
                 break
             self.chain.knots[:] = knots
             length /= 2
@@ -150,12 +152,6 @@ class Solver(EM):
 
     def _lost_rows(self) -> int:
         return sum(factor.lost_rows(rows) for factor, rows in self.sites.rows.items())
-
-    def _mean_shift(self) -> Array:
-        """The way from the knots to the posterior mean. The sites learn how far it would move each row."""
-        shift = self.chain.mean(self.sites.information())
-        self.sites.predict(shift)
-        return shift
 
     def _has_failed(self) -> bool:
         is_stuck = self._stalls >= MAX_STALLS and self._step_length < STALLED_STEP

@@ -129,7 +129,8 @@ class Trajectory:
             raise PlanningError(Code.INVALID_REQUEST, f"the time must be a number or an array, not {time!r:.80}")
         times = times.astype(float, order="C")
         states = _sample(self.times, self.positions, self.velocities, self.accelerations, times.ravel())
-        return State(*states.reshape(3, *times.shape, len(self.joint_names)))
+        states = states.reshape(3, *times.shape, len(self.joint_names))
+        return State(states[0], states[1], states[2])  # unpacking an array is slower
 
     @cached_property
     def band(self) -> Band | None:

@@ -22,7 +22,8 @@ def start_state(robot: Robot, position: ArrayLike, velocity: ArrayLike | None, a
     """The user's start, refused unless it is within the robot's limits or can be brought back."""
     names, code = robot.joint_names, Code.INVALID_START
     posture = finite("the start", position, len(names), code=code)
-    check_range(names, robot.limits, posture, "the start", code, most_outside(robot.limits))
+    slack = 0.0 if robot.limits.contains(posture) else most_outside(robot.limits)
+    check_range(names, robot.limits, posture, "the start", code, slack)
     resting = State(posture, np.zeros(len(names)), np.zeros(len(names)))
     if velocity is None and acceleration is None:
         return resting
@@ -40,6 +41,8 @@ def start_state(robot: Robot, position: ArrayLike, velocity: ArrayLike | None, a
 def brought_back(problem: Problem, solve: Callable[[Problem], Trajectory]) -> Trajectory:
     """The problem's motion. If its start is past a limit, the motion first mends that, and has a note that says so."""
     robot, start = problem.robot, problem.start
+    if not problem.starts_moving and robot.limits.contains(start.position):
+        return solve(problem)
     turns = turning_points(start, robot.limits) if problem.starts_moving else start.position
     excess = range_excess(turns, robot.limits)
     too_fast = tuple(_too_fast(robot, start)) if problem.starts_moving else ()

@@ -4,7 +4,6 @@ Every knot is kept and every new point lies on the curve, so the quintic through
 """
 
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -13,13 +12,16 @@ import numpy as np
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.collision.arm import Attachment
+from tempopt_ros.collision.frames import POSE_ROWS, frame_of, place_in_lanes, row_of, set_row, set_vector, vector_at
 from tempopt_ros.collision.shapes import Box, Cylinder, Mesh, PointCloud, Shape, Sphere
-from tempopt_ros.collision.vectors import along, cross, dot, minus, place, point_at, pose_at, turn_back
-from tempopt_ros.compiled import kernel, nested
+from tempopt_ros.collision.vectors import along, cross, dot, minus, place, point_at, times, turn_back
+from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.model.bezier import cut
 from tempopt_ros.model.trajectory import Trajectory
-from tempopt_ros.robot.kinematics import Kinematics, place_bodies
+from tempopt_ros.problem import copy_with
+from tempopt_ros.robot.kinematics import Kinematics
 from tempopt_ros.robot.robot import Robot, Solid
+from tempopt_ros.simd import LANES, Lanes, absolute, greater, root, spread
 
 TOLERANCE = 5e-4  # m by which any point of the arm, on a straight line in joint space, may leave its path on the curve
 ACCEPTED = 0.98 * TOLERANCE  # the rest is for what the estimate of a deviation misses
@@ -28,6 +30,7 @@ WASTEFUL = 0.7 * TOLERANCE  # a piece that deviates less is tried again, longer
 RETRIES = 2  # of a piece that is wastefully short
 SHORTEST_STEP = 2e-4  # s; in a shorter step, the rounding of positions shows up as jerk
 
+_TWIST_ROWS = 6
 _CORNERS = np.array(list(product((-1.0, 1.0), repeat=3)))
 _SHARES = np.linspace(0.1, 0.9, 17)[:, None]
 _BERNSTEIN = np.array([5, 10, 10, 5]) * _SHARES ** np.arange(1, 5) * (1 - _SHARES) ** np.arange(4, 0, -1)
@@ -53,7 +56,7 @@ def with_waypoints(trajectory: Trajectory, robot: Robot, held: Iterable[Attachme
     if len(point_times) == len(trajectory.times):
         return trajectory
     q, v, a = trajectory.at(point_times)
-    return replace(trajectory, times=point_times, positions=q, velocities=v, accelerations=a)
+    return copy_with(trajectory, times=point_times, positions=q, velocities=v, accelerations=a)
 
 
 def _boxes(robot: Robot, held: Iterable[Attachment]) -> _Boxes:
@@ -115,7 +118,9 @@ def _point_times(kinematics: Kinematics, boxes: _Boxes, knot_times: Array, curve
     """Cut each step into pieces that are about as long as the tolerance allows."""
     joints, bodies = curves.shape[2], len(kinematics.drives)
     piece = np.empty((6, joints))
-    scratch = np.empty((2, joints)), np.empty(4), np.empty((bodies + 2, 3, 4)), np.zeros((bodies + 1, 2, 3))
+    postures, offsets = np.zeros((joints, LANES)), np.zeros((joints, LANES))
+    frames, twists = np.empty((POSE_ROWS * (bodies + 1), LANES)), np.zeros((_TWIST_ROWS * (bodies + 1), LANES))
+    scratch = postures, offsets, frames, twists, np.empty((1, LANES))
     found = [knot_times[0]]
     for k, curve in enumerate(curves):
         begin, end = knot_times[k], knot_times[k + 1]
@@ -137,59 +142,55 @@ def _point_times(kinematics: Kinematics, boxes: _Boxes, knot_times: Array, curve
     return np.array(found)
 
 
-@nested
+@inner
 def _deviation(kinematics: Kinematics, boxes: _Boxes, piece: Array, scratch: tuple[Array, ...]) -> float:
     """How far the arm gets from the straight line between a piece's ends.
 
     Each inner control point is measured from its nearest posture on that line. The curve is a blend of the control
     points, so it is no further from the line than the same blend of their distances.
     """
-    postures, distances, frames, twists = scratch
-    on_line, offset = postures[0], postures[1]
-    for i in range(1, 5):
+    postures, offsets, frames, twists, distances = scratch  # with a lane for each inner control point
+    for i in range(4):
         progress, length = 0.0, 1e-30
-        for j in range(len(offset)):
-            progress += (piece[i, j] - piece[0, j]) * (piece[5, j] - piece[0, j]) * boxes.levers[j] ** 2
+        for j in range(len(postures)):
+            progress += (piece[i + 1, j] - piece[0, j]) * (piece[5, j] - piece[0, j]) * boxes.levers[j] ** 2
             length += ((piece[5, j] - piece[0, j]) * boxes.levers[j]) ** 2
         share = min(max(progress / length, 0.0), 1.0)
-        for j in range(len(offset)):
-            on_line[j] = piece[0, j] + share * (piece[5, j] - piece[0, j])
-            offset[j] = piece[i, j] - on_line[j]
-        distances[i - 1] = _displacement(kinematics, boxes, on_line, offset, frames, twists)
+        for j in range(len(postures)):
+            postures[j, i] = piece[0, j] + share * (piece[5, j] - piece[0, j])
+            offsets[j, i] = piece[i + 1, j] - postures[j, i]
+    place_in_lanes(kinematics, postures, frames)
+    set_row(distances, 0, _displacements(kinematics, boxes, offsets, frames, twists))
     worst = 0.0
-    for weights in _BERNSTEIN:
+    for row in range(len(_BERNSTEIN)):
         blend = 0.0
         for i in range(4):
-            blend += weights[i] * distances[i]
+            blend += _BERNSTEIN[row, i] * distances[0, i]
         worst = max(worst, blend)
     return worst
 
 
-@nested
-def _displacement(
-    kinematics: Kinematics, boxes: _Boxes, posture: Array, offset: Array, frames: Array, twists: Array
-) -> float:
-    """The furthest that a corner of any body's box moves under a small offset from a posture.
+@inner
+def _displacements(kinematics: Kinematics, boxes: _Boxes, offsets: Array, frames: Array, twists: Array) -> Lanes:
+    """The furthest that a corner of any body's box moves from its frame under a small offset of the joints.
 
     `twists` is room for how far each body's point at the root's origin moves, and its rotation. The root's are zero.
     """
-    place_bodies(kinematics, posture, frames)
-    shift = turning = (0.0, 0.0, 0.0)
-    worst = 0.0
-    for j, drive in enumerate(kinematics.drives):
-        frame, parent = pose_at(frames, j + 1), kinematics.parents[j]
-        if parent != j:  # another branch begins
-            shift, turning = point_at(twists[parent], 0), point_at(twists[parent], 1)
-        angle, slide = drive.turn * offset[drive.joint], drive.slide * offset[drive.joint]
-        shift = along(along(shift, frame[2], slide), cross(frame[3], frame[2]), angle)
-        turning = along(turning, frame[2], angle)
-        for axis in range(3):
-            twists[j + 1, 0, axis], twists[j + 1, 1, axis] = shift[axis], turning[axis]
-        center = place(frame, point_at(boxes.centers, j + 1))
+    worst = spread(0.0)
+    for body in range(1, len(kinematics.drives) + 1):
+        drive, parent, frame = kinematics.drives[body - 1], kinematics.parents[body - 1], frame_of(frames, body)
+        offset = row_of(offsets, int(np.int64(drive.joint)))
+        linear = along(times(frame[2], drive.slide), cross(frame[3], frame[2]), drive.turn)
+        shift = along(vector_at(twists, _TWIST_ROWS * parent), linear, offset)
+        turning = along(vector_at(twists, _TWIST_ROWS * parent + 3), frame[2], offset * drive.turn)
+        set_vector(twists, _TWIST_ROWS * body, shift)
+        set_vector(twists, _TWIST_ROWS * body + 3, turning)
+        center = place(frame, point_at(boxes.centers, body))
         at_center = turn_back(frame, minus(shift, cross(center, turning)))
         spin = turn_back(frame, turning)
-        x, y, z = point_at(boxes.halves, j + 1)
+        x, y, z = point_at(boxes.halves, body)
         for corner in ((x, y, z), (-x, y, z), (x, -y, z), (x, y, -z)):  # each stands for its opposite too
             swing = cross(spin, corner)
-            worst = max(worst, dot(at_center, at_center) + dot(swing, swing) + 2 * abs(dot(at_center, swing)))
-    return np.sqrt(worst)
+            squared = dot(at_center, at_center) + dot(swing, swing) + 2.0 * absolute(dot(at_center, swing))
+            worst = greater(worst, squared)
+    return root(worst)

@@ -62,8 +62,9 @@ class Dynamics:
         if self._coupling is not None:
             return self._coupled_model(self._coupling, q, v, torque)
         model, data, derivatives = self._model, self._data, np.empty((len(q), 3, q.shape[1], q.shape[1]))
-        for out, *state in zip(derivatives, q, v, torque, strict=True):
-            out[0], out[1], out[2] = pin.computeABADerivatives(model, data, *state)
+        for i in range(len(q)):
+            out = derivatives[i]
+            out[0], out[1], out[2] = pin.computeABADerivatives(model, data, q[i], v[i], torque[i])
         return derivatives
 
     def _coupled_model(self, G: Array, q: Array, v: Array, torque: Array) -> Array:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import le
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -67,6 +68,10 @@ class Limits:
         """What friction leaves of each limit. It always counts against the motor, as its help cannot be relied on."""
         return self.torque - self.friction
 
+    @cached_property
+    def is_damped(self) -> bool:
+        return bool(self.damping.any())
+
     def quoted(self, kind: str, joint: int | np.integer, value: float) -> str:
         """A joint's position, velocity, acceleration, jerk or torque with its unit, for a message."""
         return f"{value:.5g} {unit(kind, self.sliding[joint])}"
@@ -83,9 +88,14 @@ class Limits:
         lower, upper = np.where(joints, posture, [self.lower, self.upper])
         return replace(self, lower=lower, upper=upper, continuous=self.continuous & ~joints)
 
+    def contains(self, posture: Array) -> bool:
+        """Whether every joint is within its range. For so few numbers, lists are quicker than arrays."""
+        positions = posture.tolist()
+        return all(map(le, self.lower.tolist(), positions)) and all(map(le, positions, self.upper.tolist()))
+
     def widened(self, posture: Array) -> Self:
         """With each range wide enough to hold a posture."""
-        if ((self.lower <= posture) & (posture <= self.upper)).all():
+        if self.contains(posture):
             return self
         return replace(self, lower=np.minimum(self.lower, posture), upper=np.maximum(self.upper, posture))
 
@@ -264,12 +274,13 @@ def check_range(
     names: Sequence[str], limits: Limits, posture: Array, subject: str, code: Code, slack: Array | float = 0.0
 ) -> None:
     """Refuse a posture that is more than `slack` outside a joint's range."""
-    excess = np.maximum(limits.lower - posture, posture - limits.upper)
-    j = int((excess - slack).argmax())
-    if (excess > slack)[j]:
-        limit = limits.lower[j] if posture[j] < limits.lower[j] else limits.upper[j]
-        where = f"{subject} has {names[j]} at {posture[j]:g}"
-        past = f"{excess[j]:.4g} past its limit of {limits.quoted('position', j, limit)}"
-        raise PlanningError(code, f"{where}, which is {past}")
-    if (furthest := np.abs(posture).max()) > FURTHEST:
+    if not limits.contains(posture):
+        excess = np.maximum(limits.lower - posture, posture - limits.upper)
+        j = int((excess - slack).argmax())
+        if (excess > slack)[j]:
+            limit = limits.lower[j] if posture[j] < limits.lower[j] else limits.upper[j]
+            where = f"{subject} has {names[j]} at {posture[j]:g}"
+            past = f"{excess[j]:.4g} past its limit of {limits.quoted('position', j, limit)}"
+            raise PlanningError(code, f"{where}, which is {past}")
+    if (furthest := max(map(abs, posture.tolist()))) > FURTHEST:
         raise PlanningError(code, f"{subject} has a joint at {furthest:g}; the most is {FURTHEST:g}")

@@ -6,6 +6,7 @@ from copy import copy
 import numpy as np
 
 from tempopt_ros.arrays import Array, Indices
+from tempopt_ros.compiled import kernel
 from tempopt_ros.constraints.knots import POSITION, VELOCITY, KnotLayout
 from tempopt_ros.em.chain import FREE, LOG_DURATION, PINNED, TIED, Chain
 from tempopt_ros.planning.legs import Leg, needs_clock, schedule
@@ -13,7 +14,7 @@ from tempopt_ros.planning.seed.along_contour import knots_along
 from tempopt_ros.planning.seed.moving_start import START_STEPS, MovingStart
 from tempopt_ros.planning.seed.passing import bend_to_goals, knots_following, paced, set_in_motion
 from tempopt_ros.planning.seed.polyline import TimedPolyline
-from tempopt_ros.planning.seed.timing import BEGIN, EXIT, JERK_TIME, PEAK, cut_into_steps, smooth_states
+from tempopt_ros.planning.seed.timing import EXIT, PEAK, cut_into_steps, slowed_knots
 from tempopt_ros.planning.seed.waiting import is_long_wait, knots_waiting
 from tempopt_ros.problem import Problem
 from tempopt_ros.robot.pose_error import POSE
@@ -35,6 +36,8 @@ class InitialGuess:
     coordinates of the tracking error.
     """
 
+    chain: Chain
+
     def __init__(
         self, problem: Problem, legs: Sequence[Leg], fineness: float, derating: float, errors: int = 0
     ) -> None:
@@ -48,7 +51,7 @@ class InitialGuess:
 
         nominal = polyline.leg_durations
         gentle = polyline.gentle_times(problem.settings.time_cost)
-        self.effort_share = float((gentle / nominal).max())  # of a leg's least time that effort alone would take
+        self.effort_share = max((gentle / nominal).tolist())  # of a leg's least time that effort alone would take
         quickest = np.maximum(nominal, gentle)
         quickest[0] = max(quickest[0], TURNING_ROUND * braking)
         if is_passing := any(leg.velocities is not None for leg in legs):
@@ -73,8 +76,7 @@ class InitialGuess:
     def _lay_out(self, quickest: Array, durations: Array, fineness: float, braking: float) -> None:
         """New knots, for legs that take those `durations`."""
         legs, polyline, nominal = self.legs, self.polyline, self.polyline.leg_durations
-        least_steps = np.maximum(self.travel.max(axis=1) * (fineness / STRIDE), GENTLE_STEPS * (self.spare > 1))
-        longer_ramps = np.array([GENTLE_RAMP * nominal * (1 - nominal / durations)] * 2)  # at each leg's two ends
+        least_steps, longer_ramps = _step_needs(self.travel, nominal, durations, self.spare, float(fineness))
         longer_ramps[0, 0] += braking * nominal[0] / quickest[0]
         times, self.ends = cut_into_steps(
             polyline.profile, polyline.ends, polyline.arrivals, self._ramp_steps(), least_steps, longer_ramps
@@ -82,7 +84,7 @@ class InitialGuess:
         slowdowns = np.maximum(durations, SLOWDOWN * quickest) / nominal
         if legs[1].span:
             slowdowns = np.maximum([leg.span for leg in legs[1:]] / nominal, 1.0)
-        self.chain = self._chain(times, slowdowns.repeat(self.step_counts))
+        self._use(slowed_knots(polyline.waypoints, polyline.profile, times, self.ends, slowdowns, self.layout.size))
         if any(leg.path or leg.segment.follows or leg.waits for leg in legs):
             self._follow_contours(fineness, durations * (self.spare > 1))
         self._pin_ends()
@@ -97,7 +99,7 @@ class InitialGuess:
         self.ends = np.cumsum([0, *map(len, durations)])
         knots = np.zeros((len(old), self.layout.size))
         knots[:-1, LOG_DURATION] = np.log(np.concatenate(durations))
-        self.chain = self.layout.chain(knots, np.full(knots.shape, FREE, np.int8))
+        self._use(knots)
         self.states[:] = old
         self._pin_ends()
         if self.moving_start and self.moving_start.easing_time < 2 * self.chain.durations[0]:
@@ -141,31 +143,19 @@ class InitialGuess:
     def _ramp_steps(self) -> Indices:
         """Steps for the change of speed beside each leg's end."""
         steps = [START_STEPS if self.moving_start else REST_STEPS]
-        last_lines = self.polyline.profile[self.polyline.ends[1:] - 1]
+        profile, ends = self.polyline.profile, self.polyline.ends
         for i, (leg, after) in enumerate(zip(self.legs[1:], [*self.legs[2:], self.legs[-1]], strict=True)):
             changes_pace = leg.paces != after.paces
             if leg.rest or leg.limits.velocity is not after.limits.velocity or changes_pace:
                 steps.append(REST_STEPS)
-            elif leg.has_fixed_path and last_lines[i, EXIT] < last_lines[i, PEAK] / 2:
+            elif leg.has_fixed_path and profile[ends[i + 1] - 1, EXIT] < profile[ends[i + 1] - 1, PEAK] / 2:
                 steps.append(CORNER_STEPS)
             else:
                 steps.append(PASS_STEPS)
         return np.array(steps)
 
-    def _chain(self, times: Array, slowdowns: Array) -> Chain:
-        polyline = self.polyline
-        steps = times[1:] - times[:-1]
-        # Each knot is smoothed over the time that jerk takes, and among corners over the length of a step.
-        widths = np.interp(times, polyline.profile[:, BEGIN], polyline.profile[:, JERK_TIME])
-        if len(polyline.waypoints) > len(polyline.ends):
-            np.maximum(widths[1:-1], np.minimum(steps[1:], steps[:-1]), out=widths[1:-1])
-        states = smooth_states(polyline.waypoints, polyline.profile, times, widths)
-        knot_slowdowns = np.sqrt(slowdowns[1:] * slowdowns[:-1])
-        states[1:-1] /= knot_slowdowns[:, None, None] ** np.arange(3)[:, None]
-        knots = np.zeros((len(times), self.layout.size))
-        self.layout.states(knots)[:] = states
-        knots[:-1, LOG_DURATION] = np.log(steps * slowdowns)
-        return self.layout.chain(knots, np.full(knots.shape, FREE, np.int8))
+    def _use(self, knots: Array) -> None:
+        self.chain = self.layout.chain(knots, np.zeros(knots.shape, np.int8))  # all FREE
 
     def _follow_contours(self, fineness: float, least_durations: Array) -> None:
         """Replace the knots of each leg that follows a contour or a target, or waits. It rests at its ends."""
@@ -183,15 +173,15 @@ class InitialGuess:
             self.layout.states(pieces[index])[:] = states[:-1]
             pieces[index][:, LOG_DURATION] = np.log(steps)
         self.ends[1:] = np.cumsum([len(piece) for piece in pieces])
-        knots = np.vstack([*pieces, last])
-        self.chain = self.layout.chain(knots, np.full(knots.shape, FREE, np.int8))
+        self._use(np.vstack([*pieces, last]))
 
     def _pin_ends(self) -> None:
         """The steps of a leg share one change of duration, and each leg ends as its goal says."""
         roles = self.chain.roles
         roles[:, LOG_DURATION] = TIED
-        roles[self.ends[1:] - 1, LOG_DURATION] = FREE
-        for begin, end, leg in zip(self.ends, self.ends[1:], self.legs[1:], strict=False):
+        ends = self.ends.tolist()
+        for begin, end, leg in zip(ends, ends[1:], self.legs[1:], strict=False):
+            roles[end - 1, LOG_DURATION] = FREE
             if (
                 leg.path and not leg.path.rule.speed
             ):  # its knots cannot slide far, so each step needs a duration of its own
@@ -201,7 +191,7 @@ class InitialGuess:
         roles[-1, LOG_DURATION] = PINNED
         states = self.states
         state_roles = self.layout.states(roles)
-        for knot, leg in zip(self.ends.tolist(), self.legs, strict=True):
+        for knot, leg in zip(ends, self.legs, strict=True):
             if leg.rest and (not leg.is_loose or leg.earliest == leg.latest):  # a loose one without a time may creep on
                 states[knot, VELOCITY:] = 0.0
                 state_roles[knot, VELOCITY:] = PINNED
@@ -228,3 +218,13 @@ class InitialGuess:
         targets = [pose.target for pose in leg.segment.poses]
         is_loose = any(each.mode != POSE or each.position_tolerance or each.orientation_tolerance for each in targets)
         return is_loose or int(np.count_nonzero(leg.free_joints)) > POSE_COORDINATES * len(targets)
+
+
+@kernel
+def _step_needs(travel: Array, nominal: Array, durations: Array, spare: Array, fineness: float) -> tuple[Array, Array]:
+    """The least number of steps of each leg, and how much longer the changes of speed at its two ends may be."""
+    least_steps, longer_ramps = np.empty(len(travel)), np.empty((2, len(travel)))
+    for i in range(len(travel)):
+        least_steps[i] = max(travel[i].max() * (fineness / STRIDE), GENTLE_STEPS * (spare[i] > 1))
+        longer_ramps[0, i] = longer_ramps[1, i] = GENTLE_RAMP * nominal[i] * (1 - nominal[i] / durations[i])
+    return least_steps, longer_ramps

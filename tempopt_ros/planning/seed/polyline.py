@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tempopt_ros.arrays import Array
+from tempopt_ros.arrays import Array, Indices
+from tempopt_ros.compiled import kernel
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.seed.timing import CORNER, PASS, REST, arrival_times, time_lines
 from tempopt_ros.problem import runs_of
@@ -29,7 +30,7 @@ class TimedPolyline:
         self.ends = np.array(ends)
         self.spans = self.waypoints[1:] - self.waypoints[:-1]
         self.rates = np.array(rates)  # the limits on each line
-        self.leg_rates = self.rates[self.ends[:-1]]
+        self.leg_rates = self.rates.take(self.ends[:-1], axis=0)
         self.least_times = np.zeros(len(self.spans))  # that the rules allow for each line
         for rule, first, end in runs_of(leg.rules for leg in legs[1:]):
             own = self.least_times[ends[first] : ends[end]]
@@ -45,12 +46,32 @@ class TimedPolyline:
 
         For a cubic over a distance that takes torque τ at unit acceleration, that is (18 (τ / limit)² / time_cost)^¼.
         """
-        postures = self.waypoints[self.ends]
-        spans = postures[1:] - postures[:-1]
-        torque_limits = self._legs[1].limits.torque
-        efforts = spans * np.isinf(torque_limits) / self.leg_rates[:, 1]  # acceleration stands in for torque
+        states = _unit_pushes(self.waypoints, self.ends)
+        torques = np.zeros(states.shape[1:])
         for arm, first, end in runs_of([leg.segment.arm] for leg in self._legs[1:]):
             if (dynamics := arm.dynamics(gravity=False)) is not None:
-                own = spans[first:end]
-                efforts[first:end] += dynamics.torques(postures[first:end] + own / 2, 0 * own, own) / torque_limits
-        return (18 / time_cost * (efforts * efforts).sum(axis=1)) ** 0.25
+                torques[first:end] = dynamics.torques(states[0, first:end], states[1, first:end], states[2, first:end])
+        return _gentle_times(states, torques, self._legs[1].limits.torque, self.leg_rates, time_cost)
+
+
+@kernel
+def _unit_pushes(waypoints: Array, ends: Indices) -> Array:
+    """q, v and a, (3, legs, joints), of an arm that stands in the middle of each leg and accelerates by its span."""
+    states = np.zeros((3, len(ends) - 1, waypoints.shape[1]))
+    for i in range(len(ends) - 1):
+        for j in range(waypoints.shape[1]):
+            states[2, i, j] = waypoints[ends[i + 1], j] - waypoints[ends[i], j]
+            states[0, i, j] = waypoints[ends[i], j] + states[2, i, j] / 2
+    return states
+
+
+@kernel
+def _gentle_times(states: Array, torques: Array, limits: Array, rates: Array, time_cost: float) -> Array:
+    """In a joint without a torque limit, acceleration stands in for the torque."""
+    times = np.empty(len(torques))
+    for i in range(len(torques)):
+        effort = 0.0
+        for j in range(len(limits)):
+            effort += (states[2, i, j] / rates[i, 1, j] if limits[j] == np.inf else torques[i, j] / limits[j]) ** 2
+        times[i] = np.sqrt(np.sqrt(18 / time_cost * effort))
+    return times

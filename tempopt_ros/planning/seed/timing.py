@@ -7,6 +7,8 @@ import numpy as np
 
 from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.compiled import inner, kernel
+from tempopt_ros.constraints.knots import column
+from tempopt_ros.em.chain import LOG_DURATION
 from tempopt_ros.robot.travel_time import peak_speed, trapezoid_time
 
 CORNER, PASS, REST = range(3)  # a waypoint may be cut, must be passed through, or is stopped at
@@ -164,6 +166,42 @@ def smooth_states(waypoints: Array, profile: Array, times: Array, widths: Array)
                 states[k, 1, j] += edge * position
                 states[k, 2, j] += edge * speed * direction
     return states
+
+
+@kernel
+def slowed_knots(waypoints: Array, profile: Array, times: Array, ends: Indices, slowdowns: Array, size: int) -> Array:
+    """Knots of that size at the profile's `times`, with each leg slowed down. Leg i ends at knot `ends[i + 1]`."""
+    knots, widths, paces = np.zeros((len(times), size)), np.empty(len(times)), np.ones(len(times))
+    has_corners, leg = len(waypoints) > len(ends), 0
+    for k, time in enumerate(times):
+        # Each knot is smoothed over the time that jerk takes, and among corners over the length of a step.
+        widths[k] = _jerk_time(profile, time)
+        if k == len(times) - 1:
+            break
+        before = slowdowns[leg]
+        leg += k == ends[leg + 1]
+        knots[k, LOG_DURATION] = np.log((times[k + 1] - time) * slowdowns[leg])
+        if k:
+            paces[k] = 1 / np.sqrt(before * slowdowns[leg])
+            widths[k] = max(widths[k], has_corners * min(times[k + 1] - time, time - times[k - 1]))
+    states = smooth_states(waypoints, profile, times, widths)
+    joints = waypoints.shape[1]
+    for k in range(len(times)):
+        for order in range(3):
+            for j in range(joints):
+                knots[k, column(order, j, joints)] = states[k, order, j] * paces[k] ** order
+    return knots
+
+
+@inner
+def _jerk_time(profile: Array, time: float) -> float:
+    """Blended from the beginning of one line to that of the next."""
+    line, after = 0, len(profile) - 1
+    while after - line > 1:
+        middle = (line + after) // 2
+        line, after = (middle, after) if profile[middle, BEGIN] <= time else (line, middle)
+    share = (time - profile[line, BEGIN]) / max(profile[after, BEGIN] - profile[line, BEGIN], TINY)
+    return profile[line, JERK_TIME] + min(max(share, 0.0), 1.0) * (profile[after, JERK_TIME] - profile[line, JERK_TIME])
 
 
 @inner

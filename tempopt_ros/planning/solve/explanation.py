@@ -3,12 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.compiled import inner, kernel
-from tempopt_ros.constraints.knots import POSITION, VELOCITY
-from tempopt_ros.em.chain import PINNED
+from tempopt_ros.constraints.knots import POSITION, column, state_of
+from tempopt_ros.em.chain import PINNED, Roles
 from tempopt_ros.em.sites import Sites
 from tempopt_ros.model.trajectory import BindingLimit
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
@@ -34,62 +33,59 @@ def explain(problem: Problem, guess: InitialGuess, sites: Sites) -> Explanation:
     """A multiplier is the cost saved by a unit more room, and rows are measured in their limits."""
     names = problem.robot.joint_names
     ends = guess.ends
-    by_leg: dict[str, Array] = {}
-    of_the_tool = set()
-    for factor, rows in sites.rows.items():
-        for kind, steps, prices in factor.prices(rows):
-            if prices.ndim == 1:
-                of_the_tool.add(kind)
-            totals = by_leg.setdefault(kind, np.zeros((len(ends) - 1, len(names))))
-            _add_by_leg(totals, ends, steps, prices.reshape(len(steps), -1))
-    seconds = np.array([*by_leg.values()]) / sites.price
+    priced = [each for factor, rows in sites.rows.items() for each in factor.prices(rows)]
+    kinds = list(dict.fromkeys(kind for kind, _, _ in priced))
+    of_the_tool = {kind for kind, _, prices in priced if prices.ndim == 1}
+    seconds = np.zeros((len(kinds), len(ends) - 1, len(names)))
+    for kind, steps, prices in priced:
+        _add_by_leg(seconds[kinds.index(kind)], ends, steps, prices.reshape(len(steps), -1), 1 / sites.price)
     if (meeting := last_meeting([leg.segment for leg in guess.legs[1:]])) is not None:
         seconds[:, meeting + 1 :] /= AFTERWARDS
-    is_fixed = (sites.chain.roles[ends, guess.layout.position] == PINNED).all(axis=1)
-    durations = guess.leg_durations
-    savings, doubts = _savings(seconds, guess.states[ends], is_fixed, durations, guess.polyline.leg_rates)
-    kinds = list(by_leg)
+    chain, durations = sites.chain, guess.leg_durations
+    savings, is_sure = _savings(seconds, chain.knots, chain.roles, ends, durations, guess.polyline.leg_rates)
+    least = NEGLIGIBLE * sum(durations.tolist())
     found = [
-        BindingLimit(kinds[kind], "" if kinds[kind] in of_the_tool else names[joint], float(savings[kind, joint]))
-        for kind, joint in zip(*(savings > NEGLIGIBLE * durations.sum()).nonzero(), strict=True)
+        BindingLimit(kind, "" if kind in of_the_tool else name, saving)
+        for kind, own in zip(kinds, savings.tolist(), strict=True)
+        for name, saving in zip(names, own, strict=True)
+        if saving > least
     ]
     if settling := sum(leg.settling for leg in guess.legs):
         found.append(BindingLimit("settling", "", settling))
-    largest = savings.argmax()
-    is_sure = bool(doubts.flat[largest] <= SURE * savings.flat[largest])
     return Explanation(tuple(sorted(found, key=lambda limit: -limit.saving)), is_sure)
 
 
 @kernel
-def _add_by_leg(totals: Array, ends: Indices, steps: Indices, prices: Array) -> None:
+def _add_by_leg(totals: Array, ends: Indices, steps: Indices, prices: Array, scale: float) -> None:
     leg = 0
     for i, step in enumerate(steps):
         while step >= ends[leg + 1]:
             leg += 1
-        for column in range(prices.shape[1]):
-            totals[leg, column] += prices[i, column]
+        for j in range(prices.shape[1]):
+            totals[leg, j] += scale * prices[i, j]
 
 
 @kernel
 def _savings(
-    prices: Array, states: Array, is_fixed: NDArray[np.bool_], durations: Array, rates: Array
-) -> tuple[Array, Array]:
+    prices: Array, knots: Array, roles: Roles, ends: Indices, durations: Array, rates: Array
+) -> tuple[Array, bool]:
     """Sum the prices over the legs. A price only holds until another limit takes over, which caps each saving.
 
-    Returns the savings, and the part of each that is in doubt.
+    Returns the savings, and whether the largest is sure.
     """
     kinds, legs, joints = prices.shape
     savings, doubts = np.zeros((kinds, joints)), np.zeros((kinds, joints))
     distances = np.empty(joints)
     for i in range(legs):
-        is_plain = is_fixed[i] and is_fixed[i + 1]  # from rest to rest, between given postures
+        is_plain = True  # from rest to rest, between given postures
         needed = 0.0  # by the joints that do not hold the leg back yet
         for j in range(joints):
-            travel = states[i + 1, POSITION, j] - states[i, POSITION, j]
-            entry = np.sign(travel) * states[i, VELOCITY, j]
-            exit_ = np.sign(travel) * states[i + 1, VELOCITY, j]
+            q0, v0, _ = state_of(knots, ends[i], j, joints)
+            q1, v1, _ = state_of(knots, ends[i + 1], j, joints)
+            travel, position = q1 - q0, column(POSITION, j, joints)
+            entry, exit_ = np.sign(travel) * v0, np.sign(travel) * v1
             distances[j] = abs(travel)
-            is_plain &= entry == exit_ == 0
+            is_plain &= entry == exit_ == 0 and roles[ends[i], position] == roles[ends[i + 1], position] == PINNED
             if prices[0, i, j] + prices[1, i, j] + prices[2, i, j] < IDLE * durations[i]:
                 own_time = _joint_time(distances[j], entry, exit_, rates[i, 0, j], rates[i, 1, j], rates[i, 2, j])
                 needed = max(needed, own_time)
@@ -111,7 +107,8 @@ def _savings(
                 elif estimate > cap or others > TIE * durations[i]:
                     doubts[kind, j] += min(estimate, cap)
                 savings[kind, j] += min(estimate, cap)
-    return savings, doubts
+    largest = savings.argmax()
+    return savings, bool(doubts.flat[largest] <= SURE * savings.flat[largest])
 
 
 @inner

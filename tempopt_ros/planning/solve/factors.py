@@ -119,11 +119,11 @@ def tracking_factors(problem: Problem, guess: InitialGuess, refinement: Refineme
 def joint_limits(problem: Problem, guess: InitialGuess, chain: Chain, price: float) -> JointLimits:
     limits = guess.legs[1].segment.limits
     leg_rates = guess.polyline.leg_rates
-    weights = np.empty((guess.ends[-1], guess.layout.joints, 4))
+    weights = np.empty((len(chain.knots) - 1, guess.layout.joints, 4))
     weights[:] = SMOOTHNESS
-    # In a joint without a torque limit, acceleration stands in for the effort.
-    weights[:, :, ACCELERATION] += np.isinf(limits.torque) / (ACCELERATION_ROWS * problem.settings.time_cost)
-    if guess.layout.timed or guess.polyline.least_times.any():
+    if np.inf in limits.torque.tolist():  # in a joint without a torque limit, acceleration stands in for the effort
+        weights[:, :, ACCELERATION] += np.isinf(limits.torque) / (ACCELERATION_ROWS * problem.settings.time_cost)
+    if guess.layout.timed or np.count_nonzero(guess.polyline.least_times):
         weights += _slow_leg_weights(guess, leg_rates).repeat(guess.step_counts, axis=0)
     rates = leg_rates.repeat(guess.step_counts, axis=0)
     first_bounds = guess.moving_start.rate_bounds(rates) if guess.moving_start else None
@@ -160,7 +160,7 @@ def _slow_leg_weights(guess: InitialGuess, rates: Array) -> Array:
 
 def effort_factors(problem: Problem, guess: InitialGuess, price: float) -> Iterator[Factor]:
     legs = guess.legs[1:]
-    ends = guess.ends
+    ends = guess.ends.tolist()
     durations = guess.chain.durations
     time_cost = problem.settings.time_cost
     samples = 1 + bisect(EFFORT_SHARES, guess.effort_share)
@@ -171,6 +171,8 @@ def effort_factors(problem: Problem, guess: InitialGuess, price: float) -> Itera
 
 
 def time_factors(guess: InitialGuess, is_coupled: bool) -> Iterator[Factor]:
+    if not (guess.layout.timed or is_coupled):
+        return
     last_steps = guess.ends[1:] - 1
     if guess.layout.timed:
         windows = np.tile([-np.inf, np.inf], (guess.ends[-1], 1))

@@ -128,7 +128,7 @@ def _has_rounds_left(violations: Sequence[Violation]) -> bool:
 def _goes_nowhere(legs: Sequence[Leg]) -> bool:
     if any(leg.velocities is not None or (leg.span and leg.corners is not None) for leg in legs):
         return False
-    return all(np.abs(leg.posture - legs[0].posture).max() <= NOWHERE and not leg.path for leg in legs[1:])
+    return all(max(np.abs(leg.posture - legs[0].posture).tolist()) <= NOWHERE and not leg.path for leg in legs[1:])
 
 
 def _converge(
@@ -141,7 +141,7 @@ def _converge(
     """Move the guess's own knots to the optimum."""
     layout = guess.layout
     chain = layout.chain(guess.chain.knots, guess.chain.roles.copy())
-    price = 1 / chain.durations.sum()  # of a second, so that the whole cost is about 1
+    price = 1 / sum(chain.durations.tolist())  # of a second, so that the whole cost is about 1
     couplings = coupling_factors(problem, guess, refinement, price)
     arm = (
         RealArm(problem, guess.legs, chain.knots, guess.ends, refinement.accuracy)
@@ -152,9 +152,8 @@ def _converge(
         if layout.timed or layout.errors.stop > layout.errors.start:
             guess.legs = arm.settled(guess.legs, SPARE_SETTLING)
         couplings += tracking_factors(problem, guess, refinement, arm)
-    travels = guess.travel.any(axis=0)
-    if not couplings and not travels.all():  # joints with nowhere to go stay still
-        is_idle = ~travels & (problem.start.velocity == 0) & (problem.start.acceleration == 0)
+    if not couplings and np.count_nonzero(guess.travel) < guess.travel.size:  # joints with nowhere to go stay still
+        is_idle = ~guess.travel.any(axis=0) & (problem.start.velocity == 0) & (problem.start.acceleration == 0)
         layout.states(chain.roles)[:, :, is_idle] = PINNED
     factors = [
         joint_limits(problem, guess, chain, price),
