@@ -75,6 +75,23 @@ def test_another_robot_moves_in_a_film_and_a_long_one_has_few_frames():
     assert np.linalg.norm(pin.log3(hand[-1, :3, :3] @ hand[0, :3, :3].T)) == pytest.approx(1.0 - robot.home[0])
 
 
+def test_what_is_held_throughout_is_shown_as_held():
+    planner = Planner(Robot.demo(), timeout=120)
+    planner.scene.attach("cup", shape=Sphere(0.02, position=(0, 0, 0.05)))
+    trajectory = planner.plan(planner.robot.home, JointGoal({"joint1": 1.0}))
+    (cup,) = film_of(sample(planner.scene, [Motion(trajectory)]), []).props
+    assert cup.is_held
+
+
+@needs_viewer
+def test_what_is_printed_while_a_page_is_made_is_not_lost(carrying, monkeypatch, capsys):
+    from tempopt_ros.plots.page import player
+
+    monkeypatch.setattr(player, "_add_scenery", lambda *_: print("from another thread"))
+    player.page(sample(carrying[0], [Motion(carrying[1])]), "", None)
+    assert capsys.readouterr().out == "from another thread\n"
+
+
 def arm_with(visual, folder):
     (folder / "arm.urdf").write_text(
         f"""<robot name="arm"><material name="red"><color rgba="1 0 0 1"/></material><link name="base"/>

@@ -6,12 +6,14 @@ import os
 import signal
 import sys
 import threading
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from numba.core.compiler_lock import global_compiler_lock
 
-from tempopt_ros import Box, Code, Constraint, JointGoal, Planner, PlanningError, PoseGoal, Robot, Tracking
+from tempopt_ros import Box, Code, Constraint, JointGoal, Planner, PlanningError, PoseGoal, Robot, Tracking, clock
 from tempopt_ros.planning.many import requests as many
 from tempopt_ros.planning.many.executors import on_executor
 from tempopt_ros.planning.many.forked import on_every_core
@@ -169,6 +171,29 @@ def test_every_core_has_a_worker():
         return os.getpid()
 
     assert len(set(on_every_core(meet, range(cores()))) - {os.getpid()}) == cores()
+
+
+def test_a_worker_inherits_no_lock_or_pause_from_a_thread_that_compiles():
+    begun = threading.Event()
+
+    def compile_slowly():
+        with global_compiler_lock:
+            begun.set()
+            time.sleep(0.3)
+
+    def can_work(_):
+        before = clock.now()
+        with ThreadPoolExecutor(1) as helper:  # as when a large scene is prepared
+            return not global_compiler_lock.is_locked() and helper.submit(clock.now).result() > before
+
+    threading.Thread(target=compile_slowly).start()
+    begun.wait()
+    assert list(on_every_core(can_work, [0])) == [True]
+
+
+def test_a_pools_worker_plans_in_turn(planner, expected):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_same(pool.apply(planner.plan_many, [REQUESTS[2:6]]), expected[2:6])
 
 
 class CountedPool(ProcessPoolExecutor):

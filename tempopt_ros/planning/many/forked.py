@@ -11,7 +11,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros import clock
 from tempopt_ros.planning.many.outcomes import Work, cores, lost, outcome
 
 AHEAD = 4  # items in a worker's hands, so that it need not wait for the caller's turn on a core
@@ -19,8 +19,9 @@ AHEAD = 4  # items in a worker's hands, so that it need not wait for the caller'
 
 def on_every_core(work: Work, items: Sequence[Any]) -> Iterator[Any]:
     """The outcome of each item, in order. A worker that dies loses only the item that it was at."""
-    if multiprocessing.current_process().daemon:
-        raise PlanningError(Code.INVALID_REQUEST, "a daemon process may start no workers; give an executor")
+    if multiprocessing.current_process().daemon:  # such as another pool's worker, which may start none of its own
+        yield from (outcome(work, item) for item in items)
+        return
     pool = _Pool(work, items)
     try:
         for index in range(len(items)):
@@ -39,7 +40,8 @@ class _Worker:
         self.pipe, far_end = context.Pipe()
         self.in_hand: deque[int] = deque()
         self._process = context.Process(target=_serve, args=(work, items, far_end, [self.pipe, *others]), daemon=True)
-        self._process.start()
+        with clock.running():  # or the worker would inherit a stopped clock, and locks that nobody releases
+            self._process.start()
         far_end.close()
 
     def give(self, index: int) -> None:

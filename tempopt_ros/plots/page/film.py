@@ -27,7 +27,7 @@ class Prop(NamedTuple):
     name: str
     shape: Shape  # in a frame of its own
     poses: Array  # of that frame, 4 x 4 in each frame of the film
-    is_handled: bool
+    is_held: bool  # at some time
 
 
 class Film(NamedTuple):
@@ -41,6 +41,7 @@ def film_of(motions: Sequence[SampledMotion], links: Sequence[str]) -> Film:
     duration = sum(each.motion.trajectory.duration for each in motions)
     times = np.linspace(0, duration, min(int(np.ceil(duration * RATE)), MOST_FRAMES) + 1)
     moved = {name for each in motions for name in handled(each.motion.trajectory)}
+    held = moved.union(motions[0].scenes[0][1].attached)
     link_poses = defaultdict(list)
     shapes: dict[tuple[str, int], Shape] = {}
     prop_poses = defaultdict(list)
@@ -51,7 +52,7 @@ def film_of(motions: Sequence[SampledMotion], links: Sequence[str]) -> Film:
         for key, shape, poses in _parts(scene, trajectory, own_times, moved):
             shapes.setdefault(key, shape)
             prop_poses[key].append(poses)
-    props = [Prop(key[0], shape, np.concatenate(prop_poses[key]), key[0] in moved) for key, shape in shapes.items()]
+    props = [Prop(key[0], shape, np.concatenate(prop_poses[key]), key[0] in held) for key, shape in shapes.items()]
     scenery = {name: shape for name, shape in _standing(motions[0].scenes[0][1]).items() if name not in moved}
     return Film(times, {link: np.concatenate(poses) for link, poses in link_poses.items()}, props, scenery)
 

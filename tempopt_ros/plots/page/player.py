@@ -56,9 +56,10 @@ def _server() -> Iterator[viser.ViserServer]:
     """Viser records only through a server. This one is on loopback, and does not announce itself."""
     with redirect_stdout(io.StringIO()):
         server = viser.ViserServer("127.0.0.1", 0, verbose=False)
-        try:
-            yield server
-        finally:
+    try:
+        yield server
+    finally:
+        with redirect_stdout(io.StringIO()):
             server.stop()
 
 
@@ -74,7 +75,7 @@ def _add_props(stage: Stage, film: Film) -> Iterator[Actor]:
     labelled = list({prop.name: prop for prop in film.props}.values())[:MOST_LABELS]  # a robot at its last part
     for prop in film.props:
         node = stage.add_node("objects", prop.name)
-        stage.add_shapes(node, [prop.shape], HELD if prop.is_handled else MOVING)
+        stage.add_shapes(node, [prop.shape], HELD if prop.is_held else MOVING)
         if any(prop is each for each in labelled):
             stage.add_label(node, prop.name)
         yield node, prop.poses
