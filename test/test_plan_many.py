@@ -125,6 +125,14 @@ def test_a_later_change_of_the_scene_does_not_count():
     assert "cage" in planner.scene.objects and all(each.duration > 0 for each in answers)
 
 
+def test_a_change_of_the_scene_while_kernels_load_does_not_count(monkeypatch):
+    planner = Planner(Robot.demo(), timeout=120)
+    planner.warm_up()
+    monkeypatch.setattr("tempopt_ros.planning.planner.warm_up", lambda _: planner.scene.add("cage", Box((3, 3, 3))))
+    (answer,) = planner.plan_many(REQUESTS[4:5])
+    assert "cage" in planner.scene.objects and answer.duration > 0
+
+
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [
@@ -184,7 +192,9 @@ def test_a_worker_inherits_no_lock_or_pause_from_a_thread_that_compiles():
     def can_work(_):
         before = clock.now()
         with ThreadPoolExecutor(1) as helper:  # as when a large scene is prepared
-            return not global_compiler_lock.is_locked() and helper.submit(clock.now).result() > before
+            assert helper.submit(clock.now).result() > before
+        with global_compiler_lock:
+            return True
 
     threading.Thread(target=compile_slowly).start()
     begun.wait()

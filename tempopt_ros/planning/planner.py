@@ -108,9 +108,9 @@ class Planner:
         The default is a forked worker for each core. For an executor, the planner and the requests are pickled.
         """
         requests, frozen = listed(requests), self.with_tracking(self.options.tracking)
-        if requests and executor is None:
-            self.warm_up()  # once, for all the workers
         frozen.scene = self.scene.fork()
+        if requests and executor is None:
+            frozen.warm_up()  # once, for all the workers
         return plan_each(frozen.plan, requests, executor)
 
     def replan(
