@@ -13,7 +13,7 @@ from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Box, Cylinder
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.planning.budget import Budget
-from tempopt_ros.planning.search.paths import PathSearch
+from tempopt_ros.planning.search.paths import PathSearch, PathSpace
 
 DEMO = OWN["demo"]
 TURN = np.eye(7)[0]
@@ -86,6 +86,21 @@ def test_a_grasp_with_a_millimetre_at_each_finger_is_reached():
     assert world.clearances(DEMO.home[None], 0.01)[0].min() < 0
     assert not world.is_clear(DEMO.home - TURN, DEMO.home)
     assert Judge(scene).first_touch(along(free_path(world, DEMO.home - TURN, [DEMO.home]), 0.001)) is None
+
+
+def test_the_quick_test_stops_a_part_that_rests_on_a_table_from_sinking_into_it():
+    scene, tip = Scene(DEMO), DEMO.pose(DEMO.home)
+    scene.attach("part", shape=Box((0.03, 0.03, 0.2), position=(0, 0, 0.12)))
+    scene.add("table", Box((0.3, 0.3, 0.1), position=(0, 0, 0.27)).transformed(tip))
+    world, shoulder = scene.world(), 0.1 * np.eye(7)[1]
+    ways = [np.array([DEMO.home, DEMO.home + sign * shoulder]) for sign in (1, -1)]
+    for way in ways:
+        space = PathSpace(world, DEMO.limits, way[:1])
+        (count,) = space.free_pieces(way, np.ones(2, bool), np.array([0]), np.array([1]), 0)
+        assert count == world.is_clear(*way)
+    assert sum(world.is_clear(*way) for way in ways) == 1
+    parts = space.space.arm.parts
+    assert (parts["packets_end"] > parts["packets"]).all(), "a part without spheres would be read beyond its nodes"
 
 
 @pytest.mark.parametrize("family", ["cage", "bookshelf_thin", "table_under_pick"])

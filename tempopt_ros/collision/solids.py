@@ -29,8 +29,10 @@ def held_tree(shape: Shape) -> Tree:
 
 
 def core_tree(shape: Shape, skin: float) -> Tree:
-    """The tree of a simple shape that has lost up to `skin` on every side."""
-    return shape.derive(("core", skin), lambda: _core(shape, skin).tree())
+    """The tree of a simple shape that has lost up to `skin` on every side, within the whole shape's spheres."""
+    whole = held_tree(shape)
+    spheres = {"cover": whole.cover, "reach": whole.reach, "proud": whole.proud}
+    return shape.derive(("core", skin), lambda: _core(shape, skin).tree()._replace(**spheres))
 
 
 def _core(shape: Shape, skin: float) -> Shape:
