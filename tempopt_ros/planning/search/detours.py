@@ -42,13 +42,14 @@ def with_detours(
     attempt: int,
     samples: int,
     budget: Budget,
+    ways: int = 1,
     unfinished: Unfinished | None = None,
 ) -> list[Leg] | None:
     """The legs with corners for each that cannot go straight, if a way is found for all.
 
     A leg to a pose may end in the posture that one of the `others` has for it, and with each attempt
     one more joint may be on its other turn: the short way can lead through the floor or the arm's own base.
-    Searches that give up are kept in `unfinished`, and a later attempt goes on with their trees.
+    Each is the best of up to `ways`. Searches that give up are kept in `unfinished`, and later go on with their trees.
     """
     found, step = [legs[0]], legs[0].goals
     for index, leg in enumerate(legs[1:], 1):
@@ -64,7 +65,7 @@ def with_detours(
             if rules := smooth_rules(leg.rules):
                 path = constrained_path(world, rules, leg.limits, start, ends, attempt, samples, budget)
             else:
-                search = partial(_free_path, {} if unfinished is None else unfinished, attempt, samples, budget)
+                search = partial(_free_path, {} if unfinished is None else unfinished, attempt, samples, ways, budget)
                 path = path_by_arms(world, start, ends, leg.limits, attempt, search)
             if path is None:
                 return None
@@ -78,6 +79,7 @@ def _free_path(
     unfinished: Unfinished,
     attempt: int,
     samples: int,
+    ways: int,
     budget: Budget,
     world: World,
     start: Array,
@@ -87,7 +89,7 @@ def _free_path(
     ends = np.vstack([start, ends])
     key = world, ends.tobytes(), limits.lower.tobytes() + limits.upper.tobytes()
     search = unfinished.pop(key, None) or PathSearch(world, limits, ends, attempt)
-    if (path := search.run(samples, budget)) is None:
+    if (path := search.run(samples, budget, ways)) is None:
         unfinished[key] = search
     return path
 

@@ -4,6 +4,8 @@ The search tests batches of postures, and only the path that it ends with is pro
 which tapers to nothing at the start and the goals so that a tight grasp can be left and reached.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,23 +18,25 @@ from tempopt_ros.compiled import kernel
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.search.draws import draws_from
 from tempopt_ros.planning.search.rrt import Growth, grow
-from tempopt_ros.planning.search.shortcuts import shorten
+from tempopt_ros.planning.search.shortcuts import least_cost, shorten
 from tempopt_ros.planning.search.trees import Trees
 from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.reaching import solver_for
 from tempopt_ros.simd import SINGLE_LANES
 
 MARGIN = 0.004  # m
-SPACING = 0.03  # m that the arm moves between two tested postures of a path, at most
+SPACING = 0.05  # m that the arm moves between two tested postures of a path, at most
 FINER, FINEST = 3, 0.001  # the factor by which that shrinks each time that a path fails its proof, and its least
 STRIDE = 2.0  # rad: the longest step towards a sample
 CAREFUL_STRIDE = 0.5  # rad: the same where the true geometry is asked, and steps are short enough for narrow ways
 CHUNK = 125  # samples between looks at the clock
 CAREFUL_CHUNKS = 8  # every so many ask the true geometry, which takes twice as long
 HALF_MARGIN = 2000  # samples after which half of the margin is left
-STAGE, STAGES = 500, 5  # samples after which the sampled region has grown by a stage, and stages before it restarts
+STAGE, STAGES = 1000, 5  # samples after which the sampled region has grown by a stage, and stages before it restarts
 MOST_SPARE = 3.0  # rad that a joint with time to spare may stray at first
-PATIENCE = 10  # shortcuts that may fail in a row, for each corner
+FIRST_PATIENCE, PATIENCE = 10, 30  # shortcuts that may fail in a row for each corner: of any way, and of the best
+GOOD_ENOUGH = 1.12  # times the cost of the straight line, below which no other way is searched for
+RIVAL_SAMPLES = 200  # for each other way
 SPARE_CORNERS = 16  # that shortcuts may add
 FIRST_ROOM = 16 * SINGLE_LANES  # nodes in each tree, besides the goals
 _LINE = np.linspace(0.0, 1.0, 6)[:, None]  # the control points of a straight Bézier curve
@@ -93,30 +97,56 @@ class PathSearch:
         self._growth = Growth(space.checker, trees, solver, np.array(tips), draws_from(seed), np.empty(len(is_free)))
         self._used = 0
 
-    def run(self, samples: int, budget: Budget) -> Array | None:
-        """Waypoints, (m, joints); or None if so many more samples find no way."""
+    def run(self, samples: int, budget: Budget, ways: int = 1) -> Array | None:
+        """Waypoints, (m, joints); or None if so many more samples find no way. It is the best of up to `ways`."""
         space, last = self._space, self._used + samples
         while self._used < last:
             budget.check("searching for a way round the obstacles; the goal may be walled off")
             is_careful = (self._used // CHUNK + 1) % CAREFUL_CHUNKS == 0
             care, stride = space.care(self._used, is_careful), CAREFUL_STRIDE if is_careful else STRIDE
-            left, have_met = grow(self._growth, space.region(self._used), CHUNK, stride, care)
-            if have_met:
-                if space.proves(path := self._shortened(care)):
+            if self._grow(space.region(self._used), CHUNK, stride, care) is not None:
+                if space.proves(path := self._best_way(ways, care)):
                     return path
                 self._growth = self._growth._replace(checker=space.checker)
                 self._growth.trees.counts[:] = 0
-            elif left:
-                self._growth = self._growth._replace(trees=self._growth.trees.doubled())
             self._used += CHUNK
         return None
 
-    def _shortened(self, care: Care) -> Array:
-        checker, trees, *_, draws, _ = self._growth
-        path = trees.joined()
+    def _grow(self, region: Array, samples: int, stride: float, care: Care) -> int | None:
+        """The number of samples that are left when the trees meet, if they do."""
+        while True:
+            samples, have_met = grow(self._growth, region, samples, stride, care)
+            if have_met or not samples:
+                return samples if have_met else None
+            self._growth = self._growth._replace(trees=self._growth.trees.doubled())
+
+    def _best_way(self, ways: int, care: Care) -> Array:
+        """The way on which the trees have met, or a quicker one from new trees. Those cost far less than optimising."""
+        space = self._space
+        best = self._shortened(self._growth.trees.joined(), FIRST_PATIENCE, care)
+        good_cost = GOOD_ENOUGH * least_cost(space.ends, space.limits.rates)
+        samples: int | None = RIVAL_SAMPLES * (ways - 1)
+        for _ in range(ways - 1):
+            if best.cost < good_cost:
+                break
+            self._growth.trees.counts[:] = 0
+            if (samples := self._grow(space.region(0), samples or 0, STRIDE, care)) is None:
+                break
+            rival = self._shortened(self._growth.trees.joined(), FIRST_PATIENCE, care)
+            best = rival if rival.cost < best.cost else best
+        return self._shortened(best.waypoints, PATIENCE, care).waypoints
+
+    def _shortened(self, path: Array, patience: int, care: Care) -> "_Way":
+        checker, *_, draws, _ = self._growth
         paths = np.empty((2, len(path) + SPARE_CORNERS, path.shape[1]))
         paths[0, : len(path)] = path
-        return paths[0, : shorten(checker, paths, len(path), self._space.limits.rates, PATIENCE, care, draws)]
+        count, cost = shorten(checker, paths, len(path), self._space.limits.rates, patience, care, draws)
+        return _Way(paths[0, :count], cost)
+
+
+class _Way(NamedTuple):
+    waypoints: Array
+    cost: float
 
 
 @kernel

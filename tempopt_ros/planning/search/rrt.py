@@ -9,7 +9,7 @@ from tempopt_ros.collision.batches import Care, Checker, blend, folded, free_sha
 from tempopt_ros.collision.vectors import along
 from tempopt_ros.compiled import inner, kernel
 from tempopt_ros.planning.search.draws import Draws, draw
-from tempopt_ros.planning.search.sliding import choose_slide, move_tool
+from tempopt_ros.planning.search.sliding import along_an_axis, choose_tool, move_tool, some_way
 from tempopt_ros.planning.search.trees import (
     NO_PARENT,
     Trees,
@@ -21,14 +21,18 @@ from tempopt_ros.planning.search.trees import (
 )
 from tempopt_ros.robot.reaching import IkSolver
 
-_COARSE = 0.08  # m between the postures that are tested while the trees grow; the way that is found is tested again
-_LEAST_STRIDE = 0.2  # share of a stride; less progress than this towards an obstacle earns no node
+_COARSE = 0.12  # m between the postures that are tested while the trees grow; the way that is found is tested again
+_LEAST_STRIDE = 0.3  # share of a stride; less progress than this towards an obstacle earns no node
 _BACK_OFF = 0.7  # share of the free part of a blocked line at which its node is put, to leave room to go on
-_HANDICAP = 0.1  # rad² for each failure, so that a node at a dead end leaves more and more samples to others
-_SLIDES = 0.2  # share of the failures that are followed by a slide
-_SLIDE_STEP, _SLIDE_STEPS = 0.1, 4  # m
-_DRIFT = 2.0  # times a slide's step that the joints go towards the sample, at most, as far as the tool's pose lets them
-_TIGHT_SLIDES = 0.1  # share of the slides that keep no margin, and so closely to their line that they fit in a hole
+_HANDICAP = 0.3  # rad² for each failure, so that a node at a dead end leaves more and more samples to others
+_PARTIAL = 0.5  # share of the samples that only some joints go towards, as a wrist can turn where an elbow cannot
+_HELD = 0.7  # the chance that a joint is not among those
+_SLIDES = 0.5  # share of the failures that are followed by a slide
+_SLIDE_STEP, _SLIDE_STEPS = 0.12, 6  # m
+_DRIFT = 8.0  # times a slide's step that the joints go towards the sample, at most, as far as the tool lets them
+_TURNING = 0.7  # share of the slides on which the tool may turn
+# Where the true geometry is asked, this share of the slides keep no margin, and so close to a line that they fit a hole.
+_TIGHT_SLIDES = 0.3
 _TIGHT_STEP, _TIGHT_STEPS = 0.02, 16  # m at most
 _STALLED = 0.25  # share of a slide's step below which the arm has come to the end of its reach
 _MOST_NEW_NODES = _TIGHT_STEPS + 2  # for one sample
@@ -65,6 +69,8 @@ def grow(growth: Growth, region: Array, samples: int, stride: float, care: Care)
         for joining in range(2):
             nearest = nearest_node(trees, side, target)
             old, new = nodes[side, nearest], trees.nodes[side, trees.counts[side]]
+            if not joining and draw(draws) < _PARTIAL:
+                _hold_some_joints(old, sample, draws)
             blend(old, target, 1.0 if joining else min(1.0, stride / length(old, target, trees.weights)), new)
             least = min(_LEAST_STRIDE * stride / length(old, new, trees.weights), 1.0)
             share = free_share(checker, old, new, coarse, least)
@@ -79,6 +85,14 @@ def grow(growth: Growth, region: Array, samples: int, stride: float, care: Care)
                     break
             side, target = 1 - side, nodes[side, counts[side] - 1]
     return samples, True
+
+
+@inner
+def _hold_some_joints(posture: Array, sample: Array, draws: Draws) -> None:
+    moving = int(draw(draws) * len(sample))
+    for j in range(len(sample)):
+        if j != moving and draw(draws) < _HELD:
+            sample[j] = posture[j]
 
 
 @inner
@@ -114,10 +128,12 @@ def _is_sound(checker: Checker, trees: Trees, spacing: float) -> bool:
 def _slide(growth: Growth, side: int, node: int, care: Care) -> int:
     """Hang a row of nodes from one, along which the tool goes straight. Returns the last."""
     checker, trees, solver, tips, draws, sample = growth
-    (x, y, z, origin), way = choose_slide(checker, solver, tips, trees.nodes[side, node], draws)
-    if draw(draws) < _TIGHT_SLIDES:
-        step, steps, drift, care = _TIGHT_STEP * (1 - draw(draws) ** 2), _TIGHT_STEPS, 0.0, (0.0, care[1], True)
+    x, y, z, origin = choose_tool(solver, tips, trees.nodes[side, node], draws)
+    if care[2] and draw(draws) < _TIGHT_SLIDES:
+        way, may_turn, care = along_an_axis(checker, solver, draws), False, (0.0, care[1], True)
+        step, steps, drift = _TIGHT_STEP * (1 - draw(draws) ** 2), _TIGHT_STEPS, 0.0
     else:
+        way, may_turn = some_way(checker, solver, sample, draws), draw(draws) < _TURNING
         step, steps, drift = _SLIDE_STEP, _SLIDE_STEPS, _DRIFT * draw(draws)
     for _ in range(steps):
         old, new = trees.nodes[side, node], trees.nodes[side, trees.counts[side]]
@@ -125,7 +141,7 @@ def _slide(growth: Growth, side: int, node: int, care: Care) -> int:
         for j in range(len(old)):
             solver.wish[j], new[j] = share * (sample[j] - old[j]), old[j]
         origin = along(origin, way, step)
-        move_tool(solver, (x, y, z, origin), new)
+        move_tool(solver, (x, y, z, origin), may_turn, new)
         if not length(old, new, checker.levers) > _STALLED * step or free_share(checker, old, new, care, 1.0) < 1:
             break
         node = add_node(trees, side, node)

@@ -10,22 +10,24 @@ from tempopt_ros.compiled import inner, kernel, nested
 from tempopt_ros.planning.search.draws import Draws, draw
 from tempopt_ros.robot.travel_time import peak_speed, trapezoid_time
 
-_LEAST_GAIN = 0.005  # share of the cost; less is left to the optimiser
+_LEAST_GAIN = 0.003  # share of the cost; less is left to the optimiser
 _TRAVEL = 0.4  # weight of the length in the cost, which keeps the joints with time to spare from wandering
-_AT_CORNERS = 0.5  # share of the changes that begin and end at corners, and so add none
+_AT_CORNERS = 0.6  # share of the changes that begin and end at corners, and so add none
 _WHOLE = 0.4  # share of the others that are straight in every joint
 _PULL = 3.0  # a change goes a random share of this towards the straight line, and at most all the way
-_PRUNING = 25  # changes tried between two looks for corners that are not needed
+_PRUNING = 60  # changes tried between two looks for corners that are not needed
 
 
 @kernel
-def shorten(checker: Checker, paths: Array, count: int, rates: Array, patience: int, care: Care, draws: Draws) -> int:
-    """Improve the first `count` waypoints of `paths[0]`, with `paths[1]` as room, and return their new number.
+def shorten(
+    checker: Checker, paths: Array, count: int, rates: Array, patience: int, care: Care, draws: Draws
+) -> tuple[int, float]:
+    """Improve the first `count` waypoints of `paths[0]`, with `paths[1]` as room. Returns their new number and cost.
 
     It stops when `patience` changes for each corner have failed in a row.
     """
     path, trial, weights = paths[0], paths[1], 1 / rates[0]
-    turn, idle, cost = 0, 0, np.inf
+    turn, idle, cost = 0, 0, _cost(path[:count], rates, weights)
     while count > 2:
         is_last = idle >= patience * (count - 2)
         if turn % _PRUNING == 0 or is_last:
@@ -42,7 +44,17 @@ def shorten(checker: Checker, paths: Array, count: int, rates: Array, patience: 
         if is_better:
             _copy(trial[:size], path)
             count, cost, idle = size, trial_cost, 0
-    return count
+    return count, cost
+
+
+@kernel
+def least_cost(ends: Array, rates: Array) -> float:
+    """That of the best straight line from the first of some postures to another."""
+    line, least = ends[:2].copy(), np.inf
+    for end in range(1, len(ends)):
+        _copy(ends[end : end + 1], line[1:])
+        least = min(least, _cost(line, rates, 1 / rates[0]))
+    return least
 
 
 @folded
