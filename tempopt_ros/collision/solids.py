@@ -30,9 +30,8 @@ def held_tree(shape: Shape) -> Tree:
 
 def core_tree(shape: Shape, skin: float) -> Tree:
     """The tree of a simple shape that has lost up to `skin` on every side, within the whole shape's spheres."""
-    whole = held_tree(shape)
-    spheres = {"cover": whole.cover, "reach": whole.reach, "proud": whole.proud}
-    return shape.derive(("core", skin), lambda: _core(shape, skin).tree()._replace(**spheres))
+    held = held_tree(shape)
+    return shape.derive(("core", skin), lambda: _core(shape, skin).tree()._replace(cover=held.cover, reach=held.reach))
 
 
 def _core(shape: Shape, skin: float) -> Shape:

@@ -36,8 +36,9 @@ from tempopt_ros.planning.legs import Leg, has_traffic, leg_from, motion_of
 from tempopt_ros.planning.relaxations import relaxations
 from tempopt_ros.planning.resuming import keeps_pace, remainder_of, resumed, with_hints
 from tempopt_ros.planning.search.beam import find_routes
-from tempopt_ros.planning.search.detours import can_go_straight, with_detours
+from tempopt_ros.planning.search.detours import Unfinished, can_go_straight, with_detours
 from tempopt_ros.planning.search.given_paths import Lines, lines_along
+from tempopt_ros.planning.search.holes import through_mouths
 from tempopt_ros.planning.search.routes import Retry, Route
 from tempopt_ros.planning.seed.passing import met_later
 from tempopt_ros.planning.seed.polyline import TimedPolyline
@@ -216,7 +217,7 @@ class _Search:
         legs = self.legs_of(route)
         if all(can_go_straight(*pair, LEEWAY) for pair in pairwise(legs)):
             return legs
-        return with_detours(legs, [], 0, RETRY_SAMPLES, self.budget)
+        return with_detours(through_mouths(legs), [], 0, RETRY_SAMPLES, self.budget)
 
     def offer(self, route: Route, legs: Sequence[Leg]) -> bool:
         """Optimise one way, keep it if it is the best, and say whether it verified."""
@@ -301,6 +302,7 @@ def _round_obstacles(search: _Search) -> None:
     tried = 0
     estimate_to_beat = np.inf
     walled_off: list[tuple[int, ...]] = []  # the choices of a task's routes for which no way was found
+    unfinished: Unfinished = {}
     for attempt in count():
         routes = [each for each in routes if (each.estimate + each.dwells) * detour_factor < search.to_beat]
         if not routes or tried >= seeds + (0 if search.best else SPARE_SEEDS):
@@ -312,7 +314,9 @@ def _round_obstacles(search: _Search) -> None:
         if not has_a_way and route.choices in walled_off:
             route = next((each for each in routes if each.choices not in walled_off), route)
         samples = RETRY_SAMPLES if search.best else min(FIRST_SAMPLES * 2 ** (attempt // 2), MAX_SAMPLES)
-        legs = with_detours(search.legs_of(route), [] if has_a_way else routes, attempt, samples, search.budget)
+        others, ways = ([], 1) if has_a_way else (routes, seeds)
+        blocked = search.legs_of(route) if search.failures else through_mouths(search.legs_of(route))
+        legs = with_detours(blocked, others, attempt, samples, search.budget, ways, unfinished)
         tried += bool(legs) or has_a_way
         if not legs and problem.is_task:
             walled_off.append(route.choices)

@@ -31,7 +31,7 @@ _SLIDES = 0.5  # share of the failures that are followed by a slide
 _SLIDE_STEP, _SLIDE_STEPS = 0.12, 6  # m
 _DRIFT = 8.0  # times a slide's step that the joints go towards the sample, at most, as far as the tool lets them
 _TURNING = 0.7  # share of the slides on which the tool may turn
-# Where the true geometry is asked, this share of the slides keep no margin, and so close to a line that they fit a hole.
+# Where the true geometry is asked, this share of the slides keep no margin, and go straight enough to fit a hole.
 _TIGHT_SLIDES = 0.3
 _TIGHT_STEP, _TIGHT_STEPS = 0.02, 16  # m at most
 _STALLED = 0.25  # share of a slide's step below which the arm has come to the end of its reach
