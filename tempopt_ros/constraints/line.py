@@ -174,9 +174,9 @@ class _Bound(PostureRule):
 
 def tube_axes(half: Array, units: Array) -> Array:
     """Mixes of six errors that are within ±1 up to `units` from the line from `-half` to `half`."""
-    # The first axis runs along the line and the rest across it.
+    # The first axis runs forwards along the line, and the rest across it.
     axes = np.linalg.qr(np.c_[half / units, np.eye(6)])[0].T
-    axes[0] /= np.linalg.norm(half / units) + 1
+    axes[0] /= np.copysign(np.linalg.norm(half / units) + 1, axes[0] @ (half / units))
     return axes / units
 
 
