@@ -124,7 +124,7 @@ def _searched(leg: Leg, rule: ContourRule, places: Array, branches: int, budget:
         if walk.places[-1] == indices[-1]:
             return _Traced(np.interp(walk.places, indices, places), walk.postures)
     where = _short_of(contour, float(np.interp(tree.last_met(), indices, places)))
-    return path_refusal(leg, poses, tree.furthest, f"the path of {leg.segment.name}", where)
+    return path_refusal(leg, poses, tree.furthest, f"the path of {leg.segment.name}", where, bool(rule.placed_body))
 
 
 def _tilts(rule: ContourRule, origin: Array) -> Iterator[Array]:

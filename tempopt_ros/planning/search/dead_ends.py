@@ -23,10 +23,15 @@ def is_unavoidable(robot: Robot, rule: Rule, contact: Contact) -> bool:
     return bool(rule.placed_body) and body == rule.placed_body and contact.other not in robot.links
 
 
-def path_refusal(leg: Leg, poses: Poses, walk: Walk, path: str, where: str) -> PlanningError:
-    """For a walk that falls short. `path` names it, and `where` is how far it gets."""
+def path_refusal(leg: Leg, poses: Poses, walk: Walk, path: str, where: str, is_placed: bool) -> PlanningError:
+    """For a walk that falls short. `path` names it, and `where` is how far it gets.
+
+    If the tool `is_placed` by the path, no other posture gets it past what it touches.
+    """
     if contact := walk.contact:
         message = f"on {path}, {contact.words} {where}{leg.segment.world.remark(contact)}"
+        if not is_placed:
+            return PlanningError(Code.COLLISION, message, contact[:2])
         return contact_refusal(leg.segment.robot, contact, Code.COLLISION, message)
     if walk.breach:
         return PlanningError(Code.LIMIT_EXCEEDED, f"on {path} {where}, {walk.breach}")
@@ -41,10 +46,7 @@ def _why_not(leg: Leg, posture: Array, target: PoseTarget) -> str:
     room[limits.lower == limits.upper] = np.inf  # a joint that is kept still has not run out of range
     if room.min() < AT_A_LIMIT:
         return f"leaves the workspace, as {robot.joint_names[room.argmin()]} reaches its limit,"
-    if len(
-        postures(
-            robot, target._replace(position_tolerance=0.0, orientation_tolerance=0.0), posture, limits, LATER_TRIES
-        )
-    ):
+    exact = target._replace(position_tolerance=0.0, orientation_tolerance=0.0)
+    if len(postures(robot, exact, posture, limits, LATER_TRIES)):
         return "meets a singularity, where the joints would have to jump,"
     return f"leaves the workspace{leg.kept_still}"

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
 from typing import cast
 
 import numpy as np
@@ -16,7 +18,7 @@ from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg
 from tempopt_ros.planning.search.dead_ends import SHORT_OF_THE_END, is_unavoidable, path_refusal
 from tempopt_ros.planning.search.inverse_kinematics import SLACK, postures, spare_joints
-from tempopt_ros.planning.search.postures import LATER_TRIES, aiming, search_target
+from tempopt_ros.planning.search.postures import LATER_TRIES, aiming, large_motion_refusal, search_target
 from tempopt_ros.planning.search.tracing import Gait, Poses, Tracer, Walk
 from tempopt_ros.planning.search.tracing_tree import DAMPED, Course, TracingTree, until_contact
 from tempopt_ros.robot.pose_error import PoseTarget
@@ -27,14 +29,21 @@ EXACTLY = Gait(jump=0.15, least_pace=2.0**-5)  # joints swing round quickly near
 LAST_STEP = Gait(DAMPED.jump)  # onto the exact goal, from a way that ends near it
 TUBE_ROOM = 0.8  # share of the optimiser's tube that a way uses, if that is enough
 WIDEST_ROOM, TURN_ROOM = 0.98, 0.9  # and else these shares of the line's tolerance and of the goal's angle
+TRAVEL_SHARE = 0.98  # of a small step's allowance that a search uses; the rest is for the last step
+OTHER_END = 0.2  # rad or m by which a way must end apart from the earlier ones
 HOPELESS_BRANCHES = 24  # that are grown at most towards a goal that is out of reach, to see what ends the line
 
 
 class LineTrace:
-    """The ways of one leg. Each is the postures from its origin, which is left out, to its target."""
+    """The ways of one leg. Each is the postures from its origin, which is left out, to its target.
 
-    def __init__(self, leg: Leg) -> None:
+    On none does a joint get further than `travel` from the origin.
+    """
+
+    def __init__(self, leg: Leg, travel: float) -> None:
         self._leg = leg
+        self._travel = travel
+        self._too_far: Array | None = None  # how far each joint gets on a way that was dropped for that
         self._robot = robot = leg.segment.robot
         self._line = line = next(rule for rule in leg.rules if isinstance(rule, LineRule))
         self._goal = cast(PoseTarget, leg.target)
@@ -49,17 +58,23 @@ class LineTrace:
         self._poses = Poses(line.positions(shares), rotations, rooms, target.mode)
         self._tracer = Tracer(robot.kinematics, leg.limits, leg.posture)
         self._exact = Walk(np.zeros(1), leg.posture[None])  # as far as the exact way gets
-        self._tree: TracingTree | None = None
+        self._trees: list[TracingTree] = []
 
     @property
     def branches(self) -> int:
         """That have been grown."""
-        return self._tree.branches if self._tree else 0
+        return sum(tree.branches for tree in self._trees)
 
     @property
     def has_got_further(self) -> bool:
-        """Whether the search has, than the exact way, but not to the end."""
-        return bool(self._tree and self._exact.places[-1] + 1 < self._tree.furthest.places[-1] < self._last)
+        """Whether the search has, than the exact way, and so knows better what ends the line."""
+        is_further = self._trees and self._exact.places[-1] + 1 < self._trees[0].furthest.places[-1] < self._last
+        return bool(is_further) or self._too_far is not None
+
+    @property
+    def has_swung(self) -> bool:
+        """Whether the exact way had to slow down for the joints, as it does near a singularity."""
+        return bool((self._exact.places % 1).any())
 
     def exact_way(self) -> Array | None:
         leg, rules = self._leg, smooth_rules(self._leg.rules)
@@ -68,22 +83,43 @@ class LineTrace:
             targets = [self._poses.at(place) for place in walk.places[1:]]
             way[:] = projected_on_targets(rules, way, leg.limits, self._robot.kinematics, targets)
         self._exact = walk = until_contact(leg.segment.world, walk)
-        return walk.postures[1:] if walk.places[-1] == self._last else None
+        return walk.postures[1:] if walk.places[-1] == self._last and self._keeps_near(walk.postures) else None
 
     def other_ways(self, branches: int, budget: Budget) -> Iterator[Array]:
         """Those that use the arm's freedom and the tolerances, as far as that many branches of a search find them."""
         spare = spare_joints(self._leg.limits, self._poses.mode)
         course, contact = self._course(is_short=spare < 0), self._exact.contact
-        is_rigid = spare <= 0 and not (self._exact.places % 1).any()  # near a singularity it would have slowed
+        is_rigid = spare <= 0 and not self.has_swung
         if contact and not course.play.any() and (is_rigid or is_unavoidable(self._robot, self._line, contact)):
             return
         if self._leg.segment.velocity is not None and not contact and spare >= 0:
             return  # at a limit or a singularity, the arm could not keep up with a moving target
         if not len(postures(self._robot, self._goal, self._leg.posture, self._leg.limits, LATER_TRIES, 1)):
             branches = min(branches, HOPELESS_BRANCHES)
-        tree = self._tree = TracingTree(self._leg, course)
+        if self._too_far is None:
+            yield from takewhile(self._keeps_near, self._searched(self._leg, course, branches, budget))
+        if self._too_far is not None:
+            limits, origin = self._leg.limits, self._leg.posture
+            reach = TRAVEL_SHARE * self._travel
+            near = replace(
+                limits, lower=limits.lower.clip(min=origin - reach), upper=limits.upper.clip(max=origin + reach)
+            )
+            yield from filter(
+                self._keeps_near, self._searched(self._leg._replace(limits=near), course, branches, budget)
+            )
+
+    def _keeps_near(self, way: Array) -> bool:
+        travels = np.abs(way - self._leg.posture).max(axis=0)
+        if travels.max() > self._travel and self._too_far is None:
+            self._too_far = travels
+        return bool(travels.max() <= self._travel)
+
+    def _searched(self, leg: Leg, course: Course, branches: int, budget: Budget) -> Iterator[Array]:
+        self._trees.append(tree := TracingTree(leg, course))
+        ends: list[Array] = []
         for walk in tree.walks(branches, budget):
-            if self._meets_goal(walk):
+            if self._meets_goal(walk) and all(np.abs(walk.postures[-1] - end).max() > OTHER_END for end in ends):
+                ends.append(walk.postures[-1])
                 closer = self._tracer.walk(self._poses, np.nextafter(self._last, 0), walk.postures[-1], LAST_STEP)
                 yield np.vstack([walk.postures[1:-1], tree.free_part(closer).postures[-1]])
 
@@ -109,12 +145,15 @@ class LineTrace:
 
     def refusal(self) -> PlanningError:
         """Where the furthest way ends, and why."""
+        if self._too_far is not None:
+            return large_motion_refusal(self._robot, self._too_far, self._leg.segment.name)
         line, walk = self._line, self._exact
         place = walk.contact.time if walk.contact else walk.places[-1]
-        if self._tree and self.has_got_further:
-            walk, place = self._tree.furthest, self._tree.last_met()
+        if self.has_got_further:
+            walk, place = self._trees[0].furthest, max(place, self._trees[0].last_met())
         distance = max(line.length * place / self._last - SHORT_OF_THE_END, 0.0)
         (position,) = line.positions(np.array([distance / (line.length or 1.0)]))
         point = ", ".join(f"{value:.3f}" for value in position)
         where = f"at ({point}), after {distance:.3f} of its {line.length:.3f} m"
-        return path_refusal(self._leg, self._poses, walk, f"the {line.noun} to {self._leg.segment.name}", where)
+        path, is_placed = f"the {line.noun} to {self._leg.segment.name}", bool(line.placed_body) and not any(line.play)
+        return path_refusal(self._leg, self._poses, walk, path, where, is_placed)

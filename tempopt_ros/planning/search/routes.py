@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -29,7 +29,6 @@ from tempopt_ros.planning.search.postures import (
     check_start,
     constraint_refusal,
     joint_posture,
-    large_motion_refusal,
     obstruction,
     out_of_reach,
     pose_postures,
@@ -45,9 +44,11 @@ FAILURE_COST = 1e3  # s: nor for taking an alternative again for which no way ro
 SAME_SIDE_BATCHES = 6  # of inverse kinematics, before a pose counts as out of the present configuration's reach
 LINE_TRAVEL = 1.5  # rad that a rough search lets a joint move on a line
 FEW_BRANCHES, MANY_BRANCHES = 16, 400  # of the search along a blocked line: while other postures may do, and last
+CHOICE_BRANCHES = 100  # of that along a free line, for other postures at its end
 ALL_BRANCHES = 1200  # for all the lines of one search for routes
 CONTOUR_BRANCHES = 100  # of that along a contour, until one is refused
-MOST_WAYS = 12  # along one line whose ends are refused, after which its search is given up
+MOST_WAYS = 12  # along one line, after which its search is given up
+WORTH_A_SEARCH = 0.1  # s that a route must save, for its line to be searched although another's can be followed
 BLOCKED = 2.0  # times its time, for a contour from which the optimiser must still push the arm out of contact
 _NO_ESTIMATE = PlanningError(Code.UNREACHABLE, "out of reach")  # the full search says why
 _ENDS_THE_SEARCH = Code.TIMEOUT, Code.PREEMPTED, Code.INVALID_REQUEST, Code.UNKNOWN_FRAME
@@ -88,6 +89,13 @@ class Retry(NamedTuple):
     failures: Mapping[int, int] = {}  # by a segment's number: how often no way was found for a route through it
 
 
+class _Line(NamedTuple):
+    route: Route  # from whose end it is traced
+    trace: LineTrace
+    arrive: Callable[[Array], list[Route]]  # takes the route on by a way along it
+    exact: list[Route]  # what that gives for the exact way
+
+
 def quickest(routes: list[Route], count: int) -> list[Route]:
     return sorted(routes, key=lambda route: route.cost)[:count]
 
@@ -106,7 +114,7 @@ class Extender:
         self._keeps_sides = self._configuration == "keep" or (self._configuration == "prefer" and not retry.may_flip)
         self._refusals: list[PlanningError] = []  # of the present segment
         self._is_hopeless = False  # whether the tool itself is in the way there, which no other posture cures
-        self._lines: list[tuple[LineTrace, Callable[[Array], list[Route]]]] = []  # traced there, and how each arrives
+        self._lines: list[_Line] = []  # traced there
         self._branches_left = ALL_BRANCHES
         self.met_dead_end = False  # whether a leg failed that other postures before it might have allowed
 
@@ -212,7 +220,13 @@ class Extender:
             if (is_traced and self._has_traced_enough(extended, routes[0].flips)) or self._is_hopeless:
                 break
         had_choice = any(leg.target is not None for leg in routes[0].legs[:1] + routes[0].legs[-1:])
-        extended = extended or self._round_what_blocks_lines(is_thorough=bool(self._retry.effort) or not had_choice)
+        if self._lines:
+            is_retry = bool(self._retry.effort)
+            needs_choice = is_retry and isinstance(following, Segment) and following.depends_on_origin
+            if extended:
+                extended += self._better_lines(needs_choice)
+            else:
+                extended = self._round_what_blocks_lines(is_retry or not had_choice, needs_choice)
         origin_matters = groups[0][2] < np.inf or segment.depends_on_origin or is_traced
         if not (extended or self._is_hopeless) and had_choice and origin_matters:
             self.met_dead_end = True
@@ -315,33 +329,45 @@ class Extender:
 
     def _along_line(self, route: Route, leg: Leg, next_rules: Sequence[Rule], travel: float) -> list[Route]:
         def arrive(postures: Array) -> list[Route]:
-            travels = np.abs(postures - route.end).max(axis=0)
-            if travels.max() > travel:
-                self._refusals.append(large_motion_refusal(self.problem.robot, travels, leg.segment.name))
-                return []
             time = rest_to_rest(np.abs(np.diff(postures, axis=0)).sum(axis=0), leg.limits.rates)
             traced = leg._replace(posture=postures[-1], corners=postures[:-1])
             return self._arrive(route, traced, (*leg.rules, *next_rules), time)
 
-        trace = LineTrace(leg)
-        self._lines.append((trace, arrive))
-        if (postures := trace.exact_way()) is None:
-            raise trace.refusal()
-        return arrive(postures)
+        line = _Line(route, LineTrace(leg, travel), arrive, [])
+        self._lines.append(line)
+        if (postures := line.trace.exact_way()) is None:
+            raise line.trace.refusal()
+        line.exact.extend(arrive(postures))
+        return line.exact
 
-    def _round_what_blocks_lines(self, is_thorough: bool) -> list[Route]:
+    def _round_what_blocks_lines(self, is_thorough: bool, needs_choice: bool) -> list[Route]:
         """If no line can be followed exactly, the first for which a search finds another way."""
-        for number, (trace, arrive) in enumerate(self._lines):
+        for number, line in enumerate(self._lines):
             branches = (MANY_BRANCHES if is_thorough else FEW_BRANCHES) // (1 + number) ** 2
-            ways = trace.other_ways(min(branches, self._branches_left), self.budget)
-            arrived = next(filter(None, map(arrive, islice(ways, MOST_WAYS))), [])
-            self._branches_left -= trace.branches
-            if arrived:
+            if arrived := self._off_the_line(line, branches, needs_choice):
                 self._is_hopeless = False
                 return arrived
-            if not number and trace.has_got_further:
-                self._refusals.insert(0, trace.refusal())
+            if not number and line.trace.has_got_further:
+                self._refusals.insert(0, line.trace.refusal())
         return []
+
+    def _better_lines(self, needs_choice: bool) -> list[Route]:
+        """Some line can be followed exactly, but another way from the best route may be quicker, or lead on."""
+        best, is_retry = self._lines[0], bool(self._retry.effort)
+        if not best.exact:
+            saving = next(line.route.cost for line in self._lines if line.exact) - best.route.cost
+            branches = MANY_BRANCHES if is_retry else FEW_BRANCHES
+            return self._off_the_line(best, branches, needs_choice) if is_retry or saving > WORTH_A_SEARCH else []
+        if needs_choice or best.trace.has_swung:
+            return self._off_the_line(best, CHOICE_BRANCHES * needs_choice, needs_choice=True)
+        return []
+
+    def _off_the_line(self, line: _Line, branches: int, needs_choice: bool) -> list[Route]:
+        """By the first way that uses the arm's freedom and the tolerances, or by several."""
+        ways = islice(line.trace.other_ways(min(branches, self._branches_left), self.budget), MOST_WAYS)
+        arrived = list(islice(chain.from_iterable(map(line.arrive, ways)), None if needs_choice else 1))
+        self._branches_left -= line.trace.branches
+        return arrived
 
     def _along_contour(self, route: Route, leg: Leg, next_rules: Sequence[Rule]) -> list[Route]:
         """The contour may be easier from another posture at its first pose, to which the leg before then leads."""

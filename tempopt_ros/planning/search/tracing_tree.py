@@ -22,6 +22,8 @@ from tempopt_ros.planning.search.tracing import Gait, Poses, Tracer, Walk
 
 # Near a singularity this leaves the tool a little off its path, where exact postures would swing round.
 DAMPED = Gait(jump=0.1, least_pace=2.0**-9, damping=1e-3)
+SWINGING = DAMPED._replace(least_pace=2.0**-12, damping=0.0)  # and this keeps it on, however far they swing
+STIFFNESS, MOST_DAMPING = 4.0, 0.04  # times its square, the damping that uses a tolerance of the orientation up
 PRECISE_LEVER = 0.05  # share of the usual one, with which an arm of too few joints puts the position first
 SINGULAR_BRANCHES = 16  # that are grown at most for an arm with no freedom but that at a singularity
 DRIFTS = 0.02, 0.25  # the least and the most rad in a step, of which only the free share is had
@@ -68,10 +70,13 @@ class TracingTree:
         self._parents = np.full(1, -1)
 
     def walks(self, branches: int, budget: Budget) -> Iterator[Walk]:
-        """From the origin to the end of each new branch. The first two have no drift, and the others are random."""
+        """From the origin to the end of each new branch. The first few have no drift, and the others are random."""
         poses = self._course.poses
-        for rooms in poses.rooms, self._course.rooms:
-            yield self._branch(0, poses._replace(rooms=rooms), np.zeros((len(rooms), 6)), DAMPED, None)
+        gaits = [(poses.rooms, DAMPED), (self._course.rooms, DAMPED), (poses.rooms, SWINGING)]
+        if (damping := STIFFNESS * self._course.play[0, 1] ** 2) > DAMPED.damping:
+            gaits.insert(1, (self._course.rooms, DAMPED._replace(damping=min(damping, MOST_DAMPING))))
+        for rooms, gait in gaits:
+            yield self._branch(0, poses._replace(rooms=rooms), np.zeros((len(rooms), 6)), gait, None)
         if self._spare <= 0 and not self._course.play.any():
             branches = min(branches, SINGULAR_BRANCHES)
         while self.branches < branches:
