@@ -363,7 +363,7 @@ class Problem:
 
     @cached_property
     def starts_moving(self) -> bool:
-        return bool(self.start.velocity.any() or self.start.acceleration.any())
+        return any(self.start.velocity.tolist()) or any(self.start.acceleration.tolist())
 
     @property
     def segments(self) -> tuple[Segment, ...]:

@@ -84,7 +84,7 @@ def check_limits(trajectory: Trajectory, limits: Limits, dynamics: Dynamics | No
 
 
 def check_rest(trajectory: Trajectory) -> Violation | None:
-    if trajectory.velocities[-1].any() or trajectory.accelerations[-1].any():
+    if any(trajectory.velocities[-1].tolist()) or any(trajectory.accelerations[-1].tolist()):
         return Violation(Check.REQUEST, "the trajectory does not end at rest")
     return None
 
@@ -114,9 +114,10 @@ def check_torque(
     def usage(states: State) -> np.ndarray:
         """Without damping and with it, as it may be overstated and must not be relied on to brake."""
         torques = dynamics.torques(*states)
-        if not limits.damping.any():
-            return torques / limits.usable_torque
-        return np.hstack([torques, torques + limits.damping * states.velocity]) / np.tile(limits.usable_torque, 2)
+        ratios = torques / limits.usable_torque
+        if not limits.is_damped:
+            return ratios
+        return np.concatenate([ratios, (torques + limits.damping * states.velocity) / limits.usable_torque], axis=1)
 
     ratio, time, column = highest(trajectory, usage, 1, begin, end)
     if ratio <= 1:

@@ -4,8 +4,10 @@ It has in common with the optimiser the robot's model, the scene's geometry, the
 a start beyond the scaled limits has to brake. A constraint is judged by its `usage`, never by the optimiser's rows.
 """
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
+from operator import lt
 from typing import cast
 
 import numpy as np
@@ -23,7 +25,6 @@ from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.problem import COINCIDE, Problem, Segment, copy_with, runs_of
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.pose_error import PoseTarget, angles_from
-from tempopt_ros.robot.robot import Robot
 from tempopt_ros.verify.contour import check_contour
 from tempopt_ros.verify.corridor import check_corridor
 from tempopt_ros.verify.course import check_gripper
@@ -102,13 +103,13 @@ def _missed(message: str) -> Violation:
 
 
 def _check_ends(trajectory: Trajectory, problem: Problem) -> Violation | None:
-    times = trajectory.times
-    if times[0] != 0 or not (times[1:] > times[:-1]).all() or not np.isfinite(times[-1]):
+    times = trajectory.times.tolist()
+    if times[0] != 0 or not all(map(lt, times, [*times[1:], np.inf])):
         return _missed("the times do not rise")
     first_knot = trajectory.positions[0], trajectory.velocities[0], trajectory.accelerations[0]
-    if not np.array_equal(first_knot, problem.start):
+    if [part.tolist() for part in first_knot] != [part.tolist() for part in problem.start]:
         return _missed("the trajectory does not begin at the start")
-    if len(trajectory.via_times) > 1 and (np.diff(trajectory.via_times) < 0).any():
+    if any(map(lt, trajectory.via_times[1:], trajectory.via_times)):
         return _missed("the via points are not met in their order")
     return check_rest(trajectory)
 
@@ -136,18 +137,14 @@ def _check_still(trajectory: Trajectory, segment: Segment, begin: float, end: fl
 def _check_goals(problem: Problem, segments: Sequence[Segment], postures: Array) -> Iterator[Violation]:
     """`postures` are the start, and then those at which the goals are met."""
     robot, configuration = problem.robot, problem.settings.configuration
-    tips, _ = tip_motion(robot.kinematics, postures)
     flips = flips_along(robot, postures) if configuration == "keep" else None
     for i, segment in enumerate(segments):
-        target = segment.target
-        before, reached = (
-            tips[i : i + 2] if segment.link is None else tip_motion(segment.robot.kinematics, postures[i : i + 2])[0]
-        )
-        if target is None:
-            origin = postures[i].clip(segment.limits.lower, segment.limits.upper)
-            if not segment.brakes and not _meets_joints(robot, cast(JointGoal, segment.goal), origin, postures[i + 1]):
+        if (target := segment.target) is None:
+            if not (segment.brakes or _meets_joints(segment, cast(JointGoal, segment.goal), *postures[i : i + 2])):
                 yield _missed(f"the motion misses {segment.name}")
             continue
+        kinematics = robot.kinematics if segment.link is None else segment.robot.kinematics
+        before, reached = tip_motion(kinematics, postures[i : i + 2])[0]
         if not _meets_pose(reached, target):
             yield _missed(f"the motion misses {segment.name}")
         if isinstance(segment.goal, AllOf) and not _meets_all(segment, postures[i + 1]):
@@ -171,16 +168,17 @@ def _goes_too_far(segment: Segment, tip: Array, origin: Array, posture: Array) -
 
 def _meets_all(segment: Segment, posture: Array) -> bool:
     meets_poses = all(_meets_pose(robot.pose(posture)[:3], target) for robot, target in segment.poses)
-    return meets_poses and _meets_joints(segment.robot, JointGoal(segment.given), posture, posture)
+    return meets_poses and _meets_joints(segment, JointGoal(segment.given), posture, posture)
 
 
-def _meets_joints(robot: Robot, goal: JointGoal, before: Array, posture: Array) -> bool:
-    wanted = goal.positions
+def _meets_joints(segment: Segment, goal: JointGoal, before: Array, posture: Array) -> bool:
+    """Joints that the goal does not name stay where they were, or as near to that as their ranges allow."""
+    robot, wanted = segment.cell.robot, goal.positions
     if isinstance(wanted, Mapping):
-        wanted = [wanted.get(name, position) for name, position in zip(robot.joint_names, before, strict=True)]
-    misses = posture - np.asarray(wanted)
-    misses -= 2 * np.pi * np.rint(misses / (2 * np.pi)) * robot.limits.continuous
-    return bool(np.abs(misses).max() <= JOINT_ERROR)
+        kept = before.clip(segment.limits.lower, segment.limits.upper)
+        wanted = [wanted.get(name, position) for name, position in zip(robot.joint_names, kept, strict=True)]
+    misses = zip((posture - np.asarray(wanted)).tolist(), robot.limits.continuous.tolist(), strict=True)
+    return all(abs(math.remainder(miss, math.tau) if turns else miss) <= JOINT_ERROR for miss, turns in misses)
 
 
 def _meets_pose(tip: Array, target: PoseTarget) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -18,24 +19,22 @@ def trajectory_of(problem: Problem, legs: Sequence[Leg], steps: Array, states: A
     """`states` are (knots, 3, joints), and leg i ends at knot `ends[i]`. Each dwell repeats a knot."""
     times = np.zeros(len(steps) + 1)
     steps.cumsum(out=times[1:])
-    dwells = np.array([leg.dwell if leg.dwell >= SHORTEST_DWELL else 0.0 for leg in legs])
-    waited = dwells.cumsum() - dwells
+    dwells = [leg.dwell if leg.dwell >= SHORTEST_DWELL else 0.0 for leg in legs]
+    waited = np.array([0.0, *accumulate(dwells[:-1])])
     if is_timed(legs):
         times, states = _on_time(legs, times, states, ends, waited)
-    arrivals = times[ends] + waited
+    arrivals = times.take(ends) + waited
     if legs[-1].segment.brakes and (left := problem.windows[-1][0] - arrivals[-1]) > SHORTEST_DWELL / 2:
         dwells[-1] = left
-    if dwells.any():
-        is_resting = dwells > 0
+    if any(dwells):
+        is_resting = np.array(dwells) > 0
         times += waited[np.searchsorted(ends, np.arange(len(times)))]
         times = np.insert(times, ends[is_resting] + 1, (arrivals + dwells)[is_resting])
         states = np.insert(states, ends[is_resting] + 1, states[ends[is_resting]], axis=0)
     goal_times = [
-        round(arrival + leg.settling, 9)
-        for arrival, leg in zip(arrivals.tolist(), legs, strict=True)
-        for _ in range(leg.goals)
+        arrival + leg.settling for arrival, leg in zip(arrivals.tolist(), legs, strict=True) for _ in range(leg.goals)
     ]
-    knots, via_times = _rounded(times, states), tuple(goal_times[:-1])
+    knots, via_times = _rounded(times, states), tuple(round(time, 9) for time in goal_times[:-1])
     start_time, is_tied = problem.start_time, problem.is_tied_to_time
     return Trajectory(problem.robot.joint_names, *knots, via_times, start_time=start_time, tied_to_time=is_tied)
 
