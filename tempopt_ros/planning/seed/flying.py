@@ -28,8 +28,11 @@ SLOWER_STOP = 1.15  # times the least time, for a line that ends at rest
 
 
 def may_fly(problem: Problem, legs: Sequence[Leg]) -> bool:
-    """Whether a moving start passes its first goal, and no goal has a first guess of its own."""
-    if not problem.starts_moving or legs[1].rest or has_traffic(legs):
+    """Whether a moving start passes its first goal, and no goal has a first guess of its own.
+
+    A window that follows another needs no flight, as its start was optimised with these goals in view.
+    """
+    if not problem.starts_moving or problem.before or legs[1].rest or has_traffic(legs):
         return False
     if MovingStart(problem, legs[1].segment.limits).overspeed:
         return False
