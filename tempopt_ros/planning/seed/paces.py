@@ -28,10 +28,18 @@ def arrivals_of(legs: Sequence[Leg], durations: Array) -> Array:
     return np.clip(times, [leg.earliest for leg in legs], [leg.latest for leg in legs])
 
 
+def least_durations(problem: Problem, polyline: TimedPolyline, first: Leg) -> Array:
+    """Of each leg. However near a rest is, a moving start must slow down for it."""
+    durations = polyline.leg_durations.copy()
+    if first.rest:
+        durations[0] = max(durations[0], _start_ramp(problem, first)[1])
+    return durations
+
+
 def with_rests(problem: Problem, legs: Sequence[Leg]) -> list[Leg]:
     """Each leg that is far slower than a neighbour, or than a moving start, gets a ramp to or from a rest beside it."""
     polyline = TimedPolyline(legs)
-    quickest = polyline.leg_durations
+    quickest = least_durations(problem, polyline, legs[1])
     durations = schedule(legs, quickest)
     arrivals, paces = arrivals_of(legs, durations), durations / quickest
     velocities = polyline.spans * (polyline.profile[:, PEAK] / polyline.profile[:, LENGTH])[:, None]

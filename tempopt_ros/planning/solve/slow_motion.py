@@ -12,7 +12,7 @@ from tempopt_ros.arrays import Array
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.deadlines import without_times
 from tempopt_ros.planning.legs import Leg, has_traffic, is_timed, schedule
-from tempopt_ros.planning.seed.paces import arrivals_of, with_rests
+from tempopt_ros.planning.seed.paces import arrivals_of, least_durations, with_rests
 from tempopt_ros.planning.seed.polyline import TimedPolyline
 from tempopt_ros.planning.solve.timeline import replayed
 from tempopt_ros.problem import Problem
@@ -56,7 +56,7 @@ def in_slow_motion(problem: Problem, legs: Sequence[Leg], optimise: Optimiser) -
 
 def _slow_parts(problem: Problem, legs: Sequence[Leg]) -> list[tuple[int, int, float, float, float]]:
     """For each, the legs that end in its two rests, their times, and how much quicker it is optimised."""
-    quickest = TimedPolyline(legs).leg_durations
+    quickest = least_durations(problem, TimedPolyline(legs), legs[1])
     durations = schedule(legs, quickest)
     arrivals = arrivals_of(legs, durations).round(9).tolist()
     rests = [index for index, leg in enumerate(legs) if leg.rest]
