@@ -97,6 +97,8 @@ def projected_on_poses(
         wanted = postures + steps
         postures = np.minimum(np.maximum(wanted, limits.lower), limits.upper)
         is_free &= postures == wanted  # a joint that meets its limit stays there
+    if rules and misses_target.any():  # the targets may leave the rules less room than is aimed for, but still enough
+        return projected_on_poses((), postures, limits, aims)
     return postures, misses_target
 
 

@@ -13,6 +13,7 @@ from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import leg_from
 from tempopt_ros.planning.moving_goals import velocity_of
 from tempopt_ros.planning.request import Conditions
+from tempopt_ros.planning.search.freeing import out_of_contact
 from tempopt_ros.planning.search.inverse_kinematics import DISTINCT, TURN
 from tempopt_ros.planning.search.postures import (
     FEW_BATCHES,
@@ -64,6 +65,6 @@ def _of(segment: Segment, near: Array, budget: Budget, time: float | None) -> It
     if leg.target is None:
         yield from free(joint_posture(leg)[None])
         return
-    batches = map(free, pose_postures(leg, rules, np.inf, 0, budget))
+    batches = map(free, out_of_contact(pose_postures(leg, rules, np.inf, 0, budget), leg, rules, np.inf))
     found = list(chain(next(filter(None, batches), []), *islice(batches, FEW_BATCHES - 1)))
     yield from [posture for posture in found if world.keeps_padding(posture)] or found

@@ -20,6 +20,7 @@ from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import ON_A_CONTOUR, Leg, leg_from
 from tempopt_ros.planning.search.alternatives import DeadEnd
 from tempopt_ros.planning.search.contours import trace_contour
+from tempopt_ros.planning.search.freeing import out_of_contact
 from tempopt_ros.planning.search.held_joints import ready_to_hold
 from tempopt_ros.planning.search.idle_joints import with_idle_joints
 from tempopt_ros.planning.search.inverse_kinematics import DISTINCT
@@ -289,6 +290,7 @@ class Extender:
             batches = [joint_posture(leg)[None]]
         else:
             batches = pose_postures(sought, rules, travel, self._retry.effort, self.budget)
+            batches = batches if self.rough else out_of_contact(batches, sought, rules, travel, self._retry.effort)
             batches = ready_to_hold(batches, sought, following)
             if following is None and leg.segment.hint is None and not self.rough:
                 batches = (with_idle_joints(leg, leg.posture, batch) for batch in batches)
