@@ -15,7 +15,21 @@ def assert_planned(shared, seed, is_tight):
     assert not any(note.startswith("the optimiser failed") for note in motion.notes), seed
 
 
-@pytest.mark.parametrize("is_tight", [False])
+@pytest.mark.parametrize("is_tight", [False, True])
 def test_mixed_requests_are_planned(shared, is_tight):
     for seed in range(35):
         assert_planned(shared, seed, is_tight)
+
+
+@pytest.mark.parametrize(
+    ("seed", "is_tight"),
+    [
+        pytest.param(442, False, id="a tolerance leads out of contact with the base"),
+        pytest.param(5879, False, id="a tolerance leaves max_tilt little room"),
+        pytest.param(3277, False, id="only another configuration is in time"),
+        pytest.param(4305, False, id="a moving start rests within its first goal and has ample time"),
+        pytest.param(1139, True, id="the postures near the start touch something"),
+    ],
+)
+def test_rare_kinds_are_planned(shared, seed, is_tight):
+    assert_planned(shared, seed, is_tight)

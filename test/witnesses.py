@@ -13,6 +13,7 @@ from scipy.interpolate import make_interp_spline
 from scipy.spatial.transform import Rotation
 
 from tempopt_ros import Box, Hold, Inside, JointGoal, Payload, Planner, PlanningError, Scene, Sphere, Trajectory
+from tempopt_ros.constraints.small_steps import LEAST_TRAVEL, MOST_TRAVEL, SMALL_ANGLE, SMALL_DISTANCE
 from tempopt_ros.model.splicing import cut_after, join, section
 
 ROOMY, TIGHT = 0.02, 0.002  # m between the witness and the obstacles: at least, and exactly
@@ -79,6 +80,8 @@ class _Draw:
             keywords["payload"] = Payload(mass, random.uniform(-0.05, 0.05, 3))
         Planner(robot).verify(replace(witness, via_times=()), keywords.get("payload"))
         goals = [self.goal(witness, *each) for each in zip(witness.via_times, arrivals, strict=True)]
+        if any(map(self.is_large_motion, goals, pairwise(witness.at([0, *witness.via_times]).position))):
+            raise NoWitness
         if self.is_timed and self.maybe(0.6):
             goals[-1], keywords["duration"] = replace(goals[-1], time=None), witness.duration
         keywords |= self.constraints(witness)
@@ -175,6 +178,14 @@ class _Draw:
             return goal
         orientation = (Rotation.from_rotvec(turn) * Rotation.from_quat(goal.orientation)).as_quat()
         return replace(goal, orientation=orientation, orientation_tolerance=angle)
+
+    def is_large_motion(self, goal, postures):
+        """Whether it is one for a small step of the tool, which the default `configuration` forbids."""
+        if isinstance(goal, JointGoal):
+            return False
+        distance, angle = oracle.pose_miss(self.robot, postures[0], goal)
+        size = max(distance / SMALL_DISTANCE, angle / SMALL_ANGLE)
+        return size <= 1 and np.ptp(postures, axis=0).max() > LEAST_TRAVEL + size * (MOST_TRAVEL - LEAST_TRAVEL)
 
     def constraints(self, witness):
         """Each leaves the witness a little room."""

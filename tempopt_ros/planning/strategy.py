@@ -5,8 +5,8 @@
 1. The problem as it was asked. If that fails and its start is beyond the scaled limits or near a limit, the same with
    a start that brakes harder. If that fails and it has deadlines, the same without them. `blame` words the refusal.
 2. For each of those, the `ATTEMPTS`: along a given path, straight between the goals, round the obstacles, by a task's
-   other alternatives, meeting a moving target in other postures, and, with no motion yet, meeting it later or
-   stopping at each corner.
+   other alternatives, meeting a moving target in other postures, and, with no motion yet, meeting it later, other
+   postures for the poses, or stopping at each corner.
 3. Each way that they offer is optimised in windows if it is long, or in slow motion if parts of it have ample time;
    and else, or if that fails, as it is. Among things that move, it is first varied to pass before them, round them
    or after a wait.
@@ -67,6 +67,7 @@ RETRY_SAMPLES = 666  # of a search for a better way
 LATER_MEETINGS = 1.2, 1.8  # times the first estimate, before which a moving target may then not be met
 SPARE_SEEDS = 4  # tried before the slow fallback, if the optimiser has failed on all the others
 FRESH_POSTURES = 4  # after this many searches that find no way, the goals get other postures, in any configuration
+OTHER_ROUTES = 2  # from each further search for postures, if the optimiser has failed on the first ones
 KEPT_ROUTES = 8  # of the earlier ones, when that happens
 DEVIATION_DIVISOR = 4  # the factor by which the deviation from a given path shrinks if the motion touches something
 LEAST_DEVIATION = 1e-3  # below which it shrinks no further
@@ -371,6 +372,26 @@ def _meeting_later(search: _Search) -> None:
                 search.best, search.solved = found, problem
 
 
+def _other_postures(search: _Search) -> None:
+    """With no motion yet, the poses get other postures. Only for a deadline may those be in another configuration."""
+    problem, legs = search.problem, search.candidates[0].legs
+    if search.best or problem.is_tied_to_time or any(leg.path for leg in legs) or not any(leg.target for leg in legs):
+        return
+    has_deadline = _has_deadline(problem.along(search.candidates[0].segments))
+    retries = [Retry(0, may_flip=True)] if has_deadline and has_sides(problem.robot) else []
+    for retry in [*retries, Retry(1, may_flip=has_deadline)]:
+        routes = []
+        with suppress(PlanningError):
+            routes = find_routes(problem, search.budget, retry)
+        for route in routes[:OTHER_ROUTES]:
+            if (way := search.easy_way(route)) and search.offer(route, way):
+                return
+
+
+def _has_deadline(problem: Problem) -> bool:
+    return any(latest < np.inf for _, latest in problem.windows)
+
+
 def _stopping_at_corners(search: _Search) -> None:
     """This keeps the joints' limits by its nature, so if it fails too, its own violation is the truer cause."""
     if search.best or search.problem.starts_moving:
@@ -393,6 +414,7 @@ ATTEMPTS: tuple[Callable[[_Search], None], ...] = (
     _rivals,
     _meeting_sooner,
     _meeting_later,
+    _other_postures,
     _stopping_at_corners,
 )
 
@@ -401,7 +423,8 @@ def _flips(problem: Problem, trajectory: Trajectory) -> Iterator[str]:
     """A note for each pose that is met in another configuration."""
     robot = problem.robot
     if problem.settings.configuration == "prefer" and has_sides(robot):
+        cause = "out of reach, or takes too long," if _has_deadline(problem) else "out of reach"
         postures = trajectory.at([0.0, *trajectory.via_times, trajectory.duration]).position
         for segment, flipped in zip(problem.segments, flips_along(robot, postures), strict=True):
             if (flipped := flipped & segment.keeps_sides).any():
-                yield f"the arm flips its {named(flipped)}, as {segment.name} is out of reach in the same configuration"
+                yield f"the arm flips its {named(flipped)}, as {segment.name} is {cause} in the same configuration"
