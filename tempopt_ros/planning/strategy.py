@@ -58,7 +58,7 @@ from tempopt_ros.verify.violation import Check, Violation
 ACCEPTED_DETOUR = 0.8  # over the number of seeds: the share by which obstacles may lengthen a motion without a retry
 ESTIMATE_SHARE = 0.9  # another alternative is optimised too if this share of its estimate would beat the best motion
 DISAPPOINTING = 1.15  # times the estimate for other postures, from which a motion makes those worth optimising
-LEAST_GAIN = 0.3  # over the number of seeds: by how much another way round must look quicker to be optimised
+LEAST_GAIN = 0.3  # over the number of seeds: by how much another way round, or other postures, must look quicker
 RIVAL_SHARE = 1.03  # in a task, whose estimates are closer: the same, as a share of the best motion's estimate
 LEEWAY = 0.3  # rad by which a straight way may break a constraint, and still be left for the optimiser to bend
 FIRST_SAMPLES = 2000  # of the first search for a way round; they double with every second failure
@@ -202,6 +202,10 @@ class _Search:
             return route.estimate < RIVAL_SHARE * self.best_estimate
         return (route.estimate + route.dwells) * ESTIMATE_SHARE < self.to_beat
 
+    def far_quicker(self, routes: Sequence[Route], factor: float) -> list[Route]:
+        """Those that would beat the best motion even if obstacles made them so many times as long."""
+        return [route for route in routes if (route.estimate + route.dwells) * factor < self.to_beat]
+
     def deserves_try(self, route: Route, motions: int) -> bool:
         """With so many motions for its alternatives already, it does only if they are far longer than its estimate."""
         if not motions or self.problem.is_task or self.problem.has_moving_target:
@@ -299,17 +303,22 @@ def _round_obstacles(search: _Search) -> None:
     """Search for ways round for as long as one may beat the best motion so far."""
     problem, routes = search.problem, search.routes
     seeds = max(problem.settings.seeds // len(problem.robot.arms), 1)  # each takes a search for every arm
-    detour_factor = 1 + ACCEPTED_DETOUR / seeds
+    detour_factor, first_factor = 1 + ACCEPTED_DETOUR / seeds, 1 + LEAST_GAIN / seeds
     tried = 0
+    unsearched = [] if problem.is_task else routes
     estimate_to_beat = np.inf
     walled_off: list[tuple[int, ...]] = []  # the choices of a task's routes for which no way was found
     unfinished: Unfinished = {}
     for attempt in count():
-        routes = [each for each in routes if (each.estimate + each.dwells) * detour_factor < search.to_beat]
-        if not routes or tried >= seeds + (0 if search.best else SPARE_SEEDS):
+        routes, unsearched = search.far_quicker(routes, detour_factor), search.far_quicker(unsearched, first_factor)
+        if search.best and unsearched:  # whatever the seeds
+            route = unsearched[0]
+        elif routes and tried < seeds + (0 if search.best else SPARE_SEEDS):
+            route = routes[attempt % len(routes)]
+        else:
             return
+        unsearched = [each for each in unsearched if each is not route]
         search.budget.check("searching for a way round the obstacles; the goal may be walled off")
-        route = routes[attempt % len(routes)]
         # Until there is some way, any posture that meets a goal will do, and each attempt searches for longer.
         has_a_way = bool(search.best or search.failures)
         if not has_a_way and route.choices in walled_off:
@@ -322,8 +331,8 @@ def _round_obstacles(search: _Search) -> None:
         if not legs and problem.is_task:
             walled_off.append(route.choices)
         if legs and (estimate := TimedPolyline(legs).arrivals[-1]) < estimate_to_beat:
-            if search.offer(route, legs):
-                estimate_to_beat = (1 - LEAST_GAIN / seeds) * estimate
+            if search.offer(route, legs):  # a motion that came out longer than its polyline is easier to beat
+                estimate_to_beat = max((1 - LEAST_GAIN / seeds) * estimate, search.to_beat - route.dwells)
         elif not has_a_way and (attempt + 1) % FRESH_POSTURES == 0:
             retry = Retry(attempt, may_flip=True, failures=_failed_alternatives(problem, walled_off))
             with suppress(PlanningError):
