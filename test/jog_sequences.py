@@ -14,6 +14,7 @@ from tempopt_ros.planning.jog.commands import by_joint
 
 SILENCE = 0.95  # s from which the stream may count as released
 SLOWEST_SEEN = 0.2  # rad/s at which joint states alone show a start, a pause or a halt in time
+LONGEST = 8.0  # s after which it is let go of, or a slow jog would keep the sequence from ending
 TIMEOUT = 0.1  # s after the last command from which nothing is sent for it
 
 
@@ -85,6 +86,8 @@ class JogSequence(Joystick, Sequence):
         super().send(trajectory, stamp, delay, report)
 
     def _repeat(self):
+        if self.now > LONGEST:
+            self.hold(None)
         if self.now - self.last_command > SILENCE:
             self._stuck = self._pushed = False
         self._pushed |= bool(self.command_held)

@@ -182,6 +182,29 @@ def test_messages_that_are_lost_in_a_row_put_no_step_in_a_jog(losses):
     rig.assert_smooth()
 
 
+@pytest.mark.parametrize(("action", "cycle"), [(True, 0.018), (False, 0.012), (False, 0.018)])
+def test_slow_cycles_leave_no_dip_in_the_speed(action, cycle):
+    rig = JogRig(small_arm(), [0.0, 0.0], action=action)
+    rig.state_period, rig.planning = 0.01, cycle
+    rig.turn(pan=0.5)
+    rig.run(2.0)
+    speeds = np.diff(np.array(rig.commands)[-round(1.4 / rig.period) :, 0]) / rig.period
+    assert speeds == pytest.approx(0.5, rel=0.01)
+    rig.assert_smooth()
+
+
+@pytest.mark.parametrize("speed", [0.005, 0.1])
+def test_a_slow_jog_is_steady_by_exact_joint_states_alone(speed):
+    rig = JogRig(small_arm(), [0.0, 0.0], controller_state=False)
+    rig.state_period, rig.arm.lag = 0.01, 0.03
+    rig.arrive([0.3, 0.0])
+    rig.run(0.5)
+    rig.turn(pan=speed)
+    rig.run(1.0)
+    speeds = np.diff(np.array(rig.commands)[-round(0.85 / rig.period) :, 0]) / rig.period
+    assert speeds == pytest.approx(speed, rel=0.01)
+
+
 def test_a_held_object_and_the_real_arms_lag_and_noise_are_kept_clear():
     rig = small()
     rig.arm.lag = 0.08

@@ -28,6 +28,7 @@ class ControllerObserver:
     def __init__(self, readings: Readings) -> None:
         self._readings = readings
         self._tells_progress = False
+        self._origin = 0.0  # from which its progress counted at the last look
 
     def sight(self, messages: list[Message], state: ControllerState, before: Pace, step: float) -> Sighting:
         """`before` is the pace `step` seconds earlier."""
@@ -42,6 +43,9 @@ class ControllerObserver:
         time, playing = matches[-1]
         moving_as_told = state.progress > 0 and time == playing.time_at(state.progress) and state.velocity.any()
         self._tells_progress |= bool(moving_as_told and least < EXACT)
+        origin, self._origin = self._origin, playing.time_at(0.0)
+        if playing.spliced and origin != self._origin:  # a slightly later origin would pass for a slower controller
+            state = state._replace(scaling=None)
         rate, steady = self._rate(state, playing, before, time, step)
         pace = Pace(time, 1.0 if abs(rate - 1) < JITTER else rate)
         return Sighting(Certainty.SEEN if steady else Certainty.DOUBTED, pace, [message for _, message in matches])

@@ -17,7 +17,7 @@ from tempopt_ros.execution.departures import Departure, Fork, NotYet
 from tempopt_ros.execution.dispatcher import PATIENCE, Dispatcher
 from tempopt_ros.execution.driver import Driver, Phase
 from tempopt_ros.execution.jog_stream import Command, JogStream
-from tempopt_ros.execution.messages import Verdict
+from tempopt_ros.execution.messages import Certainty, Verdict
 from tempopt_ros.execution.preparation import Order, Preparation, ReadyMove
 from tempopt_ros.execution.requests import Job, Outcome, Request, Worker, as_refusal, notify
 from tempopt_ros.execution.scene_watch import SceneWatch
@@ -35,6 +35,7 @@ SHORTEST_LEAD = 0.006  # s allowed for making a message,
 SPARE = 1.5  # or this many times what that usually takes
 TIMED_CYCLES = 7
 AMPLE_LEAD = 0.03  # s beyond which more would only delay a change of the command
+LONGEST_HOLD = AMPLE_LEAD  # s from the beginning of its cycle, after which a message that waits would be late
 LAST_REST = 0.1  # s with which a message ends
 SHORTEST_DRIVE = 0.01  # s; a message that would brake sooner is not worth sending
 LEAST_TIMEOUT = 0.05  # s beyond the latency, which leave time for a cycle and its lead
@@ -81,6 +82,7 @@ class Jogger:
         self._served: Command | None = None
         self._scales: dict[str, float] = {}
         self._working = False
+        self._held: Callable[[], None] | None = None  # the sending of a message that waits for a reading
         self._began = self._heard = -inf  # the last cycle, on the arm's clock; and the last command of any worth
         self._durations: deque[float] = deque([0.0], maxlen=TIMED_CYCLES)
         self._braking_at = -inf  # the time of the last message at which it does
@@ -89,13 +91,13 @@ class Jogger:
     @property
     def waiting(self) -> bool:
         """Whether a command waits for the readings."""
-        return self._hindered_since is not None and self._pending is not None
+        return bool(self._held) or (self._hindered_since is not None and self._pending is not None)
 
     @property
     def due(self) -> bool:
         """Whether a cycle may begin."""
         rested = self._driver.readings.clock() - self._began >= PERIOD
-        return rested and not self._working and self._pending is not None
+        return rested and not (self._working or self._held) and self._pending is not None
 
     def take(self, jog: Jog, age: float, scales: dict[str, float], stop: PlanningError | None) -> None:
         """A command that arrived `age` seconds ago. `stop` is one that it may have been sent before."""
@@ -138,6 +140,7 @@ class Jogger:
             driver.interrupt()  # or the rest of the message would run when the controller does
         if self._dispatcher.jog and driver.phase is Phase.WAITING:
             driver.stop(PlanningError(Code.STOPPED, "a jog that was braked begins anew"))
+        self._send_held()
         if self.due and (command := self._pending):
             self._try(partial(self._begin_cycle, command))
         if self._steady() - self._heard > PATIENCE or (self._is_let_go() and not driver.running):
@@ -171,8 +174,8 @@ class Jogger:
             return PlanningError(Code.ARM_MOVING, "a move has the arm")
         return job.ending if job and job.ending and job.ending.code not in HARMLESS else None
 
-    def _try(self, action: Callable[[], None]) -> None:
-        """A hindrance that may pass is waited out for a while. Any other ends the jog."""
+    def _try(self, action: Callable[[], None]) -> bool:
+        """A hindrance that may pass is waited out for a while, and gives False. Any other ends the jog."""
         try:
             action()
         except NotYet as hindrance:
@@ -182,8 +185,10 @@ class Jogger:
                 self._report(JogStatus("blocked", hindrance.code.value, hindrance.message))
             if now - self._hindered_since > PATIENCE + self._timeout:
                 self.bar(hindrance)
+            return False
         except Exception as error:
             self.bar(as_refusal(error))
+        return True
 
     def _begin_cycle(self, command: Command) -> None:
         driver, readings, job = self._driver, self._driver.readings, self._dispatcher.jog
@@ -264,7 +269,19 @@ class Jogger:
         self._working = False
         self._durations.append(self._steady() - began)
         self._driver.step()  # the controller may have paused or slowed meanwhile
-        self._try(lambda: self._send(command, job, drive, *result.result()))
+        self._held = lambda: self._send(command, job, drive, *result.result())
+        self._send_held()
+
+    def _send_held(self) -> None:
+        """The next reading may tell which message plays, in less time than another cycle would take."""
+        send, self._held = self._held, None
+        if send and not self._try(send) and self._is_only_unsure():
+            self._held = send
+
+    def _is_only_unsure(self) -> bool:
+        driver = self._driver
+        is_seen = all(channel.playback.certainty is Certainty.SEEN for channel in driver.channels)
+        return driver.phase is Phase.MOVING and is_seen and driver.readings.clock() - self._began < LONGEST_HOLD
 
     def _send(self, command: Command, job: Job, drive: float, steered: Steered, ready: ReadyMove | None) -> None:
         driver = self._driver
@@ -303,6 +320,8 @@ class Jogger:
 def _is_ready(channel: Channel, departure: Departure) -> bool:
     """An action is sent no goal while it owes answers, or the goals could queue up and come late."""
     awaited = sum(message.verdict is Verdict.AWAITED for message in channel.playback.messages)
+    if isinstance(departure, Fork):  # which message plays has to be known only when this one is sent
+        return awaited <= MOST_AWAITED and channel.playback.certainty is Certainty.SEEN
     return awaited <= MOST_AWAITED and channel.sender.can_take_over(departure)
 
 

@@ -298,6 +298,8 @@ class Playback:
         """
         current = self.current
         earlier, late = self.messages[: self.messages.index(current)], LATE_ARRIVAL
+        accepted = [index for index, message in enumerate(earlier) if message.verdict is Verdict.ACCEPTED]
+        earlier = earlier[max(accepted, default=0) :]  # that has replaced those before it
         if current.streamed:
             earlier, late = earlier if self._is_told else earlier[-1:], 0.0
         arrival = self.pace.after(self.silence + self._transit.usual + late).time
