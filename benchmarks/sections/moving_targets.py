@@ -17,6 +17,7 @@ PICKS, SCANNED = 300, 30
 PART = (0.03, 0.03, 0.05)  # m
 DWELL = 0.2  # s that the gripper takes
 SCAN_RESOLUTION = 0.005  # share of the time
+NEARLY_EARLIEST = 1.02  # times the earliest grip
 PROBLEMS_OF_A_FAMILY = 10
 WITH_TRACKING, WITH_A_TIME = "pose, with tracking", "pose, with a time"
 LAG = 0.05  # s, as the node assumes
@@ -54,7 +55,10 @@ def belts(reference: Reference) -> Iterator[Row]:
 
     (ours,) = race(problems, {OURS: pick}, prepare)
     again, scanned = race(problems[: reference.count(SCANNED)], {OURS: pick, "Scan": scan}, prepare)
+    beaten = 0
     for problem, motion in ours.solved:
+        prepare(problem)
+        beaten += isinstance(timed(pick, problem, motion.events[0].time / NEARLY_EARLIEST)[0], Trajectory)
         problem["obstacles"] = _as_the_referee_sees_it(arm, problem, motion)
     judge(reference, arm.referee, ours)
     errors = [_following_error(reference, arm, *pair) for pair in ours.solved]
@@ -63,6 +67,7 @@ def belts(reference: Reference) -> Iterator[Row]:
     yield ours.row() | {
         "Followed within 1 mm": sum(error <= 1e-3 for error in errors),
         "Worst, mm": 1000 * max(errors),
+        "2% sooner is possible": beaten,
         "Meeting / scan's, mean": float(np.mean(ratios)),
         "Worst": max(ratios),
         "Scan's time / ours": sum(scanned.seconds) / sum(again.seconds),
@@ -122,6 +127,7 @@ def replan(reference: Reference) -> Iterator[Row]:
             "plan / replan, medians": afresh.ms() / ours.ms(),
             "In all": sum(afresh.seconds) / sum(ours.seconds),
             "Duration / plan's": ours.duration_over(afresh),
+            "Worst": float(np.nanmax(ours.durations / afresh.durations)),
         }
         yield {"Goal": kind, "After": f"{share:.0%}"} | ours.row() | ratios
 

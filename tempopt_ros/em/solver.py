@@ -65,6 +65,7 @@ class Solver(EM):
         rule: StoppingRule,
         curved: slice | None = None,
         multipliers: Multipliers | None = None,
+        damping: DampingSchedule = STATE_DAMPING,
     ) -> None:
         super().__init__(chain, factors, price)
         self.rule = rule
@@ -73,6 +74,7 @@ class Solver(EM):
             self.bounds.resume(multipliers.carried_to(factors, price), RESUMED_GAP * rule.gap)
         self.iteration = 0
         self._curved = curved
+        self._state_damping = damping
         self._step_length = 0.0  # the share of the last Newton step that was taken
         self._stalls = 0
         self._previous_cost = np.inf
@@ -161,7 +163,7 @@ class Solver(EM):
         damping = self.chain.damping
         knots = len(self.chain.knots)
         if self._curved is not None:
-            damping[self._curved] = STATE_DAMPING.at(self.iteration) / knots
+            damping[self._curved] = self._state_damping.at(self.iteration) / knots
         initial, delay, growth, most = DURATION_DAMPING  # it grows only in the iterations that swing
         if self.iteration > delay and self._step_length > SWINGING_STEP:
             damping[LOG_DURATION] = min(growth * damping[LOG_DURATION] + initial / knots, most)

@@ -24,6 +24,7 @@ from tempopt_ros.planning.search.postures import search_target
 from tempopt_ros.planning.search.routes import Extender, Route, quickest
 from tempopt_ros.planning.seed.along_contour import knots_along
 from tempopt_ros.planning.seed.carrying import carried
+from tempopt_ros.planning.seed.initial_guess import POSE_COORDINATES
 from tempopt_ros.planning.seed.passing import LEAST_RUN_UP
 from tempopt_ros.problem import Node, Segment
 from tempopt_ros.robot.pose_error import PoseTarget
@@ -183,10 +184,19 @@ class Meeting:
             if segment.is_roundabout:
                 through = self._carried(through, index)
                 continue
+            if not self._can_keep_pose(through, segment):
+                return None
             time = through.time + self._duration(through, segment)
             extended = next(iter(self._along([through], index, time, 1)), None)
             through = extended and (extended if segment.brakes else self._moving(extended, time))
         return through
+
+    def _can_keep_pose(self, route: Route, segment: Segment) -> bool:
+        """Whether an arm with few joints can, where a line begins. Else a slow search for a way would be in vain."""
+        if not segment.has_fixed_path or len(route.end) >= POSE_COORDINATES:
+            return True
+        leg = leg_from(route.end, self._begun(segment, route))
+        return self._following(leg, leg.anchor) is not None
 
     def _carried(self, route: Route, index: int) -> Route | None:
         """On along an arc or a contour. It is traced as it lies at its beginning, and then taken with its target."""

@@ -19,7 +19,7 @@ from tempopt_ros.planning.seed.passing import SHORTEST_LEG
 from tempopt_ros.problem import Problem, Segment
 from tempopt_ros.robot.pose_error import POSE
 
-AFTERWARDS = 0.04  # share of its price that a second costs after the last meeting, which is not put off to save little
+AFTERWARDS = 0.03  # share of its price that a second costs after the last meeting, which is not put off to save little
 
 
 def last_meeting(segments: Sequence[Segment]) -> int | None:

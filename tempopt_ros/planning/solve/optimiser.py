@@ -7,7 +7,7 @@ import numpy as np
 from tempopt_ros.constraints.configuration import flips_along, has_sides
 from tempopt_ros.em.chain import PINNED
 from tempopt_ros.em.multipliers import Multipliers
-from tempopt_ros.em.solver import Solver, StoppingRule
+from tempopt_ros.em.solver import STATE_DAMPING, Solver, StoppingRule
 from tempopt_ros.errors import Code
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.budget import Budget
@@ -43,6 +43,7 @@ NEAR_OBSTACLES = StoppingRule(gap=0.2, iterations=30)  # iterations cost far mor
 FURTHER_ARM_ITERATIONS = 20  # arms share one step length, so each holds the others back
 NEAR_OBSTACLES_SHIFT = 0.2  # rad that a joint may move in an iteration, as only the nearest obstacles have rows
 SEVERAL_ARMS_SHIFT = 0.1  # likewise; with twice the links near obstacles, longer steps keep overshooting
+MEETING_DAMPING = STATE_DAMPING._replace(initial=0.008, delay=14)  # the earliest meeting is often far from the guess
 RESUMED_ITERATIONS = 15  # a solution that needs more to fit a new problem is no better than a first guess
 NOWHERE = 5e-5  # a motion that goes no further than this is not worth optimising
 
@@ -171,7 +172,8 @@ def _converge(
     leg_count = len(guess.legs) - 1
     iterations = RESUMED_ITERATIONS if multipliers else iterations
     rule = StoppingRule(gap, iterations + leg_count)  # each leg has a duration of its own to settle
-    solver = Solver(chain, factors, price, rule, layout.position if couplings else None, multipliers)
+    damping = MEETING_DAMPING if problem.has_moving_target and not refinement.clearance else STATE_DAMPING
+    solver = Solver(chain, factors, price, rule, layout.position if couplings else None, multipliers, damping)
     doing = "optimising"
     if guess.legs[1].segment.corridor is not None:
         doing += f" {leg_count} segments; a larger deviation needs fewer"
