@@ -176,3 +176,16 @@ def test_the_verifier_allows_only_what_the_start_forces(knots, fault):
     else:
         with pytest.raises(PlanningError, match=fault):
             planner.verify(of_one_joint(*knots))
+
+
+@pytest.mark.parametrize("room", [0.02, 0.004, 0.001])
+@pytest.mark.parametrize("goal", [-0.05, 1.5])
+def test_a_start_that_only_just_keeps_the_speed_limit_loses_no_time(room, goal):
+    ruckig = pytest.importorskip("ruckig")
+    request, quickest, velocity = ruckig.InputParameter(1), ruckig.Trajectory(1), 1.5 - 9**2 / (2 * 120) - room
+    request.current_velocity, request.current_acceleration, request.target_position = [velocity], [9], [goal]
+    request.max_velocity, request.max_acceleration, request.max_jerk = [1.5], [12], [120]
+    ruckig.Ruckig(1).calculate(request, quickest)
+    planner = Planner(one_joint(1.5, 12, 120), timeout=600)
+    found = planner.plan([0], JointGoal([goal]), start_velocity=[velocity], start_acceleration=[9])
+    assert quickest.duration <= found.duration < 1.04 * quickest.duration

@@ -19,6 +19,8 @@ START_STEPS = 5  # for a moving start's change of speed; they may use the whole 
 FADING = 3  # braking times over which the start's velocity dies away
 SHORTEST_FIRST_STEP = 1 / 20  # of its usual length; beside a much shorter one the chain is ill-conditioned
 BRAKING_FIRST_STEP = 1 / 4  # of its usual length, so that a start that must brake at once need not overshoot
+PEAK_STEP = 2.0  # times its usual length, up to which the first step ends at a peak of speed that is forced
+NO_ROOM = 0.9  # share of the room below a velocity limit that such a peak takes
 SLOWING = 2  # braking times in which a start with much time to spare slows down
 MUCH_TIME = 1.2  # times what slowing down and then going as quickly as possible would take
 
@@ -34,6 +36,12 @@ class MovingStart:
         if self.overspeed:
             self.braking_time = max(self.braking_time, self.overspeed.durations[-1])
 
+    @property
+    def _is_bound_for_top_speed(self) -> bool:
+        """Whether some joint must ease off nearly as hard as it can, to keep its velocity limit."""
+        headroom = self._limits.velocity - self.settled.velocity * np.sign(self.settled.acceleration)
+        return bool((self.settled.acceleration**2 / (2 * self._limits.jerk) > NO_ROOM * headroom).any())
+
     def rate_bounds(self, rates: Array) -> Array:
         """The bounds on the first steps, for `JointLimits`, given the limits of every step."""
         if self.overspeed:
@@ -47,7 +55,9 @@ class MovingStart:
         # On a finer chain the next two do as well, for joints that need longer to ease off.
         longest = chain.durations[0] / (slowdown * max(fineness, 1.0))
         first = min(max(self.easing_time, SHORTEST_FIRST_STEP * longest), longest)
-        if chain.durations[:first_end].sum() < FADING * self.braking_time:
+        if SHORTEST_FIRST_STEP * longest < self.easing_time < PEAK_STEP * longest and self._is_bound_for_top_speed:
+            first = self.easing_time  # the control points round the peak then stand no higher than it
+        elif chain.durations[:first_end].sum() < FADING * self.braking_time:
             first = min(first, BRAKING_FIRST_STEP * longest)
         fixed_steps = [first, longest, 2 * longest] if fineness > 1 else [first]
         chain.knots[: len(fixed_steps), LOG_DURATION] = np.log(fixed_steps)
