@@ -7,7 +7,7 @@ import numpy as np
 from tempopt_ros.constraints.configuration import flips_along, has_sides
 from tempopt_ros.em.chain import PINNED
 from tempopt_ros.em.multipliers import Multipliers
-from tempopt_ros.em.solver import STATE_DAMPING, Solver, StoppingRule
+from tempopt_ros.em.solver import STATE_DAMPING, DampingSchedule, Solver, StoppingRule
 from tempopt_ros.errors import Code
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.budget import Budget
@@ -26,6 +26,7 @@ from tempopt_ros.planning.solve.factors import (
     tracking_factors,
 )
 from tempopt_ros.planning.solve.fallback import slowed_until_valid, stop_and_go
+from tempopt_ros.planning.solve.meetings import last_meeting
 from tempopt_ros.planning.solve.real_arm import RealArm
 from tempopt_ros.planning.solve.refinement import CURABLE, OF_THE_REAL_ARM, Refinement
 from tempopt_ros.planning.solve.timeline import trajectory_of
@@ -43,7 +44,7 @@ NEAR_OBSTACLES = StoppingRule(gap=0.2, iterations=30)  # iterations cost far mor
 FURTHER_ARM_ITERATIONS = 20  # arms share one step length, so each holds the others back
 NEAR_OBSTACLES_SHIFT = 0.2  # rad that a joint may move in an iteration, as only the nearest obstacles have rows
 SEVERAL_ARMS_SHIFT = 0.1  # likewise; with twice the links near obstacles, longer steps keep overshooting
-MEETING_DAMPING = STATE_DAMPING._replace(initial=0.008, delay=14)  # the earliest meeting is often far from the guess
+MEETING_DAMPING = STATE_DAMPING._replace(initial=0.008, delay=14)  # from a valid meeting on to the earliest
 RESUMED_ITERATIONS = 15  # a solution that needs more to fit a new problem is no better than a first guess
 NOWHERE = 5e-5  # a motion that goes no further than this is not worth optimising
 
@@ -88,6 +89,8 @@ def _refined(
             solver, arm = _converge(problem, guess, refinement, budget)
         if refinement.clearance and problem.has_moving_target and not earlier:
             solver, arm = _converge(problem, guess, refinement, budget)  # a meeting slides far from its first rows
+        elif solver.converged and not earlier and last_meeting(problem.segments) is not None:
+            solver, arm = _converge(problem, guess, refinement, budget, damping=MEETING_DAMPING)
         if arm and not guess.layout.timed:
             guess.legs = arm.settled(guess.legs)
         trajectory = trajectory_of(problem, guess.legs, guess.chain.durations, guess.states, guess.ends)
@@ -138,6 +141,7 @@ def _converge(
     refinement: Refinement,
     budget: Budget,
     multipliers: Multipliers | None = None,
+    damping: DampingSchedule = STATE_DAMPING,
 ) -> tuple[Solver, RealArm | None]:
     """Move the guess's own knots to the optimum."""
     layout = guess.layout
@@ -172,7 +176,6 @@ def _converge(
     leg_count = len(guess.legs) - 1
     iterations = RESUMED_ITERATIONS if multipliers else iterations
     rule = StoppingRule(gap, iterations + leg_count)  # each leg has a duration of its own to settle
-    damping = MEETING_DAMPING if problem.has_moving_target and not refinement.clearance else STATE_DAMPING
     solver = Solver(chain, factors, price, rule, layout.position if couplings else None, multipliers, damping)
     doing = "optimising"
     if guess.legs[1].segment.corridor is not None:
