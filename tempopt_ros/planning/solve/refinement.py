@@ -8,7 +8,7 @@ import numpy as np
 from tempopt_ros.arrays import Array
 from tempopt_ros.model.splicing import SLIVER
 from tempopt_ros.model.trajectory import Trajectory
-from tempopt_ros.planning.legs import Leg, has_traffic
+from tempopt_ros.planning.legs import Leg, has_traffic, needs_clock
 from tempopt_ros.planning.seed.flying import set_flying
 from tempopt_ros.planning.seed.initial_guess import InitialGuess
 from tempopt_ros.planning.solve.real_arm import error_size, passes_accurately, stopping_for_accuracy, tight_place
@@ -20,6 +20,7 @@ from tempopt_ros.verify.violation import Check, Violation
 MORE_MARGIN = 0.005  # share of a sampled limit that each objection keeps back
 FAR_OVER = 1.4  # times a torque limit: the first guess is then too fast to start from
 LEAST_DERATING = 0.1  # a larger overload is mostly gravity, which no slower guess cures
+GENTLE_GUESS = 0.05  # share of the acceleration; among sharp corners, the optimiser stalls on a guess that is too fast
 NARROW_TUBE = 4e-5  # m: with it, a held box keeps well within the depth that it may press into its neighbours
 NARROWER = 3  # times, with each further contact
 MORE_ACCURATE = 1.1  # times more than the verifier asks for
@@ -108,6 +109,8 @@ class Refinement(NamedTuple):
             return denser, False
         if check is Check.JOINT_LIMITS and problem.starts_moving:  # its first steps were too long
             return denser, True
+        if check is Check.JOINT_LIMITS and self.derating == 1 and _is_free_to_slow_on_a_path(legs):
+            return self._replace(derating=GENTLE_GUESS), True
         return None
 
     def _may_stop(self, problem: Problem, legs: Sequence[Leg]) -> bool:
@@ -157,6 +160,10 @@ def _keep_unnamed_still(problem: Problem, guess: InitialGuess) -> None:
 def _is_on_placed_path(time: float, legs: Sequence[Leg], departures: Array) -> bool:
     """Whether the tool's pose is dictated then. The search found the exact path free, so keeping closer to it helps."""
     return _is_placed(legs[_leg_at(time, departures)])
+
+
+def _is_free_to_slow_on_a_path(legs: Sequence[Leg]) -> bool:
+    return any(leg.has_fixed_path for leg in legs) and not (needs_clock(legs) or any(leg.path for leg in legs))
 
 
 def _is_at_an_action(time: float, problem: Problem, trajectory: Trajectory) -> bool:
