@@ -4,8 +4,9 @@ import numpy as np
 import oracle
 import pytest
 from arms import vendor_arm
+from line_witnesses import line_case, swinging
 
-from tempopt_ros import Code, Hold, Planner, PlanningError, PoseGoal, Robot
+from tempopt_ros import Code, Hold, JointGoal, Planner, PlanningError, PoseGoal, Robot
 
 ARM = Robot.demo()
 
@@ -37,6 +38,20 @@ def test_a_via_pose_gets_a_posture_from_which_the_held_joints_need_not_move(held
 @pytest.mark.parametrize("name", ["fr3", "gen3", "iiwa14"])
 def test_so_it_does_on_vendors_arms(shared, name):
     assert_holds(vendor_arm(shared, name), [2, 5], seed=4)
+
+
+@pytest.mark.parametrize("is_pose", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_line_swings_the_elbow_to_where_the_held_joints_must_be(seed, is_pose):
+    case, held = line_case(ARM, swinging, seed), [0, 2]
+    last = np.where(np.isin(range(7), held), case.postures[-1], 0.9 * case.postures[-1] + 0.1 * ARM.home)
+    keywords = {"constraints": [Hold(["joint1", "joint3"])]}
+    goal = oracle.pose_goal(ARM, last, **keywords) if is_pose else JointGoal(last, **keywords)
+    trajectory = Planner(ARM, timeout=60).plan(case.postures[0], goal, [case.goal])
+    postures = oracle.sampled(trajectory, trajectory.via_times[0]).q
+    assert np.ptp(postures[:, held], axis=0).max() < 1e-6
+    assert max(oracle.pose_miss(ARM, postures[0], case.goal)) <= 1e-3
+    assert not trajectory.notes
 
 
 def test_poses_that_no_postures_join_are_refused_with_the_held_joints():

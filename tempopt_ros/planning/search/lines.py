@@ -27,6 +27,10 @@ SPACING, ANGLE_SPACING = 0.01, 0.04  # m and rad between the poses of a line
 MAX_POSES = 2000
 EXACTLY = Gait(jump=0.15, least_pace=2.0**-5)  # joints swing round quickly near a singularity
 LAST_STEP = Gait(DAMPED.jump)  # onto the exact goal, from a way that ends near it
+STEERED = EXACTLY._replace(drift_steps=1)
+STEERED_DRIFT = 0.08  # rad of self-motion in a step, at most
+SELF_MOTION_STEPS = 60  # that a way may add at the line's end, to get to a given posture
+AT_THE_END = 0.01  # rad from that posture
 TUBE_ROOM = 0.8  # share of the optimiser's tube that a way uses, if that is enough
 WIDEST_ROOM, TURN_ROOM = 0.98, 0.9  # and else these shares of the line's tolerance and of the goal's angle
 TRAVEL_SHARE = 0.98  # of a small step's allowance that a search uses; the rest is for the last step
@@ -84,6 +88,23 @@ class LineTrace:
             way[:] = projected_on_targets(rules, way, leg.limits, self._robot.kinematics, targets)
         self._exact = walk = until_contact(leg.segment.world, walk)
         return walk.postures[1:] if walk.places[-1] == self._last and self._keeps_near(walk.postures) else None
+
+    def way_to(self, end: Array) -> Array | None:
+        """An exact way, whose self-motion leads to that one of the target's postures."""
+        way = [self._leg.posture]
+        for step in range(self._last + SELF_MOTION_STEPS):
+            first = min(step, self._last - 1)
+            drift = (end - way[-1]) / (self._last - first)
+            drift *= STEERED_DRIFT / max(np.abs(drift).max(), STEERED_DRIFT)
+            walk = self._tracer.walk(self._poses.pair(first), 0, way[-1], STEERED, drift)
+            if walk.places[-1] < 1:
+                return None
+            way += list(walk.postures[1:])
+            if first + 1 == self._last and np.abs(way[-1] - end).max() < AT_THE_END:
+                walk = Walk(np.arange(len(way), dtype=float), np.array([*way[:-1], end]))
+                is_free = not until_contact(self._leg.segment.world, walk).contact
+                return walk.postures[1:] if is_free and np.abs(walk.postures - way[0]).max() <= self._travel else None
+        return None
 
     def other_ways(self, branches: int, budget: Budget) -> Iterator[Array]:
         """Those that use the arm's freedom and the tolerances, as far as that many branches of a search find them."""

@@ -21,7 +21,7 @@ from tempopt_ros.planning.legs import ON_A_CONTOUR, Leg, leg_from
 from tempopt_ros.planning.search.alternatives import DeadEnd
 from tempopt_ros.planning.search.contours import trace_contour
 from tempopt_ros.planning.search.freeing import out_of_contact
-from tempopt_ros.planning.search.held_joints import ready_to_hold
+from tempopt_ros.planning.search.held_joints import ends_of_line, ready_to_hold
 from tempopt_ros.planning.search.idle_joints import with_idle_joints
 from tempopt_ros.planning.search.inverse_kinematics import DISTINCT
 from tempopt_ros.planning.search.lines import LineTrace
@@ -94,7 +94,7 @@ class _Line(NamedTuple):
     route: Route  # from whose end it is traced
     trace: LineTrace
     arrive: Callable[[Array], list[Route]]  # takes the route on by a way along it
-    exact: list[Route]  # what that gives for the exact way
+    exact: list[Route]  # what that gives for the exact ways
 
 
 def quickest(routes: list[Route], count: int) -> list[Route]:
@@ -205,7 +205,7 @@ class Extender:
                 if is_traced and isinstance(segment.goal, Follow):
                     extended += self._along_contour(group[0], leg, next_rules)
                 elif is_traced:
-                    extended += self._along_line(group[0], leg, next_rules, travel)
+                    extended += self._along_line(group[0], leg, following, next_rules, travel)
                 else:
                     extended += self._to_postures(
                         group, leg, following, next_rules, travel, math.ceil(width / len(groups))
@@ -237,7 +237,7 @@ class Extender:
         """At a speed that is easily held, every clear way along a contour takes as long, so at first one will do."""
         clear = [(route, path) for route in extended if not (path := route.legs[-1].path) or path.is_clear]
         is_easy = any(path and path.has_speed_to_spare and route.flips == fewest_flips for route, path in clear)
-        return len(clear) == self.beam or (is_easy and not self._retry.effort)
+        return len(clear) >= self.beam or (is_easy and not self._retry.effort)
 
     def _groups(self, routes: list[Route], segment: Segment) -> Iterator[tuple[list[Route], Segment, float]]:
         """Routes that can share the postures of a goal, the segment after the first, and how far a joint may travel."""
@@ -329,7 +329,9 @@ class Extender:
         for i in totals.argsort(kind="stable").tolist():
             yield routes[origins[i]], placed[i], totals[i] - costs_so_far[origins[i], i]
 
-    def _along_line(self, route: Route, leg: Leg, next_rules: Sequence[Rule], travel: float) -> list[Route]:
+    def _along_line(
+        self, route: Route, leg: Leg, following: Node | None, next_rules: Sequence[Rule], travel: float
+    ) -> list[Route]:
         def arrive(postures: Array) -> list[Route]:
             time = rest_to_rest(np.abs(np.diff(postures, axis=0)).sum(axis=0), leg.limits.rates)
             traced = leg._replace(posture=postures[-1], corners=postures[:-1])
@@ -337,9 +339,11 @@ class Extender:
 
         line = _Line(route, LineTrace(leg, travel), arrive, [])
         self._lines.append(line)
-        if (postures := line.trace.exact_way()) is None:
+        ends = ends_of_line(leg, next_rules, following, travel, self.budget)
+        ways = [way for way in (line.trace.exact_way(), *map(line.trace.way_to, ends)) if way is not None]
+        if not ways:
             raise line.trace.refusal()
-        line.exact.extend(arrive(postures))
+        line.exact.extend(chain.from_iterable(map(arrive, ways)))
         return line.exact
 
     def _round_what_blocks_lines(self, is_thorough: bool, needs_choice: bool) -> list[Route]:

@@ -38,6 +38,11 @@ class Poses(NamedTuple):
         )
         return PoseTarget(position, rotation, self.mode, *room)
 
+    def pair(self, first: int) -> "Poses":
+        """That one and the next."""
+        both = slice(first, first + 2)
+        return Poses(self.positions[both], self.rotations[both], self.rooms[both], self.mode)
+
 
 class Gait(NamedTuple):
     """How a walk goes on."""
