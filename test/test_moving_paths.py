@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from arms import vendor_arm
 from belts import BELT, DOWN, PART, ROBOT, assert_follows, on_belt, seen_from, tool
 
 from tempopt_ros import AnyOrder, Box, Follow, JointGoal, Pick, Place, Planner, PlanningError, PoseGoal, Tracking
@@ -133,3 +134,14 @@ def test_targets_in_any_order_that_have_gone_are_refused_with_the_latest_start(p
         planner.plan(HOME, goals, start_time=6.0)
     latest = float(str(refusal.value).split()[-2])
     assert planner.plan(HOME, goals, start_time=latest).orders == ((1, 0),)
+
+
+def test_four_joints_follow_a_position_but_cannot_hold_a_part(shared):
+    robot = vendor_arm(shared, "open_manipulator_x")
+    planner, goal = Planner(robot, timeout=600), PoseGoal((0.2, -0.1, 0.1), velocity=(0, 0.05, 0))
+    (start, *_), following = planner.ik(PoseGoal((0.2, 0, 0.15))), replace(goal, dwell=0.3)
+    motion = planner.plan(start, following)
+    assert_follows(following, motion, motion.visits[0].time, robot)
+    planner.scene.add("part", Box((0.02, 0.02, 0.02), position=(0.2, -0.1, 0.0)), velocity=goal.velocity)
+    with pytest.raises(PlanningError, match="the joints cannot move the tool so"):
+        planner.plan(start, Pick("part", [goal], approach=0, dwell=0.2))
