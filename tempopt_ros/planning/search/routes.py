@@ -44,9 +44,9 @@ FLIP_COST = 1e6  # s: no saving of time makes up for a change of configuration
 FAILURE_COST = 1e3  # s: nor for taking an alternative again for which no way round the obstacles was found
 SAME_SIDE_BATCHES = 6  # of inverse kinematics, before a pose counts as out of the present configuration's reach
 LINE_TRAVEL = 1.5  # rad that a rough search lets a joint move on a line
-FEW_BRANCHES, MANY_BRANCHES = 16, 400  # of the search along a blocked line: while other postures may do, and last
-CHOICE_BRANCHES = 100  # of that along a free line, for other postures at its end
-ALL_BRANCHES = 1200  # for all the lines of one search for routes
+FEW_BRANCHES, MANY_BRANCHES = 16, 1000  # of the search along a blocked line: while other postures may do, and last
+CHOICE_BRANCHES = 100  # of that for other postures at a line's end, when there are some already
+ALL_BRANCHES = 1600  # for all the lines of one search for routes
 CONTOUR_BRANCHES = 100  # of that along a contour, until one is refused
 MOST_WAYS = 12  # along one line, after which its search is given up
 WORTH_A_SEARCH = 0.1  # s that a route must save, for its line to be searched although another's can be followed
@@ -362,7 +362,7 @@ class Extender:
         best, is_retry = self._lines[0], bool(self._retry.effort)
         if not best.exact:
             saving = next(line.route.cost for line in self._lines if line.exact) - best.route.cost
-            branches = MANY_BRANCHES if is_retry else FEW_BRANCHES
+            branches = CHOICE_BRANCHES if is_retry else FEW_BRANCHES
             return self._off_the_line(best, branches, needs_choice) if is_retry or saving > WORTH_A_SEARCH else []
         if needs_choice or best.trace.has_swung:
             return self._off_the_line(best, CHOICE_BRANCHES * needs_choice, needs_choice=True)
