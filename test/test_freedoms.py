@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tempopt_ros import Robot
+from tempopt_ros.constraints.ridges import SteadyGradients
 
 SEEDS = range(9000, 9012)
 ROBOT = Robot.demo()
@@ -56,3 +57,10 @@ def test_a_start_that_must_brake_at_once_does_not_overshoot(share):
     first = freedoms.planned(request)
     again = freedoms.planned_again(request, share * first.duration, by_replan=False)
     assert again.duration <= 1.05 * (1 - share) * first.duration
+
+
+def test_a_gradient_that_flips_between_two_walls_comes_to_point_between_them():
+    steady, distances = SteadyGradients(), np.array([[0.0, np.inf]])
+    used = [steady.of(distances, np.array([[wall, (0.0, 0.0)]]))[0] for wall in [(1.0, 0.0), (0.0, 1.0)] * 15]
+    assert used[1][0] == pytest.approx([0.0, 1.0])
+    assert used[-1] == pytest.approx(np.array([[0.5, 0.5], [0.0, 0.0]]), abs=0.07)

@@ -8,6 +8,7 @@ from tempopt_ros.arrays import Array, Indices
 from tempopt_ros.collision.world import World
 from tempopt_ros.compiled import kernel
 from tempopt_ros.constraints.curve import Samples, chain_rule, evaluate
+from tempopt_ros.constraints.ridges import SteadyGradients
 from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.robot.kinematics import Kinematics
 
@@ -82,10 +83,12 @@ class Clearance(Factor):
         self._reach = clearance + ROW_RANGE
         self._own_reach = SELF_RANGE if len(world.robot.arms) == 1 else self._reach
         self._lost = (np.minimum(wanted, 0.0) - LOST) / UNIT
+        self._steady = SteadyGradients()
 
     def linearise(self, knots: Array, rows: Rows) -> None:
         states, slopes = evaluate(knots, self._samples, 1, len(self._world.robot.joint_names))
         distances, gradients = self._world.clearances(states[0], self._reach, None, self._own_reach)
+        gradients = self._steady.of(distances, gradients)
         np.divide(distances, UNIT, out=rows.value)
         chain_rule(knots, self._samples, slopes, rows.value, gradients[:, :, None], rows.jacobian, UNIT)
 
