@@ -113,7 +113,7 @@ def test_near_an_end_it_comes_no_closer_than_that_and_elsewhere_it_keeps_it_all(
 def test_sliding_along_at_the_distance_of_the_ends_is_refused_far_from_them():
     planner, _ = over_a_table()
     sliding = PoseGoal((0.45, -0.25, 0.25), DOWN, line=True)
-    with pytest.raises(PlanningError, match=r"closer to table than the padding allows after 0\.1[78]"):
+    with pytest.raises(PlanningError, match=r"closer to table than the padding allows at .* after 0\.1[78]"):
         planner.plan(LEFT, sliding)
     planner.verify(planner.plan(LEFT, replace(sliding, touch=["table"])))
 

@@ -18,6 +18,7 @@ from tempopt_ros.robot.limits import Limits
 
 SIMPSON = np.array([[1 / 2, 0, 0], [4 / 6, 1 / 6, 0], [3 / 8, 3 / 8, 1 / 8]])  # weights of 1, 2 or 3 samples in a step
 EFFORT_DRIFT = 3e-3  # how far a model of effort is trusted where effort is all of the cost
+SHARING = 3  # neighbouring samples that one model serves, where effort matters little
 LIMIT_DRIFT = 0.05  # and a model of a torque that is near its limit, whose value is always computed afresh
 TORQUE_MARGIN = 0.01  # share of a limit that is kept back, as torque swings more between samples than a pose does
 ACCELERATION_UNIT = 4  # limits in which its drift is measured; torque is linear in it, so it ages a model little
@@ -44,11 +45,12 @@ class _Torque(Factor):
     def _predict(self, states: Array, values: Array) -> tuple[float, float, float]:
         return _predict(states, self._anchors, self._partials, self._units, values, self._drifts)
 
-    def _renew(self, states: Array, torques: Array, stale: Indices | slice) -> None:
+    def _renew(self, states: Array, torques: Array, stale: Indices | slice, stride: int = 1) -> None:
+        """Each `stride` of samples share the slopes of their first."""
         self._anchors[:3, stale] = states
         self._anchors[3, stale] = torques
-        models = self._dynamics.linear_model(states[0], states[1], torques)
-        self._partials[stale] = _solve_for_torque(models, self._limits)
+        models = self._dynamics.linear_model(states[0, ::stride], states[1, ::stride], torques[::stride])
+        self._partials[stale] = _solve_for_torque(models, self._limits).repeat(stride, axis=0)[: len(torques)]
 
 
 class Effort(_Torque):
@@ -74,6 +76,7 @@ class Effort(_Torque):
         steps, ends, shares = _simpson(durations, samples, first_step)
         super().__init__(dynamics, limits, Samples(steps, ends))
         self.weight = shares * (price / time_cost)
+        self._is_minor = samples == 1
         self._against_time = 1 / (2 * time_cost * len(self.steps))
 
     def linearise(self, knots: Array, rows: Rows) -> None:
@@ -84,7 +87,7 @@ class Effort(_Torque):
             stale = slice(None) if nearest > trusted else (self._drifts > trusted).nonzero()[0]
             states = states[:, stale]
             torques = self._dynamics.torques(states[0], states[1], states[2])
-            self._renew(states, torques, stale)
+            self._renew(states, torques, stale, SHARING if self._is_minor and nearest > trusted else 1)
             rows.value[stale] = torques / self._limits
         chain_rule(knots, self._samples, slopes, rows.value, self._partials, rows.jacobian)
 
