@@ -40,10 +40,9 @@ class DampingSchedule(NamedTuple):
     delay: int  # iterations before it begins to grow
     growth: float
     most: float
-    firming: float = 1.0  # its further growth with each iteration in which only broken bounds are left to mend
 
-    def at(self, iteration: int, firmness: float) -> float:
-        return min(self.initial * self.growth ** max(iteration - self.delay, 0) * firmness, self.most)
+    def at(self, iteration: int) -> float:
+        return min(self.initial * self.growth ** max(iteration - self.delay, 0), self.most)
 
 
 STATE_DAMPING = DampingSchedule(initial=0.03, delay=6, growth=1.5, most=30.0)
@@ -78,7 +77,6 @@ class Solver(EM):
         self._state_damping = damping
         self._step_length = 0.0  # the share of the last Newton step that was taken
         self._stalls = 0
-        self._firmness = 1.0  # what the damping's `firming` has come to
         self._previous_cost = np.inf
         self._last_feasible: Array | None = None
         chain.max_shift[LOG_DURATION] = MAX_LOG_DURATION_SHIFT
@@ -95,11 +93,7 @@ class Solver(EM):
     @property
     def converged(self) -> bool:
         is_settled = abs(self._previous_cost - self.cost) < SETTLED_COST * self.cost
-        return self.bounds.excess <= 0 and self._has_little_to_gain and is_settled
-
-    @property
-    def _has_little_to_gain(self) -> bool:
-        return self.bounds.gap < self.rule.gap * self.cost
+        return self.bounds.excess <= 0 and self.bounds.gap < self.rule.gap * self.cost and is_settled
 
     def __iter__(self) -> Iterator[int]:
         """Iterate until every bound holds and little is left to gain, or else end on the last knots that kept them."""
@@ -169,9 +163,7 @@ class Solver(EM):
         damping = self.chain.damping
         knots = len(self.chain.knots)
         if self._curved is not None:
-            if self.iteration and self.bounds.excess > 0 and self._has_little_to_gain:
-                self._firmness *= self._state_damping.firming
-            damping[self._curved] = self._state_damping.at(self.iteration, self._firmness) / knots
-        initial, delay, growth, most, _ = DURATION_DAMPING  # it grows only in the iterations that swing
+            damping[self._curved] = self._state_damping.at(self.iteration) / knots
+        initial, delay, growth, most = DURATION_DAMPING  # it grows only in the iterations that swing
         if self.iteration > delay and self._step_length > SWINGING_STEP:
             damping[LOG_DURATION] = min(growth * damping[LOG_DURATION] + initial / knots, most)

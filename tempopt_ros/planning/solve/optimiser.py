@@ -45,7 +45,6 @@ FURTHER_ARM_ITERATIONS = 20  # arms share one step length, so each holds the oth
 NEAR_OBSTACLES_SHIFT = 0.25  # rad that a joint may move in an iteration, as only the nearest obstacles have rows
 SEVERAL_ARMS_SHIFT = 0.1  # likewise; with twice the links near obstacles, longer steps keep overshooting
 MEETING_DAMPING = STATE_DAMPING._replace(initial=0.008, delay=14)  # from a valid meeting on to the earliest
-CLEARANCE_DAMPING = STATE_DAMPING._replace(firming=8.0)  # else joints with time to spare keep sliding into obstacles
 RESUMED_ITERATIONS = 15  # a solution that needs more to fit a new problem is no better than a first guess
 NOWHERE = 5e-5  # a motion that goes no further than this is not worth optimising
 
@@ -177,8 +176,6 @@ def _converge(
     leg_count = len(guess.legs) - 1
     iterations = RESUMED_ITERATIONS if multipliers else iterations
     rule = StoppingRule(gap, iterations + leg_count)  # each leg has a duration of its own to settle
-    if refinement.clearance and not problem.is_tied_to_time:
-        damping = CLEARANCE_DAMPING
     solver = Solver(chain, factors, price, rule, layout.position if couplings else None, multipliers, damping)
     doing = "optimising"
     if guess.legs[1].segment.corridor is not None:
