@@ -13,7 +13,7 @@ from tempopt_ros.em.factor import Factor, Rows
 from tempopt_ros.robot.kinematics import Kinematics
 
 UNIT = 0.1  # m: rows are measured in this, to be of a size with the others
-ROW_RANGE = 0.045  # m beyond the clearance at which a row appears
+ROW_RANGE = 0.035  # m beyond the clearance at which a row appears
 SELF_RANGE = 0.02  # m at which a row between two links of a single arm appears; those cost the most to measure
 SELF_CLEARANCE = 0.005  # m, at most
 RECOVERY = 0.05  # m of clearance regained for each radian from a goal that has less
