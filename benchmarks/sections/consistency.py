@@ -16,6 +16,7 @@ import freedoms
 
 ARMS = "panda", "ur5e", "iiwa14", "ur3e", "gen3"
 REQUESTS = 2000
+TIMEOUT = 2.0  # s, which each random goal that is walled off takes
 
 
 def _freer(pair: Callable, robot: Robot, seed: int) -> float:
@@ -33,6 +34,7 @@ _ROBOTS: list[Robot] = []  # what the forked workers inherit
 def consistency(reference: Reference) -> Iterator[Row]:
     """Nothing is timed, so it uses every core."""
     _ROBOTS[:] = [Robot.from_urdf(**reference.files(name)) for name in ARMS]
+    freedoms.TIMEOUT = TIMEOUT
     seeds = REQUESTS * reference.seed + np.arange(reference.count(REQUESTS))
     with multiprocessing.get_context("fork").Pool() as pool:
         table = np.array(pool.map(_ratios, seeds.tolist(), chunksize=10))
