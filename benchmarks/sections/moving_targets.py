@@ -91,7 +91,8 @@ def _belt_problem(arm: Arm, random: np.random.Generator) -> Problem:
             standing = arm.planner.plan(start, Pick("part", [PoseGoal(middle, down)]))
             time = standing.events[0].time + random.uniform(0.3, 1.5)
             grasp = middle - time * velocity, down
-            return {"start": start, "belt": belt, "grasp": grasp, "velocity": velocity, "time": time}
+            if arm.referee.first_contact([start], [box(PART, *grasp)]) is None:
+                return {"start": start, "belt": belt, "grasp": grasp, "velocity": velocity, "time": time}
 
 
 def _as_the_referee_sees_it(arm: Arm, problem: Problem, motion: Trajectory) -> list[dict]:
