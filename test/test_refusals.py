@@ -143,3 +143,13 @@ def test_a_moving_start_is_not_blamed_for_a_later_fault():
     planner = Planner(Robot.from_xml(text.replace('<link name="arm"/>', link)), timeout=600)
     with pytest.raises(PlanningError, match=r"^no valid motion was found to via point 2; .* torque of j .* 5 N·m"):
         planner.plan([0], JointGoal([3]), [JointGoal([0.2]), JointGoal([3.1])], start_velocity=[0.1])
+
+
+def test_a_timeout_names_the_step_that_is_walled_off(planner, counted_time):
+    planner.warm_up()
+    for side in (1, -1):
+        planner.scene.add(f"wall {side}", Box((2, 0.01, 2), position=(1.1 * side, 0, 1)))
+    planner.scene.add("lid", Box((0.3, 0.01, 1), position=(0, 0, 1.1)))
+    steps = [JointGoal({"joint7": 1}), JointGoal(HOME - 1.5 * PAN), JointGoal({"joint7": 1})]
+    with pytest.raises(PlanningError, match="step 2 may be walled off"):
+        planner.plan(HOME + 1.5 * PAN, steps, timeout=0.2)

@@ -11,6 +11,7 @@ class Budget(NamedTuple):
     timeout: float
     deadline: float  # by clock.now
     cancel: Event | None = None
+    step: str = "the goal"  # to which a way is sought, for a refusal
 
     @classmethod
     def from_now(cls, timeout: float, cancel: Event | None = None) -> "Budget":

@@ -318,7 +318,6 @@ def _round_obstacles(search: _Search) -> None:
         else:
             return
         unsearched = [each for each in unsearched if each is not route]
-        search.budget.check("searching for a way round the obstacles; the goal may be walled off")
         # Until there is some way, any posture that meets a goal will do, and each attempt searches for longer.
         has_a_way = bool(search.best or search.failures)
         if not has_a_way and route.choices in walled_off:

@@ -42,7 +42,7 @@ def constrained_path(
     for turn, used in enumerate(range(0, samples, BATCH * SAMPLE_COST)):
         if path is not None:
             break
-        budget.check("searching for a way round the obstacles that keeps the constraints")
+        budget.check(f"searching for a way round the obstacles that keeps the constraints, to {budget.step}")
         growing, other = trees[turn % 2], trees[1 - turn % 2]
         lines.used = used
         low, high = lines.space.region(used)

@@ -61,7 +61,7 @@ def with_detours(
                 turned = _other_turns(leg, start, ends, attempt)
                 rules = [rule for each in legs[index : index + 2] for rule in smooth_rules(each.rules)]
                 ends = np.vstack([ends, turned[~broken(rules, turned)]])
-            world = leg.segment.world
+            world, budget = leg.segment.world, budget._replace(step=leg.segment.name)
             if rules := smooth_rules(leg.rules):
                 path = constrained_path(world, rules, leg.limits, start, ends, attempt, samples, budget)
             else:

@@ -101,7 +101,7 @@ class PathSearch:
         """Waypoints, (m, joints); or None if so many more samples find no way. It is the best of up to `ways`."""
         space, last = self._space, self._used + samples
         while self._used < last:
-            budget.check("searching for a way round the obstacles; the goal may be walled off")
+            budget.check(f"searching for a way round the obstacles; {budget.step} may be walled off")
             is_careful = (self._used // CHUNK + 1) % CAREFUL_CHUNKS == 0
             care, stride = space.care(self._used, is_careful), CAREFUL_STRIDE if is_careful else STRIDE
             if self._grow(space.region(self._used), CHUNK, stride, care) is not None:
