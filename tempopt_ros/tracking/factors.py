@@ -77,7 +77,8 @@ class RealClearance(Clearance):
         errors, points = self._errors, self._points
         doubts = doubts_of(errors.course.widths[points], errors.loop.noise)
         postures = errors.course.postures[points]
-        distances, self._gradients = self._world.clearances(postures, self._reach, doubts, self._own_reach)
+        distances, gradients = self._world.clearances(postures, self._reach, doubts, self._own_reach)
+        self._gradients = self._steady.of(distances, gradients)
         np.divide(distances, UNIT, out=rows.value)
         _through(rows.value, self._gradients, 1 / UNIT, errors.slopes[points], rows.jacobian)
 
