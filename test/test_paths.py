@@ -12,8 +12,10 @@ from contacts import OWN, Judge, arm, clutter
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Box, Cylinder
 from tempopt_ros.errors import Code, PlanningError
+from tempopt_ros.model.trajectory import polyline
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.search.paths import PathSearch, PathSpace
+from tempopt_ros.robot.robot import Robot
 
 DEMO = OWN["demo"]
 TURN = np.eye(7)[0]
@@ -53,6 +55,30 @@ def test_paths_through_clutter_are_free(request, name):
         assert all(world.is_clear(a, b) for a, b in pairwise(path))
         corners += len(path) - 2
     assert corners > 2
+
+
+def test_links_that_are_built_close_are_kept_apart_too(shared):
+    """The UR5's wrist can fold into its forearm, and the search at first leaves that pair to the proof."""
+    folder = shared / "bench" / "ur5"
+    robot = Robot.from_urdf(folder / "ur5.urdf", "tool0", srdf=folder / "ur5.srdf", package_dirs=[folder])
+    scene, searched = Scene(robot), 0
+    world = scene.world()
+    free = [q for q in np.random.default_rng(0).uniform(-np.pi, np.pi, (150, 6)) if not world.contact(q)]
+    for start, goal in pairwise(free):
+        contact = world.first_contact(polyline(robot.joint_names, np.array([start, goal])))
+        is_folded = contact and set(contact[:2]) == {"wrist_2_link", "forearm_link"}
+        if is_folded and (path := free_path(world, start, [goal])) is not None:
+            assert Judge(scene).first_touch(along(path, 0.02)) is None
+            searched += 1
+    assert searched
+
+
+def test_a_search_goes_on_where_it_gave_up():
+    world, ends = with_wall((0.3, 0.001, 0.6)), np.array([DEMO.home - TURN, DEMO.home + TURN])
+    whole, resumed = (PathSearch(world, DEMO.limits, ends, 0) for _ in range(2))
+    assert resumed.run(0, AMPLE) is None
+    in_parts = next(path for _ in range(50) if (path := resumed.run(1, AMPLE)) is not None)
+    assert np.array_equal(in_parts, whole.run(6000, AMPLE))
 
 
 def test_each_attempt_has_its_own_fixed_path():
@@ -103,14 +129,31 @@ def test_the_quick_test_stops_a_part_that_rests_on_a_table_from_sinking_into_it(
     assert (parts["packets_end"] > parts["packets"]).all(), "a part without spheres would be read beyond its nodes"
 
 
-@pytest.mark.parametrize("family", ["cage", "bookshelf_thin", "table_under_pick"])
-def test_narrow_benchmark_scenes_are_solved(shared, referee_module, family):
-    scene, referee = Scene(vendor_arm(shared, "panda")), referee_module.benchmark_panda()
-    for problem in json.loads((shared / "bench" / "problems" / f"mbm_{family}.json").read_text())[:5]:
+def benchmark_problems(shared, family, count):
+    """Each with its world."""
+    scene = Scene(vendor_arm(shared, "panda"))
+    for problem in json.loads((shared / "bench" / "problems" / f"mbm_{family}.json").read_text())[:count]:
         scene.clear()
         for index, each in enumerate(problem["obstacles"]):
             place = {"position": each["position"], "orientation": each["quaternion_xyzw"]}
             shape = Box(each["size"], **place) if "size" in each else Cylinder(each["radius"], each["height"], **place)
             scene.add(str(index), shape)
-        path = free_path(scene.world(), problem["start"], [problem["goal"]])
+        yield problem, scene.world()
+
+
+@pytest.mark.parametrize("family", ["cage", "bookshelf_thin", "table_under_pick"])
+def test_narrow_benchmark_scenes_are_solved(shared, referee_module, family):
+    referee = referee_module.benchmark_panda()
+    for problem, world in benchmark_problems(shared, family, 5):
+        path = free_path(world, problem["start"], [problem["goal"]])
         assert referee.first_contact(along(path), problem["obstacles"]) is None
+
+
+def test_the_best_of_several_ways_is_shorter_than_the_first(shared):
+    times = {1: 0.0, 8: 0.0}  # at full speed
+    for problem, world in benchmark_problems(shared, "cage", 30):
+        limits, ends = world.robot.limits, np.array([problem["start"], problem["goal"]])
+        for ways in times:
+            path = PathSearch(world, limits, ends, 0).run(6000, AMPLE, ways)
+            times[ways] += (np.abs(np.diff(path, axis=0)) / limits.velocity).max(axis=1).sum()
+    assert times[8] < 0.95 * times[1]

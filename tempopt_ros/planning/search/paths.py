@@ -31,6 +31,7 @@ STRIDE = 2.0  # rad: the longest step towards a sample
 CAREFUL_STRIDE = 0.5  # rad: the same where the true geometry is asked, and steps are short enough for narrow ways
 CHUNK = 125  # samples between looks at the clock
 CAREFUL_CHUNKS = 8  # every so many ask the true geometry, which takes twice as long
+HASTY_CHUNKS = 6  # after which links that are built close are tested too, as a failed proof would waste much
 HALF_MARGIN = 2000  # samples after which half of the margin is left
 STAGE, STAGES = 1000, 5  # samples after which the sampled region has grown by a stage, and stages before it restarts
 MOST_SPARE = 3.0  # rad that a joint with time to spare may stray at first
@@ -43,16 +44,25 @@ _LINE = np.linspace(0.0, 1.0, 6)[:, None]  # the control points of a straight BÃ
 
 
 class PathSpace:
-    """Where a path from the first of `ends` to any other may go, and which straight pieces of it are free."""
+    """Where a path from the first of `ends` to any other may go, and which straight pieces of it are free.
 
-    def __init__(self, world: World, limits: Limits, ends: Array) -> None:
+    A hasty one leaves links that are built close to the proof. They seldom touch, and can take most of the time.
+    """
+
+    def __init__(self, world: World, limits: Limits, ends: Array, is_hasty: bool = False) -> None:
         self.space, self.ends, self.limits = world.between(ends), ends, limits
         self.weights = limits.velocity.sum() / ends.shape[1] / limits.velocity  # the slower a joint, the heavier
-        # Links that are built close and were never seen to touch would keep the true geometry busy at every posture.
-        checks = self.space.checks
-        likely = checks[(checks["row"] >= 0) | (checks["other"] == OBSTACLES)]
-        self.checker = checker_for(self.space._replace(checks=likely), ends)
         self._spacing = SPACING
+        checks = self.space.checks
+        self._is_likely = (checks["row"] >= 0) | (checks["other"] == OBSTACLES)  # the rest were never seen to touch
+        self._test(self._is_likely & (checks["roomy"] > 0) if is_hasty else self._is_likely)
+
+    def _test(self, is_tested: NDArray[np.bool_]) -> None:
+        self._is_tested = is_tested
+        self.checker = checker_for(self.space._replace(checks=self.space.checks[is_tested]), self.ends)
+
+    def test_close_links(self) -> None:
+        self._test(self._is_tested | self._is_likely)
 
     def region(self, used: int) -> Array:
         """The lowest and the highest posture to grow towards, after `used` samples."""
@@ -71,10 +81,15 @@ class PathSpace:
         return counts
 
     def proves(self, path: Array) -> bool:
-        """Whether a path is truly free. If it is not, the tests are closer from now on."""
-        if first_touch(self.space, path[:-1, None] + _LINE * (path[1:] - path[:-1])[:, None]) is None:
+        """Whether a path is truly free. If it is not, what touches is tested from now on, or more closely."""
+        touch = first_touch(self.space, path[:-1, None] + _LINE * (path[1:] - path[:-1])[:, None])
+        if touch is None:
             return True
-        self.checker, self._spacing = checker_for(self.space, self.ends), max(self._spacing / FINER, FINEST)
+        checks = self.space.checks
+        is_culprit = (checks["part"] == touch.part) & (checks["other"] == (touch.other if touch.own else OBSTACLES))
+        if self._is_tested[is_culprit].all():
+            self._spacing = max(self._spacing / FINER, FINEST)
+        self._test(self._is_tested | self._is_likely | is_culprit)
         return False
 
 
@@ -85,7 +100,7 @@ class PathSearch:
     """
 
     def __init__(self, world: World, limits: Limits, ends: Array, seed: int) -> None:
-        self._space = space = PathSpace(world, limits, ends)
+        self._space = space = PathSpace(world, limits, ends, is_hasty=True)
         robot, is_free = world.robot, limits.lower < limits.upper
         kinematics = robot.kinematics._replace(parents=robot.kinematics.parents.copy())  # slides choose its tip
         solver = solver_for(kinematics, limits.lower, limits.upper)
@@ -102,12 +117,14 @@ class PathSearch:
         space, last = self._space, self._used + samples
         while self._used < last:
             budget.check(f"searching for a way round the obstacles; {budget.step} may be walled off")
+            if self._used == HASTY_CHUNKS * CHUNK:
+                space.test_close_links()
+            self._growth = self._growth._replace(checker=space.checker)
             is_careful = (self._used // CHUNK + 1) % CAREFUL_CHUNKS == 0
             care, stride = space.care(self._used, is_careful), CAREFUL_STRIDE if is_careful else STRIDE
             if self._grow(space.region(self._used), CHUNK, stride, care) is not None:
                 if space.proves(path := self._best_way(ways, care)):
                     return path
-                self._growth = self._growth._replace(checker=space.checker)
                 self._growth.trees.counts[:] = 0
             self._used += CHUNK
         return None
