@@ -36,7 +36,7 @@ from tempopt_ros.planning.legs import Leg, has_traffic, leg_from, motion_of
 from tempopt_ros.planning.relaxations import relaxations
 from tempopt_ros.planning.resuming import keeps_pace, remainder_of, resumed, with_hints
 from tempopt_ros.planning.search.beam import find_routes
-from tempopt_ros.planning.search.detours import Unfinished, can_go_straight, with_detours
+from tempopt_ros.planning.search.detours import Unfinished, can_go_straight, compares_ways, with_detours
 from tempopt_ros.planning.search.given_paths import Lines, lines_along
 from tempopt_ros.planning.search.holes import through_mouths
 from tempopt_ros.planning.search.routes import Retry, Route
@@ -63,6 +63,7 @@ RIVAL_SHARE = 1.03  # in a task, whose estimates are closer: the same, as a shar
 LEEWAY = 0.3  # rad by which a straight way may break a constraint, and still be left for the optimiser to bend
 FIRST_SAMPLES = 2000  # of the first search for a way round; they double with every second failure
 MAX_SAMPLES = 64_000
+COMPARED_WAYS = 3  # by the first search. They count as seeds, unless the best one's motion disappoints
 RETRY_SAMPLES = 666  # of a search for a better way
 LATER_MEETINGS = 1.2, 1.8  # times the first estimate, before which a moving target may then not be met
 SPARE_SEEDS = 4  # tried before the slow fallback, if the optimiser has failed on all the others
@@ -323,15 +324,16 @@ def _round_obstacles(search: _Search) -> None:
         if not has_a_way and route.choices in walled_off:
             route = next((each for each in routes if each.choices not in walled_off), route)
         samples = RETRY_SAMPLES if search.best else min(FIRST_SAMPLES * 2 ** (attempt // 2), MAX_SAMPLES)
-        others, ways = ([], 1) if has_a_way else (routes, seeds)
         blocked = search.legs_of(route) if search.failures else through_mouths(search.legs_of(route))
-        legs = with_detours(blocked, others, attempt, samples, search.budget, ways, unfinished)
+        ways = 1 if has_a_way or not compares_ways(blocked) else min(seeds, COMPARED_WAYS)
+        legs = with_detours(blocked, [] if has_a_way else routes, attempt, samples, search.budget, ways, unfinished)
         tried += bool(legs) or has_a_way
         if not legs and problem.is_task:
             walled_off.append(route.choices)
         if legs and (estimate := TimedPolyline(legs).arrivals[-1]) < estimate_to_beat:
             if search.offer(route, legs):  # a motion that came out longer than its polyline is easier to beat
                 estimate_to_beat = max((1 - LEAST_GAIN / seeds) * estimate, search.to_beat - route.dwells)
+                tried += ways - 1 if estimate_to_beat < estimate else 0
         elif not has_a_way and (attempt + 1) % FRESH_POSTURES == 0:
             retry = Retry(attempt, may_flip=True, failures=_failed_alternatives(problem, walled_off))
             with suppress(PlanningError):

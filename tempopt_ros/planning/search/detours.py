@@ -10,7 +10,7 @@ from tempopt_ros.arrays import Array
 from tempopt_ros.collision.world import World
 from tempopt_ros.constraints.projection import broken, distance_outside, smooth_rules
 from tempopt_ros.planning.budget import Budget
-from tempopt_ros.planning.legs import Leg
+from tempopt_ros.planning.legs import Leg, has_traffic
 from tempopt_ros.planning.search.arm_paths import path_by_arms
 from tempopt_ros.planning.search.constrained_paths import constrained_path
 from tempopt_ros.planning.search.paths import PathSearch
@@ -34,6 +34,11 @@ def can_go_straight(before: Leg, leg: Leg, leeway: float) -> bool:
     if rules and distance_outside(rules, before.posture + _ALONG * (leg.posture - before.posture)) > leeway:
         return False
     return leg.segment.world.is_clear(before.posture, leg.posture)
+
+
+def compares_ways(legs: Sequence[Leg]) -> bool:
+    """Whether `with_detours` can. It takes the first way that keeps a rule, and knows nothing of what moves."""
+    return not (has_traffic(legs) or any(smooth_rules(leg.rules) for leg in legs if not leg.has_fixed_path))
 
 
 def with_detours(
