@@ -64,3 +64,10 @@ def test_a_gradient_that_flips_between_two_walls_comes_to_point_between_them():
     used = [steady.of(distances, np.array([[wall, (0.0, 0.0)]]))[0] for wall in [(1.0, 0.0), (0.0, 1.0)] * 15]
     assert used[1][0] == pytest.approx([0.0, 1.0])
     assert used[-1] == pytest.approx(np.array([[0.5, 0.5], [0.0, 0.0]]), abs=0.07)
+
+
+@pytest.mark.parametrize("left", [0.06, 0.12])
+def test_a_limit_on_the_tools_speed_does_not_draw_out_the_end_of_a_motion(left):
+    way = (0.3, 0.4, -0.5, 0.9, 0.2, 0.6, -1.0), (1.0, 0.9, 0.2, 1.5, -0.5, 1.1, -0.3)
+    request = freedoms.Request(ROBOT, way, max_tool_speed=0.6)
+    assert freedoms.planned_again(request, freedoms.planned(request).duration - left, False).duration < 1.1 * left

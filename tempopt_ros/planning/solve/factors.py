@@ -21,7 +21,7 @@ from tempopt_ros.constraints.torque import Effort, TorqueLimits
 from tempopt_ros.em.chain import PINNED, Chain
 from tempopt_ros.em.factor import Factor
 from tempopt_ros.planning.legs import has_traffic
-from tempopt_ros.planning.seed.initial_guess import InitialGuess
+from tempopt_ros.planning.seed.initial_guess import SLOWDOWN, InitialGuess
 from tempopt_ros.planning.solve.meetings import discount_factors, meeting_factors
 from tempopt_ros.planning.solve.real_arm import RealArm
 from tempopt_ros.planning.solve.refinement import Refinement
@@ -152,9 +152,12 @@ def _slow_leg_weights(guess: InitialGuess, rates: Array) -> Array:
     lengths = np.maximum(full_speed_times, SLOWEST * durations)
     row_units = rates[:, [0, 0, 1, 2]].swapaxes(1, 2)  # (legs, joints, orders), the limits in which rows are measured
     in_own_units = row_units / row_units[:, :, :1] * durations ** np.arange(4) / lengths
-    is_paced = np.add.reduceat(guess.polyline.least_times, guess.polyline.ends[:-1]) > 0
-    is_paced &= [not leg.path for leg in guess.legs[1:]]  # a contour leaves no way to wander
-    prices = GENTLENESS * (1 - 1 / guess.spare[:, None]) ** 2 + DIRECTNESS * is_paced[:, None]
+    paced_times = np.add.reduceat(guess.polyline.least_times, guess.polyline.ends[:-1])
+    paced_times *= [not leg.path for leg in guess.legs[1:]]  # a contour leaves no way to wander
+    shares = np.sign(paced_times)
+    if guess.moving_start:  # whose first leg has time to turn round in, which the price must not make it keep
+        shares[0] = min(SLOWDOWN * paced_times[0] / guess.leg_durations[0], 1.0) ** 2
+    prices = GENTLENESS * (1 - 1 / guess.spare[:, None]) ** 2 + DIRECTNESS * shares[:, None]
     return prices[:, None] * in_own_units**2
 
 
