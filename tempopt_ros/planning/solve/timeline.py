@@ -72,8 +72,17 @@ def _on_time(legs: Sequence[Leg], times: Array, states: Array, ends: Indices, wa
     if not np.abs(errors).max() < TIME_DRIFT * times[-1]:
         return times, states
     has_time = (earliest > 0) | (latest < np.inf)
-    corrected = times + np.interp(times, times[ends][has_time], errors[has_time])
-    return corrected, _at_pace(states, np.append(1.0, np.diff(times) / np.diff(corrected)))
+    fixed, errors = times[ends][has_time], errors[has_time]
+    # The clock's shift eases from one error to the next, as a step in the pace would read as jerk.
+    part = np.maximum(fixed.searchsorted(times), 1) - 1
+    span, change = np.diff(fixed, append=np.inf)[part], np.diff(errors, append=errors[-1])[part]
+    gone = (times - fixed[part]) / span
+    shift = errors[part] + change * gone**3 * (10 - 15 * gone + 6 * gone**2)
+    slope = 30 * change / span * (gone * (1 - gone)) ** 2
+    bend = 60 * change / span**2 * gone * (1 - gone) * (1 - 2 * gone)
+    paced = _at_pace(states, 1 / (1 + slope))
+    paced[:, 2] -= paced[:, 1] * bend[:, None]
+    return times + shift, paced
 
 
 def _at_pace(states: Array, paces: Array) -> Array:
