@@ -28,6 +28,8 @@ def test_mixed_requests_are_planned(shared, is_tight):
         pytest.param(5879, False, id="a tolerance leaves max_tilt little room"),
         pytest.param(3277, False, id="only another configuration is in time"),
         pytest.param(4305, False, id="a moving start rests within its first goal and has ample time"),
+        pytest.param(1000360, False, id="a moving start is within a tolerance, and crosses the line after it"),
+        pytest.param(1003997, False, id="a short step follows a fixed time"),
         pytest.param(1139, True, id="the postures near the start touch something"),
     ],
 )

@@ -65,7 +65,8 @@ def obstruction(
         if (needed > limits).any():
             j = int(np.argmax(needed / limits))
             message = f"{arm.robot.joint_names[j]} cannot hold the arm and its payload at {name}"
-            needs = f"it needs a torque of {needed[j]:.4g}, and has {arm.robot.limits.torque[j]:.4g}"
+            has = arm.robot.limits.quoted("torque", j, arm.robot.limits.torque[j])
+            needs = f"it needs a torque of {needed[j]:.4g}, and has {has}"
             needs += friction_remark(arm.robot.limits, j)
             return PlanningError(Code.LIMIT_EXCEEDED, f"{message}: {needs}; {EFFORT_REMEDY}")
     return None
@@ -120,7 +121,7 @@ def pose_postures(
     """Batches of postures that meet a leg's target, and the rules where they can, within `travel` of its origin."""
     segment, origin = leg.segment, leg.posture
     poses = segment.poses
-    if not segment.given and all(_is_within_tolerance(pose, origin) for pose in poses):
+    if not (segment.given or effort) and all(_is_within_tolerance(pose, origin) for pose in poses):
         yield origin[None].copy()
     if segment.hint is not None and not (effort or segment.further):
         target = search_target(poses[0].target, aiming(leg, rules))
@@ -241,10 +242,10 @@ def _joint_in_the_way(leg: Leg, target: PoseTarget, travel: float) -> PlanningEr
     reach = travel * (limits.lower < limits.upper)
     if len(nearby := postures(robot, target, origin, replace(limits, lower=origin - reach, upper=origin + reach))):
         excess = np.maximum(limits.lower - nearby[0], nearby[0] - limits.upper)
-        j = excess.argmax()
+        j = int(excess.argmax())
         if excess[j] > 0:
-            limit = np.clip(nearby[0, j], limits.lower[j], limits.upper[j])
-            return _small_step_refusal(leg.segment.name, f"{robot.joint_names[j]} would pass its limit of {limit:g}")
+            limit = limits.quoted("position", j, np.clip(nearby[0, j], limits.lower[j], limits.upper[j]))
+            return _small_step_refusal(leg.segment.name, f"{robot.joint_names[j]} would pass its limit of {limit}")
     distant = postures(robot, target, origin, limits, LATER_TRIES, 1)
     return large_motion_refusal(robot, np.abs(distant[0] - origin), leg.segment.name) if len(distant) else None
 
