@@ -3,12 +3,14 @@
 import numpy as np
 import oracle
 import pytest
+import yaml
 from scipy.interpolate import CubicSpline
 from scipy.signal import lfilter
 from scipy.spatial import KDTree
 from short_arms import short_arm
 
 from tempopt_ros import Code, Planner, PlanningError, Robot
+from tempopt_ros.robot.robot import DEMO
 
 ARMS = {"demo": Robot.demo, "five": lambda: short_arm("five")}
 DEVIATION = 0.01
@@ -60,3 +62,18 @@ def test_a_rough_path_takes_the_options_of_a_plan():
     with pytest.raises(PlanningError, match="the shortest found is") as refusal:
         planner.retime(noisy, duration=1)
     assert refusal.value.code == Code.TOO_LITTLE_TIME
+
+
+@pytest.mark.parametrize("ramp", [2e-3, 1e-5])
+def test_a_higher_jerk_limit_makes_a_rounded_motion_no_slower_and_no_larger(tmp_path, ramp):
+    limits = yaml.safe_load((DEMO / "joint_limits.yaml").read_text())
+    for joint in limits["joint_limits"].values():
+        joint.update(has_jerk_limits=True, max_jerk=joint["max_acceleration"] / ramp)
+    (tmp_path / "limits.yaml").write_text(yaml.safe_dump(limits))
+    robot = Robot.from_urdf(DEMO / "arm.urdf", "tool", DEMO / "arm.srdf", tmp_path / "limits.yaml")
+    _, noisy = recording(robot, 300, 0.008)
+    sharp, usual = (Planner(each, timeout=600).retime(noisy, DEVIATION) for each in (robot, Robot.demo()))
+    assert_follows(robot, sharp, noisy)
+    assert "only rounded" in sharp.notes[0]
+    assert sharp.duration < 1.05 * usual.duration
+    assert len(sharp.times) < 2 * len(usual.times)

@@ -19,6 +19,7 @@ from tempopt_ros.verify.violation import Check, Violation
 
 PARTS = 4  # of each line, each with a steady acceleration
 CORNER_CUT = 0.15  # times jerk × period³: about how far the spline passes from a corner that is taken at full jerk
+LEAST_PERIOD = 1.5  # times √(radius / acceleration); a shorter one, which a high jerk allows, only slows the corners
 SPEEDING_UP = 0.7  # share of the acceleration for going faster and slower; corners have the rest
 TURNING_BACK = 4.0  # times radius / period²: the acceleration at which a reversal is cut by two thirds of the radius
 ROOM_SHARE = 0.9  # of a line's radius at the samples, as the spline may be a little further between them
@@ -32,7 +33,7 @@ TINY = 1e-9
 def rounded(problem: Problem, legs: Sequence[Leg], vertices: Array, radii: Array) -> Trajectory | Violation:
     """For a start at rest and one leg, which keeps within `radii[i]` of the line from `vertices[i]` to the next."""
     velocity, acceleration, jerk = rates = legs[1].limits.rates
-    period = min(np.cbrt(radii.min() / (CORNER_CUT * jerk.min())), 2 * (acceleration / jerk).max())
+    period = _period(radii.min(), acceleration, jerk)
     acceleration = np.minimum(acceleration, jerk * period / 2)
     spans = np.diff(vertices, axis=0)
     lengths = np.linalg.norm(spans, axis=1) + TINY
@@ -64,6 +65,12 @@ def rounded(problem: Problem, legs: Sequence[Leg], vertices: Array, radii: Array
     states = spline.states / slowdown ** np.arange(3)[:, None]
     curable = Check.TORQUE, Check.CONSTRAINT, *OF_THE_REAL_ARM
     return slowed_until_valid(problem, legs, slowdown * steps, states, np.array([0, len(steps)]), curable)
+
+
+def _period(radius: float, acceleration: Array, jerk: Array) -> float:
+    """The time between the samples, in which the motion turns a corner."""
+    at_full_jerk = min(np.cbrt(radius / (CORNER_CUT * jerk.min())), 2 * (acceleration / jerk).max())
+    return float(max(at_full_jerk, LEAST_PERIOD * np.sqrt(radius / acceleration.min())))
 
 
 class _Way:
