@@ -7,6 +7,7 @@ from arms import vendor_arm
 from line_witnesses import line_case, swinging
 
 from tempopt_ros import Code, Hold, JointGoal, Planner, PlanningError, PoseGoal, Robot
+from tempopt_ros.planning.search import held_joints
 
 ARM = Robot.demo()
 
@@ -60,3 +61,11 @@ def test_poses_that_no_postures_join_are_refused_with_the_held_joints():
     with pytest.raises(PlanningError, match=r"the goal .* with joint1, joint2, joint3, joint4 kept still") as refusal:
         Planner(ARM, timeout=60).plan(ARM.home, goal, [via])
     assert refusal.value.code == Code.UNREACHABLE
+
+
+def test_poses_are_not_solved_together_for_joints_that_are_held_all_along(monkeypatch):
+    monkeypatch.delattr(held_joints, "_fitted")
+    keywords = {"free_spin": True, "constraints": [Hold(["joint3"])]}
+    via, goal = (PoseGoal((0.45, y, 0.3), (1, 0, 0, 0), line=y > 0, **keywords) for y in (-0.2, 0.2))
+    trajectory = Planner(ARM, timeout=60).plan(ARM.home, goal, [via])
+    assert np.ptp(oracle.sampled(trajectory).q[:, 2]) < 1e-6

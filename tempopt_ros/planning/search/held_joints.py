@@ -58,9 +58,12 @@ def ends_of_line(leg: Leg, next_rules: Sequence[Rule], following: Node | None, t
 
 
 def _held_after(leg: Leg, following: Node | None) -> list[str]:
+    """The joints that the following segment holds, unless the leg has no say in where any of them is."""
     if not (isinstance(following, Segment) and _has_one_pose(leg.segment)):
         return []
-    return [name for each in following.constraints if isinstance(each, Hold) for name in each.joints]
+    names = [name for each in following.constraints if isinstance(each, Hold) for name in each.joints]
+    is_free = leg.limits.lower < leg.limits.upper
+    return names if names and is_free[np.isin(leg.segment.robot.joint_names, names)].any() else []
 
 
 def _has_spare_joints(leg: Leg) -> bool:
