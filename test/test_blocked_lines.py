@@ -8,9 +8,11 @@ import oracle
 import pytest
 from arms import vendor_arm
 from line_witnesses import blocked, line_case, singular, turning
+from scipy.spatial.transform import Rotation
 from short_arms import short_arm
 
-from tempopt_ros import Box, Code, Planner, PlanningError, PoseGoal, Robot, Sphere
+from tempopt_ros import AnyOf, Box, Code, Hold, Planner, PlanningError, PoseGoal, Robot, Sphere
+from tempopt_ros.planning.search.tracing_tree import TracingTree
 
 ARM, SIX = Robot.demo(), short_arm("six")
 DOWN = (1, 0, 0, 0)
@@ -113,3 +115,44 @@ def test_a_refused_line_can_be_followed_as_far_as_the_refusal_says(way, ball, co
     shorter = PoseGoal([float(each) for each in point.split(",")], DOWN, line=True)
     trajectory = planner.plan(ARM.home, [first, shorter])
     assert_follows(ARM, trajectory, shorter, trajectory.via_times[0])
+
+
+def test_a_refused_turn_on_the_spot_says_how_far_the_tool_can_turn():
+    planner, start = Planner(SIX, timeout=60), np.array([0, 0.2, 0.1, 0, 0.8, 5.5])
+    pose = SIX.pose(start)
+
+    def turn(angle):
+        rotation = Rotation.from_matrix(pose[:3, :3]) * Rotation.from_euler("x", angle)
+        return PoseGoal(pose[:3, 3], rotation.as_quat(), line=True)
+
+    with pytest.raises(PlanningError, match=r"j5 reaches its limit.* of its 2.000 rad") as refusal:
+        planner.plan(start, turn(2.0))
+    angle = float(re.search(r"([\d.]+) of its 2.000 rad", str(refusal.value))[1])
+    assert angle == pytest.approx(SIX.limits.upper[5] - start[5], abs=0.05)
+    assert_follows(SIX, planner.plan(start, turn(angle)), turn(angle))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_line_with_every_joint_held_is_refused():
+    goal = PoseGoal(ARM.pose(ARM.home)[:3, 3] + 0.05, line=True, constraints=[Hold(ARM.joint_names)])
+    with pytest.raises(PlanningError, match="joint7 kept still"):
+        Planner(ARM, timeout=60).plan(ARM.home, goal)
+
+
+def test_impossible_lines_are_hardly_searched_if_another_alternative_is_free(monkeypatch):
+    branches, grow = [], TracingTree._random_branch
+    monkeypatch.setattr(TracingTree, "_random_branch", lambda tree: branches.append(tree) or grow(tree))
+    planner = Planner(ARM, timeout=60)
+    (start, *_) = planner.ik(PoseGoal((0.45, -0.2, 0.3), DOWN))
+    through_the_base, free = (PoseGoal((x, 0.2, 0.3), DOWN, line=True) for x in (-0.45, 0.45))
+    assert planner.plan(start, AnyOf([through_the_base, free])).choice == 1
+    assert len(branches) < 50
+
+
+def test_impossible_alternatives_leave_some_search_for_one_that_is_only_blocked():
+    case, planner = line_case(ARM, blocked, 0), Planner(ARM, timeout=60)
+    case.plan(planner)  # sets the scene
+    behind = [PoseGoal(case.goal.position * [-1, -1, 1] + [0, 0, z], DOWN, line=True) for z in (0, 0.02)]
+    trajectory = planner.plan(case.postures[0], AnyOf([*behind, case.goal]))
+    assert trajectory.choice == 2
+    assert_follows(ARM, trajectory, case.goal)

@@ -35,6 +35,7 @@ TUBE_ROOM = 0.8  # share of the optimiser's tube that a way uses, if that is eno
 WIDEST_ROOM, TURN_ROOM = 0.98, 0.9  # and else these shares of the line's tolerance and of the goal's angle
 TRAVEL_SHARE = 0.98  # of a small step's allowance that a search uses; the rest is for the last step
 OTHER_END = 0.2  # rad or m by which a way must end apart from the earlier ones
+SHORT_OF_THE_TURN = 0.01  # rad that a refusal takes off how far the tool turns, so that such a turn can be planned
 HOPELESS_BRANCHES = 24  # that are grown at most towards a goal that is out of reach, to see what ends the line
 
 
@@ -54,7 +55,8 @@ class LineTrace:
         exact = self._goal._replace(position_tolerance=0.0, orientation_tolerance=0.0)
         self._target = target = search_target(exact, aiming(leg, leg.rules))
         turn = error_from(target, robot.kinematics, leg.posture)[3:]
-        angle = max(math.hypot(*turn), line.sweep)
+        self._turn = math.hypot(*turn)
+        angle = max(self._turn, line.sweep)
         self._last = math.ceil(min(max(line.length / SPACING, angle / ANGLE_SPACING, 2), MAX_POSES))
         shares = np.arange(self._last + 1) / self._last
         rooms = np.full((len(shares), 2), target[3:])
@@ -176,5 +178,8 @@ class LineTrace:
         (position,) = line.positions(np.array([distance / (line.length or 1.0)]))
         point = ", ".join(f"{value:.3f}" for value in position)
         where = f"at ({point}), after {distance:.3f} of its {line.length:.3f} m"
+        if self._turn / ANGLE_SPACING > line.length / SPACING:  # the tool mostly turns
+            angle = max(self._turn * place / self._last - SHORT_OF_THE_TURN, 0.0)
+            where += f" and {angle:.3f} of its {self._turn:.3f} rad"
         path, is_placed = f"the {line.noun} to {self._leg.segment.name}", bool(line.placed_body) and not any(line.play)
         return path_refusal(self._leg, self._poses, walk, path, where, is_placed)

@@ -35,7 +35,7 @@ from tempopt_ros.planning.search.postures import (
     pose_postures,
 )
 from tempopt_ros.planning.seed.passing import braking_time
-from tempopt_ros.problem import Node, Problem, Segment
+from tempopt_ros.problem import Alternatives, Node, Problem, Segment
 from tempopt_ros.robot.kinematics import tip_motion
 from tempopt_ros.robot.pose_error import POSE
 from tempopt_ros.robot.travel_time import rest_to_rest
@@ -46,7 +46,7 @@ SAME_SIDE_BATCHES = 6  # of inverse kinematics, before a pose counts as out of t
 LINE_TRAVEL = 1.5  # rad that a rough search lets a joint move on a line
 FEW_BRANCHES, MANY_BRANCHES = 16, 1000  # of the search along a blocked line: while other postures may do, and last
 CHOICE_BRANCHES = 100  # of that for other postures at a line's end, when there are some already
-ALL_BRANCHES = 1600  # for all the lines of one search for routes
+ALL_BRANCHES = 2000  # for all the lines of one search for routes; each may use half of what is left, or a few
 CONTOUR_BRANCHES = 100  # of that along a contour, until one is refused
 MOST_WAYS = 12  # along one line, after which its search is given up
 WORTH_A_SEARCH = 0.1  # s that a route must save, for its line to be searched although another's can be followed
@@ -222,6 +222,8 @@ class Extender:
                 break
         had_choice = any(leg.target is not None for leg in routes[0].legs[:1] + routes[0].legs[-1:])
         if self._lines:
+            # Another alternative may need no search at all, so a thorough one waits until they have all failed.
+            had_choice = had_choice or any(isinstance(step, Alternatives) for step in self.problem.steps)
             is_retry = bool(self._retry.effort)
             needs_choice = is_retry and isinstance(following, Segment) and following.depends_on_origin
             if extended:
@@ -370,7 +372,8 @@ class Extender:
 
     def _off_the_line(self, line: _Line, branches: int, needs_choice: bool) -> list[Route]:
         """By the first way that uses the arm's freedom and the tolerances, or by several."""
-        ways = islice(line.trace.other_ways(min(branches, self._branches_left), self.budget), MOST_WAYS)
+        branches = min(branches, max(self._branches_left // 2, FEW_BRANCHES))
+        ways = islice(line.trace.other_ways(branches, self.budget), MOST_WAYS)
         arrived = list(islice(chain.from_iterable(map(line.arrive, ways)), None if needs_choice else 1))
         self._branches_left -= line.trace.branches
         return arrived

@@ -109,7 +109,7 @@ class TracingTree:
         distances = np.linalg.norm(self._postures - lure, axis=1) + PLACE_WEIGHT * np.abs(self._places - place)
         node = int(distances.argmin())
         way = lure - self._postures[node]
-        drift = way * self._between(DRIFTS) / np.abs(way).max()
+        drift = way * self._between(DRIFTS) / (np.abs(way).max() or 1.0)  # every joint may be held
         gait = DAMPED._replace(drift_steps=int(random.integers(1, DRIFT_STEPS)), drift_pace=self._between(DRIFT_PACES))
         poses, offsets = self._course.poses, self._offsets_from(node)
         if offsets.any():
