@@ -7,7 +7,7 @@ import pytest
 from belts import BELT, PART, ROBOT, on_belt
 from real_arms import FRANKA_GAINS, commands, corners, lagging
 
-from tempopt_ros import Box, Pick, Place, Planner, PlanningError, PoseGoal, Sphere, Tracking
+from tempopt_ros import Box, JointGoal, Pick, Place, Planner, PlanningError, PoseGoal, Sphere, Tracking
 from tempopt_ros.files.trajectories import read_trajectory, write_trajectory
 from tempopt_ros.model.splicing import section
 
@@ -117,3 +117,20 @@ def test_the_lead_goes_by_the_joints_that_are_known():
     tracking = Tracking([0.02, 0.02, 0.02, 0.05, 0.05, 0.05, 0.05])
     assert tracking.lead == 0.05
     assert replace(tracking, spread=[0.25] * 3 + [0.6] * 4).lead == 0.02
+
+
+def test_contact_at_the_true_start_is_refused_though_it_is_over_within_the_lead():
+    planner = planner_for(0.1)
+    planner.scene.add("ball", Sphere(0.03, position=ROBOT.pose(HOME)[:3, 3] + (0, 0, 0.05)), velocity=(5, 0, 0))
+    with pytest.raises(PlanningError, match=r"at the start, .* ball at 0\.000 s"):
+        planner.plan(HOME, on_belt())
+
+
+@pytest.mark.parametrize(("lag", "dwell"), [(0.0, 0.2), (LAG, 0.0), (LAG, 0.2)])
+def test_a_meeting_that_is_due_too_soon_is_refused_with_a_time_that_works(lag, dwell):
+    planner, goal = planner_for(lag), on_belt(time=0.3, dwell=dwell, accuracy=0.01)
+    home = JointGoal(HOME, time=2.5)
+    with pytest.raises(PlanningError, match=r"step 1 cannot be reached by 0\.3 s: the shortest found") as refusal:
+        planner.plan(HOME, [goal, home])
+    time = float(str(refusal.value).split()[-2])
+    assert planner.plan(HOME, [replace(goal, time=time), home]).visits[0].time == pytest.approx(time)

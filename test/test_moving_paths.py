@@ -10,9 +10,10 @@ from belts import BELT, DOWN, PART, ROBOT, assert_follows, on_belt, seen_from, t
 
 from tempopt_ros import AnyOrder, Box, Follow, JointGoal, Pick, Place, Planner, PlanningError, PoseGoal, Tracking
 from tempopt_ros.model.options import MoveOptions
-from tempopt_ros.planning import strategy
+from tempopt_ros.planning import latest_start, strategy
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.request import Conditions, problem_to_goals
+from tempopt_ros.planning.search import meetings
 from tempopt_ros.planning.starts import start_state
 from tempopt_ros.verify.request import check_request
 
@@ -145,3 +146,18 @@ def test_four_joints_follow_a_position_but_cannot_hold_a_part(shared):
     planner.scene.add("part", Box((0.02, 0.02, 0.02), position=(0.2, -0.1, 0.0)), velocity=goal.velocity)
     with pytest.raises(PlanningError, match="the joints cannot move the tool so"):
         planner.plan(start, Pick("part", [goal], approach=0, dwell=0.2))
+
+
+def test_an_arc_that_outlasts_the_reach_is_not_carried_there(planner, monkeypatch):
+    monkeypatch.setattr(meetings, "carried", None)
+    monkeypatch.setattr(latest_start, "HEAD_STARTS", ())
+    with pytest.raises(PlanningError, match="path of step 2 moves out of reach"):
+        planner.plan(HOME, half_circle(velocity_scale=0.001), start_time=1.5)
+
+
+def test_no_order_is_refused_twice(planner, monkeypatch):
+    planned, solve = [], strategy.solve
+    monkeypatch.setattr(strategy, "solve", lambda *arguments: planned.append(1) or solve(*arguments))
+    with pytest.raises(PlanningError, match="no order was found"):
+        planner.plan(HOME, AnyOrder([on_belt(), on_belt((3, 0, 0))]))
+    assert len(planned) == 2

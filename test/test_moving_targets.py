@@ -22,6 +22,7 @@ from tempopt_ros import (
     PoseGoal,
     Shift,
     Tool,
+    Track,
     Upright,
 )
 from tempopt_ros.files.tasks import read_task, write_task
@@ -280,3 +281,23 @@ def test_files_keep_the_clock(planner, tmp_path, suffix):
     assert (again.start_time, again.tied_to_time) == (-1.5, True)
     part = section(again, 0.5, 1.0)
     assert (part.start_time, part.tied_to_time) == (-1.0, True)
+
+
+def test_markers_do_not_make_the_tool_rest_on_the_target(planner):
+    one, two = (
+        planner.plan(HOME, [on_belt(), Shift((0, 0, 0.1)), *[Event("up")] * n, JointGoal(HOME)]) for n in (1, 2)
+    )
+    assert two.duration == pytest.approx(one.duration, rel=0.005)
+
+
+def test_the_latest_start_allows_for_a_track_that_has_not_ended_by_then(planner):
+    """The shutter covers the start until 4 s, when the target is gone."""
+    shut = ROBOT.pose(HOME)[:3, 3]
+    planner.scene.add("shutter", Box((0.3, 0.3, 0.3)), track=Track([4, 5], [shut, shut + np.array([0, 0, 2])]))
+    with pytest.raises(PlanningError) as refusal:
+        planner.plan(HOME, on_belt(), start_time=8.0)
+    assert "latest start_time" not in str(refusal.value)
+    planner.scene.add("shutter", Box((0.3, 0.3, 0.3)), track=Track([4, 5], [(2, 0, 1), (2, 0, 2)]))
+    with pytest.raises(PlanningError, match="latest start_time") as refusal:
+        planner.plan(HOME, on_belt(), start_time=8.0)
+    assert planner.plan(HOME, on_belt(), start_time=float(str(refusal.value).split()[-2])).tied_to_time

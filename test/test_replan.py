@@ -1,6 +1,7 @@
 """`replan`: the same answers and refusals as `plan`, without its search where the old solution serves."""
 
 import pickle
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from arms import PAN
 from belts import DOWN, ROBOT, assert_follows, on_belt, tool
 
 from tempopt_ros import AnyOf, Box, JointGoal, Pick, Planner, PlanningError, PoseGoal, Sphere, Tracking, Upright
+from tempopt_ros.errors import Code
 from tempopt_ros.files.trajectories import read_trajectory, write_trajectory
 from tempopt_ros.planning import strategy
 
@@ -228,3 +230,21 @@ def test_catching_up_is_proved_clear_at_its_own_start_time():
         assert "ball" in str(refusal)
     else:
         planner.verify(new)
+
+
+def test_a_cancelled_request_does_not_catch_up_with_its_target():
+    planner, cancel = Planner(ROBOT), threading.Event()
+    motion = planner.plan(HOME, goal := on_belt(dwell=1.0))
+    cancel.set()
+    with pytest.raises(PlanningError, match="cancelled"):
+        planner.replan(motion, motion.visits[0].time + 0.1, goal, cancel=cancel)
+
+
+def test_a_timeout_of_the_fresh_search_leaves_the_old_way_with_a_note(monkeypatch):
+    def time_out(*_):
+        raise PlanningError(Code.TIMEOUT, "the timeout ran out")
+
+    old = (planner := Planner(ROBOT)).plan(START, goal := JointGoal(END))
+    monkeypatch.setattr(strategy, "keeps_pace", lambda *_: False)
+    monkeypatch.setattr(strategy, "_solution", time_out)
+    assert "timeout" in planner.replan(old, 0.1, goal).notes[0]

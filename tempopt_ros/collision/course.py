@@ -45,6 +45,7 @@ class Cell:
         if not isinstance(payload, Payload | None):
             raise PlanningError(Code.INVALID_REQUEST, f"payload must be a Payload, not {payload!r:.80}")
         scene = scene.fork()
+        self._whole_scene = scene
         self.has_movers = bool(scene.moving)
         self.scene = scene.since(since) if self.has_movers else scene  # only to be read
         self._floor = floor
@@ -83,6 +84,12 @@ class Cell:
             later._cause = self, action
             self._later[key] = later
         return self._later[key]
+
+    def since(self, time: float) -> "Cell":
+        """The cell as it holds from an earlier time of the scene, at which more may still be moving."""
+        if all(each.end <= time or name in self.scene.moving for name, each in self._whole_scene.moving.items()):
+            return self
+        return Cell(self._whole_scene, self._floor, self._payload, self._padding, time)
 
     def at(self, time: float) -> "Cell":
         """The cell in which everything stands still, where it is at that time of the scene."""

@@ -8,7 +8,7 @@ from typing import cast
 
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.trajectory import Trajectory
-from tempopt_ros.problem import Problem, Segment, copy_with
+from tempopt_ros.problem import Problem, Segment, Source, copy_with
 
 MARGINS = 1.001, 1.01, 1.05, 1.25  # times the shortest motion, tried in turn until that time can be asked for
 DECIMALS = 3  # of a second
@@ -23,7 +23,7 @@ def late_refusal(problem: Problem, chosen: Problem, attempt: Attempt) -> Plannin
 
     def up_to(index: int) -> Problem:
         """Without the times of the later goals."""
-        later = {segment.source.number for segment in segments[index + 1 :]}
+        later = {segment.source.number for segment in segments[index + 1 :]} - {segments[index].source.number}
         untimed = problem.with_each(lambda each: with_time(each, None) if each.source.number in later else each)
         return replace(untimed, duration=None) if later else untimed
 
@@ -31,7 +31,7 @@ def late_refusal(problem: Problem, chosen: Problem, attempt: Attempt) -> Plannin
         if is_duration:
             return replace(asked, duration=time)
         window = time if earliest == latest or time is None else (earliest, time)
-        return asked.with_each(lambda each: with_time(each, window) if each.source == late.source else each)
+        return asked.with_each(lambda each: with_time(each, window) if _role(each) == _role(late) else each)
 
     due = [index for index, (_, latest) in enumerate(chosen.windows) if latest < math.inf]
     index = due[bisect_left(due[:-1], True, key=lambda index: not attempt(up_to(index)))]
@@ -45,8 +45,8 @@ def late_refusal(problem: Problem, chosen: Problem, attempt: Attempt) -> Plannin
     if found := attempt(due_at(up_to(index), None)):
         solved, quickest = found
         arrivals = [*quickest.via_times, quickest.duration - solved.segments[-1].goal.dwell]
-        times = {each.source: arrival for each, arrival in zip(solved.segments, arrivals, strict=True)}
-        shortest = quickest.duration if is_duration else times.get(late.source, latest)
+        times = {_role(each): arrival for each, arrival in zip(solved.segments, arrivals, strict=True)}
+        shortest = quickest.duration if is_duration else times.get(_role(late), latest)
         if shortest < latest:
             return None
         offers = (math.ceil(shortest * margin * 10**DECIMALS) / 10**DECIMALS for margin in MARGINS)
@@ -55,6 +55,11 @@ def late_refusal(problem: Problem, chosen: Problem, attempt: Attempt) -> Plannin
             if late is not segments[-1] and not attempt(due_at(problem, enough)):
                 cause += ", and a later goal then needs more time too"
     return PlanningError(Code.TOO_LITTLE_TIME, cause)
+
+
+def _role(segment: Segment) -> tuple[Source, bool, float]:
+    """Meeting a moving target, settling on it and dwelling there have one source, and only one of them has its time."""
+    return segment.source, segment.settles, segment.follows
 
 
 def with_time(segment: Segment, time: float | tuple[float, float] | None) -> Segment:

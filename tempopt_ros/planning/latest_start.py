@@ -8,7 +8,7 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.search.beam import find_routes
 from tempopt_ros.planning.search.meetings import time_in_reach
-from tempopt_ros.problem import Problem, segments_in
+from tempopt_ros.problem import Problem, copy_with, segments_in
 
 HEAD_STARTS = 2.0, 20.0, 200.0  # s before the first target comes within reach, tried until one is enough
 RESOLUTION = 0.02  # s to which the latest start is found
@@ -53,8 +53,10 @@ def _latest(problem: Problem, enters: float, budget: Budget) -> float:
 
 
 def _succeeds(solve: Callable[[Problem, Budget], object], problem: Problem, start: float, budget: Budget) -> bool:
+    cell = problem.cell.since(start - problem.lead)
+    sooner = replace(problem, cell=cell, start_time=start, earlier=None)
     try:
-        solve(replace(problem, start_time=start, earlier=None), budget)
+        solve(sooner.with_each(lambda segment: copy_with(segment, cell=cell)), budget)
     except PlanningError as refusal:
         if refusal.code in (Code.TIMEOUT, Code.PREEMPTED):
             raise

@@ -70,11 +70,9 @@ def _threaded(
             yield Alternatives(node.name, tuple(options))
             before = copy_with(next(segments_in([node])), velocity=None, joint_velocities=None)
             continue
-        ahead = nodes[index : index + 2]
-        ends = is_final and all(getattr(each, "is_marker", False) for each in ahead)
-        begins_approach = bool(ahead) and getattr(ahead[0], "continues", False)
+        begins_approach = index < len(nodes) and getattr(nodes[index], "continues", False)
         after = next((each for each in islice(nodes, index, None) if not getattr(each, "is_marker", False)), None)
-        ending = _Ending(begins_approach, ends, getattr(after, "action", None) is not None)
+        ending = _Ending(begins_approach, is_final and after is None, getattr(after, "action", None) is not None)
         for segment in _after(before, node, ending, tracking):
             yield segment
             before = before if segment.action else segment

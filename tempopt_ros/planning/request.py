@@ -67,9 +67,10 @@ def problem_to_goals(conditions: Conditions, start: State, goal: Step, via: Iter
     nodes = with_motion(nodes, settings.tracking) if unfolding.has_velocity else nodes
     start_time = options.start_time + lead
     traffic = cell.world.traffic and cell.world.touching(next(segments_in(nodes)).goal.touch).traffic
-    if traffic and (contact := traffic.contact(start.position, start_time)):
-        message = f"at the start, {contact.words} at {start_time:.3f} s by the scene's clock"
-        raise PlanningError(Code.START_IN_COLLISION, message, contact[:2])
+    for time in sorted({options.start_time, start_time}):  # the real arm's, and that for which the command is meant
+        if traffic and (contact := traffic.contact(start.position, time)):
+            message = f"at the start, {contact.words} at {time:.3f} s by the scene's clock"
+            raise PlanningError(Code.START_IN_COLLISION, message, contact[:2])
     is_task = unfolding.is_task or world is not cell.world
     return Problem(start, nodes, settings, cell, options.duration, is_task, start_time=start_time, lead=lead)
 

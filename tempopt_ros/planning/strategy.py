@@ -74,12 +74,13 @@ DEVIATION_DIVISOR = 4  # the factor by which the deviation from a given path shr
 LEAST_DEVIATION = 1e-3  # below which it shrinks no further
 QUICKLY_OPTIMISED = 100  # straight lines of a given path
 ROUNDED_NOTE = "the path is too rough to optimise, so its corners are only rounded; allow a larger deviation"
+CUT_SHORT_NOTE = "the timeout cut the search for a quicker motion short"
 DURATION_DECIMALS = 2  # decimals of a second to which motions count as ending together
 
 
 def solve(problem: Problem, budget: Budget) -> tuple[Problem, Trajectory]:
     """The problem with the alternatives that are taken, and its motion, which has a via time for each segment."""
-    if problem.earlier and (found := _from_earlier(problem, budget) or _catching_up(problem)):
+    if problem.earlier and (found := _from_earlier(problem, budget) or _catching_up(problem, budget)):
         return _with_flips(*found)
     attempt = partial(_solution, budget=budget)
     if not isinstance(outcome := attempt(problem), Failure):
@@ -137,11 +138,13 @@ def _quicker_afresh(found: tuple[Problem, Trajectory], problem: Problem, budget:
     except PlanningError as refusal:
         if refusal.code == Code.PREEMPTED:
             raise
-        return found
+        chosen, motion = found
+        return (chosen, replace(motion, notes=(CUT_SHORT_NOTE,))) if refusal.code == Code.TIMEOUT else found
     return found if isinstance(afresh, Failure) or afresh[1].duration >= found[1].duration else afresh
 
 
-def _catching_up(problem: Problem) -> tuple[Problem, Trajectory] | None:
+def _catching_up(problem: Problem, budget: Budget) -> tuple[Problem, Trajectory] | None:
+    budget.check("replanning")
     trajectory = catch_up(problem)
     return None if trajectory is None else (problem, trajectory)
 
@@ -194,7 +197,7 @@ class _Search:
                 if error.code != Code.TIMEOUT or not (self.best or self.failures):
                     raise
                 if self.best:
-                    return replace(self.best, notes=("the timeout cut the search for a quicker motion short",))
+                    return replace(self.best, notes=(CUT_SHORT_NOTE,))
                 self.routes = []
         return self.best or self.failures[0].violation
 

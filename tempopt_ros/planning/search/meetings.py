@@ -23,7 +23,7 @@ from tempopt_ros.planning.search.inverse_kinematics import postures
 from tempopt_ros.planning.search.postures import search_target
 from tempopt_ros.planning.search.routes import Extender, Route, quickest
 from tempopt_ros.planning.seed.along_contour import knots_along
-from tempopt_ros.planning.seed.carrying import carried
+from tempopt_ros.planning.seed.carrying import carried, resting_states
 from tempopt_ros.planning.seed.initial_guess import POSE_COORDINATES
 from tempopt_ros.planning.seed.passing import LEAST_RUN_UP
 from tempopt_ros.problem import Node, Segment
@@ -208,9 +208,12 @@ class Meeting:
         segment, standing = leg.segment, np.vstack([before.posture, cast(Array, leg.corners), leg.posture])
         duration = knots_along(leg.path, 1.0, 0.0)[0].sum() if leg.path else ARC_SLOWDOWN * (leg.time - route.time)
         times = route.time + np.linspace(0, duration, len(standing))
-        states, miss = carried(leg, standing[:, None] * [[1], [0], [0]], route.time, times)
+        if self._problem.start_time + times[-1] > time_in_reach(segment)[1]:  # carrying it so far would take long
+            self._lose_path(segment)
+            return None
+        states, miss = carried(leg, resting_states(standing), route.time, times)
         if miss > OFF_THE_PATH:
-            self._lost_paths.append(PlanningError(Code.UNREACHABLE, f"the path of {segment.name} moves out of reach"))
+            self._lose_path(segment)
             return None
         path, origin = cast(PathConstraint, segment.fixed_path), np.append(before.posture, route.time)
         rule = MovingPath(
@@ -238,9 +241,12 @@ class Meeting:
                 position = frame[:, 3] + wait * cast(Array, segment.velocity)
                 target = PoseTarget(position, frame[:, :3].copy(), contour.mode, *room)
                 if not len(postures(begun.robot, target, route.end, begun.limits)):
-                    self._lost_paths.append(PlanningError(Code.UNREACHABLE, f"the path of {segment.name} {cause}"))
+                    self._lose_path(segment, cause)
                     return False
         return True
+
+    def _lose_path(self, segment: Segment, cause: str = "moves out of reach") -> None:
+        self._lost_paths.append(PlanningError(Code.UNREACHABLE, f"the path of {segment.name} {cause}"))
 
     def _along(self, routes: list[Route], index: int, time: float, width: int) -> list[Route]:
         segment = self._run[index].at(self._problem.start_time + time)
@@ -260,8 +266,7 @@ class Meeting:
             return segment.follows
         leg = leg_from(route.end, self._begun(segment, route))
         anchor = Anchor(on_rail(leg.segment.robot.kinematics, cast(Array, segment.velocity)), leg.target)  # type: ignore[arg-type]
-        states = np.zeros((1, 3, len(route.end)))
-        states[0, 0] = route.end
+        states = resting_states(route.end[None])
         ((way, *_),), _ = Misses([anchor]).steps(states, np.zeros(1), 0.0, leg.free_joints)
         ends = np.array([route.end, route.end + way])
         least = [np.max(rule.least_times(ends)) for rule in leg.rules]
@@ -294,8 +299,7 @@ class Meeting:
         """The states, (n, 3, joints), in which the tool would rest in the moving frame along a leg, if it can."""
         way = np.vstack([*([] if leg.corners is None else [leg.corners]), leg.posture])
         way = way[:: -1 - len(way) // CHECKED_POSTURES][::-1]
-        states = np.zeros((len(way), 3, way.shape[1]))
-        states[:, 0] = way
+        states = resting_states(way)
         misses = Misses([anchor])
         for order in 1, 2:
             steps, left = misses.steps(states, np.zeros(len(way)), 0.0, leg.free_joints)

@@ -45,6 +45,7 @@ class _Orders:
         self._items: dict[int, list[tuple[Node, ...]]] = {}  # with nothing in them left unordered
         self._best: Solution | None = None
         self._refusals: list[PlanningError] = []
+        self._refused: dict[tuple, PlanningError] = {}  # by the orders, where no postures came with them
         self._prepare(problem, problem.steps, (), 0.0)
         self._first_choices = dict(self._choices)
 
@@ -96,12 +97,19 @@ class _Orders:
     def _try(self, changes: dict[int, _Choice]) -> list[Passage] | None:
         """Plan with some other choices, and keep them if the motion is the best so far."""
         choices = self._choices | changes
+        orders = tuple(tuple(choice.order) for choice in choices.values())
+        has_postures = any(choice.postures for choice in choices.values())
+        if not has_postures and orders in self._refused:
+            self._refusals.append(self._refused[orders])
+            return None
         try:
             trajectory, passages = self._solve(self._in_order(choices), self._budget)
         except PlanningError as refusal:
             if refusal.code in INTERRUPTIONS:
                 raise
             self._refusals.append(refusal)
+            if not has_postures:
+                self._refused[orders] = refusal
             return None
         if self._best is None or trajectory.duration < self._best[0].duration:
             self._best, self._choices = (trajectory, passages), choices

@@ -30,11 +30,24 @@ def carried(leg: Leg, standing: Array, time: float, times: Array) -> tuple[Array
     strides = math.ceil(np.linalg.norm(velocity) * np.abs(times - time).max() / STRIDE)
     states = standing.copy()
     for share in [*np.linspace(0, 1, strides + 1)[1:], *[1.0] * LAST_STEPS]:
-        steps, left = misses.steps(states, first + share * (times - first), wanted, leg.free_joints)
-        lengths = np.abs(steps[:, POSITION]).max(axis=1)
-        states += steps / np.maximum(lengths / LONGEST_STEP, 1.0)[:, None, None]
-        states[:, POSITION] = np.clip(states[:, POSITION], leg.limits.lower, leg.limits.upper)
+        left = newton_step(leg, misses, states, first + share * (times - first), wanted)
     return states, float(np.abs(left[:, POSITION]).max())
+
+
+def newton_step(leg: Leg, misses: Misses, states: Array, times: Array, wanted: Array | float) -> Array:
+    """Move the states towards the `wanted` errors, within the joints' ranges. Returns how far off they were."""
+    steps, left = misses.steps(states, times, wanted, leg.free_joints)
+    lengths = np.abs(steps[:, POSITION]).max(axis=1)
+    states += steps / np.maximum(lengths / LONGEST_STEP, 1.0)[:, None, None]
+    states[:, POSITION] = np.clip(states[:, POSITION], leg.limits.lower, leg.limits.upper)
+    return left
+
+
+def resting_states(postures: Array) -> Array:
+    """The states, (n, 3, joints), of an arm that rests at each posture."""
+    states = np.zeros((len(postures), 3, postures.shape[1]))
+    states[:, POSITION] = postures
+    return states
 
 
 def smoothly_along(postures: Array, times: Array) -> Array:

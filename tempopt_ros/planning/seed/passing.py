@@ -14,7 +14,7 @@ from tempopt_ros.constraints.moving_path import MovingPath
 from tempopt_ros.em.chain import FREE, LOG_DURATION, PINNED, Chain
 from tempopt_ros.model.trajectory import Trajectory
 from tempopt_ros.planning.legs import Leg
-from tempopt_ros.planning.seed.carrying import carried, smoothly_along
+from tempopt_ros.planning.seed.carrying import carried, newton_step, resting_states, smoothly_along
 from tempopt_ros.planning.seed.moving_start import FADING
 from tempopt_ros.planning.seed.polyline import TimedPolyline
 from tempopt_ros.problem import Problem
@@ -27,7 +27,6 @@ LEAST_RUN_UP = 0.4  # s, which leaves the optimiser room to meet the target a li
 FOLLOWING_STRIDE = 0.15  # rad that a joint moves in one step while the tool follows
 LONGEST_FOLLOWING_STEP = 0.5  # s
 PROJECTIONS = 4  # Newton steps that put a guess on its target
-LONGEST_PROJECTION = 0.3  # rad in one of them
 NEARLY = 1 - 3e-4  # share of a velocity limit at which a joint goal can still be passed
 
 
@@ -91,8 +90,7 @@ def knots_following(origin: Array, leg: Leg, fineness: float) -> tuple[Array, Ar
     way = np.vstack([origin, *([] if leg.corners is None else [leg.corners]), leg.posture])
     travel = np.abs(np.diff(way, axis=0)).sum(axis=0).max()
     count = following_steps(travel, leg.segment.follows, fineness)
-    states = np.zeros((count + 1, 3, len(origin)))
-    states[:, POSITION] = way[np.rint(np.linspace(0, len(way) - 1, count + 1)).astype(int)]
+    states = resting_states(way[np.rint(np.linspace(0, len(way) - 1, count + 1)).astype(int)])
     return np.full(count, leg.segment.follows / count), states
 
 
@@ -162,8 +160,7 @@ def _wanted_errors(before: Leg, leg: Leg, resting: Array) -> Array | float:
     """From a leg's anchor, for knots that keep their progress along its line."""
     if leg.segment.follows or not leg.has_fixed_path:
         return 0.0
-    origin = np.zeros((1, 3, len(leg.posture)))
-    origin[0, POSITION] = before.posture
+    origin = resting_states(before.posture[None])
     ((error, *_),), _ = Misses([leg.anchor]).at(origin, np.array([before.time]))
     way = leg.posture - before.posture
     progress = resting @ way / (way @ way + 1e-12)
@@ -174,10 +171,7 @@ def _wanted_errors(before: Leg, leg: Leg, resting: Array) -> Array | float:
 def _project(leg: Leg, states: Array, times: Array, wanted: Array | float) -> None:
     misses, limits = Misses([leg.anchor]), leg.limits
     for _ in range(PROJECTIONS):
-        steps, _ = misses.steps(states, times, wanted, leg.free_joints)
-        lengths = np.abs(steps[:, POSITION]).max(axis=1)
-        states += steps / np.maximum(lengths / LONGEST_PROJECTION, 1.0)[:, None, None]
-        states[:, POSITION] = np.clip(states[:, POSITION], limits.lower, limits.upper)
+        newton_step(leg, misses, states, times, wanted)
         states[:, VELOCITY:] = np.clip(states[:, VELOCITY:], -limits.rates[:2], limits.rates[:2])
 
 
