@@ -21,7 +21,7 @@ from tempopt_ros.planning.search.inverse_kinematics import SLACK, postures, spar
 from tempopt_ros.planning.search.postures import LATER_TRIES, aiming, large_motion_refusal, search_target
 from tempopt_ros.planning.search.tracing import Gait, Poses, Tracer, Walk
 from tempopt_ros.planning.search.tracing_tree import DAMPED, Course, TracingTree, until_contact
-from tempopt_ros.robot.pose_error import PoseTarget
+from tempopt_ros.robot.pose_error import AXIS, PoseTarget
 
 SPACING, ANGLE_SPACING = 0.01, 0.04  # m and rad between the poses of a line
 MAX_POSES = 2000
@@ -53,7 +53,9 @@ class LineTrace:
         self._line = line = next(rule for rule in leg.rules if isinstance(rule, LineRule))
         self._goal = cast(PoseTarget, leg.target)
         exact = self._goal._replace(position_tolerance=0.0, orientation_tolerance=0.0)
-        self._target = target = search_target(exact, aiming(leg, leg.rules))
+        # An arm with too few joints to hold the tool's axis would spend all its freedom on trying.
+        self._aiming = aiming(leg, leg.rules) if spare_joints(leg.limits, AXIS) >= 0 else ()
+        self._target = target = search_target(exact, self._aiming)
         turn = error_from(target, robot.kinematics, leg.posture)[3:]
         self._turn = math.hypot(*turn)
         angle = max(self._turn, line.sweep)
@@ -148,7 +150,7 @@ class LineTrace:
 
     @cached_property
     def _goal_rooms(self) -> Array:
-        return np.maximum(search_target(self._goal, aiming(self._leg, self._leg.rules))[3:], SLACK)
+        return np.maximum(search_target(self._goal, self._aiming)[3:], SLACK)
 
     def _course(self, is_short: bool) -> Course:
         """An arm with too few joints turns the tool only as evenly as it can."""
