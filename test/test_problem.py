@@ -125,6 +125,38 @@ def test_joint_goals_are_judged_as_the_user_gave_them():
     assert "misses the goal" in check_request(through(HOME, HOME + 0.2, goal, **fields), partial).message
 
 
+@pytest.mark.parametrize("spoiled", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("knot", range(3))
+@pytest.mark.parametrize("field", ["times", "positions", "velocities", "accelerations"])
+def test_a_number_that_is_not_finite_is_refused_anywhere(field, knot, spoiled):
+    motion, problem = through(HOME, HOME + 0.2, HOME + SWING), problem_of(HOME, [JointGoal(HOME + SWING)])
+    assert check_request(motion, problem) is None
+    values = getattr(motion, field).copy()
+    values.reshape(3, -1)[knot, -1] = spoiled
+    with np.errstate(all="ignore"):
+        assert check_request(replace(motion, **{field: values}), problem)
+
+
+@pytest.mark.parametrize("field", ["positions", "velocities", "accelerations"])
+def test_a_motion_begins_exactly_at_the_start(field):
+    motion = through(HOME, HOME + SWING)
+    nudged = replace(motion, **{field: getattr(motion, field) + np.outer([1e-12, 0], SWING)})
+    assert "begin at the start" in check_request(nudged, problem_of(HOME, [JointGoal(HOME + SWING)])).message
+
+
+@pytest.mark.parametrize(
+    ("is_continuous", "turns", "meets"), [(True, 1, True), (True, -3, True), (True, 0.5, False), (False, 1, False)]
+)
+def test_only_a_continuous_joint_meets_its_goal_whole_turns_away(is_continuous, turns, meets):
+    is_first, reach = SWING > 0, np.inf if is_continuous else 10.0
+    lower, upper = np.where(is_first, -reach, ARM.limits.lower), np.where(is_first, reach, ARM.limits.upper)
+    robot = replace(ARM, limits=replace(ARM.limits, lower=lower, upper=upper, continuous=is_first & is_continuous))
+    start, goal = start_state(robot, HOME, None, None), JointGoal(HOME + (1 + 2 * np.pi * turns) * SWING)
+    problem = problem_to_goals(conditions()._replace(cell=Cell(Scene(robot))), start, goal)
+    violation = check_request(through(HOME, HOME + SWING), problem)
+    assert violation is None if meets else "misses the goal" in violation.message
+
+
 def test_the_final_acceleration_is_checked():
     still_braking = replace(through(HOME, HOME + SWING), accelerations=np.outer([0, -0.01], SWING))
     assert "end at rest" in check_request(still_braking, problem_of(HOME, [JointGoal(HOME + SWING)])).message

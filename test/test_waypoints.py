@@ -83,6 +83,13 @@ def test_lines_keep_as_near_on_every_branch_of_a_tree(seed):
     assert np.median(deviations(TREE, surface(TREE), trajectory, every=2)) > 5e-4
 
 
+def test_a_joint_that_has_turned_very_far_gets_the_same_points():
+    """The arm is placed with a short series for the sine, which holds only within a turn."""
+    curve = wiggle(np.random.default_rng(0), random_postures(ARM, 3, 0), 0.5)
+    turned = replace(curve, positions=curve.positions + 2 * np.pi * 100_000)
+    assert with_waypoints(turned, ARM).times == pytest.approx(with_waypoints(curve, ARM).times, abs=1e-6)
+
+
 def test_what_the_arm_holds_counts():
     planner = Planner(ARM, timeout=600)
     bare = planner.retime(ARM.home + np.outer([0, 1, 1], np.eye(7)[0]) + np.outer([0, 0, 1], np.eye(7)[6]), 0.2)

@@ -103,8 +103,9 @@ def _missed(message: str) -> Violation:
 
 
 def _check_ends(trajectory: Trajectory, problem: Problem) -> Violation | None:
+    """For so few numbers, lists are quicker than arrays. NaN is neither less than nor equal to anything."""
     times = trajectory.times.tolist()
-    if times[0] != 0 or not all(map(lt, times, [*times[1:], np.inf])):
+    if times[0] != 0 or not all(map(lt, times, times[1:])) or not math.isfinite(times[-1]):
         return _missed("the times do not rise")
     first_knot = trajectory.positions[0], trajectory.velocities[0], trajectory.accelerations[0]
     if [part.tolist() for part in first_knot] != [part.tolist() for part in problem.start]:
@@ -177,8 +178,9 @@ def _meets_joints(segment: Segment, goal: JointGoal, before: Array, posture: Arr
     if isinstance(wanted, Mapping):
         kept = before.clip(segment.limits.lower, segment.limits.upper)
         wanted = [wanted.get(name, position) for name, position in zip(robot.joint_names, kept, strict=True)]
-    misses = zip((posture - np.asarray(wanted)).tolist(), robot.limits.continuous.tolist(), strict=True)
-    return all(abs(math.remainder(miss, math.tau) if turns else miss) <= JOINT_ERROR for miss, turns in misses)
+    joints = zip((posture - np.asarray(wanted)).tolist(), robot.limits.continuous.tolist(), strict=True)
+    misses = (math.remainder(miss, math.tau) if is_continuous else miss for miss, is_continuous in joints)
+    return all(abs(miss) <= JOINT_ERROR for miss in misses)
 
 
 def _meets_pose(tip: Array, target: PoseTarget) -> bool:
