@@ -1,6 +1,6 @@
 """Which steps a choice between alternatives depends on, and what to say when none of them is possible."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tempopt_ros.errors import Code, PlanningError
@@ -9,9 +9,20 @@ from tempopt_ros.problem import Alternatives, Node, Segment, segments_in
 MOST_CAUSES = 4  # that a refusal spells out
 
 
+class Unworded(NamedTuple):
+    """A refusal whose message takes a search of its own. Most are never shown, so that waits until one is."""
+
+    code: Code
+    word: Callable[[], PlanningError]
+
+
 class DeadEnd(NamedTuple):
     step: int  # of the request, at which no route went on
-    refusal: PlanningError
+    cause: PlanningError | Unworded
+
+    @property
+    def refusal(self) -> PlanningError:
+        return self.cause.word() if isinstance(self.cause, Unworded) else self.cause
 
 
 def end_of_decision(steps: Sequence[Node], index: int) -> int:
@@ -48,12 +59,13 @@ def _gripped(steps: Sequence[Node], index: int) -> list[str]:
 def summed_up(name: str, dead_ends: Mapping[int, DeadEnd]) -> DeadEnd:
     """From that of each alternative, by its place. Those that fail at one step in one way are told once."""
     kinds: dict[tuple[int, Code], list[int]] = {}
-    for choice, (step, refusal) in sorted(dead_ends.items()):
-        kinds.setdefault((step, refusal.code), []).append(choice)
+    for choice, (step, cause) in sorted(dead_ends.items()):
+        kinds.setdefault((step, cause.code), []).append(choice)
+    refusals = {first: dead_ends[first].refusal for first, *_ in kinds.values()}
     causes = []
     for first, *others in list(kinds.values())[:MOST_CAUSES]:
         alike = f" ({len(others)} more fail in that way)" if others else ""
-        causes.append(f"for {f'alternative {first + 1}' if first else 'the first'}, {dead_ends[first].refusal}{alike}")
+        causes.append(f"for {f'alternative {first + 1}' if first else 'the first'}, {refusals[first]}{alike}")
     message = f"{name}: none of {len(dead_ends)} alternatives is possible; {'; '.join(causes)}"
-    involved = dict.fromkeys(name for first, *_ in kinds.values() for name in dead_ends[first].refusal.involved)
-    return DeadEnd(dead_ends[0].step, PlanningError(dead_ends[0].refusal.code, message, involved))
+    involved = dict.fromkeys(name for refusal in refusals.values() for name in refusal.involved)
+    return DeadEnd(dead_ends[0].step, PlanningError(refusals[0].code, message, involved))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain, combinations, islice
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,12 +16,16 @@ from tempopt_ros.planning.search.arm_paths import path_by_arms
 from tempopt_ros.planning.search.constrained_paths import constrained_path
 from tempopt_ros.planning.search.paths import PathSearch
 from tempopt_ros.planning.search.routes import Route
+from tempopt_ros.problem import Segment
 from tempopt_ros.robot.limits import Limits
 
 MAX_TURNS = 64  # other ways round for each posture
 _ALONG = np.linspace(0, 1, 11)[1:-1, None]  # where a straight way is tested against the rules
 
 Unfinished = dict[tuple[World, bytes, bytes], PathSearch]  # by the world, the ends and the joints' ranges
+
+# Whether a straight way is free, by its ends. Several attempts ask, and the answers go with the request's segments.
+_SWEPT: WeakKeyDictionary[Segment, dict[bytes, bool]] = WeakKeyDictionary()
 
 
 def can_go_straight(before: Leg, leg: Leg, leeway: float) -> bool:
@@ -33,7 +38,10 @@ def can_go_straight(before: Leg, leg: Leg, leeway: float) -> bool:
     rules = smooth_rules(leg.rules)
     if rules and distance_outside(rules, before.posture + _ALONG * (leg.posture - before.posture)) > leeway:
         return False
-    return leg.segment.world.is_clear(before.posture, leg.posture)
+    swept, ends = _SWEPT.setdefault(leg.segment, {}), before.posture.tobytes() + leg.posture.tobytes()
+    if ends not in swept:
+        swept[ends] = leg.segment.world.is_clear(before.posture, leg.posture)
+    return swept[ends]
 
 
 def compares_ways(legs: Sequence[Leg]) -> bool:

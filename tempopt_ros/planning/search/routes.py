@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple, cast
 
@@ -18,7 +19,7 @@ from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.steps import AllOf, Follow
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import ON_A_CONTOUR, Leg, leg_from
-from tempopt_ros.planning.search.alternatives import DeadEnd
+from tempopt_ros.planning.search.alternatives import DeadEnd, Unworded
 from tempopt_ros.planning.search.contours import trace_contour
 from tempopt_ros.planning.search.freeing import out_of_contact
 from tempopt_ros.planning.search.held_joints import ends_of_line, ready_to_hold
@@ -113,7 +114,7 @@ class Extender:
         self._robot = problem.robot
         self._configuration = problem.settings.configuration
         self._keeps_sides = self._configuration == "keep" or (self._configuration == "prefer" and not retry.may_flip)
-        self._refusals: list[PlanningError] = []  # of the present segment
+        self._refusals: list[PlanningError | Unworded] = []  # of the present segment
         self._is_hopeless = False  # whether the tool itself is in the way there, which no other posture cures
         self._lines: list[_Line] = []  # traced there
         self._branches_left = ALL_BRANCHES
@@ -317,7 +318,8 @@ class Extender:
         if cramped and (not extended or cramped[0].flips < extended[0].flips):
             return cramped
         if not extended and len(self._refusals) == refused_before:
-            self._refusals.append(_NO_ESTIMATE if self.rough else out_of_reach(sought, travel))
+            unreachable = Unworded(Code.UNREACHABLE, partial(out_of_reach, sought, travel))
+            self._refusals.append(_NO_ESTIMATE if self.rough else unreachable)
         return extended
 
     def _quickest_links(self, routes: list[Route], leg: Leg, candidates: Array) -> Iterator[tuple[Route, Array, float]]:
