@@ -31,6 +31,7 @@ def test_mixed_requests_are_planned(shared, is_tight):
         pytest.param(1000360, False, id="a moving start is within a tolerance, and crosses the line after it"),
         pytest.param(1003997, False, id="a short step follows a fixed time"),
         pytest.param(2000368, True, id="a four-joint arm tilts its tool to pass an obstacle on a line"),
+        pytest.param(3002501, False, id="a goal with a deadline is already met during the dwell before it"),
         pytest.param(1139, True, id="the postures near the start touch something"),
     ],
 )

@@ -158,9 +158,9 @@ def _can_merge(last: Leg, leg: Leg, nearness: float) -> bool:
         return leg.segment.action is not None
     if np.abs(leg.posture - last.posture).sum() > nearness or leg.segment.is_roundabout:
         return False
-    if last.dwell and is_timed([last, leg]):
+    if last.dwell and leg.earliest:
         return False
-    return max(leg.earliest, last.earliest) <= min(leg.latest, last.latest)
+    return max(leg.earliest, last.earliest) <= min(leg.latest - last.dwell, last.latest)
 
 
 def _merged(last: Leg, leg: Leg, is_final: bool) -> Leg:
@@ -176,7 +176,7 @@ def _merged(last: Leg, leg: Leg, is_final: bool) -> Leg:
         rest=last.rest or leg.rest,
         dwell=last.dwell + leg.dwell,
         earliest=max(last.earliest, leg.earliest),
-        latest=min(last.latest, leg.latest),
+        latest=min(last.latest, leg.latest - last.dwell),
     )
 
 
