@@ -370,3 +370,15 @@ def test_a_real_arms_unequal_lags_at_ten_readings_a_second_fail_no_move():
     for pan in (2.0, -1.0):
         rig.arrive(DEMO.home + pan * (PAN + ROLL))
     assert len(rig.sent) == 2
+
+
+@pytest.mark.parametrize("scaling", [0.15, 0.4])
+def test_a_move_whose_readings_end_as_it_slows_down_is_answered_only_at_rest(scaling):
+    rig = Rig(DEMO, DEMO.home, period=0.004)
+    outcomes = rig.move(DEMO.home + 0.8 * PAN)
+    rig.run(0.35)
+    rig.controller.speed_scaling = scaling
+    rig.run(0.04)
+    rig.publishing = False
+    assert rig.outcome(outcomes).code == "stale_state"
+    assert rig.controller.finished

@@ -75,6 +75,18 @@ def test_the_tool_keeps_the_commanded_velocity_and_brakes_within_a_tenth_of_a_se
     assert rig.status.state == "idle"
 
 
+@pytest.mark.parametrize("cycle", [0.004, 0.02, 0.03])
+def test_no_message_drives_the_arm_beyond_the_timeout(cycle):
+    for ticks in range(5):
+        rig = small()
+        rig.planning = cycle
+        rig.turn(pan=0.1)
+        rig.run(0.4 + 0.01 * ticks)
+        rig.let_go()
+        braking = np.flatnonzero(speeds(rig) > 0.0995)[-1] + 2
+        assert braking * rig.period - rig.last_command < 0.0945
+
+
 def test_the_arm_stops_by_itself_if_the_node_dies():
     rig = small()
     rig.turn(pan=1.0)
@@ -203,6 +215,41 @@ def test_a_slow_jog_is_steady_by_exact_joint_states_alone(speed):
     rig.run(1.0)
     speeds = np.diff(np.array(rig.commands)[-round(0.85 / rig.period) :, 0]) / rig.period
     assert speeds == pytest.approx(speed, rel=0.01)
+
+
+def noisy(rig):
+    random = np.random.default_rng(0)
+    rig.sense = lambda q, v: (q + random.normal(0, 1e-4, 2), v + random.normal(0, 2e-3, 2))
+
+
+def coarse(rig):
+    rig.sense = lambda q, v: (q.round(5), v.round(3))
+
+
+@pytest.mark.parametrize("spoil", [noisy, coarse])
+@pytest.mark.parametrize(("speed", "has_moved"), [(0.02, True), (0.5, True), (0.5, False), (FULL, False)])
+def test_a_jog_by_rough_joint_states_alone_is_refused_and_keeps_the_limits(spoil, speed, has_moved):
+    rig = JogRig(small_arm(), [0.0, 0.0], controller_state=False)
+    rig.state_period, rig.arm.lag = 0.01, 0.03
+    spoil(rig)
+    rig.run(0.2)
+    if has_moved:
+        rig.arrive([0.3, 0.0])
+    since = len(rig.commands)
+    rig.turn(pan=speed)
+    rig.run(1.3)
+    assert rig.status[:2] == ("refused", "no_controller") and "controller_state" in rig.status.message
+    assert_rests(rig)
+    rig.assert_smooth(since=since)
+
+
+def test_noise_does_not_disturb_a_jog_by_the_controllers_state():
+    rig = small()
+    noisy(rig)
+    rig.turn(pan=0.5)
+    rig.run(0.6)
+    assert speeds(rig, -100) == pytest.approx(0.5, rel=0.01)
+    rig.assert_smooth()
 
 
 def test_a_held_object_and_the_real_arms_lag_and_noise_are_kept_clear():
@@ -483,4 +530,5 @@ def test_a_bad_command_is_refused_with_its_cause(make, words):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_random_sequences_of_jogs_moves_stops_and_faults_keep_the_invariants(seed):
-    assert JogSequence(seed).play()["jog messages"]
+    sequence = JogSequence(seed)
+    assert sequence.play()["jog messages"] or (sequence.noisy and not sequence.controller_state)

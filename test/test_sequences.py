@@ -14,7 +14,7 @@ from tempopt_ros.execution.messages import Takeover
 from tempopt_ros.execution.scene_watch import SceneWatch
 
 
-@pytest.mark.parametrize("seed", [2086, 3431, 5560, 6746, 8841, 9535])
+@pytest.mark.parametrize("seed", [2086, 3431, 5560, 6746, 8841, 9535, 50126])
 def test_a_gap_or_a_jump_in_the_joint_states_misleads_no_stop_and_locks_out_no_goal(seed):
     assert Sequence(seed).play()["ok"]
 

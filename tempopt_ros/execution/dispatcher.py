@@ -54,7 +54,7 @@ class Dispatcher:
         self._ready: ReadyMove | None = None
         self._working = False
         self._lead = self._target_lead = PLANNING_LEAD  # the latter as the last new move to a moving target needed
-        self._stream_times = deque([0.0] * TIMED_GOALS, maxlen=TIMED_GOALS)
+        self._stream_times: deque[float] = deque(maxlen=TIMED_GOALS)
         self._attempted = self._planned = 0.0  # when the planning began and ended
         self._turn_wait = 0.0  # s for which the plan then waited for its turn
         self._attempted_at = 0.0  # when it began on the scene's clock, which may be simulated
@@ -161,7 +161,8 @@ class Dispatcher:
     def _first_lead(self, job: Job) -> float:
         """The arm runs on along an old prediction for all of a stream's lead, so one slow plan must not lengthen it."""
         if job.request.stream:
-            return max(PLANNING_LEAD, SPARE_LEAD * sorted(self._stream_times)[-2])
+            usual = min(sorted(self._stream_times)[-2:], default=0.0)  # the second longest, or the only one
+            return max(PLANNING_LEAD, SPARE_LEAD * usual)
         return max(self._lead, self._target_lead if self._is_new_target(job) else 0.0)
 
     def _is_new_target(self, job: Job) -> bool:

@@ -26,13 +26,13 @@ class JointObserver:
         self.began_as_foreseen = False  # whether it has been seen to set off at the very pace that was expected
         self.halting = False  # whether readings that have not been explained show an arm that is too slow
         self.frozen = False  # whether they show a halt that may as well be a relay whose source is silent
+        self.fits_exactly = False  # whether the last fit did, so that it gives the command to the last digits
         self._readings = readings
         self._confirmed = 0.0  # when they last confirmed the pace, in the seconds that the controller has run
         self._contradicted = False  # whether they have spoken against it since
         self._as_foreseen = False  # whether it has fitted unchanged since the start
         self._probation_end = self._last_paused = -np.inf
         self._knows_lag = False
-        self._is_exact = False  # whether the last fit was, of an arm that has followed to the last digits
         self._reached, self._reached_stamp = -np.inf, 0  # a time that the command has certainly passed, and by when
 
     def expect(self, start: Start) -> None:
@@ -52,7 +52,7 @@ class JointObserver:
             self._last_paused = now
         if now - max(self._last_paused, current.sent if current.spliced else -np.inf) > LONGEST_WINDOW:
             fit = self._with_best_lag(playing[-1], fit, start)
-        self._is_exact = self.noiseless and fit.noiseless
+        self.fits_exactly = fit.noiseless
         self._as_foreseen &= fit.pace == believed and fits.is_close(fit)
         self._watch_for_freeze(fit, believed, start)
 
@@ -87,7 +87,7 @@ class JointObserver:
 
     def would_show(self, travel: float) -> bool:
         """Whether the present fit tells a start that has gone so far from one that has not begun."""
-        return travel > (NOISELESS if self._is_exact else self._readings.options.rest_noise)
+        return travel > (NOISELESS if self.noiseless and self.fits_exactly else self._readings.options.rest_noise)
 
     def rests_just_short(self, message: Message, pace: Pace, start: Start) -> bool:
         """An arm that settles short of its command never shows the last of the progress in its joint states."""

@@ -1,7 +1,7 @@
 """Turns a stream of jog commands into messages for the driver. Each ends at rest, so the next need never come."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
@@ -13,11 +13,12 @@ from tempopt_ros.collision.course import Cell
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.execution import legs
 from tempopt_ros.execution.channel import Channel
-from tempopt_ros.execution.departures import Departure, Fork, NotYet
+from tempopt_ros.execution.departures import Departure, Fork, NotYet, Rest
 from tempopt_ros.execution.dispatcher import PATIENCE, Dispatcher
 from tempopt_ros.execution.driver import Driver, Phase
 from tempopt_ros.execution.jog_stream import Command, JogStream
 from tempopt_ros.execution.messages import Certainty, Verdict
+from tempopt_ros.execution.pace_fit import NOISELESS, recent
 from tempopt_ros.execution.preparation import Order, Preparation, ReadyMove
 from tempopt_ros.execution.requests import Job, Outcome, Request, Worker, as_refusal, notify
 from tempopt_ros.execution.scene_watch import SceneWatch
@@ -136,7 +137,7 @@ class Jogger:
         driver, live = self._driver, self._is_live(self._stream.command)
         if live and (obstacle := self._obstacle()):
             self.bar(obstacle)
-        if self._dispatcher.jog and not live and driver.phase is Phase.MOVING and driver.playback.pace.paused:
+        if self._dispatcher.jog and not live and driver.phase is Phase.MOVING and driver.playback.paused_short:
             driver.interrupt()  # or the rest of the message would run when the controller does
         if self._dispatcher.jog and driver.phase is Phase.WAITING:
             driver.stop(PlanningError(Code.STOPPED, "a jog that was braked begins anew"))
@@ -201,7 +202,7 @@ class Jogger:
         if not moving and self._scene.updating():
             self._report(JogStatus("blocked", Code.NOT_READY.value, "the scene is being changed"))
             return
-        lead, left = self._lead(bool(command.jog.speed)), self._time_left(command)
+        lead = self._lead(bool(command.jog.speed))
         departure = driver.departure(lead)
         if moving and driver.playback.pace.paused:
             self._report(JogStatus("blocked", Code.NOT_FOLLOWING.value, f"{driver.channels.name} is paused"))
@@ -209,14 +210,16 @@ class Jogger:
         if job and not all(_is_ready(channel, departure) for channel in driver.channels):
             raise NotYet(Code.ARM_MOVING, f"it is not known what {driver.channels.name} commands")
         if isinstance(departure, Fork):
-            drive = driver.playback.time + driver.playback.pace.rate * left - departure.time
+            drive = driver.playback.time + driver.playback.pace.rate * self._time_left(command) - departure.time
         else:
-            drive = left - lead
+            drive = self._time_left(command) - lead
         self._served = command
         if command.jog.speed and drive < SHORTEST_DRIVE * (driver.playback.pace.rate if moving else 1.0) / 2:
             return
         job = job or self._new_job()
-        drive = max(drive - (0.0 if isinstance(departure, Fork) else driver.channels.lead_in), SHORTEST_DRIVE)
+        drive = (
+            max(drive, SLIVER) if isinstance(departure, Fork) else max(drive - driver.channels.lead_in, SHORTEST_DRIVE)
+        )
         order = Order(job, job.request, departure, readings.posture(), self._scene.moved_joints())
         scales = PathOptions(**self._scales, max_tool_speed=self.options.jog_max_speed)
         work = partial(self._prepare, self._pilot, command.jog, order, scales, drive)
@@ -289,6 +292,8 @@ class Jogger:
             return
         if self._obstacle() or job.ending or job.outcome or driver.phase is Phase.BRAKING:
             return
+        if ready:
+            _check_exact(driver.channels, ready.departure)
         if ready and not driver.send(job, ready.task, ready.departure, ready.message, ready.shares, ready.brakes):
             self._served, self._began = None, -inf
             self._tell_if_slow()
@@ -323,6 +328,17 @@ def _is_ready(channel: Channel, departure: Departure) -> bool:
     if isinstance(departure, Fork):  # which message plays has to be known only when this one is sent
         return awaited <= MOST_AWAITED and channel.playback.certainty is Certainty.SEEN
     return awaited <= MOST_AWAITED and channel.sender.can_take_over(departure)
+
+
+def _check_exact(channels: Iterable[Channel], departure: Departure) -> None:
+    """A jog splices in every cycle, and each splice would step by the error of a fit to noisy joint states."""
+    for channel in channels:
+        cause = f"no controller_state comes from {channel.name}, and the joint states are too rough to jog by"
+        message = f"{cause} within the limits (it needs control_msgs)"
+        if isinstance(departure, Fork) and channel.playback.is_approximate:
+            raise PlanningError(Code.NO_CONTROLLER, message)
+        if isinstance(departure, Rest) and departure.tolerance and recent(channel.readings).travel.max() > NOISELESS:
+            raise NotYet(Code.NO_CONTROLLER, message)  # the arm may only be settling
 
 
 def _status_of(steered: Steered, jog: Jog) -> JogStatus:

@@ -16,6 +16,7 @@ PERIODS = 2.5e-4, 0.02  # s; the shortest and the longest control cycle
 SAME = 1e-7  # rad within which two messages agree, where readings can tell them apart as finely
 FASTEST_CLOCK = 100  # times as fast as ours that the controller's clock can run; any more is a jump
 ENVELOPE_SAMPLES = 16
+SLOWEST_RECKONED = 0.1  # the rate that is allowed for where the last readings showed a slow-down, but not to what
 SLOWEST_TIMED = 0.4  # joint states are a cycle ahead of the reference, which spoils the timing of a slower start
 
 
@@ -57,6 +58,11 @@ class Playback:
         return isinstance(self._reading, ControllerState)
 
     @property
+    def is_approximate(self) -> bool:
+        """Whether readings confirm the command only to within their noise, so that a splice steps by the error."""
+        return self.certainty is Certainty.SEEN and not (self.has_state or self._from_joints.fits_exactly)
+
+    @property
     def stamp(self) -> int:
         """Of the last reading."""
         return self._reading.stamp
@@ -70,6 +76,13 @@ class Playback:
     def standing(self) -> bool:
         """Whether the command does not change, as the controller is paused or has nothing more to play."""
         return self.pace.paused or (self.playing is not None and self._is_over(self.playing))
+
+    @property
+    def paused_short(self) -> bool:
+        """Whether it is paused with motion left. To rough joint states, a rest in the message looks like a pause."""
+        if not self.pace.paused or self.has_state:
+            return self.pace.paused
+        return self._from_joints.would_show(self.travel(self.pace.time, self.current.end))
 
     @property
     def ended(self) -> bool:
@@ -288,6 +301,8 @@ class Playback:
         taken = current.verdict in (Verdict.ACCEPTED, Verdict.DONE)
         last = current.end if taken else max(message.end for message in self.messages)  # any may have been lost
         rate = min(self.pace.rate, self._seen_rate)  # a faster one that was never confirmed would answer early
+        if self._from_joints.halting:
+            rate = min(rate, SLOWEST_RECKONED)
         return self.pace.time + rate * self.silence >= last + self._readings.options.latency
 
     def _all_agree(self) -> bool:

@@ -19,6 +19,7 @@ from tempopt_ros.collision.scene import Scene
 from tempopt_ros.errors import Code, PlanningError, unknown
 from tempopt_ros.execution.commander import Commander
 from tempopt_ros.ros.conversions import nanoseconds, pose_matrix, position_and_quaternion, xyz, xyzw
+from tempopt_ros.ros.running import DISCOVERY
 
 try:
     import tf2_ros
@@ -26,7 +27,6 @@ except ImportError:
     tf2_ros = None
 
 _AHEAD = 0.5e9  # ns by which a stamp may be newer than the newest transform, as a goal stamped "now" always is
-_DISCOVERY = 2.0  # s from the start of listening within which TF's publishers have been heard
 _RETRY = 0.02  # s
 _RESET = JumpThreshold(min_forward=None, min_backward=Duration(nanoseconds=-1), on_clock_change=True)
 
@@ -34,7 +34,7 @@ _RESET = JumpThreshold(min_forward=None, min_backward=Duration(nanoseconds=-1), 
 class Frames:
     def __init__(self, node: Node, scene: Scene, commander: Commander) -> None:
         self._scene, self._commander = scene, commander
-        self._heard_by = time.monotonic() + _DISCOVERY
+        self._heard_by = time.monotonic() + DISCOVERY  # when TF's publishers have been heard
         if tf2_ros:
             self._buffer = tf2_ros.Buffer()
             self._listener = tf2_ros.TransformListener(self._buffer, node)

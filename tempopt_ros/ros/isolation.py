@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from tempopt_ros.ros.running import RunningNode
+from tempopt_ros.ros.running import DISCOVERY, RunningNode
 
 CONTROLLER = "simulator/controller"  # no driver has this name, so a planner that is given it cannot move a real arm
 GRIPPER = "simulator/gripper_cmd"
@@ -12,7 +12,6 @@ REMAPPINGS = {
     name: f"simulator/{name.lstrip('/')}"
     for name in ("robot_description", "robot_description_semantic", "/tf", "/tf_static")
 }
-DISCOVERY = 1.0  # s for which the simulator looks for a driver before it speaks
 
 
 def stand_ins(name: str, count: int) -> list[str]:

@@ -26,6 +26,7 @@ from tempopt_ros.errors import PlanningError
 from tempopt_ros.execution.requests import Worker, notify
 from tempopt_ros.ros.lanes import Lane
 
+DISCOVERY = 4.0  # s within which nodes find each other: DDS repeats a lost announcement only after 3 s
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 _SWITCH_INTERVAL = 2e-4  # s; with Python's 5 ms, each call into ROS would wait that long for a busy worker
 

@@ -18,10 +18,10 @@ from tempopt_ros.execution.jogger import JogStatus
 from tempopt_ros.ros.client.connection import POLL, Connection
 from tempopt_ros.ros.client.endpoints import Endpoints
 from tempopt_ros.ros.jog_messages import status_from, twist_topic
+from tempopt_ros.ros.running import DISCOVERY
 
 _INTERVAL = 0.01  # s between two commands
 _ANSWERING = 0.2  # s after which the node's status is about this stream
-_DISCOVERY = 2.0  # s in which the node's subscription is found
 
 
 class Jogs:
@@ -56,7 +56,7 @@ class Jogs:
         publishers, name = self._publishers.setdefault(endpoints, {}), f"{endpoints.name}/{topic}"
         if topic not in publishers:
             publishers[topic] = endpoints.node.create_publisher(kind, name, 10)
-        deadline = time.monotonic() + _DISCOVERY
+        deadline = time.monotonic() + DISCOVERY
         while not publishers[topic].get_subscription_count():
             if time.monotonic() > deadline:
                 raise PlanningError(Code.INVALID_REQUEST, f"nothing listens on {name}; `tip` is for several arms")
