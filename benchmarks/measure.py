@@ -4,6 +4,7 @@ import multiprocessing
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -88,9 +89,7 @@ def race(
 def judge(reference: Reference, referee: Any, *results: Results) -> None:
     """Count the motions that have a fault. The referee is slow, so it gets every core while nothing is timed."""
     for result in results:
-        _CASE[:] = referee, result.solved
-        with multiprocessing.get_context("fork").Pool() as pool:
-            verdicts = pool.map(_faults, range(len(result.solved)), chunksize=1)
+        verdicts = on_every_core(partial(_faults, referee), result.solved)
         result.faults = sum(map(bool, verdicts))
         for number, ((problem, answer), faults) in enumerate(zip(result.solved, verdicts, strict=True)):
             if faults and isinstance(answer, Trajectory):
@@ -98,10 +97,20 @@ def judge(reference: Reference, referee: Any, *results: Results) -> None:
                 print(f"  FAULT in {reference.faults[-1]}")
 
 
-_CASE: list[Any] = []  # what the forked judges inherit
-
-
-def _faults(index: int) -> list[str]:
-    referee, solved = _CASE
-    problem, answer = solved[index]
+def _faults(referee: Any, problem: Problem, answer: Any) -> list[str]:
     return referee.faults(answer, problem.get("obstacles", ()), problem.get("padding", 0))
+
+
+def on_every_core(function: Callable[..., Any], cases: Sequence[tuple]) -> list[Any]:
+    """The function's result for each tuple of arguments, for work that is not timed. Only the results are pickled."""
+    _WORK[:] = function, cases
+    with multiprocessing.get_context("fork").Pool() as pool:
+        return pool.map(_work_on, range(len(cases)), chunksize=1)
+
+
+_WORK: list[Any] = []  # what the forked workers inherit
+
+
+def _work_on(index: int) -> Any:
+    function, cases = _WORK
+    return function(*cases[index])

@@ -32,6 +32,7 @@ from tempopt_ros.model.splicing import section
 from tempopt_ros.planning import strategy
 from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.request import Conditions, problem_to_goals
+from tempopt_ros.planning.solve import optimiser
 from tempopt_ros.planning.starts import start_state
 from tempopt_ros.verify.request import check_request
 
@@ -301,3 +302,14 @@ def test_the_latest_start_allows_for_a_track_that_has_not_ended_by_then(planner)
     with pytest.raises(PlanningError, match="latest start_time") as refusal:
         planner.plan(HOME, on_belt(), start_time=8.0)
     assert planner.plan(HOME, on_belt(), start_time=float(str(refusal.value).split()[-2])).tied_to_time
+
+
+def test_giving_up_on_later_meetings_changes_no_result(planner, monkeypatch):
+    starts = HOME + np.random.default_rng(0).uniform(-0.6, 0.6, (5, len(HOME)))
+    verified, check = [], optimiser.check_request
+    monkeypatch.setattr(optimiser, "check_request", lambda *arguments: verified.append(1) or check(*arguments))
+    times = [met(planner.plan(start, on_belt())) for start in starts]
+    few = len(verified)
+    monkeypatch.setattr(optimiser, "_check_meeting", lambda *_: None)
+    assert [met(planner.plan(start, on_belt())) for start in starts] == pytest.approx(times, rel=1e-3)
+    assert len(verified) - few > few

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 import pinocchio as pin
 
-from benchmarks.measure import OURS, Results, Row, judge, race, timed
+from benchmarks.measure import OURS, Results, Row, judge, on_every_core, race, timed
 from benchmarks.reference import FAMILIES, Arm, Problem, Reference, box
 from tempopt_ros import Box, JointGoal, Pick, PlanningError, PoseGoal, Tracking, Trajectory
 
@@ -53,15 +54,17 @@ def belts(reference: Reference) -> Iterator[Row]:
                 early = middle
         return best
 
+    def can_be_sooner(problem: Problem, motion: Trajectory) -> bool:
+        prepare(problem)
+        return isinstance(timed(pick, problem, motion.events[0].time / NEARLY_EARLIEST)[0], Trajectory)
+
     (ours,) = race(problems, {OURS: pick}, prepare)
     again, scanned = race(problems[: reference.count(SCANNED)], {OURS: pick, "Scan": scan}, prepare)
-    beaten = 0
+    beaten = sum(on_every_core(can_be_sooner, ours.solved))
     for problem, motion in ours.solved:
-        prepare(problem)
-        beaten += isinstance(timed(pick, problem, motion.events[0].time / NEARLY_EARLIEST)[0], Trajectory)
         problem["obstacles"] = _as_the_referee_sees_it(arm, problem, motion)
     judge(reference, arm.referee, ours)
-    errors = [_following_error(reference, arm, *pair) for pair in ours.solved]
+    errors = on_every_core(partial(_following_error, reference, arm), ours.solved)
     pairs = [pair for pair in zip(again.answers, scanned.answers, strict=True) if all(pair)]
     ratios = [first.events[0].time / second.events[0].time for first, second in pairs]
     yield ours.row() | {

@@ -1,6 +1,5 @@
 """Planning for an arm that follows imperfectly, judged on simulations that share no code with the planner."""
 
-import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.measure import Results, Row, race, timed
+from benchmarks.measure import Results, Row, on_every_core, race, timed
 from benchmarks.reference import FAMILIES, ROOT, Arm, Problem, Reference, _module, box
 from tempopt_ros import JointGoal, Planner, PoseGoal, Robot, Tracking, Trajectory
 from tempopt_ros.arrays import Array
@@ -197,15 +196,4 @@ def _touches(arm: Arm, postures: Array, obstacles: Sequence[dict]) -> bool:
 
 
 def _each(judge: Callable[[int, Problem, Trajectory], Any], results: Results) -> list[Any]:
-    """On every core, while nothing is timed."""
-    _CASE[:] = judge, results.solved
-    with multiprocessing.get_context("fork").Pool() as pool:
-        return pool.map(_judged, range(len(results.solved)))
-
-
-_CASE: list[Any] = []  # what the forked judges inherit
-
-
-def _judged(number: int) -> Any:
-    judge, solved = _CASE
-    return judge(number, *solved[number])
+    return on_every_core(judge, [(number, *pair) for number, pair in enumerate(results.solved)])

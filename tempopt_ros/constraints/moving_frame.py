@@ -113,7 +113,8 @@ class Meetings(Factor):
         own, width = knots[self._knots], self._layout.state.stop
         errors, jacobians = self._misses.at(self._layout.states(own), own[:, self._layout.clock])
         rows.value[:] = (errors[:, : len(self._units)] * self._units[:, None]).reshape(len(own), -1)
-        partials = np.tensordot(self._weights, jacobians, 1).transpose(2, 0, 3, 1, 4)  # (n, orders, 6, 3, joints + 1)
+        partials = (self._weights @ jacobians.reshape(3, -1)).reshape(-1, *jacobians.shape)
+        partials = partials.transpose(2, 0, 3, 1, 4)  # (n, orders, 6, 3, joints + 1)
         rows.jacobian[:, :, :width] = partials[..., :-1].reshape(len(own), self.count, width)
         rows.jacobian[:, :, width] = partials[..., 0, -1].reshape(len(own), self.count)
 

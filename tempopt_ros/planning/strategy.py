@@ -370,7 +370,8 @@ def _meeting_sooner(search: _Search) -> None:
         if route.choices != taken or any(route is each for each in search.tried):
             continue
         problem, legs = search.problem.along(route.segments), search.easy_way(route)
-        found, to_beat = legs and optimise(problem, legs, search.budget), weighted_duration(search.solved, search.best)
+        to_beat = weighted_duration(search.solved, search.best)
+        found = legs and optimise(problem, legs, search.budget, to_beat=to_beat)
         if isinstance(found, Trajectory) and weighted_duration(problem, found) < to_beat:
             search.best, search.solved = found, problem
 

@@ -26,7 +26,7 @@ from tempopt_ros.planning.solve.factors import (
     tracking_factors,
 )
 from tempopt_ros.planning.solve.fallback import slowed_until_valid, stop_and_go
-from tempopt_ros.planning.solve.meetings import last_meeting
+from tempopt_ros.planning.solve.meetings import last_meeting, weighted_duration
 from tempopt_ros.planning.solve.real_arm import RealArm
 from tempopt_ros.planning.solve.refinement import CURABLE, OF_THE_REAL_ARM, Refinement
 from tempopt_ros.planning.solve.timeline import trajectory_of
@@ -45,16 +45,18 @@ FURTHER_ARM_ITERATIONS = 20  # arms share one step length, so each holds the oth
 NEAR_OBSTACLES_SHIFT = 0.25  # rad that a joint may move in an iteration, as only the nearest obstacles have rows
 SEVERAL_ARMS_SHIFT = 0.1  # likewise; with twice the links near obstacles, longer steps keep overshooting
 MEETING_DAMPING = STATE_DAMPING._replace(initial=0.008, delay=14)  # from a valid meeting on to the earliest
+HOPELESS = 1.15  # times the meeting to beat after a first pass; further passes were seen to gain 10% at most
 RESUMED_ITERATIONS = 15  # a solution that needs more to fit a new problem is no better than a first guess
 NOWHERE = 5e-5  # a motion that goes no further than this is not worth optimising
 
 
 def optimise(
-    problem: Problem, legs: Sequence[Leg], budget: Budget, earlier: WarmStart | None = None
+    problem: Problem, legs: Sequence[Leg], budget: Budget, earlier: WarmStart | None = None, to_beat: float = np.inf
 ) -> Trajectory | Violation:
     """The optimum near the legs' first guess, or what is wrong with the nearest that can be had.
 
     Legs that have the knots of an `earlier` solution get one round, with its rows and multipliers.
+    A meeting is given up, unverified, as soon as its `weighted_duration` cannot be less than `to_beat`.
     """
     if not problem.starts_moving and _goes_nowhere(legs):
         return stop_and_go(problem, legs)
@@ -65,7 +67,7 @@ def optimise(
     legs = slowing_down_first(problem, waiting_first(legs))
     refinement = Refinement.first(legs)
     if not may_fly(problem, legs):
-        return _refined(problem, legs, budget, refinement)
+        return _refined(problem, legs, budget, refinement, to_beat=to_beat)
     flown = _refined(problem, legs, budget, refinement._replace(flies=True))
     if isinstance(flown, Trajectory) and flown.duration < expected_duration(problem.start, legs):
         return flown
@@ -75,7 +77,12 @@ def optimise(
 
 
 def _refined(
-    problem: Problem, legs: Sequence[Leg], budget: Budget, refinement: Refinement, earlier: WarmStart | None = None
+    problem: Problem,
+    legs: Sequence[Leg],
+    budget: Budget,
+    refinement: Refinement,
+    earlier: WarmStart | None = None,
+    to_beat: float = np.inf,
 ) -> Trajectory | Violation:
     """Optimise and verify, with more rows after each objection."""
     guess = refinement.initial_guess(problem, legs)
@@ -83,6 +90,8 @@ def _refined(
     valid_command: InitialGuess | None = None  # the last that failed only for the real arm
     while _has_rounds_left(violations):
         solver, arm = _converge(problem, guess, refinement, budget, earlier.multipliers if earlier else None)
+        if beaten := _check_meeting(problem, guess, HOPELESS * to_beat):
+            return beaten
         if not refinement.clearance and not keeps_clearance(problem, guess, arm):
             refinement = refinement.with_clearance()
             guess = refinement.initial_guess(problem, legs)
@@ -93,6 +102,8 @@ def _refined(
             solver, arm = _converge(problem, guess, refinement, budget, damping=MEETING_DAMPING)
         if arm and not guess.layout.timed:
             guess.legs = arm.settled(guess.legs)
+        if beaten := _check_meeting(problem, guess, to_beat):
+            return beaten
         trajectory = trajectory_of(problem, guess.legs, guess.chain.durations, guess.states, guess.ends)
         violation = check_request(trajectory, problem) or _check_configuration(problem, guess)
         if violation is None:
@@ -122,6 +133,14 @@ def _refined(
             return copy_with(slow, notes=("the whole motion is slowed down, so that the real arm follows it closely",))
     # If a cure only breaks the optimiser, the violation that called for it is the one to tell.
     return next((violation for violation in reversed(violations) if violation.check in CURABLE), violations[0])
+
+
+def _check_meeting(problem: Problem, guess: InitialGuess, to_beat: float) -> Violation | None:
+    if to_beat == np.inf:
+        return None
+    trajectory = trajectory_of(problem, guess.legs, guess.chain.durations, guess.states, guess.ends)
+    is_sooner = weighted_duration(problem, trajectory) < to_beat
+    return None if is_sooner else Violation(Check.REQUEST, "the target can be met sooner in another posture")
 
 
 def _has_rounds_left(violations: Sequence[Violation]) -> bool:
