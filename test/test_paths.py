@@ -11,9 +11,11 @@ from contacts import OWN, Judge, arm, clutter
 
 from tempopt_ros.collision.scene import Scene
 from tempopt_ros.collision.shapes import Box, Cylinder
+from tempopt_ros.constraints.upright import Upright
 from tempopt_ros.errors import Code, PlanningError
 from tempopt_ros.model.trajectory import polyline
 from tempopt_ros.planning.budget import Budget
+from tempopt_ros.planning.search.constrained_paths import constrained_path
 from tempopt_ros.planning.search.paths import PathSearch, PathSpace
 from tempopt_ros.robot.robot import Robot
 
@@ -86,6 +88,32 @@ def test_each_attempt_has_its_own_fixed_path():
     first, again, other = (free_path(world, DEMO.home - TURN, [DEMO.home + TURN], attempt) for attempt in (0, 0, 1))
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
+
+
+def test_a_goal_at_the_start_gives_a_path_with_both_ends():
+    """The proof would read beyond a path with no piece."""
+    start = DEMO.home - TURN
+    path = free_path(with_wall((0.3, 0.001, 0.3)), start, [DEMO.home + TURN, start])
+    assert np.array_equal(path, [start, start])
+
+
+@pytest.mark.parametrize("is_upright", [False, True])
+def test_a_wire_between_two_tested_postures_is_not_passed_through(is_upright):
+    scene, tip = Scene(DEMO), DEMO.pose(DEMO.home)[:3, 3]
+    scene.attach("rod", shape=Cylinder(0.001, 0.7, position=(-0.35, 0, 0.02), orientation=(0, 1, 0, 1)))
+    start, goal = DEMO.home - 0.24 * TURN, DEMO.home + 0.24 * TURN
+    rules = [Upright(0.1).bind(DEMO, start)]
+    for aside in np.linspace(0.1, 0.176, 20):
+        scene.clear(attached=False)
+        scene.add("wire", Box((0.001, 0.001, 0.2), position=np.add(tip, (0.62, aside, 0))))
+        world = scene.world()
+        if is_upright:
+            path = constrained_path(world, rules, DEMO.limits, start, goal[None], 0, 6000, AMPLE)
+        else:
+            path = free_path(world, start, [goal])
+        assert not world.is_clear(start, goal)
+        assert np.array_equal(path[[0, -1]], [start, goal])
+        assert all(world.is_clear(a, b) for a, b in pairwise(path))
 
 
 def test_a_walled_off_goal_is_given_up_or_passed_over():

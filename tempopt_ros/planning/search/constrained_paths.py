@@ -1,6 +1,6 @@
 """Free paths that keep rules on the posture: RRT-Connect on lines that are bent onto the rules, many at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -37,19 +37,35 @@ def constrained_path(
     """As a `PathSearch` gives, for a start and goals that keep the rules."""
     lines = _BentLines(PathSpace(world, limits, np.vstack([start, goals])), rules, limits)
     random = np.random.default_rng(attempt)
+    for way in _ways(lines, start, goals, attempt == 0, samples, random, budget):
+        if lines.space.proves(path := lines.shortened(way, random)):
+            return path
+    return None
+
+
+def _ways(
+    lines: "_BentLines",
+    start: Array,
+    goals: Array,
+    tries_straight: bool,
+    samples: int,
+    random: np.random.Generator,
+    budget: Budget,
+) -> Iterator[Array]:
+    """Ways that pass the quick test, each from new trees, until the samples run out."""
     trees = _Tree(start[None]), _Tree(goals)
-    path = lines.connect(trees[0], trees[1], np.zeros(1, np.int64)) if attempt == 0 else None
+    if tries_straight and (way := lines.connect(*trees, np.zeros(1, np.int64))) is not None:
+        yield way
+        trees = _Tree(start[None]), _Tree(goals)
     for turn, used in enumerate(range(0, samples, BATCH * SAMPLE_COST)):
-        if path is not None:
-            break
         budget.check(f"searching for a way round the obstacles that keeps the constraints, to {budget.step}")
         growing, other = trees[turn % 2], trees[1 - turn % 2]
         lines.used = used
         low, high = lines.space.region(used)
         tips = lines.grow(growing, random.uniform(low, high, (BATCH, len(start))))
-        path = lines.connect(growing, other, tips)
-        path = path[::-1] if path is not None and growing is trees[1] else path
-    return None if path is None else lines.shortened(path, random)
+        if (way := lines.connect(growing, other, tips)) is not None:
+            yield way if growing is trees[0] else way[::-1]
+            trees = _Tree(start[None]), _Tree(goals)
 
 
 class _Tree:

@@ -107,17 +107,13 @@ def _have_met(trees: Trees) -> bool:
 @folded
 def _is_sound(checker: Checker, trees: Trees, spacing: float) -> bool:
     """Test the way through the newest nodes closely, and cut off what fails."""
-    is_sound = True
+    is_sound, is_exact = True, spacing > 0  # always, but a literal would compile twice
+    care = 0.0, spacing, is_exact
     for side in range(2):
         node = trees.counts[side] - 1
         while trees.parents[side, node] != NO_PARENT:
             parent = trees.parents[side, node]
-            if (
-                free_share(
-                    checker, trees.nodes[side, parent], trees.nodes[side, node], (0.0, spacing, spacing > 0), 1.0
-                )
-                < 1
-            ):
+            if free_share(checker, trees.nodes[side, parent], trees.nodes[side, node], care, 1.0) < 1:
                 cut_off(trees, side, node)
                 is_sound = False
             node = parent

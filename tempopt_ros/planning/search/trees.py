@@ -29,10 +29,8 @@ class Trees(NamedTuple):
         """`room` is a multiple of SINGLE_LANES."""
         joints = len(weights)
         nodes, parents = np.empty((2, room, joints)), np.empty((2, room), np.int64)
-        blocks, rows = (
-            np.zeros((2, room // SINGLE_LANES, joints + 1, SINGLE_LANES), np.float32),
-            np.empty((joints + 1, SINGLE_LANES), "f4"),
-        )
+        blocks = np.zeros((2, room // SINGLE_LANES, joints + 1, SINGLE_LANES), np.float32)
+        rows = np.empty((joints + 1, SINGLE_LANES), np.float32)
         return cls(nodes, parents, blocks, np.zeros(2, np.int64), weights, rows)
 
     def doubled(self) -> "Trees":
@@ -41,14 +39,15 @@ class Trees(NamedTuple):
         return Trees._make((*roomier, *self[3:]))
 
     def joined(self) -> Array:
-        """The way from the start to a goal through the two newest nodes, which are one posture."""
+        """The way from the start to a goal through the two newest nodes, which are one posture. It has both ends."""
         ways = []
         for side, count in enumerate(self.counts.tolist()):
             way = [count - 1]
             while (parent := self.parents.item(side, way[-1])) != NO_PARENT:
                 way.append(parent)
             ways.append(self.nodes[side, way])
-        return np.concatenate([ways[0][::-1], ways[1][1:]])
+        starts_at_goal = len(ways[0]) == len(ways[1]) == 1
+        return np.concatenate([ways[0][::-1], ways[1] if starts_at_goal else ways[1][1:]])
 
 
 @nested
