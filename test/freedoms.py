@@ -158,11 +158,11 @@ def lengthening(strict, free):
 
 
 def moment_in(motion, seed):
-    """Half the time shortly before a via point, and else anywhere but in the last tenth."""
+    """Half the time shortly before a via point, and else anywhere."""
     random = np.random.default_rng([seed, 3])
     if len(motion.via_times) and random.random() < 0.5:
         return max(random.choice(motion.via_times) - random.uniform(0.02, 0.3), 0.01)
-    return random.uniform(0.0, 0.9) * motion.duration
+    return random.uniform() * motion.duration
 
 
 def planned_again(request, time, by_replan):

@@ -4,10 +4,14 @@ from dataclasses import replace
 
 import freedoms
 import numpy as np
+import oracle
 import pytest
+from arms import vendor_arm
 
-from tempopt_ros import Robot
+from tempopt_ros import Planner, PoseGoal, Robot
+from tempopt_ros.constraints.configuration import flips_along
 from tempopt_ros.constraints.ridges import SteadyGradients
+from tempopt_ros.planning import strategy
 
 SEEDS = range(9000, 9012)
 ROBOT = Robot.demo()
@@ -71,3 +75,33 @@ def test_a_limit_on_the_tools_speed_does_not_draw_out_the_end_of_a_motion(left):
     way = (0.3, 0.4, -0.5, 0.9, 0.2, 0.6, -1.0), (1.0, 0.9, 0.2, 1.5, -0.5, 1.1, -0.3)
     request = freedoms.Request(ROBOT, way, max_tool_speed=0.6)
     assert freedoms.planned_again(request, freedoms.planned(request).duration - left, False).duration < 1.1 * left
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        [(0.0, -2.9, -0.6, -0.1, 2.2, 1.1), (0.9, -1.9, -0.8, -3.1, 2.6, 2.1), (2.9, -1.8, -0.4, -2.1, -1.1, -1.1)],
+        [(1.8, -1.1, -1.4, 0.1, -1.8, 0.0), (-0.2, -0.9, 0.4, -2.4, 0.0, -2.5), (-0.2, -1.2, -2.6, -2.0, 0.6, -2.7)],
+    ],
+)
+def test_an_arm_that_must_flip_once_does_not_flip_twice_to_be_quicker(shared, way):
+    robot = vendor_arm(shared, "ur5e")
+    via, goal = (oracle.pose_goal(robot, np.array(each)) for each in way[1:])
+    motion = Planner(robot, timeout=600).plan(way[0], goal, [via])
+    assert flips_along(robot, motion.at([0.0, *motion.via_times, motion.duration]).position).sum() == 1
+
+
+def test_a_line_of_an_arm_with_endless_joints_stays_on_the_turn_on_which_it_was_traced(shared, monkeypatch):
+    robot, find_routes, steps = vendor_arm(shared, "gen3"), strategy.find_routes, []
+
+    def checked(*arguments):
+        found = find_routes(*arguments)
+        steps.extend(np.abs(route.legs[-1].corners[-1] - route.end).max() for route in found)
+        return found
+
+    monkeypatch.setattr(strategy, "find_routes", checked)
+    postures = np.array([(2.0, -0.8, -1.5, 1.9, 1.1, -1.9, -2.8), (-2.1, 1.5, -1.0, 0.2, 1.5, -0.1, 1.9)])
+    via = [oracle.pose_goal(robot, posture) for posture in postures]
+    goal = PoseGoal(0.9 * via[1].position, via[1].orientation, line=True)
+    Planner(robot, timeout=600).plan((-3.0, -0.5, -1.3, 1.8, 2.9, -0.7, 1.1), goal, via)
+    assert max(steps) < 1.0

@@ -5,7 +5,7 @@ before and after it, and the quickest flights through them become routes.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import compress, islice
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def with_lookahead(routes: list[Route], extender: Extender) -> list[Route]:
     problem, best = extender.problem, routes[0]
     if not _gains_by_lookahead(problem, routes):
         return routes
-    alike = [route for route in routes if _differ_only_in_free_postures(route, best)]
+    alike = _with_same_ties(routes, best)
     ranked = _better_routes(extender, alike)
     if problem.is_task:  # whose alternatives have been ranked by an estimate that knows their lines
         return _distinct([route._replace(estimate=best.estimate) for _, route in ranked[:1]] + routes)
@@ -57,18 +57,34 @@ def _gains_by_lookahead(problem: Problem, routes: Sequence[Route]) -> bool:
 
 def _better_routes(extender: Extender, routes: Sequence[Route]) -> list[tuple[float, Route]]:
     """With their ranks, best first. The given ones differ only in their free postures."""
-    problem, best = extender.problem, routes[0]
+    best = routes[0]
     pools = list(np.array([_postures(route) for route in routes]).swapaxes(0, 1))
     ranked: list[tuple[float, Route]] = []
     for _ in range(ROUNDS * any(_are_free(_moves(best)))):
         pools = list(_pools(extender, best, pools))
-        found = ((extender.through(best.legs, each.postures), each) for each in _unlike(_flights(problem, best, pools)))
-        ranked += islice((_judged(problem, route, flight) for route, flight in found if route), NEW_ROUTES)
+        ranked += islice(_flown_routes(extender, best, pools), NEW_ROUTES)
         ranked.sort(key=lambda pair: pair[0])
-        if not ranked or _are_alike(_postures(ranked[0][1]), _postures(best), ALIKE):
+        if not ranked or np.abs(_postures(ranked[0][1]) - _postures(best)).max() < ALIKE:
             break
         _, best = ranked[0]
     return ranked
+
+
+def _flown_routes(extender: Extender, route: Route, pools: Sequence[Array]) -> Iterator[tuple[float, Route]]:
+    """Those through the pools' postures that are unlike one another, with their ranks, quickest first.
+
+    None flips more than the given route: it would be taken whenever an obstacle is in the others' way.
+    """
+    flights = _flights(extender.problem, route, pools)
+    postures = np.array([flight.postures for flight in flights])
+    is_repeat = np.tril(_distances(postures) < ALIKE, -1).any(axis=1)
+    # A flight may take an endless joint to another turn than that on which a line was traced, or a joint is held.
+    is_bound = [leg.has_fixed_path or leg.segment.depends_on_origin for leg in _moves(route)]
+    is_turned = (np.abs(postures - _postures(route))[:, is_bound] > DISTINCT).any(axis=(1, 2))
+    for flight in compress(flights, np.ravel(~(is_repeat | is_turned))):
+        found = extender.through(route.legs, flight.postures)
+        if found and found.flips <= route.flips:
+            yield _judged(extender.problem, found, flight)
 
 
 def _moves(route: Route) -> list[Leg]:
@@ -88,28 +104,28 @@ def _are_free(legs: Sequence[Leg]) -> list[bool]:
     return [leg.target is not None and not (own or following) for leg, own, following in neighbours]
 
 
-def _differ_only_in_free_postures(route: Route, other: Route) -> bool:
-    is_tied = np.logical_not(_are_free(_moves(other)))
-    return route.choices == other.choices and np.array_equal(_postures(route)[is_tied], _postures(other)[is_tied])
+def _with_same_ties(routes: Sequence[Route], model: Route) -> list[Route]:
+    """Those that differ from the model only in their free postures."""
+    is_tied = np.logical_not(_are_free(_moves(model)))
+    choices, tied = model.choices, _postures(model)[is_tied]
+    return [route for route in routes if route.choices == choices and np.array_equal(_postures(route)[is_tied], tied)]
 
 
-def _are_alike(postures: Array, others: Array, nearness: float) -> bool:
-    return bool(np.abs(postures - others).max() < nearness)
-
-
-def _unlike(flights: Sequence[Flight]) -> Iterator[Flight]:
-    for index, flight in enumerate(flights):
-        if not any(_are_alike(flight.postures, each.postures, ALIKE) for each in flights[:index]):
-            yield flight
+def _distances(postures: Array) -> Array:
+    """Between each two rows, in the joint and at the goal where they differ most."""
+    rows = postures.reshape(len(postures), -1)
+    return np.abs(rows[:, None] - rows).max(axis=2)
 
 
 def _distinct(routes: Sequence[Route]) -> list[Route]:
-    kept: list[tuple[Route, Array]] = []
+    kept = []
+    seen: dict[tuple[int, ...], list[Array]] = {}
     for route in routes:
-        own = _postures(route)
-        if not any(each.choices == route.choices and _are_alike(own, others, DISTINCT) for each, others in kept):
-            kept.append((route, own))
-    return [route for route, _ in kept]
+        own, others = _postures(route), seen.setdefault(route.choices, [])
+        if not others or np.abs(own - others).max(axis=(1, 2)).min() >= DISTINCT:
+            others.append(own)
+            kept.append(route)
+    return kept
 
 
 def _pools(extender: Extender, route: Route, earlier: Sequence[Array]) -> Iterator[Array]:
@@ -118,13 +134,14 @@ def _pools(extender: Extender, route: Route, earlier: Sequence[Array]) -> Iterat
     halt = start.position + start.velocity * np.abs(start.velocity) / (2 * legs[0].limits.acceleration)
     ends = [halt, *_postures(route)]
     ends.append(ends[-2] + (ends[-2] - ends[max(len(ends) - 3, 0)]) / 2)  # where the arm heads before its last move
+    last_late = max((index for index, leg in enumerate(legs) if leg.time > leg.segment.goal.window[1]), default=-1)
     for index, (leg, is_free) in enumerate(zip(legs, _are_free(legs), strict=True)):
         if not is_free:
             yield leg.posture[None]
             continue
         before, beyond = neighbours = np.array(ends[index : index + 3 : 2])
         searches = [((before + beyond) / 2, 1), (beyond, 1)]
-        if any(each.time > each.segment.goal.window[1] for each in legs[index:]):
+        if index <= last_late:
             searches.append((before, LATE_BATCHES))
         found = [leg.posture[None], earlier[index]]
         for near, batches in searches:
@@ -141,7 +158,7 @@ def _promising(route: Route, leg: Leg, found: Array, neighbours: Array) -> Array
         found = found[(sides * sides[0] >= 0).all(axis=1)]
     _, times = soonest_times(found - neighbours[:, None], np.zeros((2, 2, found.shape[1])), leg.limits.rates)
     nearness = np.minimum(ALIKE, NEAR * np.abs(found - neighbours[0]).max(axis=1))
-    is_alike = np.abs(found[:, None] - found).max(axis=2) <= nearness
+    is_alike = _distances(found) <= nearness
     totals = times.sum(axis=0)
     is_left = (totals <= HOPELESS * totals[0]) | (leg.segment.goal.time is not None)
     kept = [found[0]]
