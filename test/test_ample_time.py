@@ -3,6 +3,7 @@
 import numpy as np
 import oracle
 import pytest
+from arms import PAN
 
 from tempopt_ros import JointGoal, Planner, Robot, Shift
 
@@ -50,3 +51,30 @@ def test_a_start_along_a_slow_line_keeps_to_it(planner):
     slow = planner.plan(q, goal, start_velocity=v, start_acceleration=a, duration=90)
     assert slow.duration == 90
     assert travel_of(slow).sum() < 1.2 * travel_of(quick).sum()
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [(1.3, 1.6, 1.6), (60, 60.3, 60.3), (1.3, None, 1.6), (1.3, (0.2, None), 1.6), (None, 3, 3), (None, (3, 9), 3)],
+)
+def test_a_goal_at_which_the_arm_dwells_is_met_at_the_end_of_the_dwell(planner, first, second, expected, goes_on):
+    there = HOME + 0.3 * PAN
+    goals = [JointGoal(there, time=first, dwell=0.3), JointGoal(there, time=second), JointGoal(HOME)]
+    goals = goals if goes_on else goals[:-1]
+    trajectory = planner.plan(HOME, goals[-1], goals[:-1])
+    begin, end = [*trajectory.via_times, trajectory.duration][:2]
+    assert (begin, end) == pytest.approx((expected - 0.3, expected), abs=1e-3)
+    assert np.abs(oracle.sampled(trajectory, begin, end).q - there).max() < 1e-9
+    assert np.diff(trajectory.times).min() > 1e-3
+    assert not trajectory.notes
+
+
+def test_a_long_sequence_keeps_the_dwells_of_its_repeated_goals(planner):
+    postures = HOME + np.random.default_rng(0).uniform(-0.3, 0.3, (30, 7))
+    goals = [JointGoal(posture, dwell=dwell) for posture in postures for dwell in (0.3, 0.2)]
+    trajectory = planner.plan(HOME, goals[-1], goals[:-1])
+    curve = oracle.curve(trajectory)
+    for posture, begin, second in zip(postures, trajectory.via_times[::2], trajectory.via_times[1::2], strict=False):
+        assert second == pytest.approx(begin + 0.3)
+        assert np.abs(curve(np.linspace(begin, begin + 0.5, 9)) - posture).max() < 1e-9

@@ -153,3 +153,11 @@ def test_a_timeout_names_the_step_that_is_walled_off(planner, counted_time):
     steps = [JointGoal({"joint7": 1}), JointGoal(HOME - 1.5 * PAN), JointGoal({"joint7": 1})]
     with pytest.raises(PlanningError, match="step 2 may be walled off"):
         planner.plan(HOME + 1.5 * PAN, steps, timeout=0.2)
+
+
+def test_a_via_point_that_is_due_within_the_dwell_before_it_is_too_soon(planner):
+    first, last = JointGoal(HOME + PAN, dwell=0.3), JointGoal(HOME)
+    quickest = planner.plan(HOME, last, [first]).via_times[0]
+    with pytest.raises(PlanningError, match=r"^via point 2 cannot be reached by 0\.8 s") as refusal:
+        planner.plan(HOME, last, [first, JointGoal(HOME + PAN, time=0.8)])
+    assert float(re.search(r"found is ([\d.]+) s", str(refusal.value))[1]) == pytest.approx(quickest + 0.3, abs=0.01)

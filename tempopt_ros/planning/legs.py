@@ -16,6 +16,7 @@ from tempopt_ros.robot.limits import Limits
 from tempopt_ros.robot.pose_error import PoseTarget
 
 ON_A_CONTOUR = 1e-5  # rad in all joints by which the arm may be off a contour's first posture, as its room may be tiny
+SAME_INSTANT = 1e-9  # s by which a time less a dwell may miss the time before it, through rounding
 
 
 class Leg(NamedTuple):
@@ -41,12 +42,19 @@ class Leg(NamedTuple):
     span: float = 0.0  # s that its first guess takes, if that has been timed to miss the things that move
     waits: bool = False  # whether that guess stands still, for something to pass
     settling: float = 0.0  # s at the beginning of the dwell in which the real arm catches up; it arrives after them
+    delays: tuple[float, ...] = ()  # s of its dwell that pass before each goal that is merged into it is met
 
     def waiting(self, settling: float) -> "Leg":
         """With that time to settle. The command must get there as much sooner."""
         more = settling - self.settling
         earliest, latest = max(self.earliest - more, 0.0) if self.earliest else 0.0, self.latest - more
         return self._replace(settling=settling, dwell=self.dwell + more, earliest=earliest, latest=latest)
+
+    @property
+    def goal_delays(self) -> list[float]:
+        """For each of its goals, the time from the end of its motion until that is met."""
+        delays = [0.0, *self.delays][-self.goals :] if self.goals else []
+        return [self.settling + delay for delay in delays]
 
     @property
     def has_fixed_path(self) -> bool:
@@ -158,9 +166,13 @@ def _can_merge(last: Leg, leg: Leg, nearness: float) -> bool:
         return leg.segment.action is not None
     if np.abs(leg.posture - last.posture).sum() > nearness or leg.segment.is_roundabout:
         return False
-    if last.dwell and leg.earliest:
-        return False
-    return max(leg.earliest, last.earliest) <= min(leg.latest - last.dwell, last.latest)
+    earliest, latest = _shared_window(last, leg)
+    return earliest <= latest + SAME_INSTANT
+
+
+def _shared_window(last: Leg, leg: Leg) -> tuple[float, float]:
+    """When the arm may arrive for both, as the later goal is met at the end of the earlier one's dwell."""
+    return max(last.earliest, leg.earliest - last.dwell), min(last.latest, leg.latest - last.dwell)
 
 
 def _merged(last: Leg, leg: Leg, is_final: bool) -> Leg:
@@ -169,14 +181,17 @@ def _merged(last: Leg, leg: Leg, is_final: bool) -> Leg:
     if last.target is not None and leg.target is not None and not (leg.segment.constraints or leg.segment.further):
         numbers = [np.concatenate(target, axis=None) for target in (last.target, leg.target)]  # type: ignore[arg-type]
         is_one_pose = np.ptp(numbers, axis=0).max() <= COINCIDE
+    earliest, latest = _shared_window(last, leg)
+    delay = max(last.delays, default=0.0) if leg.segment.action else last.dwell  # `passages_of` times the actions
     return last._replace(
         posture=_within(leg.posture, last.limits) if is_final else last.posture,
         target=last.target if is_one_pose else None,
         goals=last.goals + leg.goals,
         rest=last.rest or leg.rest,
         dwell=last.dwell + leg.dwell,
-        earliest=max(last.earliest, leg.earliest),
-        latest=min(last.latest, leg.latest - last.dwell),
+        delays=(*last.delays, delay),
+        earliest=earliest,
+        latest=max(earliest, latest),
     )
 
 

@@ -31,9 +31,7 @@ def trajectory_of(problem: Problem, legs: Sequence[Leg], steps: Array, states: A
         times += waited[np.searchsorted(ends, np.arange(len(times)))]
         times = np.insert(times, ends[is_resting] + 1, (arrivals + dwells)[is_resting])
         states = np.insert(states, ends[is_resting] + 1, states[ends[is_resting]], axis=0)
-    goal_times = [
-        arrival + leg.settling for arrival, leg in zip(arrivals.tolist(), legs, strict=True) for _ in range(leg.goals)
-    ]
+    goal_times = [time + delay for time, leg in zip(arrivals.tolist(), legs, strict=True) for delay in leg.goal_delays]
     knots, via_times = _rounded(times, states), tuple(round(time, 9) for time in goal_times[:-1])
     start_time, is_tied = problem.start_time, problem.is_tied_to_time
     return Trajectory(problem.robot.joint_names, *knots, via_times, start_time=start_time, tied_to_time=is_tied)

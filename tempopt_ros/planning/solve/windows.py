@@ -55,7 +55,7 @@ def optimise_in_windows(problem: Problem, legs: Sequence[Leg], budget: Budget) -
 
         goals = sum(leg.goals for leg in window[: settled - first + 1])
         own_arrivals = [*piece.via_times, piece.duration - window[-1].dwell][:goals]
-        departure = own_arrivals[-1] + legs[settled].dwell
+        departure = own_arrivals[-legs[settled].goals] + legs[settled].dwell
         cut = piece.times[np.abs(piece.times - departure).argmin()]
         elapsed = whole.duration if whole else 0.0
         arrivals += [round(elapsed + arrival, 9) for arrival in own_arrivals]
