@@ -3,7 +3,7 @@
 import numpy as np
 import oracle
 import pytest
-from arms import PAN, one_joint
+from arms import PAN, one_joint, one_joint_urdf
 from scipy.optimize import linprog
 
 from tempopt_ros import Code, Hold, JointGoal, Planner, PlanningError, PoseGoal, Robot, Shift, Trajectory
@@ -189,3 +189,12 @@ def test_a_start_that_only_just_keeps_the_speed_limit_loses_no_time(room, goal):
     planner = Planner(one_joint(1.5, 12, 120), timeout=600)
     found = planner.plan([0], JointGoal([goal]), start_velocity=[velocity], start_acceleration=[9])
     assert quickest.duration <= found.duration < 1.04 * quickest.duration
+
+
+@pytest.mark.parametrize("way", [1, -1])
+def test_the_note_names_the_limit_that_is_passed_and_not_the_nearer_one(way):
+    limit = 'lower="-0.05" upper="0.05" velocity="2" acceleration="10" jerk="1000" effort="0"'
+    planner = Planner(Robot.from_xml(one_joint_urdf(limit=limit)), timeout=600)
+    trajectory = planner.plan([-0.03 * way], JointGoal([0]), start_velocity=[1.25 * way])
+    assert (way * oracle.sampled(trajectory).q).max() > 0.05
+    assert f"past its limit of {0.05 * way} rad" in trajectory.notes[0]

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tempopt_ros.arrays import Array
 from tempopt_ros.errors import Code, PlanningError, finite
 from tempopt_ros.model.trajectory import State, Trajectory
 from tempopt_ros.problem import Braking, Problem, Segment, copy_with, segments_in
@@ -51,7 +52,7 @@ def brought_back(problem: Problem, solve: Callable[[Problem], Trajectory]) -> Tr
     problem = replace(problem, braking=Braking.AT_ONCE, earlier=None)
 
     def noted(trajectory: Trajectory, remedy: str) -> Trajectory:
-        notes = (f"{_outside(robot, start, j, excess[j])}, {remedy}" for j in outside)
+        notes = (f"{_outside(robot, start, turns, j)}, {remedy}" for j in outside)
         return copy_with(trajectory, notes=(*too_fast, *notes, *trajectory.notes))
 
     may_stay, first = excess.max() <= MAY_STAY, next(segments_in(problem.steps))
@@ -65,7 +66,7 @@ def brought_back(problem: Problem, solve: Callable[[Problem], Trajectory]) -> Tr
     staying = solve(_with_ranges(problem, forced_range(start, robot.limits)))  # this refuses what is at fault anyway
     if may_stay:
         return noted(staying, "and goes no further")
-    cause = f"{_outside(robot, start, int(excess.argmax()), excess.max())}, and must come back at once"
+    cause = f"{_outside(robot, start, turns, int(excess.argmax()))}, and must come back at once"
     raise PlanningError(Code.INVALID_START, f"{cause}, but then {hindrance}", hindrance.involved)
 
 
@@ -78,9 +79,11 @@ def _too_fast(robot: Robot, start: State) -> Iterator[str]:
             yield f"the start takes {robot.joint_names[j]} to {past}, and it is brought back at once"
 
 
-def _outside(robot: Robot, start: State, j: int, excess: float) -> str:
+def _outside(robot: Robot, start: State, turns: Array, j: int) -> str:
+    """`turns` are the furthest postures that the start forces."""
     limits = robot.limits
-    limit = min(limits.lower[j], limits.upper[j], key=lambda end: abs(end - start.position[j]))
+    excess = range_excess(turns, limits)[j]
+    limit = limits.upper[j] if excess == turns[..., j].max() - limits.upper[j] else limits.lower[j]
     how = "starts" if excess == range_excess(start.position, limits)[j] else "cannot turn round until it is"
     past = f"{limits.quoted('position', j, excess)} past its limit of {limits.quoted('position', j, limit)}"
     return f"{robot.joint_names[j]} {how} {past}"
