@@ -119,3 +119,19 @@ def test_a_stop_is_returned_even_into_contact_or_overload():
     blocked = planner.stop(trajectory, halfway)
     assert blocked.duration == stop.duration
     assert "contact cannot be avoided" in blocked.notes[0]
+
+
+@pytest.mark.parametrize("nanoseconds", [100, 1_000, 18_141, 1_000_000])
+@pytest.mark.parametrize("posture", [0.0, 3.0])
+def test_jerk_is_judged_exactly_however_short_the_step(nanoseconds, posture):
+    """A bump of acceleration after a long rest. From rest, a step that ends in acceleration a has a jerk of 9 a / h."""
+    planner, step = Planner(one_joint(1, 10, 100)), nanoseconds * 1e-9
+
+    def bump(jerk):
+        times, still = np.array([0, 3, 3 + step, 3 + 2 * step]), np.zeros((4, 1))
+        accelerations = np.array([[0], [0], [jerk * step / 9], [0]])
+        return Trajectory(planner.robot.joint_names, times, still + posture, still, accelerations)
+
+    planner.verify(bump(99.9))
+    with pytest.raises(PlanningError, match=r"the jerk of j is -?100\.1 "):
+        planner.verify(bump(100.1))
