@@ -20,6 +20,8 @@ from tempopt_ros.robot.travel_time import ample_braking_time
 from tempopt_ros.verify.violation import Violation
 
 ACROSS = 0.1  # share of the tool's speed that is not along its line, from which it counts as crossing that
+TINY = 1e-30  # m², so that a line of no length divides nothing by zero
+_FIRST_BIT = np.array([0.0, 1e-3])  # shares of a line or arc between which its first direction is measured
 _BRAKING = np.linspace(0, 1, 11)[:, None]  # shares of the way to rest at which the rules are tested
 
 
@@ -78,8 +80,8 @@ def _crossing(problem: Problem, leg: Leg) -> PlanningError | None:
         return None
     _, (jacobian,) = tip_motion(leg.segment.robot.kinematics, problem.start.position[None])
     velocity = jacobian[:3] @ coasting_velocity(problem.start, leg.limits)
-    (way,) = np.diff(line.positions(np.array([0.0, 1e-3])), axis=0)
-    along = way @ velocity / (way @ way + 1e-30) * way
+    (way,) = np.diff(line.positions(_FIRST_BIT), axis=0)
+    along = way @ velocity / (way @ way + TINY) * way
     across, back = np.linalg.norm(velocity - along), np.linalg.norm(along) * (way @ along < 0)
     if max(across, back) <= ACROSS * np.linalg.norm(velocity):
         return None

@@ -62,6 +62,10 @@ def _role(segment: Segment) -> tuple[Source, bool, float]:
     return segment.source, segment.settles, segment.follows
 
 
+def has_deadline(problem: Problem) -> bool:
+    return any(latest < math.inf for _, latest in problem.windows)
+
+
 def with_time(segment: Segment, time: float | tuple[float, float] | None) -> Segment:
     return copy_with(segment, goal=copy_with(segment.goal, time=time))
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
+from tempopt_ros.planning.deadlines import has_deadline
 from tempopt_ros.planning.search.routes import Route
 from tempopt_ros.problem import Braking, Problem
 
@@ -18,5 +17,5 @@ def relaxations(problem: Problem, route: Route) -> Iterator[Problem]:
             if (harder := replace(problem, braking=braking)).overspeed(route.legs[0].segment.limits):
                 relaxed.append(harder)
                 yield harder
-    if any(latest < np.inf for _, latest in problem.along(route.segments).windows):
+    if has_deadline(problem.along(route.segments)):
         yield from (replace(each, ignores_deadlines=True) for each in relaxed)

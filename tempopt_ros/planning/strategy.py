@@ -32,6 +32,7 @@ from tempopt_ros.planning.among_traffic import among_traffic
 from tempopt_ros.planning.best_speed import speed_refusal
 from tempopt_ros.planning.blame import Failure, refusal_of
 from tempopt_ros.planning.budget import Budget
+from tempopt_ros.planning.deadlines import has_deadline
 from tempopt_ros.planning.legs import Leg, has_traffic, leg_from, motion_of
 from tempopt_ros.planning.relaxations import relaxations
 from tempopt_ros.planning.resuming import keeps_pace, remainder_of, resumed, with_hints
@@ -391,19 +392,15 @@ def _other_postures(search: _Search) -> None:
     problem, legs = search.problem, search.candidates[0].legs
     if search.best or problem.is_tied_to_time or any(leg.path for leg in legs) or not any(leg.target for leg in legs):
         return
-    has_deadline = _has_deadline(problem.along(search.candidates[0].segments))
-    retries = [Retry(0, may_flip=True)] if has_deadline and has_sides(problem.robot) else []
-    for retry in [*retries, Retry(1, may_flip=has_deadline)]:
+    is_due = has_deadline(problem.along(search.candidates[0].segments))
+    retries = [Retry(0, may_flip=True)] if is_due and has_sides(problem.robot) else []
+    for retry in [*retries, Retry(1, may_flip=is_due)]:
         routes = []
         with suppress(PlanningError):
             routes = find_routes(problem, search.budget, retry)
         for route in routes[:OTHER_ROUTES]:
             if (way := search.easy_way(route)) and search.offer(route, way):
                 return
-
-
-def _has_deadline(problem: Problem) -> bool:
-    return any(latest < np.inf for _, latest in problem.windows)
 
 
 def _stopping_at_corners(search: _Search) -> None:
@@ -437,7 +434,7 @@ def _flips(problem: Problem, trajectory: Trajectory) -> Iterator[str]:
     """A note for each pose that is met in another configuration."""
     robot = problem.robot
     if problem.settings.configuration == "prefer" and has_sides(robot):
-        cause = "out of reach, or takes too long," if _has_deadline(problem) else "out of reach"
+        cause = "out of reach, or takes too long," if has_deadline(problem) else "out of reach"
         postures = trajectory.at([0.0, *trajectory.via_times, trajectory.duration]).position
         for segment, flipped in zip(problem.segments, flips_along(robot, postures), strict=True):
             if (flipped := flipped & segment.keeps_sides).any():

@@ -26,14 +26,15 @@ WORTHWHILE = 2.0  # times slower than that, from which it is played slowly
 Optimiser = Callable[[Problem, Sequence[Leg]], Trajectory | Violation]
 
 
-def in_slow_motion(problem: Problem, legs: Sequence[Leg], optimise: Optimiser) -> Trajectory | Violation | None:
-    """None if the legs have about one pace, or if anything else in the cell moves."""
+def in_slow_motion(problem: Problem, legs: Sequence[Leg], optimise: Optimiser) -> Trajectory | None:
+    """None if the legs have about one pace, if anything else in the cell moves, or if this fails."""
     if not is_timed(legs) or has_traffic(legs) or any(leg.velocities is not None for leg in legs):
         return None
     resting = with_rests(problem, legs)
     slow_parts = _slow_parts(problem, resting)
     if not slow_parts or [part[:2] for part in slow_parts] == [(0, len(legs) - 1)]:
-        return optimise(problem, resting) if len(resting) > len(legs) else None
+        found = optimise(problem, resting) if len(resting) > len(legs) else None
+        return found if isinstance(found, Trajectory) else None
 
     real, brisk = [0.0], [0.0]  # the times at which the pace changes, by each clock
     for first, last, begin, end, speed_up in slow_parts:
@@ -49,9 +50,9 @@ def in_slow_motion(problem: Problem, legs: Sequence[Leg], optimise: Optimiser) -
     ]
     found = optimise(without_times(problem), hurried)
     if isinstance(found, Violation):
-        return found._replace(time=_on_clock(found.time, *clocks[::-1]))
+        return None
     slow = replayed(found, *clocks[::-1])
-    return check_request(slow, problem) or slow
+    return None if check_request(slow, problem) else slow
 
 
 def _slow_parts(problem: Problem, legs: Sequence[Leg]) -> list[tuple[int, int, float, float, float]]:
