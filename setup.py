@@ -10,7 +10,7 @@ setup(
     description="A ROS 2 motion planner that optimises an arm's path and timing together",
     license="Apache-2.0",
     packages=find_packages(include=[NAME, f"{NAME}.*"]),
-    package_data={NAME: ["py.typed"], f"{NAME}.robot": ["demo/*"], f"{NAME}.ros": ["*.yaml"]},
+    package_data={NAME: ["py.typed", "signatures.json"], f"{NAME}.robot": ["demo/*"], f"{NAME}.ros": ["*.yaml"]},
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),

@@ -12,7 +12,8 @@ import tempopt_ros
 
 PACKAGE = Path(tempopt_ros.__file__).parent
 LAYERS = [
-    *("arrays", "errors", "compiled", "simd", "clock", "linear_systems", "yaml_files", "model", "robot", "collision"),
+    *("arrays", "errors", "cores", "precompile", "compiled", "simd", "clock", "linear_systems", "yaml_files"),
+    *("model", "robot", "collision"),
     *("em", "constraints", "tracking", "problem", "verify", "control", "braking", "planning", "execution"),
     *("simulation", "diagnosis", "files", "plots", "ros", "cli"),
 ]

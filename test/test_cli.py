@@ -254,7 +254,6 @@ def test_bad_input_gets_a_message_and_writes_nothing(text, options, message, cap
 
 def test_time_spent_compiling_is_announced_and_not_held_against_the_request(monkeypatch, capsys):
     real = strategy.solve
-    monkeypatch.setattr(Planner, "warm_up", lambda _: None)
 
     def cold(*arguments):
         with numba.core.compiler_lock.global_compiler_lock:

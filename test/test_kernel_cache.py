@@ -1,7 +1,9 @@
 """A damaged kernel cache is rebuilt. Each new kernel object reads the disk as a new process would."""
 
+import os
 import runpy
 import sys
+import time
 import types
 
 import pytest
@@ -47,3 +49,19 @@ def test_the_same_source_in_another_place_is_not_compiled_again(tmp_path, monkey
         module.__file__ = str(source)
         found.append(hits(runpy.run_path(str(source), run_name="moved")["doubled"]))
     assert found == [0, 1]
+
+
+def test_only_files_that_have_long_been_unused_are_cleared(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiled, "CACHE", tmp_path)
+    hits()
+    (in_use,) = (tmp_path / "kernels").iterdir()
+    (old := tmp_path / "kernels" / "old").mkdir()
+    (old / "kernel.nbi").touch()
+    (tmp_path / "collision").mkdir()
+    (spheres := tmp_path / "collision" / "old.npz").touch()
+    (recent := tmp_path / "collision" / "recent.npz").touch()
+    for entry, days in (in_use, 40), (old, 40), (spheres, 40), (recent, 20):
+        os.utime(entry, (time.time() - days * 86400,) * 2)
+    assert hits() == 1
+    compiled._clear_unused(tmp_path)
+    assert set(tmp_path.glob("*/*")) == {in_use, recent}

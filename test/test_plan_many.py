@@ -14,10 +14,10 @@ import pytest
 from numba.core.compiler_lock import global_compiler_lock
 
 from tempopt_ros import Box, Code, Constraint, JointGoal, Planner, PlanningError, PoseGoal, Robot, Tracking, clock
+from tempopt_ros.cores import cores
 from tempopt_ros.planning.many import requests as many
 from tempopt_ros.planning.many.executors import on_executor
 from tempopt_ros.planning.many.forked import on_every_core
-from tempopt_ros.planning.many.outcomes import cores
 
 HOME = Robot.demo().home
 SWING = np.eye(len(HOME))[0]

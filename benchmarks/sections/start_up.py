@@ -17,7 +17,12 @@ from benchmarks.reference import ROOT, Reference
 from benchmarks.sections.pose_goals import VENDORS
 from tempopt_ros import Planner, Robot, compiled
 
-WARM_UP = "from tempopt_ros import Planner, Robot; Planner(Robot.demo()).warm_up()"
+FIRST_RELEASE = "042a707"
+PLANNER = "from tempopt_ros import *; planner = Planner(Robot.demo())"
+FIRST_CALLS = {
+    "A first plan, to a pose": "planner.plan(planner.robot.home, PoseGoal((0.45, 0.3, 0.3), (0, 1, 0, 0)))",
+    "`warm_up()`": "planner.warm_up()",
+}
 
 
 def models(reference: Reference) -> Iterator[Row]:
@@ -32,13 +37,29 @@ def models(reference: Reference) -> Iterator[Row]:
 
 def command(reference: Reference) -> Iterator[Row]:
     plan = [Path(sys.executable).with_name("tempopt"), "plan", ROOT / "examples" / "problem.yaml"]
+    commands = {
+        "`tempopt plan`": plan,
+        "`tempopt plan --no-plot`": [*plan, "--no-plot"],
+        "Importing NumPy and numba": [sys.executable, "-c", "import numpy, numba"],
+    }
     with TemporaryDirectory() as folder:
-        for name, arguments in {"`tempopt plan`": plan, "`tempopt plan --no-plot`": [*plan, "--no-plot"]}.items():
+        for name, arguments in commands.items():
             seconds = [_wall_time(arguments, folder) for _ in range(1 + reference.count(5))][1:]
-            yield {"Command": name, "Cache": "warm", "Median, s": np.median(seconds), "Slowest, s": max(seconds)}
-        if not reference.quick:
-            seconds = _wall_time([sys.executable, "-c", WARM_UP], folder, XDG_CACHE_HOME=folder)
-            yield {"Command": "Compiling every kernel", "Cache": "empty", "Median, s": seconds}
+            yield {"Command": name, "Cache": "warm", "Time, s": np.median(seconds)}
+    if reference.quick:
+        return
+    with TemporaryDirectory() as release:
+        trees = {"Time, s": str(ROOT)}
+        if subprocess.run(f"git archive {FIRST_RELEASE} | tar x -C {release}", shell=True, cwd=ROOT).returncode == 0:
+            trees["Release 0.1.0, s"] = release  # a shallow clone lacks it
+        for name, call in FIRST_CALLS.items():
+            times = {column: _cold_time(f"{PLANNER}; {call}", tree) for column, tree in trees.items()}
+            yield {"Command": name, "Cache": "empty", **times}
+
+
+def _cold_time(program: str, tree: str) -> float:
+    with TemporaryDirectory() as cache:
+        return _wall_time([sys.executable, "-c", program], tree, XDG_CACHE_HOME=cache)
 
 
 def _wall_time(arguments: list, folder: str, **variables: str) -> float:

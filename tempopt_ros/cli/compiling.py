@@ -2,25 +2,35 @@
 
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from numba.core import event
 
 from tempopt_ros.cli.terminal import say
+
+_NOTICE = "Compiling the parts of the planner that this needs, once for this machine. That can take a minute or two."
 
 
 class Compiling(event.Listener):
     """Tells the user, once and then with dots, while kernels are compiled rather than loaded."""
 
     def __init__(self) -> None:
-        self.count, self._shown, self._in_line = 0, 0.0, False
+        self._has_begun, self._shown, self._in_line = False, 0.0, False
 
-    def on_start(self, _: event.Event) -> None:
-        if not self.count:
-            say("Compiling the planner for this machine. This happens once, and takes a minute or two.", sys.stderr)
-        self.count += 1
+    @contextmanager
+    def listening(self) -> Iterator["Compiling"]:
+        """The lock is also held while another process compiles for this one."""
+        with event.install_listener("numba:compile", self), event.install_listener("numba:compiler_lock", self):
+            yield self
+
+    def on_start(self, begun: event.Event) -> None:
+        if begun.kind == "numba:compile" and not self._has_begun:
+            self._has_begun = True
+            say(_NOTICE, sys.stderr)
 
     def on_end(self, _: event.Event) -> None:
-        if time.monotonic() > self._shown + 1:
+        if self._has_begun and time.monotonic() > self._shown + 1:
             self._shown, self._in_line = time.monotonic(), True
             say(".", sys.stderr, end="")
 

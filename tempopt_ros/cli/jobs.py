@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tempopt_ros import clock
-from tempopt_ros.cli.compiling import Compiling
 from tempopt_ros.cli.summary import details
 from tempopt_ros.cli.terminal import Exit
 from tempopt_ros.errors import PlanningError
@@ -41,32 +40,23 @@ class Job(NamedTuple):
 class Runner(NamedTuple):
     planner: Planner
     period: float | None
-    compiling: Compiling
 
     def run(self, chain: Sequence[Job]) -> Iterator[Report]:
         """Each job but the first starts where the one before ends."""
         trajectory: Trajectory | None = None
         for job in chain:
+            started = clock.now()
             try:
-                trajectory, seconds = self._solve(job.problem, trajectory)
+                trajectory = job.problem.solve(self.planner, trajectory)
             except PlanningError as error:
                 trajectory = None
                 yield job.refused(error)
                 continue
+            seconds = clock.now() - started
             write_trajectory(trajectory if self.period is None else sampled(trajectory, self.period), job.output)
             if job.picture:
                 self._draw(job.problem, trajectory, job.picture)
             yield job.planned(trajectory, seconds)
-
-    def _solve(self, problem: FileProblem, previous: Trajectory | None) -> tuple[Trajectory, float]:
-        """Kernels load on demand. If one had to be compiled, so are all the others, and no later run waits."""
-        try:
-            started = clock.now()
-            return problem.solve(self.planner, previous), clock.now() - started
-        finally:
-            if self.compiling.count:
-                self.planner.warm_up()
-                self.compiling.end_line()
 
     def _draw(self, problem: FileProblem, trajectory: Trajectory, path: Path) -> None:
         from tempopt_ros.plots.motions import Motion, figure, save  # Matplotlib is slow to import

@@ -8,8 +8,6 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
-from numba.core import event
-
 from tempopt_ros.cli.compiling import Compiling
 from tempopt_ros.cli.jobs import Job, Report, Runner
 from tempopt_ros.cli.summary import problem_label
@@ -36,8 +34,8 @@ def plan(source: Path, output: Path | None, plot: Path | Literal[False] | None, 
     labels = [problem_label(index, len(problems), each.name or source.stem) for index, each in enumerate(problems)]
     jobs = [Job(label, problem, *paths) for label, problem, *paths in zip(labels, problems, *files, strict=True)]
     codes = []
-    with event.install_listener("numba:compile", compiling := Compiling()):
-        for code, text in _reports(jobs, Runner(Planner(robot), period, compiling)):
+    with Compiling().listening() as compiling:
+        for code, text in _reports(jobs, Runner(Planner(robot), period)):
             compiling.end_line()
             say(text, sys.stdout if code is Exit.DONE else sys.stderr)
             codes.append(code)

@@ -7,7 +7,6 @@ however narrow it is. This is no proof: what passes between two postures may be 
 import math
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from tempopt_ros.arrays import Array, Indices
@@ -31,7 +30,7 @@ from tempopt_ros.collision.vectors import (
     times,
     turn_back,
 )
-from tempopt_ros.compiled import inner, nested
+from tempopt_ros.compiled import folded, inner, nested
 from tempopt_ros.robot.kinematics import place_bodies
 from tempopt_ros.simd import SINGLE_LANES, Lanes, absolute, first_lane, greater, lesser, numbered, root, spread_singles
 
@@ -43,10 +42,6 @@ Line = tuple[Array, Array, float, float]  # its ends, the share of it at a batch
 # The margin to keep, the most that the arm may move between two postures, and whether the true geometry is asked
 # everywhere. Otherwise it is asked only near the ends, and elsewhere the spheres must keep the margin.
 Care = tuple[float, float, bool]
-
-
-# For a step with one caller, that itself calls a large one. Compiled alone, it would compile that again.
-folded = numba.njit(inline="always")
 
 
 class Checker(NamedTuple):

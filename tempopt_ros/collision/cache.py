@@ -28,6 +28,7 @@ def cached(make: Callable[[], Arrays], sources: Iterable[NDArray[Any]]) -> Array
         digest.update(source.ravel().view(np.uint8).data)
     key = digest.hexdigest()
     path = compiled.CACHE / "collision" / f"{key}.npz"
+    compiled.mark_used(path)
     with suppress(Exception):  # damage can raise nearly anything
         return _read(path, key)
     arrays = make()

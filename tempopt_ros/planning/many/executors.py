@@ -12,8 +12,9 @@ from os import getpid
 from socket import gethostname
 from typing import Any, NamedTuple
 
+from tempopt_ros.cores import cores
 from tempopt_ros.planning.many.forked import on_every_core
-from tempopt_ros.planning.many.outcomes import Work, cores, lost, outcome
+from tempopt_ros.planning.many.outcomes import Work, lost, outcome
 
 CHUNKS = 64  # at least, if there are that many items, so that workers finish together
 LARGEST_CHUNK = 32  # items, which take far longer than a scheduler needs for a task

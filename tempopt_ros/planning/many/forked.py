@@ -12,7 +12,8 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from tempopt_ros import clock
-from tempopt_ros.planning.many.outcomes import Work, cores, lost, outcome
+from tempopt_ros.cores import cores
+from tempopt_ros.planning.many.outcomes import Work, lost, outcome
 
 AHEAD = 4  # items in a worker's hands, so that it need not wait for the caller's turn on a core
 

@@ -1,6 +1,5 @@
 """What a worker gives back for one item: a result or a refusal, and never an exception."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -20,8 +19,3 @@ def outcome(work: Work, item: Any) -> Any:
 
 def lost(cause: str) -> PlanningError:
     return PlanningError(Code.INTERNAL_ERROR, f"its worker {cause}")
-
-
-def cores() -> int:
-    """Those that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tempopt_ros.arrays import Array, Indices
-from tempopt_ros.collision.batches import Care, Checker, blend, folded, free_share, length
+from tempopt_ros.collision.batches import Care, Checker, blend, free_share, length
 from tempopt_ros.collision.vectors import along
-from tempopt_ros.compiled import inner, kernel
+from tempopt_ros.compiled import folded, inner, kernel
 from tempopt_ros.planning.search.draws import Draws, draw
 from tempopt_ros.planning.search.sliding import along_an_axis, choose_tool, move_tool, some_way
 from tempopt_ros.planning.search.trees import (

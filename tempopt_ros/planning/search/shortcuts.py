@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.collision.batches import Care, Checker, blend, folded, free_share, length
-from tempopt_ros.compiled import inner, kernel, nested
+from tempopt_ros.collision.batches import Care, Checker, blend, free_share, length
+from tempopt_ros.compiled import folded, inner, kernel, nested
 from tempopt_ros.planning.search.draws import Draws, draw
 from tempopt_ros.robot.travel_time import peak_speed, trapezoid_time
 
