@@ -75,6 +75,20 @@ def test_the_wrist_does_not_spin_round_where_the_tolerance_lets_it_go_through(as
     assert np.ptp(postures[:, 3]) < 1
 
 
+@pytest.mark.parametrize(
+    ("robot", "kind", "seed", "angle"), [(ARM, blocked, 7, 0.3), (ARM, blocked, 31, 0.1), (SIX, singular, 36, 0.1)]
+)
+def test_a_detour_tilts_the_tool_no_further_from_its_even_turn_than_the_tolerance(robot, kind, seed, angle):
+    case = line_case(robot, kind, seed)
+    goal = replace(case.goal, orientation_tolerance=angle)
+    trajectory = case._replace(goal=goal).plan(Planner(robot, timeout=60, configuration="any"))
+    rotations = Rotation.from_matrix(oracle.tool_poses(robot, assert_follows(robot, trajectory, goal))[1])
+    turns, whole = (
+        (each * rotations[0].inv()).as_rotvec() for each in (rotations, Rotation.from_quat(goal.orientation))
+    )
+    assert angle / 2 < oracle.distances_from_path(turns, [np.zeros(3), whole]).max() <= angle + 0.01
+
+
 def test_a_near_posture_is_kept_although_only_a_far_one_follows_the_line_exactly():
     start, goal = past_the_wrist(3e-4)
     trajectory = Planner(SIX, timeout=60, configuration="any").plan(start + 0.1, goal, [oracle.pose_goal(SIX, start)])

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -103,6 +104,8 @@ class LineRule(Rule):
             widths = self._widths(span.tube_radius) + (0.0 if self.placed_body else np.array(self.play))
             errors = self._tube_round(self._guide, widths)
             bounds = [_Bound(self._offsets, is_ball=True).factor(span), _Bound(self._turns, is_ball=False).factor(span)]
+            if self.play[1] and not self.placed_body:
+                bounds.append(_Bound(self._tilts(self._guide), is_ball=True).factor(span))
         return [Line(errors, span.samples.within(span.ends[0], span.ends[-1]), span.layout.joints), *bounds]
 
     def tube(self, end: Array, widest: float) -> Errors:
@@ -113,8 +116,11 @@ class LineRule(Rule):
         return np.array([min(TUBE_SHARE * self.tolerance, widest), min(TUBE_ANGLE, widest / TOOL_SIZE)])
 
     def _tube(self, target: PoseTarget, end: Array, widths: Array) -> Errors:
-        (middle,) = shifted(target, error_from(target, self._kinematics, self._origin)[None] / 2)
+        middle = self._halfway_to(target)
         return self._errors(middle, error_from(middle, self._kinematics, end), widths.repeat(3))
+
+    def _halfway_to(self, target: PoseTarget) -> PoseTarget:
+        return shifted(target, error_from(target, self._kinematics, self._origin)[None] / 2)[0]
 
     def _tube_round(self, guide: Array, widths: Array) -> Errors:
         (reached,) = shifted(self._target, error_from(self._target, self._kinematics, guide[-1])[None])
@@ -152,6 +158,25 @@ class LineRule(Rule):
             turns, partials = PoseErrors(self._kinematics, [end], ROTATION).at(postures)
             slopes += (turns / (np.linalg.norm(turns, axis=1, keepdims=True) + 1e-9))[:, None] @ partials
         return self.usage(at_rest(postures))[:, 1:], slopes / self._bounds[1]
+
+    def _tilts(self, guide: Array) -> Errors:
+        """Of the tool from the nearest orientation of the even turn, in what the goal's tolerance or the guide allows.
+
+        `_turns` alone would let it tilt far further halfway through a long turn.
+        """
+        middle = self._halfway_to(self._target)
+        half = error_from(middle, self._kinematics, self._origin)[3:]
+        along = half / (half @ half + 1e-18)
+        from_middle = PoseErrors(self._kinematics, [middle], ROTATION)
+
+        def tilts(postures: Array, unit: float = 1.0) -> tuple[Array, Array]:
+            turns, partials = from_middle.at(postures)
+            shares = np.clip(turns @ along, -1, 1)
+            slides = (along @ partials) * (np.abs(shares) < 1)[:, None]  # an end does not slide along
+            return (turns - shares[:, None] * half) / unit, (partials - half[:, None] * slides[:, None]) / unit
+
+        needed = np.linalg.norm(tilts(guide)[0], axis=1).max()
+        return partial(tilts, unit=max(self.play[1], needed) + TUBE_ANGLE)
 
     def _errors(self, middle: PoseTarget, half: Array, units: Array) -> Errors:
         """The tube's rows, for a way whose errors from its `middle` pose run from `-half` to `half`, (6,)."""
