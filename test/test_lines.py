@@ -73,6 +73,16 @@ def test_an_arc_keeps_to_its_circle_and_turns_evenly(sweep, tolerance):
     assert not trajectory.notes
 
 
+@pytest.mark.parametrize(("sweep", "tolerance"), [(270, 0.05), (350, 0.5)])
+def test_a_tolerance_as_wide_as_the_gap_between_an_arcs_ends_still_takes_the_tool_round(sweep, tolerance):
+    goal = PoseGoal(on_circle(sweep), DOWN, arc=on_circle(180), line_tolerance=tolerance)
+    trajectory = Planner(ARM).plan(posture_at(on_circle(0)), goal)
+    positions, _ = oracle.tool_poses(ARM, oracle.assert_within_limits(ARM, trajectory).q)
+    x, y, z = PLANE.inv().apply(positions - CENTER).T
+    assert np.hypot(np.hypot(x, y) - RADIUS, z).max() <= tolerance
+    assert np.unwrap(np.arctan2(y, x))[-1] == pytest.approx(np.radians(sweep), abs=0.01)
+
+
 def test_two_arcs_make_a_circle_without_a_stop():
     halves = [PoseGoal(on_circle(end), DOWN, arc=on_circle(end - 90)) for end in (180, 360)]
     trajectory = Planner(ARM).plan(posture_at(on_circle(0)), halves)

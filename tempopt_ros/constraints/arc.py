@@ -1,13 +1,13 @@
 """The tool goes along a circle, and turns evenly along it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from tempopt_ros.arrays import Array
-from tempopt_ros.constraints.line import LineRule, tube_axes
+from tempopt_ros.constraints.line import LEAST_PLAY, LineRule, tube_axes
 from tempopt_ros.constraints.pose import PoseErrors
 from tempopt_ros.constraints.rule import PathConstraint, Rule
 from tempopt_ros.errors import Code, PlanningError
@@ -40,10 +40,11 @@ class Arc(PathConstraint):
         is_between = back @ on < 0
         if shorter < SAME_POINT:
             raise self._refusal("needs three different points, but that point is also its start or its goal")
-        if not is_between and np.linalg.norm(on - back) < LEAST_GAP * self.tolerance:
+        widest = np.inf if is_between else float(np.linalg.norm(on - back)) / LEAST_GAP
+        if widest < min(self.tolerance, LEAST_PLAY):
             raise self._refusal("ends where it starts; for a whole circle, use two arcs")
         if np.linalg.norm(np.cross(back, on)) > (IN_LINE_BETWEEN if is_between else IN_LINE_BEYOND) * shorter * longer:
-            return _ArcRule(robot.kinematics, origin, self)
+            return _ArcRule(robot.kinematics, origin, replace(self, tolerance=min(self.tolerance, widest)))
         if not is_between:
             raise self._refusal("has no circle: that point is in line with its start and its goal, and beyond them")
         return LineRule(robot.kinematics, origin, self.target, self.tolerance)
