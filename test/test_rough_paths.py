@@ -1,5 +1,7 @@
 """Recorded paths, whose noise is near the deviation or past it."""
 
+import threading
+
 import numpy as np
 import oracle
 import pytest
@@ -10,7 +12,11 @@ from scipy.spatial import KDTree
 from short_arms import short_arm
 
 from tempopt_ros import Code, Planner, PlanningError, Robot
+from tempopt_ros.planning import strategy
+from tempopt_ros.planning.search import given_paths
+from tempopt_ros.planning.solve import rounding
 from tempopt_ros.robot.robot import DEMO
+from tempopt_ros.verify.violation import Check, Violation
 
 ARMS = {"demo": Robot.demo, "five": lambda: short_arm("five")}
 DEVIATION = 0.01
@@ -62,6 +68,24 @@ def test_a_rough_path_takes_the_options_of_a_plan():
     with pytest.raises(PlanningError, match="the shortest found is") as refusal:
         planner.retime(noisy, duration=1)
     assert refusal.value.code == Code.TOO_LITTLE_TIME
+
+
+def test_rounding_can_be_cancelled(monkeypatch):
+    robot, cancel, strays = Robot.demo(), threading.Event(), rounding._Spline.strays
+    monkeypatch.setattr(rounding._Spline, "strays", lambda *arguments: cancel.set() or strays(*arguments))
+    with pytest.raises(PlanningError) as refusal:
+        Planner(robot, timeout=600).retime(recording(robot, 400, 0.006)[1], cancel=cancel)
+    assert refusal.value.code == Code.PREEMPTED
+
+
+def test_a_path_that_is_too_rough_to_follow_more_closely_after_contact_is_not_called_invalid(monkeypatch):
+    robot = Robot.demo()
+    _, noisy = recording(robot, 2000, 0.003)
+    monkeypatch.setattr(given_paths, "MAX_LINES", 1000)
+    monkeypatch.setattr(strategy, "rounded", lambda *_: Violation(Check.CONTACT, "the tool touches a wall"))
+    trajectory = Planner(robot, timeout=600).retime(noisy, DEVIATION)
+    assert_follows(robot, trajectory, noisy)
+    assert "the tool touches a wall" in trajectory.notes[0]
 
 
 @pytest.mark.parametrize("ramp", [2e-3, 1e-5])

@@ -264,11 +264,16 @@ def _along_given_path(search: _Search) -> None:
         return
     search.routes = []
     deviation = corridor.deviation
-    while not _along_lines(search, route, lines_along(corridor.path, deviation)):
+    lines = lines_along(corridor.path, deviation)
+    while not _along_lines(search, route, lines):
         if search.failures[0].violation.check is not Check.CONTACT or deviation <= LEAST_DEVIATION:
             return
-        search.failures.clear()
         deviation /= DEVIATION_DIVISOR
+        try:
+            lines = lines_along(corridor.path, deviation)
+        except PlanningError:  # too many lines, at a deviation that the user did not ask for: the contact is the cause
+            return
+        search.failures.clear()
 
 
 def _along_lines(search: _Search, route: Route, lines: Lines) -> bool:
@@ -277,8 +282,7 @@ def _along_lines(search: _Search, route: Route, lines: Lines) -> bool:
     legs, is_long = lines.legs(*whole), len(lines.radii) > QUICKLY_OPTIMISED or not lines.suit_optimiser
     if not is_long and (search.offer(route, legs) or search.failures[0].violation.check is Check.CONTACT):
         return bool(search.best)
-    search.budget.check("timing the path")
-    if isinstance(found := rounded(problem, whole, lines.vertices, lines.radii), Trajectory):
+    if isinstance(found := rounded(problem, whole, lines.vertices, lines.radii, search.budget), Trajectory):
         search.best, search.to_beat = replace(found, notes=(ROUNDED_NOTE,)), found.duration
     if is_long and lines.suit_optimiser:
         search.offer(route, legs)

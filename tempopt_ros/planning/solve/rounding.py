@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tempopt_ros.arrays import Array
 from tempopt_ros.model.trajectory import Trajectory
+from tempopt_ros.planning.budget import Budget
 from tempopt_ros.planning.legs import Leg, schedule
 from tempopt_ros.planning.solve.fallback import slowed_until_valid
 from tempopt_ros.planning.solve.refinement import OF_THE_REAL_ARM
@@ -30,7 +31,9 @@ MOST_STEPS = 200_000
 TINY = 1e-9
 
 
-def rounded(problem: Problem, legs: Sequence[Leg], vertices: Array, radii: Array) -> Trajectory | Violation:
+def rounded(
+    problem: Problem, legs: Sequence[Leg], vertices: Array, radii: Array, budget: Budget
+) -> Trajectory | Violation:
     """For a start at rest and one leg, which keeps within `radii[i]` of the line from `vertices[i]` to the next."""
     velocity, acceleration, jerk = rates = legs[1].limits.rates
     period = _period(radii.min(), acceleration, jerk)
@@ -50,6 +53,7 @@ def rounded(problem: Problem, legs: Sequence[Leg], vertices: Array, radii: Array
     rooms = ROOM_SHARE * sliding_window_view(np.pad(radii.repeat(PARTS), 1, "edge"), 2).min(axis=1)
 
     for _ in range(ROUNDS):
+        budget.check("timing the path")
         speeds, times = way.timed(speeds)
         if times[-1] > MOST_STEPS * period:
             return Violation(Check.REQUEST, f"the path takes over {MOST_STEPS * period:.0f} s at this deviation")
