@@ -1,5 +1,6 @@
 """`plan_many` gives what `plan` gives, on any executor, and a lost worker costs only its own request."""
 
+import gc
 import io
 import multiprocessing
 import os
@@ -219,3 +220,20 @@ def test_the_work_is_not_sent_with_every_chunk():
         answers = dict(on_executor(abs, range(0, -2000, -1), executor))
     assert answers == {index: index for index in range(2000)}
     assert executor.parcels <= cores()
+
+
+def test_a_worker_frees_none_of_the_callers_garbage():
+    class Fragile:
+        """As a discarded ROS node, whose destructor crashes in a fork."""
+
+        def __del__(self, caller=os.getpid()):  # noqa: B008
+            if os.getpid() != caller:
+                os._exit(1)
+
+    gc.collect()
+    garbage = Fragile()
+    garbage.cycle = garbage
+    gc.collect()  # which makes it too old to be freed before the fork
+    del garbage
+    assert list(on_every_core(lambda _: gc.collect() >= 0 and gc.isenabled(), [0])) == [True]
+    assert gc.isenabled() and not gc.get_freeze_count()

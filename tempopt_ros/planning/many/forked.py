@@ -3,11 +3,12 @@
 The standard library's pools do not serve: one dead worker breaks or hangs them.
 """
 
+import gc
 import multiprocessing
 import signal
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -41,7 +42,8 @@ class _Worker:
         self.pipe, far_end = context.Pipe()
         self.in_hand: deque[int] = deque()
         self._process = context.Process(target=_serve, args=(work, items, far_end, [self.pipe, *others]), daemon=True)
-        with clock.running():  # or the worker would inherit a stopped clock, and locks that nobody releases
+        # Unless the clock runs, the worker would inherit a stopped one, and locks that nobody releases.
+        with clock.running(), _garbage_kept():
             self._process.start()
         far_end.close()
 
@@ -93,7 +95,21 @@ class _Pool:
         self._waiting.extendleft(reversed(worker.in_hand))
 
 
+@contextmanager
+def _garbage_kept() -> Iterator[None]:
+    """A worker must never free the caller's garbage: a ROS node's destructor needs threads that a fork lacks."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
 def _serve(work: Work, items: Sequence[Any], pipe: Connection, callers_ends: Sequence[Connection]) -> None:
+    gc.freeze()  # see `_garbage_kept`
+    gc.enable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the caller gets Ctrl-C too, and ends its workers
     for end in callers_ends:  # so that the caller's death closes the pipe
         end.close()
