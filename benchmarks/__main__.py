@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from pkgutil import resolve_name
 
-from benchmarks import report
+from benchmarks import report, summary
 from benchmarks.reference import Reference
 from benchmarks.sections import SECTIONS, WITHOUT_FOLDER
 from tempopt_ros import Planner, Robot
@@ -21,7 +21,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0, help="of the random problems")
     depth = parser.add_mutually_exclusive_group()
     depth.add_argument("--quick", action="store_true", help="a tenth of the problems, and no compiling from scratch")
-    depth.add_argument("--write", action="store_true", help="put the tables and the plot in docs/performance.md")
+    depth.add_argument("--write", action="store_true", help="put the tables and the plot in the manual")
     options = parser.parse_args()
     names = options.only or (SECTIONS if options.folder else WITHOUT_FOLDER)
     if options.folder and not (options.folder / "referee.py").is_file():
@@ -44,6 +44,7 @@ def main() -> int:
         print(f"{table}\n({time.monotonic() - started:.0f} s)", flush=True)
         if options.write:
             report.rewrite({"machine": machine, name: table})
+            report.rewrite(summary.blocks())
     if options.write and len(reference.plotted) == PANELS:
         report.plot(reference.plotted)
     print(f"\nThe referee faulted {len(reference.faults)} of the planner's trajectories.", *reference.faults, sep="\n")

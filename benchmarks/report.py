@@ -1,4 +1,4 @@
-"""Tables, the marked blocks of docs/performance.md, and the plot."""
+"""Tables, the marked blocks of the manual, and the plot."""
 
 import os
 import platform
@@ -16,7 +16,7 @@ from benchmarks.reference import ROOT
 from tempopt_ros.files.output import write_bytes
 from tempopt_ros.plots.style import colour, save, styled
 
-PAGE = ROOT / "docs" / "performance.md"
+PAGES = ROOT / "README.md", ROOT / "docs" / "performance.md", *sorted(ROOT.glob("docs/benchmarks/*.md"))
 PLOT = ROOT / "docs" / "performance.png"
 PACKAGES = ("numpy", "numba", "pin", "ruckig", "casadi", "toppra", "roboplan", "crocoddyl")
 
@@ -44,16 +44,26 @@ def machine() -> str:
     return f"{system}. Python {platform.python_version()}, {packages}."
 
 
-def rewrite(blocks: Mapping[str, str], page: Path = PAGE) -> None:
+def rewrite(blocks: Mapping[str, str], pages: Sequence[Path] = PAGES) -> None:
     """Replace what stands between `<!-- name -->` and `<!-- end -->`."""
-    text = page.read_text("utf-8")
     for name, block in blocks.items():
-        before, marker, rest = text.partition(f"<!-- {name} -->\n")
-        if marker:
-            text = f"{before}{marker}\n{block}\n\n{rest[rest.index('<!-- end -->') :]}"
-        else:
-            print(f"{page.name} has no block '{name}'")
-    write_bytes(page, text.encode())
+        page, before, _, after = _find(name, pages)
+        write_bytes(page, f"{before}\n{block}\n\n{after}".encode())
+
+
+def written(name: str, pages: Sequence[Path] = PAGES) -> list[dict[str, str]]:
+    """The rows of the table that is in a block now."""
+    _, _, block, _ = _find(name, pages)
+    headings, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in block.strip().splitlines())
+    return [dict(zip(headings, row, strict=True)) for row in rows]
+
+
+def _find(name: str, pages: Sequence[Path]) -> tuple[Path, str, str, str]:
+    """The page that has a block, and its text before, in and after that."""
+    for page in pages:
+        if parts := re.fullmatch(rf"(.*<!-- {name} -->\n)(.*?)(<!-- end -->.*)", page.read_text("utf-8"), re.DOTALL):
+            return page, parts[1], parts[2], parts[3]
+    raise LookupError(f"no page has a block '{name}'")
 
 
 def plot(sets: Mapping[str, Sequence[Results]], path: Path = PLOT) -> None:

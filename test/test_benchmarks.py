@@ -19,14 +19,24 @@ def test_each_section_has_a_block_and_only_blocks_are_rewritten(tmp_path):
     from benchmarks import report
     from benchmarks.sections import SECTIONS
 
-    assert set(re.findall(r"<!-- (\w+) -->", report.PAGE.read_text("utf-8"))) == {*SECTIONS, "machine", "end"}
+    blocks = re.findall(r"<!-- (?!end)(\w+) -->", "".join(page.read_text("utf-8") for page in report.PAGES))
+    assert sorted(blocks) == sorted([*SECTIONS, "machine", "summary", "headlines"])
     for name, module in SECTIONS.items():
         with suppress(ModuleNotFoundError):  # a peer, or a ROS package
             assert callable(resolve_name(f"benchmarks.sections.{module}:{name}"))
     (page := tmp_path / "page.md").write_text("a\n<!-- x -->\nold\n<!-- end -->\nb\n<!-- y -->\nkept\n<!-- end -->\n")
-    report.rewrite({"x": report.table([{"n": 1.0}, {"m": "t"}])}, page)
+    report.rewrite({"x": report.table([{"n": 1.0}, {"m": "t"}])}, [page])
     table = "| n     | m   |\n| ----- | --- |\n| 1.000 |     |\n|       | t   |"
     assert page.read_text() == f"a\n<!-- x -->\n\n{table}\n\n<!-- end -->\nb\n<!-- y -->\nkept\n<!-- end -->\n"
+    assert report.written("x", [page]) == [{"n": "1.000", "m": ""}, {"n": "", "m": "t"}]
+
+
+def test_the_headlines_agree_with_the_tables():
+    from benchmarks import report, summary
+
+    manual = "".join(page.read_text("utf-8") for page in report.PAGES)
+    for name, table in summary.blocks().items():
+        assert f"<!-- {name} -->\n\n{table}\n\n<!-- end -->" in manual
 
 
 def test_planners_take_turns_and_are_compared_on_what_both_solved():

@@ -1,6 +1,6 @@
 """A section is a function that takes the `Reference` and yields the rows of one table.
 
-To add one, name it and its module here, and give it a block in docs/performance.md.
+To add one, name it and its module here, and give it a block in a page of docs/benchmarks.
 """
 
 SECTIONS = {
