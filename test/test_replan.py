@@ -248,3 +248,18 @@ def test_a_timeout_of_the_fresh_search_leaves_the_old_way_with_a_note(monkeypatc
     monkeypatch.setattr(strategy, "keeps_pace", lambda *_: False)
     monkeypatch.setattr(strategy, "_solution", time_out)
     assert "timeout" in planner.replan(old, 0.1, goal).notes[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_goal_that_comes_nearer_during_full_braking_is_overshot_and_met(seed):
+    random = np.random.default_rng(seed)
+    planner, ratios = Planner(ROBOT), []
+    for _ in range(10):
+        way = random.uniform(-0.4, 0.4, 7)
+        old = planner.plan(HOME, JointGoal(HOME + way), acceleration_scale=0.3)
+        time, nearer = random.uniform(0.5, 0.8) * old.duration, HOME + (1 - 10 ** random.uniform(-3, -1.5)) * way
+        new = planner.replan(old, time, JointGoal(nearer), acceleration_scale=0.3)
+        assert_goes_on(planner, old, time, new)
+        assert np.allclose(new.positions[-1], nearer)
+        ratios.append(new.duration / (old.duration - time))
+    assert max(ratios) < 2.5

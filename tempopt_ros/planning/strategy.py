@@ -6,7 +6,7 @@
    a start that brakes harder. If that fails and it has deadlines, the same without them. `blame` words the refusal.
 2. For each of those, the `ATTEMPTS`: along a given path, straight between the goals, round the obstacles, by a task's
    other alternatives, meeting a moving target in other postures, and, with no motion yet, meeting it later, other
-   postures for the poses, or stopping at each corner.
+   postures for the poses, braking before turning back, or stopping at each corner.
 3. Each way that they offer is optimised in windows if it is long, or in slow motion if parts of it have ample time;
    and else, or if that fails, as it is. Among things that move, it is first varied to pass before them, round them
    or after a wait.
@@ -41,6 +41,7 @@ from tempopt_ros.planning.search.detours import Unfinished, can_go_straight, com
 from tempopt_ros.planning.search.given_paths import Lines, lines_along
 from tempopt_ros.planning.search.holes import through_mouths
 from tempopt_ros.planning.search.routes import Retry, Route
+from tempopt_ros.planning.seed.moving_start import braking_first
 from tempopt_ros.planning.seed.passing import met_later
 from tempopt_ros.planning.seed.polyline import TimedPolyline
 from tempopt_ros.planning.solve.bending import bent
@@ -67,6 +68,7 @@ MAX_SAMPLES = 64_000
 COMPARED_WAYS = 3  # by the first search. They count as seeds, unless the best one's motion disappoints
 RETRY_SAMPLES = 666  # of a search for a better way
 LATER_MEETINGS = 1.2, 1.8  # times the first estimate, before which a moving target may then not be met
+BRAKING_SHARES = 0.0, 0.7, 1.0  # of its braking time, for which a start slows down first; more is surer but slower
 SPARE_SEEDS = 4  # tried before the slow fallback, if the optimiser has failed on all the others
 FRESH_POSTURES = 4  # after this many searches that find no way, the goals get other postures, in any configuration
 OTHER_ROUTES = 2  # from each further search for postures, if the optimiser has failed on the first ones
@@ -407,6 +409,19 @@ def _other_postures(search: _Search) -> None:
                 return
 
 
+def _turning_back(search: _Search) -> None:
+    """A start that just fails to brake for its goal must overshoot it, which no guess from rest leads to."""
+    if search.best or not search.problem.starts_moving or not search.failures:
+        return
+    problem, legs, violation = search.failures[0]
+    if violation.check is not Check.JOINT_LIMITS or legs[1].has_fixed_path or has_traffic(legs):
+        return
+    for share in BRAKING_SHARES:
+        found = optimise(problem, braking_first(problem, legs, share), search.budget)
+        if isinstance(found, Trajectory) and (not search.best or found.duration < search.best.duration):
+            search.best, search.solved = found, problem
+
+
 def _stopping_at_corners(search: _Search) -> None:
     """This keeps the joints' limits by its nature, so if it fails too, its own violation is the truer cause."""
     if search.best or search.problem.starts_moving:
@@ -430,6 +445,7 @@ ATTEMPTS: tuple[Callable[[_Search], None], ...] = (
     _meeting_sooner,
     _meeting_later,
     _other_postures,
+    _turning_back,
     _stopping_at_corners,
 )
 

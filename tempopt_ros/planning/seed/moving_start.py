@@ -112,7 +112,16 @@ def slowing_down_first(problem: Problem, legs: Sequence[Leg]) -> Sequence[Leg]:
     quickest = TimedPolyline(legs).leg_durations
     if schedule(legs, quickest)[0] < MUCH_TIME * (quickest[0] + time):
         return legs
+    return [legs[0], _slowing_leg(start, first)._replace(earliest=time, latest=time), *legs[1:]]
+
+
+def braking_first(problem: Problem, legs: Sequence[Leg], share: float) -> list[Leg]:
+    """The legs after one in which a moving start slows down, for at least that share of its braking time."""
+    start = MovingStart(problem, legs[1].segment.limits)
+    return [legs[0], _slowing_leg(start, legs[1])._replace(earliest=share * start.braking_time), *legs[1:]]
+
+
+def _slowing_leg(start: MovingStart, first: Leg) -> Leg:
     position, velocity, _ = start.settled
     slowed = np.clip(position + velocity * start.braking_time / 2, first.limits.lower, first.limits.upper)
-    slowing = Leg(first.segment, slowed, first.rules, first.limits, is_loose=True, goals=0, earliest=time, latest=time)
-    return [legs[0], slowing, *legs[1:]]
+    return Leg(first.segment, slowed, first.rules, first.limits, is_loose=True, goals=0)
