@@ -57,6 +57,39 @@ def test_a_stop_does_not_set_a_halted_controller_going(link, halt, after):
 
 
 @with_state
+@pytest.mark.parametrize("lag", [0.0, 0.03, 0.1])
+@pytest.mark.parametrize("silence", [0.03, 0.1, 0.27])
+@pytest.mark.parametrize("order", ["stop", "goal"])
+def test_a_controller_that_comes_back_just_as_an_order_is_given_gets_no_jump(link, lag, silence, order):
+    rig, outcomes = under_way(link, lag=lag)
+    rig.controller.set_active(False)
+    rig.run(silence)
+    sent, halted = len(rig.sent), len(rig.commands)
+    rig.commander.stop() if order == "stop" else rig.move(DEMO.home)
+    latest = rig.now + 0.1
+    rig.run(until=lambda: len(rig.sent) > sent or rig.now > latest)
+    rig.controller.set_active(True)
+    assert not rig.outcome(outcomes).success
+    rig.run(0.5)
+    assert rig.largest_step(halted) <= 1e-3 * DEMO.limits.velocity.max()
+
+
+@with_state
+@pytest.mark.parametrize("lag", [0.0, 0.03, 0.1])
+@pytest.mark.parametrize("silence", [0.01, 0.03, 0.15])
+def test_a_stop_waits_for_a_silent_controller_only_until_the_arm_is_seen_to_go_on(link, lag, silence):
+    rig, outcomes = under_way(link, lag=lag)
+    rig.controller_state = False
+    rig.run(silence)
+    sent, asked = len(rig.sent), rig.now
+    rig.commander.stop()
+    rig.run(until=lambda: len(rig.sent) > sent)
+    assert rig.now - asked <= max(lag - silence, 0.0) + 0.035
+    assert not rig.outcome(outcomes).success
+    rig.assert_smooth()
+
+
+@with_state
 @pytest.mark.parametrize("halt", [hold_point, abort, restart])
 def test_a_halt_is_not_taken_for_a_pause(link, halt):
     rig, outcomes = under_way(link, lag=0.02, pause_timeout=600)

@@ -12,7 +12,7 @@ from tempopt_ros.execution.starts import FITTING_TIME, START_UP, Start, Transit
 OVERDUE = 0.2  # s beyond the latency after which a message that has not been seen is not expected any more
 SILENCE = 0.25  # s without a reading from which the command is reckoned by the clock
 LATE_ARRIVAL = 0.02  # s beyond the usual transit that a message may still take
-PERIODS = 2.5e-4, 0.02  # s; the shortest and the longest control cycle
+SHORTEST_PERIOD, LONGEST_PERIOD = 2.5e-4, 0.02  # s of a control cycle
 SAME = 1e-7  # rad within which two messages agree, where readings can tell them apart as finely
 FASTEST_CLOCK = 100  # times as fast as ours that the controller's clock can run; any more is a jump
 ENVELOPE_SAMPLES = 16
@@ -102,6 +102,8 @@ class Playback:
             return False
         if self.standing:  # joint states show the command only once the arm has caught up with it
             return self.has_state or self.silence > SILENCE or not self._readings.moving_joint()
+        if self._may_be_inactive():
+            return False
         return self.certainty is Certainty.RECKONED or self.current.verdict is Verdict.ACCEPTED or self._all_agree()
 
     @property
@@ -294,6 +296,27 @@ class Playback:
         resting = not (readings.staleness() or readings.moving_joint())
         return resting and self.stray()[0] > readings.options.goal_tolerance
 
+    def _may_be_inactive(self) -> bool:
+        """Whether the controller alone is silent, and the arm has yet to pass its last known command.
+
+        It could then come back just in time for a message, which would begin far ahead of where it holds.
+        """
+        state, readings = self._reading, self._readings
+        if not (isinstance(state, ControllerState) and readings.history):
+            return False
+        newest, noise = readings.history[-1], readings.options.rest_noise
+        if newest.arrived - state.arrived <= LONGEST_PERIOD:
+            return False
+        if readings.clock() - newest.arrived > readings.longest_interval() or readings.stopped_dead is not None:
+            return False  # nothing shows the arm, so a stop must go out
+        last_cycle = self.pace.after(LONGEST_PERIOD).time  # whose state may be missing
+        last, present = self.current.at([last_cycle, self.time]).position
+        if readings.gap(present, state.output)[0] <= noise:
+            return False
+        offsets = wrapped(newest.positions - np.array([state.measured, state.output, last]), readings.continuous)
+        has_passed = (offsets * np.sign(present - state.output) > noise).all(axis=0)
+        return not has_passed.any()
+
     def _has_ended_unseen(self) -> bool:
         current = self.current
         if self.pace.paused:
@@ -357,9 +380,9 @@ class Playback:
 
     def _period(self) -> float:
         """The controller's cycle, from how far its output is ahead of its reference; 0 if that cannot be told."""
-        state, (shortest, longest) = self._reading, PERIODS
+        state = self._reading
         if not (isinstance(state, ControllerState) and self.playing):
             return 0.0
-        span = self.pace.time, self.pace.time + 2 * longest
+        span = self.pace.time, self.pace.time + 2 * LONGEST_PERIOD
         ahead = self.playing.nearest(state.output, self._readings.continuous, self.pace.time, span) - self.pace.time
-        return ahead if shortest <= ahead <= longest else 0.0
+        return ahead if SHORTEST_PERIOD <= ahead <= LONGEST_PERIOD else 0.0
