@@ -1,4 +1,4 @@
-"""Judges motions of the bundled arm among boxes, with SciPy, Pinocchio and coal. It shares no code with the planner."""
+"""Judges motions of the bundled arm among boxes and balls, with SciPy, Pinocchio and coal alone."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -71,9 +71,10 @@ class DemoReferee:
         shapes = self._shapes.copy()
         moving = [index for index, shape in enumerate(shapes.geometryObjects) if shape.parentJoint]
         for number, obstacle in enumerate(obstacles):
-            turn = np.array(obstacle["quaternion_xyzw"]) / np.linalg.norm(obstacle["quaternion_xyzw"])
-            pose = pin.XYZQUATToSE3(np.r_[obstacle["position"], turn])
-            added = shapes.addGeometryObject(pin.GeometryObject(f"{number}", 0, 0, pose, coal.Box(*obstacle["size"])))
+            turn = np.array(obstacle.get("quaternion_xyzw", (0, 0, 0, 1)))
+            pose = pin.XYZQUATToSE3(np.r_[obstacle["position"], turn / np.linalg.norm(turn)])
+            shape = coal.Box(*obstacle["size"]) if obstacle["type"] == "box" else coal.Sphere(obstacle["radius"])
+            added = shapes.addGeometryObject(pin.GeometryObject(f"{number}", 0, 0, pose, shape))
             for link in moving:
                 shapes.addCollisionPair(pin.CollisionPair(link, added))
         return shapes

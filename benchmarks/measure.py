@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from tempopt_ros import PlanningError, Trajectory
 from tempopt_ros.arrays import Array
 
 OURS = "tempopt"
+LONG_RUN = 2000  # readings of memory; a shorter run is still filling its caches
+MOST_GROWTH = 1.05  # of memory from then on
 
 Row = dict[str, Any]  # a table's row by column heading. Floats are shown to three or four figures
 
@@ -67,6 +70,10 @@ def timed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     return result, time.process_time() - started
 
 
+def resident_megabytes(process: int) -> float:
+    return int(Path(f"/proc/{process}/status").read_text().partition("VmRSS:")[2].split()[0]) / 1000
+
+
 def race(
     problems: Sequence[Problem],
     planners: Mapping[str, Callable[[Problem], Any]],
@@ -114,3 +121,11 @@ _WORK: list[Any] = []  # what the forked workers inherit
 def _work_on(index: int) -> Any:
     function, cases = _WORK
     return function(*cases[index])
+
+
+def memory_growth(megabytes: Sequence[float]) -> tuple[str, bool]:
+    """The median memory in the second tenth of a run and in the last, and whether it has stayed level."""
+    if len(megabytes) < LONG_RUN:
+        return "too short a run to tell", True
+    _, early, *_, late = map(np.median, np.array_split(megabytes, 10))
+    return f"{early:.0f} and {late:.0f} MB", bool(late < MOST_GROWTH * early)

@@ -267,7 +267,7 @@ def faults(robot, case, motion):
     for number, (goal, (begin, end)) in enumerate(zip(case.goals, pairwise(arrivals), strict=False), 1):
         holds[f"time {number}"] = goal.window[0] - 1e-5 <= end <= goal.window[1] + 1e-5
         holds[f"rest {number}"] = not (goal.stop or goal.dwell) or abs(spline([end, end + goal.dwell], 1)).max() < 1e-6
-        holds[f"goal {number}"] = _meets(robot, spline(end), goal)
+        holds[f"goal {number}"] = meets(robot, spline(end), goal)
         if getattr(goal, "line", False):
             line = [oracle.tool_poses(robot, spline(begin))[0][0], goal.position]
             on_it = positions[(begin <= times) & (times <= end)]
@@ -275,7 +275,7 @@ def faults(robot, case, motion):
     return [name for name, is_kept in holds.items() if not is_kept]
 
 
-def _meets(robot, posture, goal):
+def meets(robot, posture, goal):
     if isinstance(goal, JointGoal):
         turns = np.rint((posture - goal.positions) / (2 * np.pi)) * robot.limits.continuous
         return np.abs(posture - goal.positions - 2 * np.pi * turns).max() <= 1.6e-3

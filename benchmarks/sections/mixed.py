@@ -6,20 +6,16 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-import coal
 import numpy as np
-import pinocchio as pin
-from trimesh.triangles import closest_point
 
+from benchmarks.contact import spaced, touches
 from benchmarks.measure import Row, timed
-from benchmarks.reference import ROOT, Reference, box
-from tempopt_ros import Box, PlanningError
-from tempopt_ros.arrays import Array
+from benchmarks.reference import ROOT, Reference
+from tempopt_ros import PlanningError
 
 sys.path.append(str(ROOT / "test"))  # the requests and their independent checks are the tests'
 
 SETS = {"Mixed": 5000, "Obstacles at 2 mm": 1000}
-CONTACT_SPACING = 0.02  # rad in any joint between the postures that the referee tests
 _ARMS: list[Any] = []  # what the forked workers inherit
 
 
@@ -53,47 +49,9 @@ def _outcome(seed: int, is_tight: bool) -> tuple[str, float, str]:
     if isinstance(motion, PlanningError):
         return "Refused", seconds, str(motion)
     faults = witnesses.faults(arm.planner.robot, case, motion)
-    postures = motion.at(np.linspace(motion.times[:-1], motion.times[1:], 8).T.ravel()).position
-    travel = np.abs(np.diff(postures, axis=0, prepend=postures[:1])).max(axis=1).cumsum()
-    _, spaced = np.unique(travel // CONTACT_SPACING, return_index=True)
-    if _touches(arm.referee, postures[spaced], list(case.obstacles.values())):
+    if touches(arm.referee, spaced(motion), list(case.obstacles.values())):
         faults.append("contact")
     if faults:
         return "With a fault", seconds, ", ".join(faults)
     fallback = next((note for note in motion.notes if note.startswith("the optimiser failed")), "")
     return "Fell back" if fallback else "Planned", seconds, fallback
-
-
-def _touches(referee: Any, postures: Array, obstacles: list[Any]) -> bool:
-    """coal's test of a sphere against a mesh flickers, so such a contact is measured from the triangles."""
-    boxes = [box(each.size, each.position, each.orientation) for each in obstacles if isinstance(each, Box)]
-    if referee.first_contact(postures, boxes) is not None:
-        return True
-    for ball in (each for each in obstacles if not isinstance(each, Box)):
-        written, left = [{"type": "sphere", "radius": ball.radius, "position": ball.position}], postures
-        while (index := referee.first_contact(left, written)) is not None:
-            if _distance(referee, left[index], ball.position) <= ball.radius:
-                return True
-            left = left[index + 1 :]
-    return False
-
-
-def _distance(referee: Any, posture: Array, point: Array) -> float:
-    """From the nearest of the robot's moving shapes."""
-    shapes, placed = referee.shapes, referee.shapes.createData()
-    pin.updateGeometryPlacements(
-        referee.model, referee.model.createData(), shapes, placed, referee.configuration(posture)
-    )
-    distances = []
-    for shape, pose in zip(shapes.geometryObjects, placed.oMg, strict=True):
-        if not shape.parentJoint:
-            continue
-        geometry, local = shape.geometry, pose.actInv(np.asarray(point))
-        if isinstance(geometry, coal.BVHModelBase):
-            corners = [[geometry.tri_indices(i)[k] for k in range(3)] for i in range(geometry.num_tris)]
-            nearest = closest_point(geometry.vertices()[corners], np.tile(local, (len(corners), 1)))
-            distances.append(np.linalg.norm(nearest - local, axis=1).min())
-        else:
-            at, query = coal.Transform3s(np.eye(3), local), (coal.DistanceRequest(), coal.DistanceResult())
-            distances.append(coal.distance(geometry, coal.Transform3s(), coal.Sphere(0.0), at, *query))
-    return float(min(distances))
