@@ -90,6 +90,36 @@ def test_a_stop_waits_for_a_silent_controller_only_until_the_arm_is_seen_to_go_o
 
 
 @with_state
+@pytest.mark.parametrize("stop_after", [0.03, 0.4, None])
+def test_a_silent_controller_that_drives_a_blocked_arm_is_halted(link, stop_after):
+    rig, outcomes = under_way(link, lag=0.03)
+    blocked, random = rig.arm.position.copy(), np.random.default_rng(0)
+    rig.controller_state = False
+    rig.sense = lambda *_: (blocked + random.normal(0, 1e-5, 7), np.zeros(7))
+    if stop_after:
+        rig.run(stop_after)
+        rig.commander.stop()
+    assert not rig.outcome(outcomes, seconds=1.0).success
+    answered = len(rig.commands)
+    rig.run(0.5)
+    assert np.ptp(rig.commands[answered:], axis=0).max() < 1e-6
+
+
+@with_state
+def test_a_controller_that_publishes_its_state_at_20_hz_is_stopped_at_once(link):
+    for late in range(0, 50, 7):
+        rig = Rig(DEMO, DEMO.home - 2.5 * PAN, **LINKS[link])
+        rig.arm.lag, add = 0.05, rig.readings.add_controller_state
+        rig.readings.add_controller_state = lambda names, state, add=add: state.stamp % 50_000_000 or add(names, state)
+        rig.run(0.2)
+        rig.move(DEMO.home + 2.5 * PAN)
+        rig.run(0.6 + late / 1000)
+        sent = len(rig.sent)
+        rig.commander.stop()
+        assert len(rig.sent) == sent + 1
+
+
+@with_state
 @pytest.mark.parametrize("halt", [hold_point, abort, restart])
 def test_a_halt_is_not_taken_for_a_pause(link, halt):
     rig, outcomes = under_way(link, lag=0.02, pause_timeout=600)

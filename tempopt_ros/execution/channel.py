@@ -69,7 +69,7 @@ class Channel:
 
     def send(self, message: Message, share: Share) -> None:
         if not message.stops:
-            self._parking, self.sender.rejected_stops = None, 0
+            self._parking, self._halted, self.sender.rejected_stops = None, None, 0
         own = message.shares[self] = replace(message, trajectory=share.trajectory, share_of=message, shares={})
         self.sender.send(own, share.encoded)
 
@@ -130,6 +130,12 @@ class Channel:
         elif now - self._halted > HALTING_TIME:
             self._halt()
             self.given_up = True
+
+    def halt_if_silent(self) -> None:
+        """Once. A silent controller whose arm rests is taken to have halted, but it may be driving a blocked arm."""
+        if self._halted is None and self.playback.has_left_unseen:
+            self._halted = self.readings.clock()
+            self._halt()
 
     def _halt(self) -> None:
         """Have the controller stop dead at the posture that it measures itself."""

@@ -8,7 +8,7 @@ A task is also WAITING at each of its grips, releases and waits. Any phase with 
 controller leaves our messages, and to MOVING when a new job is sent. These hold throughout:
 
 - A message begins at the controller's present command, and none is sent while that is in doubt. Only where the joint
-  states have frozen, so that the doubt may never end, is the controller told to halt wherever it is.
+  states have frozen or the controller is silent, so that the doubt may never end, is it told to halt wherever it is.
 - A motion is either watched for its job (MOVING) or being brought to rest.
 - A job is answered only once the command has come to rest or has left its trajectory.
 
@@ -252,6 +252,8 @@ class Driver:
         """The phase that is due at once because a controller has left, if any is."""
         if self.phase in (Phase.IDLE, Phase.ABANDONED) or not (left := self._left_channel()):
             return None
+        for channel in self.channels:
+            channel.halt_if_silent()
         if all(channel.done for channel in self.channels):
             return Phase.ABANDONED
         job.end(self._left(job, left))
@@ -409,7 +411,8 @@ class Driver:
             return Phase.STOPPING
         share = self._share(job, left)
         explained = job.ending or not share or share.verdict not in (Verdict.AWAITED, Verdict.ACCEPTED)
-        if self.readings.clock() - self.entered < EXPLANATION_TIME and (self.readings.moving_joint() or not explained):
+        may_move = self.readings.moving_joint() or left.playback.has_left_unseen
+        if self.readings.clock() - self.entered < EXPLANATION_TIME and (may_move or not explained):
             return Phase.ABANDONED
         reason = self._left(job, left)
         job.end(reason)

@@ -11,6 +11,7 @@ from tempopt_ros.execution.starts import FITTING_TIME, START_UP, Start, Transit
 
 OVERDUE = 0.2  # s beyond the latency after which a message that has not been seen is not expected any more
 SILENCE = 0.25  # s without a reading from which the command is reckoned by the clock
+LATE_STATE = 1.5  # times its usual interval after which the controller's state is missing
 LATE_ARRIVAL = 0.02  # s beyond the usual transit that a message may still take
 SHORTEST_PERIOD, LONGEST_PERIOD = 2.5e-4, 0.02  # s of a control cycle
 SAME = 1e-7  # rad within which two messages agree, where readings can tell them apart as finely
@@ -105,6 +106,11 @@ class Playback:
         if self._may_be_inactive():
             return False
         return self.certainty is Certainty.RECKONED or self.current.verdict is Verdict.ACCEPTED or self._all_agree()
+
+    @property
+    def has_left_unseen(self) -> bool:
+        """Whether only the arm's rest says that the controller has left our messages."""
+        return self.certainty is Certainty.FOREIGN and self.has_state and self.silence > SILENCE
 
     @property
     def frozen(self) -> bool:
@@ -305,17 +311,18 @@ class Playback:
         if not (isinstance(state, ControllerState) and readings.history):
             return False
         newest, noise = readings.history[-1], readings.options.rest_noise
-        if newest.arrived - state.arrived <= LONGEST_PERIOD:
+        usual = max(LONGEST_PERIOD, LATE_STATE * state.interval)
+        if newest.arrived - state.arrived <= usual:
             return False
         if readings.clock() - newest.arrived > readings.longest_interval() or readings.stopped_dead is not None:
             return False  # nothing shows the arm, so a stop must go out
-        last_cycle = self.pace.after(LONGEST_PERIOD).time  # whose state may be missing
-        last, present = self.current.at([last_cycle, self.time]).position
+        latest_halt, present = self.current.at([self.pace.after(usual).time, self.time]).position
         if readings.gap(present, state.output)[0] <= noise:
             return False
-        offsets = wrapped(newest.positions - np.array([state.measured, state.output, last]), readings.continuous)
-        has_passed = (offsets * np.sign(present - state.output) > noise).all(axis=0)
-        return not has_passed.any()
+        # After a halt, the arm goes from where it was to some command between the last state and the missing one.
+        after_a_halt = np.array([state.measured, state.output, latest_halt])
+        leads = wrapped(newest.positions - after_a_halt, readings.continuous) * np.sign(present - state.output)
+        return not (leads > noise).all(axis=0).any()
 
     def _has_ended_unseen(self) -> bool:
         current = self.current

@@ -51,6 +51,7 @@ class ControllerState(NamedTuple):
     output: Array  # the position that it sends the drives, which is one cycle ahead of the reference
     progress: float  # s along its trajectory, though older controllers do not fill it in
     scaling: float | None = None  # the rate at which that rose since the state before, if it is on the same trajectory
+    interval: float = 0.0  # s since the state before, unless there was a gap
 
 
 class _Travel(NamedTuple):
@@ -108,11 +109,14 @@ def wrapped(difference: Array, continuous: NDArray[np.bool_]) -> Array:
     return difference - continuous * math.tau * np.round(difference / math.tau)
 
 
-def _scaling(before: ControllerState, state: ControllerState) -> float | None:
-    """The message has a field for it, but UR's scaled controller leaves that at 1."""
+def _following(before: ControllerState, state: ControllerState) -> ControllerState:
+    """With its interval and scaling. The message has a field for that, but UR's scaled controller leaves it at 1."""
     seconds = (state.stamp - before.stamp) * 1e-9
+    if not 0 < seconds < QUIET:
+        return state
     progress = state.progress - before.progress
-    return progress / seconds if 0 < seconds < QUIET and 0 <= progress <= HIGHEST_SCALING * seconds else None
+    scaling = progress / seconds if 0 <= progress <= HIGHEST_SCALING * seconds else None
+    return state._replace(scaling=scaling, interval=seconds)
 
 
 class Readings:
@@ -204,7 +208,7 @@ class Readings:
             measured = reference + wrapped(measured - reference, self._turning)
             output = np.where(np.isfinite(output), output, reference)
             state = state._replace(measured=measured, reference=reference, velocity=velocity, output=output)
-            self.controller = state._replace(scaling=self.controller and _scaling(self.controller, state))
+            self.controller = _following(self.controller, state) if self.controller else state
 
     def fresh_controller_state(self) -> ControllerState | None:
         state = self.controller
