@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
@@ -33,7 +34,7 @@ def start(lock: Path) -> None:
     if _STARTED.is_set() or cores() == 1:
         return
     _STARTED.set()
-    lifeline, _ = os.pipe()  # whose other end closes when this process ends
+    lifeline, _kept_open = os.pipe()  # until this process ends
     command = [sys.executable, "-c", f"import {__name__} as module; module.main()", lock]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     streams = {"stdin": lifeline, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -46,9 +47,11 @@ def main() -> None:
     gc.disable()  # Numba's many objects make each collection slow, so there is one to a kernel
     with Path(sys.argv[1]).open("w") as lock, suppress(BlockingIOError):
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        with multiprocessing.get_context("fork").Pool(min(cores(), MOST_WORKERS)) as pool:
+        # Unlike a `Pool`, this ends if a worker is killed for its memory.
+        with ProcessPoolExecutor(min(cores(), MOST_WORKERS), multiprocessing.get_context("fork")) as pool:
+            for each in signatures():
+                pool.submit(_compile, *each)
             threading.Thread(target=_end_with_parent, daemon=True).start()
-            pool.starmap(_compile, signatures(), chunksize=1)
 
 
 def signatures() -> list[tuple[str, tuple[Any, ...]]]:
