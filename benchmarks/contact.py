@@ -12,6 +12,7 @@ from tempopt_ros import Box, Trajectory
 from tempopt_ros.arrays import Array
 
 SPACING = 0.02  # rad in any joint between the postures
+LIGHT_CONTACT = 0.0051  # m deep, that a motion may start in and slide along
 
 
 def spaced(motion: Trajectory) -> Array:

@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ from benchmarks.soak.kinds import KINDS, ROBOTS
 from tempopt_ros import Code, PlanningError
 
 VALID, REFUSED, FAULTY, RAISED = HEADINGS = "Valid", "Refused", "With a fault", "Other exception"
+CHANCE = 3  # refusals of a kind that a short run may have beyond its share
+CHUNK = 10  # requests that a worker takes at once
 _ARMS: dict[str, Arm] = {}  # what the forked workers inherit
 
 
@@ -60,7 +63,8 @@ def summarise(outcomes: Iterable[Outcome], shown: Iterable[str]) -> tuple[str, b
     rows = [{"Kind": name} | {heading: own[heading] for heading in HEADINGS} for name, own in ordered.items()]
     sizes, are_level = zip(*map(memory_growth, memory.values()), strict=True)
     text = f"{report.table(rows)}\n\nEach worker's memory in the second tenth and in the last: {'; '.join(sizes)}."
-    return text, all(are_level) and not (total[FAULTY] or total[RAISED])
+    are_solved = [own[VALID] + CHANCE >= KINDS[name].least_valid * own.total() for name, own in counts.items()]
+    return text, all(are_level) and all(are_solved) and not (total[FAULTY] or total[RAISED])
 
 
 def main() -> int:
@@ -76,8 +80,8 @@ def main() -> int:
         _ARMS[name].planner.warm_up()
     seeds = range(options.first, options.first + options.requests)
     shown = [FAULTY, RAISED, *[REFUSED] * options.refusals]
-    with multiprocessing.get_context("fork").Pool() as pool:
-        text, passed = summarise(pool.imap_unordered(attempt, seeds), shown)
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as pool:
+        text, passed = summarise(pool.map(attempt, seeds, chunksize=CHUNK), shown)
     print(text, "passed" if passed else "FAILED", sep="\n")
     return not passed
 

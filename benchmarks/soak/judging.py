@@ -8,11 +8,9 @@ import numpy as np
 import oracle
 import witnesses
 
-from benchmarks.contact import spaced, touches
+from benchmarks.contact import LIGHT_CONTACT, spaced, touches
 from benchmarks.reference import Arm, box
 from tempopt_ros import Box, Planner, Trajectory
-
-LIGHT_CONTACT = 0.0051  # m deep, that a motion may start in and slide along
 
 
 def drawn(arm: Arm, random: np.random.Generator, is_tight: bool = False) -> witnesses.Case:

@@ -19,6 +19,7 @@ class Kind(NamedTuple):
     faults: Callable[[Arm, np.random.Generator], list[str]]  # draws a request, plans it, and judges the answer
     robots: Sequence[str]
     share: float  # roughly the less, the longer it takes to judge
+    least_valid: float = 0.5  # share of its requests, so that refusing all is no way to pass
 
 
 KINDS = {
@@ -38,5 +39,5 @@ KINDS = {
     "Tracking": Kind(surroundings.lagging, ONE_ARM, 2),
     "Moving obstacles": Kind(surroundings.crossed, ONE_ARM, 3),
     "Pick and place": Kind(surroundings.task, WITH_A_BARE_FLANGE, 0.2),
-    "One wrong value": Kind(mistakes.mistaken, ONE_ARM, 17),
+    "One wrong value": Kind(mistakes.mistaken, ONE_ARM, 17, least_valid=0.0),
 }

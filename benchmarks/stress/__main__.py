@@ -123,7 +123,8 @@ def stress(requests: int, seed: int, use_action: bool, output: Any) -> tuple[dic
         exit_codes = ros.stop(run.planner), ros.stop(run.simulator)
 
     referee = DemoReferee()
-    invalid = sum(not judge.keeps_limits(deserialize_message(raw, JointTrajectory), referee) for raw in run.sent)
+    trajectories = (deserialize_message(raw, JointTrajectory) for raw in run.sent + run.history.planned)
+    invalid = sum(not judge.keeps_limits(each, referee) for each in trajectories)
     times, postures = judge.cycles(deserialize_message(raw, JointTrajectory) for raw in run.commands)
     contacts = judge.contacts(times, postures, run.history.stays, referee)
     jumps, surprises = judge.jumps(times, postures, run.history, referee)
@@ -133,7 +134,7 @@ def stress(requests: int, seed: int, use_action: bool, output: Any) -> tuple[dic
         "Seconds, and those in motion": [round(seconds), round(len(times) * judge.CYCLE)],
         "Unanswered": unanswered,
         "Answers": ", ".join(f"{code} {count}" for code, count in run.codes.most_common()),
-        "Trajectories sent": len(run.sent),
+        "Trajectories sent, and those only planned": [len(run.sent), len(run.history.planned)],
         "Beyond a limit": invalid,
         "Jumps of the command": jumps,
         "Halts, pauses and their ends": len(run.history.disturbances),
@@ -145,7 +146,7 @@ def stress(requests: int, seed: int, use_action: bool, output: Any) -> tuple[dic
         "Memory in the second tenth and in the last": sizes,
     }
     failures = unanswered, invalid, jumps, contacts, run.codes["internal_error"], *exit_codes, made < requests
-    return figures, recovered and is_level and not any(failures)
+    return figures, recovered and is_level and bool(run.sent or use_action) and not any(failures)
 
 
 def main() -> int:

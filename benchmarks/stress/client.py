@@ -12,6 +12,7 @@ from rcl_interfaces.srv import SetParameters
 from rclpy.action import ActionClient
 from rclpy.parameter import Parameter
 from rclpy.qos import QoSProfile
+from rclpy.serialization import serialize_message
 from std_srvs.srv import Trigger
 from tempopt_interfaces.action import Move
 from tempopt_interfaces.msg import Goal, SceneObject, Status
@@ -62,7 +63,12 @@ class Client:
         return topics and self._mover.server_is_ready() and all(s.service_is_ready() for s in self._services.values())
 
     def plan(self, answer: Answer) -> None:
-        self._call("tempopt/plan", answer, **self._request())
+        def planned(reply: Any) -> None:
+            if reply.result().success:
+                self._history.planned.append(serialize_message(reply.result().trajectory))
+            answer(reply.result().code)
+
+        self._services["tempopt/plan"].call_async(Plan.Request(**self._request())).add_done_callback(planned)
 
     def move(self, answer: Answer) -> None:
         self._move(Move.Goal(**self._request(), queue=self.random.random() < 0.2), answer)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import BPoly
 
+from benchmarks.contact import LIGHT_CONTACT
 from benchmarks.demo_referee import RANGE_ROUNDING, ROUNDING, DemoReferee
 from benchmarks.reference import box
 from tempopt_ros.arrays import Array
@@ -37,12 +38,13 @@ class Change:
 
 
 class History:
-    """When each ball was surely in the node's scene, and when the controller was changed or started anew."""
+    """What the clients saw: when each ball was surely in the node's scene, and when the controller was changed."""
 
     def __init__(self) -> None:
         self.stays: list[Stay] = []
         self.restarts: list[float] = []
         self.disturbances: list[tuple[float, float]] = []  # when each was asked for, and when it was answered
+        self.planned: list[bytes] = []  # the trajectories that `~/plan` returned, serialised
         self._present: dict[str, Stay] = {}
         self._unanswered: defaultdict[str, list[Change]] = defaultdict(list)
 
@@ -97,22 +99,24 @@ def cycles(messages: Iterable[Any]) -> tuple[Array, Array]:
 def jumps(times: Array, postures: Array, history: History, referee: DemoReferee) -> tuple[list[str], list[float]]:
     """Cycles in which the command goes further than full speed would take it. A new simulator begins at home.
 
-    Those that closely follow a change of the controller are apart, as their sizes: the node could not yet know of it.
+    Small ones that closely follow a change of the controller are apart, by size: the node could not yet know of it.
     """
     steps = np.abs(np.diff(postures, axis=0))
-    is_jump = (steps > FASTEST_CYCLE * CYCLE * referee.velocity).any(axis=1)
-    is_jump &= np.diff(np.searchsorted(history.restarts, times)) == 0
+    travel_times = (steps / referee.velocity).max(axis=1)
+    travel_times[np.diff(np.searchsorted(history.restarts, times)) > 0] = 0.0
     faults, surprises = [], []
-    for size, moment in zip(steps[is_jump].max(axis=1), times[1:][is_jump], strict=True):
-        if any(asked <= moment <= answered + SURPRISE for asked, answered in history.disturbances):
-            surprises.append(round(float(size), 4))
+    for index in np.flatnonzero(travel_times > FASTEST_CYCLE * CYCLE):
+        size, moment = float(steps[index].max()), times[index + 1]
+        follows_a_change = any(asked <= moment <= answered + SURPRISE for asked, answered in history.disturbances)
+        if follows_a_change and travel_times[index] <= SURPRISE:
+            surprises.append(round(size, 4))
         else:
             faults.append(f"{size:.4f} rad at {moment:.3f}")
     return faults, surprises
 
 
 def contacts(times: Array, postures: Array, stays: Sequence[Stay], referee: DemoReferee) -> list[str]:
-    """With what is always there, and with each ball that the arm had time to stop for and was clear of then."""
+    """With what is always there, and in motion with each ball that the arm had time to stop for."""
     found = []
     if (index := referee.first_contact(postures[::STRIDE], [FLOOR, box(**PILLAR)])) is not None:
         found.append(f"the floor, the pillar or the arm itself at {times[STRIDE * index]:.3f}")
@@ -120,6 +124,8 @@ def contacts(times: Array, postures: Array, stays: Sequence[Stay], referee: Demo
         first, last = np.searchsorted(times, [stay.begin, stay.end])
         ball = {"type": "sphere", "radius": stay.ball.radius, "position": stay.ball.position}
         judged = slice(first + REACTION, last, STRIDE)
-        if index := referee.first_contact(postures[judged], [ball]):  # at 0, the ball came too late to be avoided
+        if referee.first_contact(postures[judged][:1], [ball]) is not None:  # it came too late to be avoided
+            ball["radius"] -= LIGHT_CONTACT
+        if (index := referee.first_contact(postures[judged], [ball])) is not None:
             found.append(f"{stay.ball.name} at {times[judged][index]:.3f}")
     return found
