@@ -9,7 +9,7 @@ pytest.importorskip("tempopt_interfaces", reason="needs ROS 2 and tempopt_interf
 
 from diagnostic_msgs.msg import DiagnosticStatus
 from geometry_msgs.msg import TransformStamped, TwistStamped
-from nodes import FULL, PATIENCE, UNHURRIED, Client
+from nodes import FULL, PATIENCE, UNHURRIED, Client, seconds
 from rig import assert_within_limits
 from sensor_msgs.msg import JointState
 from std_srvs.srv import Trigger
@@ -119,6 +119,8 @@ def test_a_stream_that_goes_on_after_a_stop_moves_nothing(teleop):
     teleop.stream("joint_velocities", stuck, lambda: teleop.statuses[-1].state == "moving")
     stopped = teleop.send(Trigger, "tempopt/stop")
     teleop.stream("joint_velocities", stuck, lambda: stopped.done() and teleop.statuses[-1].state == "ready")
+    ready = time.time()  # on a busy machine, the last joint state may be older than that status
+    teleop.stream("joint_velocities", stuck, lambda: seconds(teleop.states[-1].header.stamp) > ready)
     before, end = teleop.states[-1].position, time.monotonic() + 1.3  # longer than a silence that would release it
     teleop.stream("joint_velocities", stuck, lambda: time.monotonic() > end)
     assert teleop.rest() == pytest.approx(before, abs=2e-3)

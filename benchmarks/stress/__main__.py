@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ CLIENTS = 4
 FULL_SPEED = {"velocity_scale": 1.0, "acceleration_scale": 1.0}
 BURST = 60  # requests at once, in one round of a hundred
 PATIENCE = 120.0  # s
+RETRY = 0.5  # s between tries while the simulator starts
 WAITS = {0.0: 0.6, 0.1: 0.36, 1.0: 0.03, 5.0: 0.01}  # the longest wait for the moves after a round, in s, and how often
 AT_ONCE = {Client.plan: 56, Client.stop: 3, Client.change_scene: 9, Client.override_speed: 0.5}  # and their shares
 LASTING = {
@@ -94,15 +96,27 @@ class Run:
         self.simulator.wait()
 
     def restart_simulator(self) -> None:
-        """Discovery remembers the services of the old one, so only a move shows that the new one is there."""
+        """Discovery remembers the services of the old one, so only answers show that the new one is there."""
         self.history.restarts.append(time.time())
         self.simulator = self.ros.start("simulator_node", urdf="demo")
+        for client in self.clients:
+            self.ros.wait(partial(self._reaches_simulator, client), PATIENCE)
         self.moves_again()
+
+    def _reaches_simulator(self, client: Client) -> bool:
+        codes: list[str] = []
+        client.restore_controller(codes.append)
+        return bool(self.ros.wait(lambda: codes, RETRY))
 
     def moves_again(self) -> bool:
         self.answer_to(Client.stop)
         self.answer_to(Client.leave_only_the_pillar)
-        return bool(self.ros.wait(lambda: self.answer_to(Client.publish_goal) == "ok", PATIENCE))
+        deadline = time.monotonic() + PATIENCE
+        while self.answer_to(Client.publish_goal) != "ok":
+            if time.monotonic() > deadline:
+                return False
+            self.ros.wait(lambda: False, RETRY)
+        return True
 
 
 def stress(requests: int, seed: int, use_action: bool, output: Any) -> tuple[dict[str, Any], bool]:
@@ -119,7 +133,8 @@ def stress(requests: int, seed: int, use_action: bool, output: Any) -> tuple[dic
             if stages and made >= stages[0][0] * requests:
                 stages.pop(0)[1]()
         ros.wait(lambda: not run.waiting.total(), PATIENCE)
-        seconds, unanswered, recovered = time.monotonic() - began, run.waiting.total(), run.moves_again()
+        unanswered = [kind.__name__ for kind in run.waiting.elements()]
+        seconds, recovered = time.monotonic() - began, run.moves_again()
         exit_codes = ros.stop(run.planner), ros.stop(run.simulator)
 
     referee = DemoReferee()

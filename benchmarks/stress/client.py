@@ -141,6 +141,9 @@ class Client:
         self._change_controller(name, disturbed, lambda _: None)
         self._in_turn(self.random.uniform(*DISTURBANCE), [partial(self._change_controller, name, usual, answer)])
 
+    def restore_controller(self, answer: Answer) -> None:
+        self._set("simulator", "controller_state", "active", answer)
+
     def _change_controller(self, name: str, value: Any, answer: Answer) -> None:
         asked = time.time()
 
