@@ -78,17 +78,14 @@ def replanned(arm: Arm, random: np.random.Generator) -> list[str]:
     """In motion, the goal moves by 0.1 mrad to 1 rad."""
     known, robot = from_rest_among_boxes(arm, random), arm.planner.robot
     end = known.witness.positions[-1]
-    moved = (end + 10 ** random.uniform(-4, 0) * random.uniform(-1, 1, len(end))).clip(*_range(arm))
+    shift = 10 ** random.uniform(-4, 0) * random.uniform(-1, 1, len(end))
+    moved = (end + shift).clip(arm.referee.lower, arm.referee.upper)
     is_pose = random.random() < 0.5
     first, second = (oracle.pose_goal(robot, each) if is_pose else JointGoal(each) for each in (end, moved))
     old = known._replace(goals=[first], keywords={}).plan(arm.planner)
     time = random.uniform(0, 0.95) * old.duration
     case = witnesses.Case(section(old, time, old.duration), [second], {}, known.obstacles)
     return faults(arm, case, arm.planner.replan(old, time, second))
-
-
-def _range(arm: Arm) -> tuple[np.ndarray, np.ndarray]:
-    return arm.referee.lower, arm.referee.upper
 
 
 def moving_target(arm: Arm, random: np.random.Generator) -> list[str]:

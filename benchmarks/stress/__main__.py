@@ -18,12 +18,12 @@ from trajectory_msgs.msg import JointTrajectory
 
 from benchmarks.demo_referee import DemoReferee
 from benchmarks.measure import memory_growth, resident_megabytes
+from benchmarks.sections.node import FULL_SPEED
 from benchmarks.stress import judge
 from benchmarks.stress.client import DEEP, Client
 from tempopt_ros.ros.processes import Processes
 
 CLIENTS = 4
-FULL_SPEED = {"velocity_scale": 1.0, "acceleration_scale": 1.0}
 BURST = 60  # requests at once, in one round of a hundred
 PATIENCE = 120.0  # s
 RETRY = 0.5  # s between tries while the simulator starts
